@@ -1,0 +1,1 @@
+"""The schema, units, result types, and the wrapper that checks every attack."""
