@@ -1,0 +1,5 @@
+"""`python -m filtrun`."""
+
+from filtrun.cli.app import main
+
+main()

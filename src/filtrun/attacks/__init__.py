@@ -1,0 +1,1 @@
+"""Black-box search and simulated faults, which see a model only by its public methods."""

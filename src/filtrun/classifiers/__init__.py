@@ -1,0 +1,1 @@
+"""The base class, the three classifiers, binning and training."""

@@ -1,0 +1,1 @@
+"""The two classifiers that model each class as a Gaussian."""

@@ -1,0 +1,44 @@
+"""The clipped classifier: the best one known for the paper's model."""
+
+import numpy as np
+
+from filtrun.classifiers.gaussian.base import GaussianClassifier
+from filtrun.classifiers.gaussian.pairs import Pair
+from filtrun.classifiers.gaussian.rules import ClippedRule
+from filtrun.kernels.compile import Array
+from filtrun.theory.filtration import nested_sets
+from filtrun.theory.tuning import Margins, most_robust
+
+
+class ClippedClassifier(GaussianClassifier):
+    """sgn Σ clip(wᵢ(xᵢ − mᵢ), −c, c), with c tuned to the budget.
+
+    The margin also has the trusted terms and half the log of the prior ratio. A radius may pass
+    the budget. It is exact for two classes, and otherwise a lower bound. The parameters are those
+    of `FilTrunClassifier`. Under a diagonal covariance, keep="search" keeps every unit: clipping
+    already limits the strong ones that filtration would drop.
+    """
+
+    rule_type = ClippedRule
+
+    @property
+    def clip_(self) -> Array:
+        """c, for each pair of classes."""
+        return self.rule_.arrays["limits"]
+
+    def _tune(self, pair: Pair, kept: Array | None) -> tuple[Array, float]:
+        k, sample = self.budget_, (pair.side, pair.weight)
+        F = pair.unit_strength > 0 if kept is None else kept
+        trial = pair.trial(F)
+        levels = trial.levels()
+        level = most_robust(levels, lambda c: trial.clipped(k, c), *sample) if k else levels[0]
+        if k and len(levels) > 1:
+            between = level * (levels[1] / levels[0]) ** np.array([0, -1 / 3, 1 / 3])
+            level = most_robust(between, lambda c: trial.clipped(k, c), *sample)
+
+        def margins(F: Array) -> Margins:
+            return pair.trial(F).clipped(k, level)
+
+        if kept is None and pair.mix.correlation is not None:
+            F = most_robust(nested_sets(pair.unit_strength, k), margins, *sample, patience=1)
+        return F, float(level)

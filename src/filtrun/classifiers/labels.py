@@ -1,0 +1,52 @@
+"""Class labels and class weights, checked once."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
+
+from filtrun.core import cells, limits
+from filtrun.core.tables import factorize
+from filtrun.kernels.compile import Array
+
+
+def encode_labels(y: Any, rows: int) -> tuple[Array, Array]:
+    """The sorted classes, and each row's index among them."""
+    y = column_or_1d(np.asarray(y), warn=True)
+    if len(y) != rows:
+        raise ValueError(f"X has {rows} rows and y has {len(y)} labels. Give one label a row.")
+    if y.dtype == object:
+        index, values = factorize(y.tolist())
+        if any(not isinstance(value, str) and cells.meaning(value) is None for value in values):
+            raise ValueError("y has missing labels. Drop those rows.")
+        if len({isinstance(value, str) for value in values}) > 1:
+            raise ValueError("Unknown label type: y mixes text and numbers. Use y.astype(str).")
+        distinct = np.array(values, object if isinstance(values[0], str) else None)
+        classes, order = np.unique(distinct, return_inverse=True)
+        index = order[index]
+    else:
+        classes = np.unique(y)
+        index = np.searchsorted(classes, y)
+    if classes.dtype.kind == "f" and not np.isfinite(classes).all():
+        raise ValueError("Input y contains NaN or infinity: labels are missing. Drop those rows.")
+    if classes.dtype.kind == "f" and (classes % 1).any() and len(classes) > min(20, rows // 5):
+        raise ValueError(
+            f"Unknown label type: y is continuous, with {len(classes):,} values such as "
+            f"{classes[classes % 1 != 0][0]:g}. That is not a class label: cut it into ranges."
+        )
+    if len(classes) < 2:
+        raise ValueError(f"y has 1 class, {classes.tolist()[0]!r}. A classifier needs two or more.")
+    remedy = "If y is a quantity or an ID, it is not a class label."
+    limits.require(len(classes), limits.CLASSES, "classes", remedy)
+    return classes, index
+
+
+def weigh_classes(class_weight: Any, classes: Array, index: Array) -> Array:
+    """The weight of one row of each class."""
+    if class_weight is None:
+        return np.ones(len(classes))
+    weights = compute_class_weight(class_weight, classes=classes, y=classes[index])
+    if not (np.isfinite(weights) & (weights > 0)).all():
+        raise ValueError("class_weight must be positive. To leave a class out, drop its rows.")
+    return weights

@@ -1,0 +1,76 @@
+"""Filtration: the paper's ways to choose F, the units that a classifier keeps.
+
+Every F here is nested: it drops the r strongest units. A unit's `strength` is |ν| for a column,
+and the norm of that for a group. Units of strength 0 are never kept.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from filtrun.kernels.compile import Array
+from filtrun.theory.mixture import GaussianMixture
+
+
+def without_strongest(strength: Array, r: int) -> Array:
+    """The mask of the units that remain when the r strongest are dropped."""
+    kept = strength > 0
+    kept[np.argsort(-strength, kind="stable")[:r]] = False
+    return kept
+
+
+def nested_sets(strength: Array, budget: int) -> Iterator[Array]:
+    """Nested F with more than 2k units: each of the first few, and then ever further apart."""
+    most, r = int(np.count_nonzero(strength)) - 2 * budget - 1, 0
+    while r <= max(most, 0):
+        yield without_strongest(strength, r)
+        r += max(1, min(r // 2, most // 8))
+
+
+def keep_by_rule(strength: Array, budget: int) -> Array:
+    """Remark 3.15: F = [r(k) : d], with r(k) the first r at which ‖ν_[1:r]‖₁ ≥ k log d."""
+    nu = -np.sort(-strength) / (np.linalg.norm(strength) or 1)
+    kept = without_strongest(strength, int(np.searchsorted(nu.cumsum(), budget * np.log(len(nu)))))
+    if budget and kept.sum() <= 2 * budget:
+        raise ValueError(
+            f'keep="rule" (Remark 3.15) leaves {kept.sum()} columns, and budget={budget} needs '
+            f'{2 * budget + 1}. Use keep="search", or a lower budget.'
+        )
+    return kept
+
+
+def bound_argument(norm: Any, peak: Any, u_peak: Any, budget: int, d: int) -> Any:
+    """The argument of Φ̄ in Theorem 3.2, for any norm of ν.
+
+    `norm` is ‖ν(F)‖₂, `peak` is ‖Σ̃_F^(1/2) Σ_F^(−1/2)‖∞ ‖ν(F)‖∞, and `u_peak` is ‖u_F‖∞.
+    """
+    tail = np.sqrt(2 * np.log(d))
+    return norm - 8 * budget * (tail + np.maximum(tail, u_peak)) * peak / norm
+
+
+def full_bound_argument(mix: GaussianMixture, kept: Array, budget: int) -> float:
+    """`bound_argument` for one F under a full covariance."""
+    values, vectors = np.linalg.eigh(mix.covariance[np.ix_(kept, kept)])
+    root = (vectors / np.sqrt(values)) @ vectors.T
+    nu = root @ mix.mean[kept]
+    peak = (mix.sigma[kept] * np.abs(root).sum(axis=1)).max() * np.abs(nu).max()
+    u_peak = np.abs(mix.u[kept]).max()
+    return float(bound_argument(np.linalg.norm(nu), peak, u_peak, budget, mix.dim))
+
+
+def keep_by_bound(strength: Array, budget: int, mix: GaussianMixture | None = None) -> Array:
+    """Remark 3.4: the F with the lowest upper bound.
+
+    That is exact for a diagonal covariance (Corollary 3.5). Given a `mix` with a full one, it is a
+    search over nested sets.
+    """
+    if not strength.any():
+        return strength > 0
+    if mix is not None and mix.correlation is not None:
+        return max(nested_sets(strength, budget), key=lambda F: full_bound_argument(mix, F, budget))
+    nu = np.sort(strength[strength > 0])
+    arguments = bound_argument(np.sqrt(np.cumsum(nu**2)), nu, nu, budget, max(len(strength), 2))
+    return without_strongest(
+        strength, int(np.argmax(arguments[min(2 * budget, len(nu) - 1) :][::-1]))
+    )

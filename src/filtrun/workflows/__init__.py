@@ -1,0 +1,1 @@
+"""Whole jobs: choosing a model, the audit, the demo, reproducing the paper."""
