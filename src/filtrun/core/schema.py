@@ -41,6 +41,11 @@ class Schema:
         for column in np.flatnonzero(~table.numeric).tolist():
             if (found := _categories(table, column)) is not None:
                 categories[column] = found
+        return cls.measured(table, categories)
+
+    @classmethod
+    def measured(cls, table: Table, categories: dict[int, tuple[Category, ...]]) -> Self:
+        """The schema of rows whose categories are settled."""
         low, high = np.full(table.width, np.inf), np.full(table.width, -np.inf)
         fraction, gaps = np.zeros((2, table.width), bool)
         reader = cls(table.names, categories, low, high, fraction, gaps)
