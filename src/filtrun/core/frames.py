@@ -77,7 +77,7 @@ class PandasTable(Table):
             known = {cells.meaning(category): category for category in kind.categories}
             new[rows] = [known.get(cells.meaning(value), value) for value in values]
             extra = pandas.Index(new[rows][~gaps]).unique().difference(kind.categories, sort=False)
-            kind = series.cat.add_categories(extra).dtype
+            kind = series.cat.add_categories(extra).dtype if len(extra) else kind
         elif kind.kind in "biuf":
             new[rows[gaps]] = None
             new[rows[~gaps]] = fitted = fitted_values(values[~gaps], kind.numpy_dtype)
