@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from filtrun import theory as theory
+    from filtrun.attacks.sparse import sparse_attack as sparse_attack
     from filtrun.classifiers.gaussian.clipped import ClippedClassifier as ClippedClassifier
     from filtrun.classifiers.gaussian.truncated import FilTrunClassifier as FilTrunClassifier
     from filtrun.classifiers.scoring import certified_scorer as certified_scorer
@@ -27,6 +28,7 @@ _HOMES = {
     "certified_scorer": "classifiers.scoring",
     "load": "files.models",
     "save": "files.models",
+    "sparse_attack": "attacks.sparse",
     "truncated_dot": "core.truncation",
 }
 
