@@ -88,7 +88,7 @@ class Schema:
             out[:, plain] = table.numbers(np.flatnonzero(plain))
         for column in np.flatnonzero(~plain).tolist():
             index, values = table.distinct(column)
-            out[:, column] = np.array(self._encoded(column, values), float)[index]
+            out[:, column] = np.array(self.codes(column, values), float)[index]
         return out
 
     def sample(self, table: Table, rows: Rows) -> Array:
@@ -117,7 +117,8 @@ class Schema:
         spellings = np.array([*self.categories[column], None], object)
         return spellings[np.where(np.isnan(values), -1, values).astype(int)]
 
-    def _encoded(self, column: int, values: Sequence[Any]) -> list[float]:
+    def codes(self, column: int, values: Sequence[Any]) -> list[float]:
+        """Some cells of one column, encoded."""
         if column not in self.categories:
             return [cells.number(value) for value in values]
         exact, folded = self._codes[column]
