@@ -1,15 +1,40 @@
-"""The `filtrun` command."""
+"""The `filtrun` command. A command is a function in a module of its own, registered here."""
+
+import signal
+import sys
+from collections.abc import Sequence
 
 import typer
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None)
+from filtrun.cli.errors import exit_code
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None)
 
 
-@app.callback()
-def _about() -> None:
+@app.callback(invoke_without_command=True)
+def _about(
+    context: typer.Context,
+    version: bool = typer.Option(False, "--version", help="Show the version and exit."),
+) -> None:
     """Classifiers that survive corrupted features, with proof."""
+    if version or context.invoked_subcommand is None:
+        import filtrun
+
+        print(f"filtrun {filtrun.__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line in this process, and return its exit code."""
+    command = typer.main.get_command(app)
+    return exit_code(lambda: command.main(arguments, "filtrun", standalone_mode=False))
 
 
 def main() -> None:
     """Run the command line."""
-    app()
+    # Ending by an exception lets an unfinished output be removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    sys.exit(run())

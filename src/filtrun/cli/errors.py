@@ -1,0 +1,56 @@
+"""How a command ends: a mistake gets a line or two, and no traceback."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+
+import typer
+
+from filtrun.cli.terminal import note
+
+
+def exit_code(command: Callable[[], object]) -> int:
+    """Run a command, report what stopped it, and return the exit code."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+            code = command()
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except SystemExit as stop:  # Typer's answer to a closed pipe, or the end after SIGTERM.
+        return stop.code if isinstance(stop.code, int) else 1
+    except BrokenPipeError:
+        _discard_output()
+        return 1
+    except Exception as error:
+        if os.environ.get("FILTRUN_DEBUG"):
+            raise
+        note(f"Error: {_message(error)}")
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _discard_output()
+        return getattr(error, "exit_code", 1)
+    return code if isinstance(code, int) else 0
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, typer.TyperException):
+        return f"{getattr(error, 'format_message', error.__str__)()} See --help."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    if isinstance(error, MemoryError):
+        return "There is not enough memory. Use fewer rows or columns."
+    if isinstance(error, ValueError | OSError):
+        return " ".join(str(error).split("\n"))
+    cause = str(error).partition("\n")[0]
+    return f"{type(error).__name__}: {cause} This is a bug: FILTRUN_DEBUG=1 shows where."
+
+
+def _discard_output() -> None:
+    """Keep Python from failing again when it flushes standard output on its way out."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,72 @@
+"""Printing. Users' text stays text: it is never markup, and never a control sequence."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+# Control characters, and those that break a line or reverse its direction.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def plain(text: object) -> str:
+    """Text on one line, with its control characters spelled out."""
+    return _UNSAFE.sub(lambda found: repr(found[0])[1:-1], str(text))
+
+
+def say(text: object = "") -> None:
+    """Print a line of the result."""
+    print(plain(text), flush=True)
+
+
+def note(text: object) -> None:
+    """Print a line on standard error."""
+    print(plain(text), file=sys.stderr)
+
+
+def console(stderr: bool = False) -> "Console":
+    """A Rich console that reads no markup. Pass users' text through `plain` first."""
+    from rich.console import Console
+
+    terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    width = None if terminal else 200
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table, with its first column to the left and the others to the right."""
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False)
+    for place, name in enumerate(header):
+        table.add_column(plain(name), justify="right" if place else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(plain, row))
+    console().print(table)
+
+
+@contextmanager
+def progress(title: str, shown: bool = True) -> Iterator[Callable[[float | None, str], None]]:
+    """A bar on standard error, if that is a terminal.
+
+    It yields `update(share, text)`, where the share runs from 0 to 1, or is None if it is unknown.
+    """
+    if not shown or not sys.stderr.isatty():
+        yield lambda share, text: None
+        return
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    screen = console(stderr=True)
+    with Progress(*columns, console=screen, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(plain(title), total=None)
+
+        def update(share: float | None, text: str) -> None:
+            total = None if share is None else 1
+            bar.update(task, total=total, completed=share, description=plain(f"{title} {text}"))
+
+        yield update

@@ -1,0 +1,130 @@
+"""Finding the header, and matching names to it.
+
+The header is the first row that has the wanted names, so no cell below it has a say.
+"""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+from typing import TypeVar
+
+from filtrun.core import cells, limits
+
+T = TypeVar("T")
+
+TITLE_ROWS = 100
+
+
+def folded(name: str) -> str:
+    """A name without its case, its padding or the apostrophe that keeps it from being a formula."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).lstrip("'\ufeff")
+
+
+def listed(names: Sequence[object], most: int = 6) -> str:
+    """The first few names, for a message."""
+    shown = ", ".join(clipped(name) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def clipped(text: object, most: int = 40) -> str:
+    """Text that is short enough for a message."""
+    return str(text) if len(str(text)) <= most else f"{str(text)[: most - 3]}..."
+
+
+def numbered(width: int) -> list[str]:
+    """The names of columns without a header."""
+    return [str(place + 1) for place in range(width)]
+
+
+def column_names(header: Sequence[str]) -> list[str]:
+    """A header's names without padding. A column without one is called by its place."""
+    limits.require(len(header), limits.COLUMNS, "columns", "Select fewer.")
+    return [name.strip() or f"unnamed_{place + 1}" for place, name in enumerate(header)]
+
+
+def distinct_names(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """Names with _2, _3, … after those that have been used."""
+    uses, out = Counter(taken), []
+    for name in names:
+        new = name
+        while uses[new]:
+            uses[name] += 1
+            new = f"{name}_{uses[name]}"
+        uses[new] = 1
+        out.append(new)
+    return out
+
+
+def locate(wanted: Sequence[str], columns: Sequence[str], source: str) -> list[int]:
+    """The place of each wanted column. An exact name comes before one in another case."""
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for place, name in enumerate(columns):
+        exact.setdefault(name, []).append(place)
+    for place in set(range(len(columns))).difference(*(exact.get(name, ()) for name in wanted)):
+        loose.setdefault(folded(columns[place]), []).append(place)
+    found = [exact.get(name) or loose.pop(folded(name), []) for name in wanted]
+    if absent := [name for name, places in zip(wanted, found, strict=True) if not places]:
+        raise ValueError(_absent(absent, columns, wanted, source))
+    for name, places in zip(wanted, found, strict=True):
+        if len(places) > 1:
+            raise ValueError(f"{source} has {len(places)} columns named {name!r}. Keep one.")
+    return [places[0] for places in found]
+
+
+def _absent(absent: list[str], columns: Sequence[str], wanted: Sequence[str], source: str) -> str:
+    others = sorted(set(columns).difference(wanted))
+    problem = f"{source} has no column {listed([repr(name) for name in absent])}."
+    if close := get_close_matches(absent[0], others[:5000], 1, 0.7):
+        return f"{problem} The nearest is {close[0]!r}."
+    if len(absent) < len(wanted):
+        return f"{problem} If its readings are lost, add it as an empty column."
+    if any("\0" in name for name in columns):
+        return f"{source} is not text in this encoding. Try --encoding utf-16."
+    return f"{problem} Its columns are {listed(columns)}. If those are data, add --no-header."
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a reader expects of a table, which tells the header from a title."""
+
+    names: Sequence[str]
+    widths: Sequence[int] = ()  # that a table without those names may have
+    separator: str | None = None  # that of the training file
+
+    @cached_property
+    def _keys(self) -> frozenset[str]:
+        return frozenset(map(folded, self.names))
+
+    def header(self, rows: Iterable[tuple[Sequence[str], T]], source: str) -> tuple[list[str], T]:
+        """The first of the rows that has every name, and what came with it."""
+        nearest: tuple[tuple[int, int], list[str], T] | None = None
+        for row, extra in rows:
+            names, filled = column_names(row), sum(bool(cell.strip()) for cell in row)
+            hits = len(self._keys.intersection(map(folded, names)))
+            plausible = 2 * filled > len(row) or filled > 2
+            if hits == len(self._keys) and plausible and not self._is_data(row):
+                return names, extra
+            score = (0 if self._is_data(row) else hits, filled + (len(row) in self.widths))
+            if nearest is None or (score > nearest[0] and not _outranks(nearest[1], names, hits)):
+                nearest = score, names, extra
+        if nearest is None:
+            raise ValueError(f"{source} is empty.")
+        locate(self.names, nearest[1], source)
+        raise ValueError(f"{source} seems to have no header. If so, add --no-header.")
+
+    def _is_data(self, row: Sequence[str]) -> bool:
+        """Whether a row could match only by chance: the one wanted name is a number, as it has."""
+        if len(self.names) > 1 or not re.fullmatch("[0-9]+", self.names[0]):
+            return False
+        numbers = [each for each in map(cells.meaning, row) if isinstance(each, float)]
+        return numbers != sorted({round(each) for each in numbers if abs(each) < 1e9})
+
+
+def _outranks(earlier: list[str], later: list[str], hits: int) -> bool:
+    """Whether a later row is only a fuller one of the same table."""
+    return len(earlier) == len(later) and not hits and "unnamed_2" not in earlier

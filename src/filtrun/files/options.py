@@ -1,0 +1,34 @@
+"""What a user can say about a file."""
+
+import io
+from dataclasses import dataclass
+
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
+_MARKS = {"point": ".", "dot": ".", "comma": ",", ".": ".", ",": ","}
+
+
+@dataclass
+class ReadOptions:
+    """How to read a table. None leaves the choice to the header and the model."""
+
+    no_header: bool = False
+    encoding: str = "utf-8"
+    sheet: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding)
+        except LookupError:
+            raise ValueError(
+                f"--encoding {self.encoding!r} is not known. Try cp1252, latin-1 or utf-16."
+            ) from None
+        if self.separator is not None:
+            given = self.separator = _SEPARATORS.get(self.separator, self.separator)
+            if len(given) != 1 or given not in ",;\t| :~^!":
+                raise ValueError(f"--separator takes one of , ; | : ~ ^ ! tab space: {given!r}.")
+        if self.decimal is not None:
+            if self.decimal not in _MARKS:
+                raise ValueError(f"--decimal takes point or comma, not {self.decimal!r}.")
+            self.decimal = _MARKS[self.decimal]

@@ -1,0 +1,66 @@
+"""Writing tables that are safe to open in a spreadsheet, and never over an input."""
+
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import nullcontext
+from pathlib import Path
+
+import polars as pl
+
+from filtrun.files.atomic import replacing
+from filtrun.files.blocks import as_text
+
+Place = str | os.PathLike[str]
+
+_FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
+_HARMLESS = r"(?i)^ *([+-]([0-9.,]+(e[+-]?[0-9]+)?%?|inf)|[+-]+) *$"
+_NOT_CSV = {".parquet", ".pq", ".xlsx", ".xls", ".ods", ".json", ".gz", ".zip"}
+
+
+def check_output(output: Place | None, *inputs: Place | None) -> None:
+    """Refuse, before any work is done, an output that is an input or that cannot be written."""
+    if output is None or str(output) == "-":
+        return
+    path = Path(output)
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder. Give the name of a file.")
+    if not path.parent.is_dir():
+        raise ValueError(f"{path} cannot be written: there is no folder {path.parent}.")
+    if not path.is_file():
+        return
+    for each in filter(None, inputs):
+        if os.path.samestat(path.stat(), os.fstat(0) if str(each) == "-" else Path(each).stat()):
+            raise ValueError(f"{path} is an input, and would be lost. Write to another file.")
+    if not os.access(path, os.W_OK):
+        raise ValueError(f"{path} is read-only. Write to another file.")
+
+
+def defused(text: pl.Series) -> pl.Series:
+    """Text with an apostrophe before whatever a spreadsheet would run. Numbers stay as they are."""
+    risky = text.str.contains(_FORMULA)
+    if not risky.any():
+        return text
+    return ("'" + text).zip_with(risky & ~text.str.contains(_HARMLESS), text).alias(text.name)
+
+
+def write_csv(frames: pl.DataFrame | Iterable[pl.DataFrame], output: Place | None) -> None:
+    """Write frames with the same columns as one table: whole, or not at all.
+
+    None or "-" is standard output. A name that ends in .tsv gets tabs.
+    """
+    suffix = Path(output or "").suffix.lower()
+    if suffix in _NOT_CSV:
+        raise ValueError(f"The output is CSV, so {output} would mislead. End its name in .csv.")
+    separator = "\t" if suffix == ".tsv" else ","
+    to_file = output is not None and str(output) != "-"
+    with replacing(str(output)) if to_file else nullcontext(sys.stdout.buffer) as stream:
+        for place, frame in enumerate([frames] if isinstance(frames, pl.DataFrame) else frames):
+            text = [defused(as_text(each)) for each in frame if not each.dtype.is_numeric()]
+            parts = [frame.with_columns(text).fill_nan(None)]
+            if not place:
+                parts.insert(0, defused(pl.Series(frame.columns)).to_frame().transpose())
+            # Python writes the bytes, since Polars hides which error a full disk or a pipe gave.
+            for part in parts:
+                stream.write(part.write_csv(include_header=False, separator=separator).encode())
+        stream.flush()
