@@ -18,13 +18,17 @@ if TYPE_CHECKING:
     from filtrun.core.truncation import truncated_dot as truncated_dot
     from filtrun.files.models import load as load
     from filtrun.files.models import save as save
+    from filtrun.workflows.audit.result import Audit as Audit
+    from filtrun.workflows.audit.run import audit as audit
 
 _HOMES = {
     "Attack": "core.results",
+    "Audit": "workflows.audit.result",
     "Certificate": "core.results",
     "ClippedClassifier": "classifiers.gaussian.clipped",
     "Explanation": "core.results",
     "FilTrunClassifier": "classifiers.gaussian.truncated",
+    "audit": "workflows.audit.run",
     "certified_scorer": "classifiers.scoring",
     "load": "files.models",
     "save": "files.models",

@@ -85,10 +85,11 @@ def test_it_keeps_to_its_budget_groups_and_trusted_columns(linear, scores):
     assert (before == X).all()
 
 
-def test_a_success_drops_the_changes_that_it_does_not_need():
+def test_a_success_drops_the_changes_and_extremes_that_it_does_not_need():
     X, _ = blobs(50, 12)
     hit = sparse_attack(lambda rows: rows[:, 7] > 0, X, 4)
     assert (hit.changed == (np.arange(12) == 7)).all()
+    assert abs(hit.X).max() <= abs(X).max()
 
 
 def test_it_tries_extremes_and_also_values_in_range():

@@ -30,6 +30,8 @@ _WHOLE = 2.0**53
 
 # How often each row of `Domain.palette` is drawn: ends, extremes, a gap, levels and real rows.
 PALETTE_SHARES = np.repeat([0.15, 0.12, 0.02, 0.22 / _LEVELS], [2, 2, 1, 2 * _LEVELS])
+# For each row of the palette, the nearest that is within range.
+SOFTER = np.array([0, 1, 0, 1, *range(4, len(PALETTE_SHARES))], np.uint8)
 
 
 @dataclass(frozen=True, eq=False)

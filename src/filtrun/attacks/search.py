@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from filtrun.attacks.domain import SOFTER
 from filtrun.attacks.oracle import Oracle
 from filtrun.attacks.plans import EMPTY, Planner, Plans
 from filtrun.core.attacking import Changes
@@ -55,6 +56,7 @@ class Search(ABC):
             tries = max(1, min(batch // len(rows), most, left[rows].min() - 1))
             self._round(rows, tries, 1 - left[rows].max() / allowed)
         self._prune()
+        self._soften()
         self.best.unit[self.best.size > self.budget] = EMPTY
         return self.planner.changes(self.best)
 
@@ -79,6 +81,14 @@ class Search(ABC):
             plans = self.best[rows]
             plans.unit[:, slot] = EMPTY
             self.best.unit[rows[self._moved(rows, plans)], slot] = EMPTY
+
+    def _soften(self) -> None:
+        """Bring a success's extremes back to the ends of their range, where those will do."""
+        plans = Plans(self.best.unit, SOFTER[self.best.option])
+        extreme = (plans.option != self.best.option).any(axis=2) & (plans.unit != EMPTY)
+        rows = np.flatnonzero(self.solved & extreme.any(axis=1) & (self.oracle.left > 0))
+        rows = rows[self._moved(rows, plans[rows])]
+        self.best[rows] = plans[rows]
 
 
 class ScoreSearch(Search):

@@ -1,0 +1,1 @@
+"""The audit: how a model fares under faults and attacks, and what is proved of it."""
