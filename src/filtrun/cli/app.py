@@ -7,8 +7,12 @@ from collections.abc import Sequence
 import typer
 
 from filtrun.cli.errors import exit_code
+from filtrun.cli.fit import fit
+from filtrun.cli.predict import predict
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
+app.command()(fit)
+app.command()(predict)
 
 
 @app.callback(invoke_without_command=True)

@@ -1,0 +1,78 @@
+"""What `filtrun fit` prints."""
+
+from collections import Counter
+
+import polars as pl
+
+from filtrun.cli.terminal import say, show_table
+from filtrun.core.results import Estimate
+from filtrun.files.headers import clipped, listed
+from filtrun.files.numbers import MARK_NAMES
+from filtrun.files.tally import by_column
+from filtrun.files.training import TrainingTable
+from filtrun.workflows.evaluation import Evaluation
+from filtrun.workflows.fitting import Fit
+
+
+def show_reading(table: TrainingTable) -> None:
+    """How the training table was read."""
+    frame, notes = table.features, table.notes
+    mark = f", with a decimal {MARK_NAMES[notes['decimal']]}" * (notes["decimal"] != ".")
+    say(f"Read {frame.height:,} labelled rows and {frame.width:,} features{mark}.")
+    classes = [f"{label} ({count:,})" for label, count in Counter(table.labels).most_common()]
+    say(f"  Target {notes['target']}, {len(classes):,} classes: {listed(classes)}")
+    for title, kind in (("Numeric", pl.Float64), ("Categorical", pl.Categorical)):
+        if names := [name for name, each in frame.schema.items() if each == kind]:
+            say(f"  {title}, {len(names):,}: {listed(names, 8)}")
+    for reason in dict.fromkeys(table.left_out.values()):
+        names = [name for name, why in table.left_out.items() if why == reason]
+        way_back = " (--use keeps a column)" * (reason not in ("--ignore", "empty"))
+        say(f"  Ignored, {reason}: {listed(names, 20)}{way_back}")
+    gaps = Counter(frame.null_count().row(0, named=True))
+    say(f"  Missing: {by_column(gaps) if gaps.total() else 'no cells'}")
+    if table.words:
+        say(f"  Of those, words in numeric columns: {by_column(Counter(table.words))}")
+    if table.unlabelled:
+        say(f"  Rows without a label, skipped: {table.unlabelled:,}")
+    for remark in table.remarks:
+        say(f"  {remark}")
+
+
+def show_fit(fit: Fit, test: str | None) -> None:
+    """The choice of model, and its figures."""
+    model = fit.choice.model
+    say()
+    if fit.choice.trials:
+        rows = [(t.kind, f"{t.clean:.1%}", f"{t.certified:.1%}") for t in fit.choice.trials]
+        show_table(["On trial", "Clean", "Certified"], rows)
+        say()
+    budget = model.units_.describe(model.budget_)
+    say(f"Fitted the {fit.choice.kind} model on {fit.fitted_rows:,} rows. Budget: {budget}.")
+    if not model.budget_:
+        say("At budget 0, certified accuracy is only clean accuracy.")
+    if fit.evaluation is None:
+        say("No row could be spared to measure it. Give more rows, or --test FILE.")
+        return
+    where = f"rows of {test}" if test else "other rows, held out at random"
+    say(f"Measured on {fit.evaluation.overall.rows:,} {where}, with 95% intervals:")
+    for remark in fit.remarks:
+        say(f"  {remark}")
+    say()
+    _show_evaluation(fit.evaluation, model.budget_)
+    if unmeasured := [c for c in model.classes_.tolist() if c not in fit.evaluation.by_class]:
+        say(f"No held-out row has the class: {listed(unmeasured)}.")
+    if fit.evaluation.never_given:
+        hint = " Try --class-weight balanced, or a lower --budget." * (not model.class_weight)
+        say(f"No held-out row was given the label: {listed(fit.evaluation.never_given)}.{hint}")
+
+
+def _show_evaluation(figures: Evaluation, budget: int) -> None:
+    parts = [("All classes", figures.overall), *figures.by_class.items()]
+    rows = [(clipped(c), f"{a.rows:,}", _share(a.clean), _share(a.certified)) for c, a in parts]
+    show_table(["Class", "Rows", "Clean accuracy", f"Certified at {budget}"], rows)
+    say()
+    say(f"Majority class: {figures.majority:.1%}. Median radius: {figures.median_radius:g}.")
+
+
+def _share(share: Estimate) -> str:
+    return f"{share.value:.1%} " + f"({100 * share.low:.1f}-{100 * share.high:.1f})".rjust(12)

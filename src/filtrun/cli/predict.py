@@ -1,0 +1,48 @@
+"""`filtrun predict`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from filtrun.cli import options, terminal
+
+
+def predict(
+    model: options.Model,
+    data: options.Data,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="OUT", help="By default, standard output."),
+    ] = None,
+    no_header: options.NoHeader = False,
+    encoding: options.Encoding = "utf-8",
+    sheet: options.Sheet = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+) -> None:
+    """Give each row a label and a radius.
+
+    The output is CSV: the columns that are not features, then label and radius. No change to as
+    many of a row's cells (or groups) as its radius can move its label.
+    """
+    from filtrun.files.models import load
+    from filtrun.files.options import ReadOptions
+    from filtrun.files.writing import check_output
+    from filtrun.workflows.predicting import predict_file
+
+    reading = ReadOptions(no_header, encoding, sheet, separator, decimal)
+    check_output(output, model, data)
+    classifier = load(model)
+    to_file = output is not None and str(output) != "-"
+    with terminal.progress("Predicting", shown=to_file or not sys.stdout.isatty()) as update:
+        done = predict_file(classifier, data, output, reading, update)
+    for remark in done.remarks:
+        terminal.note(remark)
+    if to_file:
+        budget = classifier.units_.describe(classifier.budget_)
+        terminal.note(
+            f"Wrote {output}. Rows: {done.rows:,}. With a radius of at least {budget}: "
+            f"{done.certified:,}."
+        )
