@@ -8,8 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.optimize import brentq
+from scipy.special import ndtr
 
 from filtrun.kernels.compile import Array
+from filtrun.theory.clipping import Strengths, density
 from filtrun.theory.mixture import GaussianMixture
 
 
@@ -20,12 +23,46 @@ def without_strongest(strength: Array, r: int) -> Array:
     return kept
 
 
-def nested_sets(strength: Array, budget: int) -> Iterator[Array]:
-    """Nested F with more than 2k units: each of the first few, and then ever further apart."""
+def drop_counts(strength: Array, budget: int) -> Iterator[int]:
+    """Values of r that leave more than 2k units: each of the first few, then ever further apart."""
     most, r = int(np.count_nonzero(strength)) - 2 * budget - 1, 0
     while r <= max(most, 0):
-        yield without_strongest(strength, r)
+        yield r
         r += max(1, min(r // 2, most // 8))
+
+
+def nested_sets(strength: Array, budget: int) -> Iterator[Array]:
+    """F for each of the `drop_counts`."""
+    return (without_strongest(strength, r) for r in drop_counts(strength, budget))
+
+
+def keep_by_error(strength: Array, budget: int) -> Array:
+    """The nested F with the lowest robust error under a diagonal covariance, without sampling."""
+    nu = np.sort(strength[strength > 0])
+    if len(nu) <= 2 * budget or not budget:
+        return strength > 0
+
+    def score(r: int) -> float:
+        return _worst_margin_score(Strengths.rounded_down(nu[: len(nu) - r], 0.01), 2 * budget)
+
+    return without_strongest(strength, max(drop_counts(strength, budget), key=score))
+
+
+def _worst_margin_score(columns: Strengths, cut: int) -> float:
+    """Mean over deviation of FilTrun's worst margin, the sum without the `cut` largest terms.
+
+    That sum is the maximum over t of Σ min(zᵢ, t) − cut·t, which is expanded to second order about
+    the t that `cut` terms exceed on average.
+    """
+    nu, count = columns.nu, columns.count
+    if count.sum() <= cut:
+        return -np.inf
+    far = nu[-1] * (nu[-1] + 10)
+    t = brentq(lambda t: count @ ndtr(nu - t / nu) - cut, -far, far, xtol=1e-6 * nu[0], disp=False)
+    mean, variance = columns.moments(-far, t)
+    above, crowding = ndtr(nu - t / nu), count @ (density(t / nu - nu) / nu)
+    gain = count @ (above * (1 - above)) / (2 * crowding + 1e-300)
+    return float((mean - cut * t + gain) / (np.sqrt(variance) + 1e-9 * nu[0]))
 
 
 def keep_by_rule(strength: Array, budget: int) -> Array:
@@ -69,8 +106,14 @@ def keep_by_bound(strength: Array, budget: int, mix: GaussianMixture | None = No
         return strength > 0
     if mix is not None and mix.correlation is not None:
         return max(nested_sets(strength, budget), key=lambda F: full_bound_argument(mix, F, budget))
-    nu = np.sort(strength[strength > 0])
-    arguments = bound_argument(np.sqrt(np.cumsum(nu**2)), nu, nu, budget, max(len(strength), 2))
-    return without_strongest(
-        strength, int(np.argmax(arguments[min(2 * budget, len(nu) - 1) :][::-1]))
-    )
+    return without_strongest(strength, int(np.argmax(nested_arguments(strength, budget))))
+
+
+def nested_arguments(strength: Array, budget: int) -> Array:
+    """Corollary 3.5's argument for r = 0, 1, …, while more than 2k units remain."""
+    nu = np.sort(strength)
+    nu = nu[np.searchsorted(nu, 0, side="right") :]
+    norm, first = np.sqrt(np.cumsum(nu * nu)), min(2 * budget, len(nu) - 1)
+    nu, norm = nu[first:], np.maximum(norm[first:], nu[first:])  # Squares may underflow.
+    u_peak = nu if nu[-1] > 1 else 0
+    return bound_argument(norm, nu, u_peak, budget, max(len(strength), 2))[::-1]

@@ -10,6 +10,9 @@ from scipy.special import ndtr
 from filtrun.core import limits
 from filtrun.kernels.compile import Array, frozen
 
+# Past this, the squares of the terms νᵢxᵢ would overflow.
+_FARTHEST = 1e50
+
 
 class GaussianMixture:
     """x ~ N(y·mean, covariance) for y = ±1 (Section 2).
@@ -33,6 +36,8 @@ class GaussianMixture:
         if not np.isfinite(matrix).all() or (variance <= 0).any():
             raise ValueError("covariance must be finite and positive definite: check its diagonal.")
         self.sigma = frozen(np.sqrt(variance))
+        if (np.abs(self.mean) / _FARTHEST > self.sigma).any():
+            raise ValueError(f"mean is over {_FARTHEST:g} standard deviations: check its scale.")
         self.correlation: Array | None = None
         if matrix.ndim == 2 and np.count_nonzero(matrix) > d:
             correlation = matrix / np.outer(self.sigma, self.sigma)
@@ -61,6 +66,22 @@ class GaussianMixture:
         """μᵢ / σᵢ, of (3.11). It is ν if Σ is diagonal."""
         return frozen(self.mean / self.sigma)
 
+    @cached_property
+    def zeta_min(self) -> float:
+        """ζ_min, the smallest eigenvalue of the correlation matrix, rounded down."""
+        if self.correlation is None:
+            return 1.0
+        values = np.linalg.eigvalsh(self.correlation)
+        return float(max(values[0] - self.dim * np.finfo(float).eps * values[-1], 1e-100))
+
+    def require_diagonal(self, what: str) -> None:
+        """Refuse a full covariance."""
+        if self.correlation is not None:
+            raise ValueError(
+                f"{what} is defined for a diagonal covariance, and this one is full. "
+                "To ignore the correlations, use GaussianMixture(mix.mean, mix.sigma**2)."
+            )
+
     def solve(self, columns: Array) -> Array:
         """w(F) = Σ_F⁻¹ μ_F of (3.2) for the columns in a mask, and 0 for the others."""
         w = np.where(columns, self.u, 0.0)
@@ -72,6 +93,8 @@ class GaussianMixture:
     @cached_property
     def norm(self) -> float:
         """‖ν‖₂ = ‖Σ^(−1/2) μ‖₂."""
+        if self.correlation is None:
+            return float(linalg.norm(self.u, check_finite=False))
         return float(np.sqrt(self.solve(np.ones(self.dim, bool)) @ self.mean))
 
     @property
@@ -86,9 +109,10 @@ class GaussianMixture:
         X = rng.standard_normal((n, self.dim))
         if self.correlation is not None:
             X = X @ self._cholesky.T
+        # The noise is symmetric, so its sign may follow y, which spares a temporary array.
         X *= self.sigma
-        np.add(X, self.mean, out=X, where=y[:, None] > 0)
-        np.subtract(X, self.mean, out=X, where=y[:, None] < 0)
+        X += self.mean
+        X *= y[:, None]
         return X, y
 
     def __repr__(self) -> str:

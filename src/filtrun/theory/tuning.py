@@ -49,6 +49,15 @@ class Trial:
         low, high = np.quantile(size, [0.25, 0.999])
         return np.geomspace(float(high), max(low, high / 2**10), 12)
 
+    def best_level(self, budget: int, side: Array, weight: Array) -> float:
+        """The most robust clip level: the best of `levels`, or a third of a step from it."""
+        levels = self.levels()
+        if not budget or len(levels) == 1:
+            return float(levels[0])
+        level = most_robust(levels, lambda c: self.clipped(budget, c), side, weight)
+        between = level * (levels[1] / levels[0]) ** np.array([0, -1 / 3, 1 / 3])
+        return float(most_robust(between, lambda c: self.clipped(budget, c), side, weight))
+
 
 def most_robust(
     settings: Iterable[T],

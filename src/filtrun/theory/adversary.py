@@ -1,0 +1,47 @@
+"""The paper's adversary, which removes what some columns say about the label."""
+
+from typing import Any
+
+import numpy as np
+
+from filtrun.kernels.compile import Array
+from filtrun.theory.bounds import check_real_budget, column_mask
+from filtrun.theory.mixture import GaussianMixture
+
+
+def erase(
+    mix: GaussianMixture,
+    X: Any,
+    y: Any,
+    columns: Any,
+    *,
+    budget: float | None = None,
+    random_state: Any = 0,
+) -> Array:
+    """Adv(A) of (3.6) to (3.8): a copy of X in which the `columns` say almost nothing about y.
+
+    A cell that favours its row's label is kept with probability exp(−2y·xᵢμᵢ/σᵢ²), and is
+    otherwise drawn from Uniform[−1, 1]. Other cells are kept. A row with more erasures than
+    `budget`, by default the paper's ‖ν_A‖₁ log d, is left whole. Only such rows betray y.
+    """
+    mix.require_diagonal("Adv(A)")
+    X, y = np.array(X, float), np.asarray(y)
+    if X.ndim != 2 or X.shape[1] != mix.dim or y.shape != X.shape[:1]:
+        raise ValueError(
+            f"X must have rows of {mix.dim} columns, and y one label for each. "
+            f"Their shapes are {X.shape} and {y.shape}."
+        )
+    if not np.isin(y, (-1, 1)).all():
+        raise ValueError("y must hold the labels −1 and 1. For 0 and 1, use 2 * y - 1.")
+    A = np.flatnonzero(column_mask(mix, columns, "columns"))
+    if budget is None:
+        budget = float(np.abs(mix.u[A]).sum() * np.log(mix.dim))
+    # A stream of its own: with the seed that drew X, the choices would depend on X's noise.
+    rng = np.random.default_rng(random_state).spawn(1)[0]
+    cells = X[:, A]
+    evidence = 2 * y[:, None] * cells * (mix.u[A] / mix.sigma[A])
+    erased = rng.standard_exponential(cells.shape) < evidence
+    erased[erased.sum(axis=1) > check_real_budget(budget)] = False
+    cells[erased] = rng.uniform(-1, 1, np.count_nonzero(erased))
+    X[:, A] = cells
+    return X
