@@ -1,11 +1,10 @@
 """The clipped classifier: the best one known for the paper's model."""
 
-import numpy as np
-
 from filtrun.classifiers.gaussian.base import GaussianClassifier
 from filtrun.classifiers.gaussian.pairs import Pair
 from filtrun.classifiers.gaussian.rules import ClippedRule
 from filtrun.kernels.compile import Array
+from filtrun.theory.clipping import best_level
 from filtrun.theory.filtration import nested_sets
 from filtrun.theory.tuning import Margins, most_robust
 
@@ -29,16 +28,13 @@ class ClippedClassifier(GaussianClassifier):
     def _tune(self, pair: Pair, kept: Array | None) -> tuple[Array, float]:
         k, sample = self.budget_, (pair.side, pair.weight)
         F = pair.unit_strength > 0 if kept is None else kept
-        trial = pair.trial(F)
-        levels = trial.levels()
-        level = most_robust(levels, lambda c: trial.clipped(k, c), *sample) if k else levels[0]
-        if k and len(levels) > 1:
-            between = level * (levels[1] / levels[0]) ** np.array([0, -1 / 3, 1 / 3])
-            level = most_robust(between, lambda c: trial.clipped(k, c), *sample)
+        if pair.analytic:
+            return F, best_level(pair.unit_strength[F], k)
+        level = pair.trial(F).best_level(k, *sample)
 
         def margins(F: Array) -> Margins:
             return pair.trial(F).clipped(k, level)
 
         if kept is None and pair.mix.correlation is not None:
             F = most_robust(nested_sets(pair.unit_strength, k), margins, *sample, patience=1)
-        return F, float(level)
+        return F, level

@@ -42,11 +42,17 @@ class Pair:
 
     @classmethod
     def of_mixture(cls, mix: GaussianMixture, schema: Schema, units: Units, rows: int) -> Self:
-        """The paper's two classes, with a fixed sample."""
+        """The paper's two classes, with a fixed sample if their errors cannot be calculated."""
+        rows = 0 if mix.correlation is None and units.plain else rows
         X, y = mix.sample(rows, random_state=20210405)
         centre, scale, side = np.zeros(mix.dim), np.ones(mix.dim), (y > 0).astype(np.intp)
         model = (mix, centre, scale, 0.0, np.zeros(0), np.abs(mix.u))
         return cls(schema, units, *model, X, side, np.ones(rows))
+
+    @property
+    def analytic(self) -> bool:
+        """Whether the terms are known to be independent Gaussians, which need no sample."""
+        return not len(self.rows)
 
     @cached_property
     def unit_strength(self) -> Array:

@@ -4,7 +4,7 @@ from filtrun.classifiers.gaussian.base import GaussianClassifier
 from filtrun.classifiers.gaussian.pairs import Pair
 from filtrun.classifiers.gaussian.rules import TruncatedRule, weighted_units
 from filtrun.kernels.compile import Array
-from filtrun.theory.filtration import nested_sets
+from filtrun.theory.filtration import keep_by_error, nested_sets
 from filtrun.theory.tuning import Margins, most_robust
 
 
@@ -40,7 +40,9 @@ class FilTrunClassifier(GaussianClassifier):
         def margins(F: Array) -> Margins:
             return pair.trial(F).truncated(self._cut(F))
 
-        if kept is None:
+        if kept is None and pair.analytic:
+            kept = keep_by_error(pair.unit_strength, self.budget_)
+        elif kept is None:
             sets = nested_sets(pair.unit_strength, self.budget_)
             kept = most_robust(sets, margins, pair.side, pair.weight)
         F = weighted_units(pair.weights(kept), pair.kept_evidence(kept), pair.schema, pair.units)
