@@ -6,13 +6,19 @@ from collections.abc import Sequence
 
 import typer
 
+from filtrun.cli.attack import attack
+from filtrun.cli.audit import audit
+from filtrun.cli.demo import demo
 from filtrun.cli.errors import exit_code
 from filtrun.cli.fit import fit
 from filtrun.cli.predict import predict
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
+app.command()(demo)
 app.command()(fit)
 app.command()(predict)
+app.command()(attack)
+app.command()(audit)
 
 
 @app.callback(invoke_without_command=True)

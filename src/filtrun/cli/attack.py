@@ -1,0 +1,70 @@
+"""`filtrun attack`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from filtrun.cli import options, terminal
+
+
+def attack(
+    model: options.Model,
+    data: options.Data,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="OUT", help="The CSV file to write.")
+    ],
+    budget: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="K",
+            help="Cells (or groups) to change in a row. By default, the model's.",
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the counts as JSON.")] = False,
+    no_header: options.NoHeader = False,
+    encoding: options.Encoding = "utf-8",
+    sheet: options.Sheet = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+) -> None:
+    """Change a few cells of each row to move its label.
+
+    The output is DATA with those cells changed, then label_before, label_after and changed: the
+    number of cells (or groups). `filtrun predict` reads it back to label_after.
+    """
+    from filtrun.files.models import load
+    from filtrun.files.options import ReadOptions
+    from filtrun.files.writing import check_output
+    from filtrun.workflows.attacking import attack_file
+
+    if as_json and str(output) == "-":
+        raise ValueError("--json needs standard output for itself. Give -o the name of a file.")
+    reading = ReadOptions(no_header, encoding, sheet, separator, decimal)
+    check_output(output, model, data)
+    classifier, to_file = load(model), str(output) != "-"
+    units, k = classifier.units_, classifier.budget_ if budget is None else budget
+    with terminal.progress("Attacking", shown=to_file) as update:
+        done = attack_file(classifier, data, output, k, reading, update)
+    for remark in done.remarks:
+        terminal.note(remark)
+
+    counts = {"rows": done.rows, "safe": done.safe, "moved": done.moved}
+    total = {name: int(count.sum()) for name, count in counts.items()}
+    classes = [
+        {"class": str(label)} | {name: int(count[i]) for name, count in counts.items()}
+        for i, label in enumerate(classifier.classes_)
+    ]
+    if as_json:
+        summary = {"budget": k, "units": len(units), "unit": units.noun, **total}
+        print(json.dumps(summary | {"classes": classes}, indent=2))
+    elif to_file:
+        terminal.say(
+            f"Changing up to {units.describe(k)} moved {total['moved']:,} of {total['rows']:,} "
+            f"labels. {total['safe']:,} are proved safe."
+        )
+        header = ["Label before", "Rows", "Proved safe", "Moved"]
+        terminal.show_table(header, [list(each.values()) for each in classes])
+        terminal.say(f"Wrote {output}.")

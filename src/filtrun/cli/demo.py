@@ -1,0 +1,38 @@
+"""`filtrun demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from filtrun.cli import terminal
+
+_COMPILING = "Compiling for this machine. Only the first run needs to."
+
+
+def demo(
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="REPORT.html", help="By default, a new file in this folder."
+        ),
+    ] = None,
+) -> None:
+    """Fit, certify and attack on real data, with no download."""
+    if str(output) == "-":
+        raise ValueError("The page is written to a file. Give its name after -o.")
+
+    from filtrun.cli.audit_report import paragraph, show_audit
+    from filtrun.files.writing import check_output
+    from filtrun.kernels.watching import on_compilation
+    from filtrun.workflows.demo import ABOUT, run_demo, unused_path
+
+    check_output(output)
+    paragraph(ABOUT)
+    with on_compilation(lambda: terminal.note(_COMPILING)), terminal.progress("Fitting") as update:
+        report = run_demo(update)
+    terminal.say()
+    show_audit(report)
+    report.to_html(page := output or unused_path())
+    terminal.say()
+    terminal.say(f"Wrote {page}. Open it in a browser for the plots and some attacked rows.")
