@@ -18,7 +18,7 @@ class Parsed:
     to be read, from `odd_text`.
     """
 
-    numbers: Array  # float64, column by column, with NaN for a gap
+    numbers: Array  # float64, with NaN for a gap
     text: list[pl.Series]
     odd_rows: Array
     odd_columns: Array

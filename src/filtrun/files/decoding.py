@@ -1,19 +1,49 @@
 """Reading cells by a model's schema. A cell's meaning depends on itself and the model alone."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from filtrun.core import cells
+from filtrun.core.frames import PolarsTable
 from filtrun.core.schema import Schema
+from filtrun.core.tables import ArrayTable, Distinct, Edit
 from filtrun.files.blocks import Parsed
 from filtrun.files.numbers import Readings
 from filtrun.files.tally import Tally
 from filtrun.files.writing import defused
 from filtrun.kernels.compile import Array
+
+
+class DecodedTable(ArrayTable):
+    """A model's columns in one array, in which a categorical cell is an index into `values`.
+
+    A frame would cost some Python for each column of each block.
+    """
+
+    def __init__(self, data: Array, values: dict[int, list[Any]], schema: Schema) -> None:
+        self.data, self.values, self.names, self.labels = data, values, schema.names, schema.labels
+        self.declared, self.numeric = schema.categorical, ~schema.categorical
+
+    def distinct(self, column: int) -> Distinct:
+        if column not in self.values:
+            return super().distinct(column)
+        return self.data[:, column].astype(np.intp), self.values[column]
+
+    def edited(self, edits: Iterable[Edit]) -> Any:
+        return PolarsTable(self.frame()).edited(edits)
+
+    def frame(self) -> pl.DataFrame:
+        """The columns as Float64, or as String for categories."""
+        text = (
+            pl.Series(self.labels[j], values, pl.String).gather(self.distinct(j)[0])
+            for j, values in self.values.items()
+        )
+        columns = np.ascontiguousarray(self.data.T)
+        return pl.DataFrame(dict(zip(self.labels, columns, strict=True))).with_columns(text)
 
 
 class Decoder:
@@ -33,7 +63,18 @@ class Decoder:
         )
         self._escaped = {j: _escaped(each) for j, each in schema.categories.items()}
 
-    def numbers(self, parsed: Parsed) -> Array:
+    def table(self, parsed: Parsed) -> "DecodedTable":
+        """The model's columns. The categorical ones come first in the block's text."""
+        numbers = self._numbers(parsed)
+        if not self.schema.categories:
+            return DecodedTable(numbers, {}, self.schema)
+        data, values = np.empty((len(numbers), self.schema.width), order="F"), {}
+        data[:, self.numeric] = numbers
+        for j, text in zip(self.schema.categories, parsed.text, strict=False):
+            data[:, j], values[j] = self._categories(j, text)
+        return DecodedTable(data, values, self.schema)
+
+    def _numbers(self, parsed: Parsed) -> Array:
         """The numeric columns, with NaN for anything but a number."""
         numbers, columns = parsed.numbers, parsed.odd_columns
         words = np.zeros(len(self.names), int)
@@ -47,21 +88,20 @@ class Decoder:
         self.tally.rows += len(numbers)
         return numbers
 
-    def categories(self, column: int, text: pl.Series) -> pl.Series:
-        """A categorical column, which the model will look up itself."""
-        if self._escaped[column]:
-            text = text.replace(self._escaped[column])
-        values, counts = text.rename("cell").value_counts()
-        name, sizes = self.schema.labels[column], counts.to_numpy()
-        unknown = np.isnan(self.schema.codes(column, values.to_list()))
-        lower = values.filter(unknown).fill_null("").str.strip_chars().str.to_lowercase()
-        gap = lower.is_in(list(cells.MISSING)).to_numpy()
+    def _categories(self, column: int, text: pl.Series) -> Distinct:
+        """A categorical column's distinct cells, which the model will look up itself."""
+        index, values = PolarsTable(text.to_frame()).distinct(0)
+        values = [self._escaped[column].get(value, value) for value in values]
+        name, sizes = self.schema.labels[column], np.bincount(index, minlength=len(values))
+        unknown = np.isnan(self.schema.codes(column, values))
         self.tally.usable += int(sizes[~unknown].sum())
-        self.tally.gaps[name] += int(sizes[unknown][gap].sum())
-        self.tally.unseen[name] += int(sizes[unknown][~gap].sum())
-        if not gap.all():
-            self.tally.examples.setdefault("unseen", values.filter(unknown).filter(~gap).sort()[0])
-        return text
+        for i in np.flatnonzero(unknown & (sizes > 0)):
+            if cells.meaning(values[i]) is None:
+                self.tally.gaps[name] += int(sizes[i])
+            else:
+                self.tally.unseen[name] += int(sizes[i])
+                self.tally.examples.setdefault("unseen", values[i])
+        return index, values
 
     def _settled(self, readings: Readings, parsed: Parsed) -> Array:
         """The odd cells. One like 1,234 is read as its training range suggests."""

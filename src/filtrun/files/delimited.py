@@ -13,7 +13,7 @@ from filtrun.files.headers import TITLE_ROWS, Wanted, numbered
 from filtrun.files.options import ReadOptions
 from filtrun.files.records import Records, TextBlock
 
-BLOCK_BYTES = 2**22
+BLOCK_BYTES = 2**21
 ROW_BYTES = 2**25
 _SEPARATORS = "\t;,|"
 
@@ -67,7 +67,7 @@ def open_delimited(
     text.split(separators[0])
     if options.no_header:
         separator = options.separator or _separator_of_rows(text, wanted)
-        columns = numbered(len(next(iter(text.split(separator).rows(1)), [])))
+        columns = numbered(int(np.abs(text.split(separator).widths[:1]).sum()))
     else:
         columns, (separator, stop) = wanted.header(_first_rows(text, separators), name)
         text.drop(stop, len(text.data[:stop].splitlines()))
@@ -133,7 +133,7 @@ def _blocks(text: _Text, separator: str, width: int, remarks: list[str]) -> Iter
 def _check(records: Records, text: _Text, width: int) -> None:
     for row in np.flatnonzero(records.widths != width)[:1]:
         where, found = f"{text.name}, line {text.line + records.lines[row]},", records.widths[row]
-        if not found:
+        if found < 0:
             raise ValueError(f"{where} has text after a closing quote. Double any inner quote.")
         remedy = "Quote a cell that holds the separator." if found > width else "Is it cut short?"
         cells = f"{found:,} cell{'s' * int(found > 1)}"

@@ -10,11 +10,12 @@ import numpy as np
 import polars as pl
 
 from filtrun.classifiers.base import CertifiedClassifier
-from filtrun.files.blocks import Block, FrameBlock, Source
-from filtrun.files.decoding import Decoder
-from filtrun.files.headers import Wanted, distinct_names, listed, locate, numbered
+from filtrun.files.blocks import Source
+from filtrun.files.decoding import DecodedTable, Decoder
+from filtrun.files.headers import Wanted, distinct_names, listed, locate
 from filtrun.files.labels import known_labels
 from filtrun.files.options import ReadOptions
+from filtrun.files.records import TextBlock
 from filtrun.files.sources import open_table
 from filtrun.kernels.compile import Array
 
@@ -29,7 +30,6 @@ class Rows:
     others: pl.DataFrame  # every other column, the target too, as it was typed
     columns: list[str]  # the names in both frames, in the file's order
     named: bool  # the model was fitted on named columns
-    share: float | None = 1.0  # of the file, up to these rows
     labels: Array | None = None  # in the type of the model's classes
     remarks: tuple[str, ...] = ()  # what the user should be told of the reading
 
@@ -40,6 +40,15 @@ class Rows:
 
     def __repr__(self) -> str:
         return f"Rows({self.features.height} rows, {self.features.width} features)"
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Some rows of a file."""
+
+    table: DecodedTable  # for the model's methods
+    others: pl.DataFrame
+    share: float | None  # of the file, up to these rows
 
 
 def read_rows(
@@ -54,12 +63,12 @@ def read_rows(
     `labelled` keeps only the rows that have a label, in `target` or else in the model's own target.
     """
     reader = ModelReader(model, place, options)
-    batches = list(reader)
-    features = pl.concat([batch.features for batch in batches], rechunk=True)
-    others = pl.concat([batch.others for batch in batches], rechunk=True)
+    parts = [(batch.table.frame(), batch.others) for batch in reader]
+    features, others = (pl.concat(each, rechunk=True) for each in zip(*parts, strict=True))
     if not features.height:
         raise ValueError(f"{reader.name} has no rows.")
-    rows = replace(batches[-1], features=features, others=others, remarks=tuple(reader.remarks))
+    named = model.schema_.names is not None
+    rows = Rows(features, others, reader.columns, named, remarks=tuple(reader.remarks))
     if not labelled:
         return rows
     if (target := target or model.notes_.get("target")) is None:
@@ -81,27 +90,37 @@ class ModelReader:
         self.schema, self.notes = model.schema_, model.notes_
         self.place, self.options = place, options or ReadOptions()
         self.name = str(place)
+        self.columns: list[str] = []  # in the file's order, known from the first batch
         self.remarks: list[str] = []  # complete once the last batch has been read
 
-    def __iter__(self) -> Iterator[Rows]:
+    def __iter__(self) -> Iterator[Batch]:
         layouts = self._layouts()
         wanted = Wanted(self.schema.labels, list(layouts), self.notes.get("separator"))
         with open_table(self.place, wanted, self.options) as source:
             self.name = source.name
-            columns = self._names(source, layouts)
-            places = locate(self.schema.labels, columns, source.name)
             decoder = Decoder(self.schema, self.notes, source.separator, self.options.decimal)
-            nothing = FrameBlock(pl.DataFrame(schema=dict.fromkeys(numbered(len(columns)), str)))
-            blocks = chain([next(source.blocks, nothing)], source.blocks, [None])
-            # Looking one block ahead lets a short file fail before any of it is answered.
-            for block, following in pairwise(blocks):
-                assert block is not None
-                rows = self._rows(block, columns, places, decoder)
-                if following is None and decoder.tally.rows and not decoder.tally.usable:
-                    cause = " ".join(decoder.tally.lines()[:2])
-                    raise ValueError(f"No feature of {source.name} can be read. {cause}")
-                yield rows
+            yield from self._batches(source, self._names(source, layouts), decoder)
             self.remarks = source.remarks + decoder.tally.lines()
+
+    def _batches(self, source: Source, names: list[str], decoder: Decoder) -> Iterator[Batch]:
+        labels, tally = self.schema.labels, decoder.tally
+        places = locate(labels, names, source.name)
+        extra = sorted(set(range(len(names))).difference(places))
+        carried = distinct_names((names[j] for j in extra), labels)
+        self.columns = [n for _, n in sorted(zip(places + extra, [*labels, *carried], strict=True))]
+        numeric = [places[j] for j in decoder.numeric]
+        text = [places[j] for j in self.schema.categories]
+        first = next(source.blocks, None) or TextBlock.empty(0, len(names))
+        # Looking one block ahead lets a short file fail before any of it is answered.
+        for block, following in pairwise(chain([first], source.blocks, [None])):
+            assert block is not None
+            parsed = block.parse(numeric, text + extra, decoder.mark)
+            table = decoder.table(parsed)
+            if following is None and tally.rows and not tally.usable:
+                cause = " ".join(tally.lines()[:2])
+                raise ValueError(f"No feature of {source.name} can be read. {cause}")
+            others = pl.DataFrame(dict(zip(carried, parsed.text[len(text) :], strict=True)))
+            yield Batch(table, others, block.share)
 
     def _layouts(self) -> dict[int, list[str]]:
         """By width, the columns that a file without a header can have."""
@@ -121,17 +140,3 @@ class ModelReader:
             f"{source.name} has {width:,} columns and no header, and the model reads "
             f"{' or '.join(map(str, sorted(layouts)))}: {listed(layouts[max(layouts)])}."
         )
-
-    def _rows(self, block: Block, columns: list[str], places: list[int], decoder: Decoder) -> Rows:
-        labels, categorical = self.schema.labels, list(self.schema.categories)
-        extra = sorted(set(range(len(columns))).difference(places))
-        text = [places[j] for j in categorical] + extra
-        parsed = block.parse([places[j] for j in decoder.numeric], text, decoder.mark)
-        found = dict(zip(decoder.numeric.tolist(), decoder.numbers(parsed).T, strict=True))
-        found |= {j: decoder.categories(j, parsed.text[i]) for i, j in enumerate(categorical)}
-        features = pl.DataFrame({name: found[j] for j, name in enumerate(labels)})
-        carried = distinct_names((columns[j] for j in extra), labels)
-        others = pl.DataFrame(dict(zip(carried, parsed.text[len(categorical) :], strict=True)))
-        order = sorted(zip([*places, *extra], [*labels, *carried], strict=True))
-        named = self.schema.names is not None
-        return Rows(features, others, [name for _, name in order], named, block.share)

@@ -1,7 +1,7 @@
 """Delimited text as records and blocks.
 
 Polars pads a short row and cannot name a line. So a kernel splits the records, and Polars parses
-text that has been checked and has no quotes left in it.
+all their cells as one long column, which costs the same however wide the table is.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,11 @@ import polars as pl
 
 from filtrun.files.blocks import Block, Parsed
 from filtrun.kernels.compile import Array
-from filtrun.kernels.records import CELL_END, RECORD_END, split_records
+from filtrun.kernels.records import CELL_END, gather_cells, split_records
+
+_END = chr(CELL_END)
+# With a decimal comma, a cell that has a point must not pass for a plain number.
+_COMMA_TO_POINT = bytes.maketrans(b",.", b".x")
 
 
 @dataclass(frozen=True)
@@ -39,9 +43,11 @@ class Records:
         return cls(text, ends, widths, starts, stops, done, lines)
 
     def rows(self, most: int) -> list[list[str]]:
-        """The cells of the first records."""
-        rows = self.text.tobytes().split(bytes([RECORD_END]), most)[: min(most, len(self.widths))]
-        return [row.decode().split(chr(CELL_END)) for row in rows]
+        """The cells of the first records. A broken record has none."""
+        stops = np.cumsum(np.abs(self.widths[:most])).tolist()
+        cells = self.text[: self.ends[stops[-1] - 1] if stops else 0].tobytes().decode().split(_END)
+        widths = self.widths.tolist()
+        return [cells[stop - width : stop] for stop, width in zip(stops, widths, strict=False)]
 
     def block(self, width: int) -> "TextBlock":
         """The records, which must all be that wide."""
@@ -60,9 +66,9 @@ class TextBlock(Block):
     @classmethod
     def empty(cls, height: int, width: int) -> Self:
         """Rows of empty cells."""
-        text = np.full((height, width), CELL_END, np.uint8)
-        text[:, -1] = RECORD_END
-        return cls(text.ravel(), np.arange(text.size).reshape(text.shape))
+        size = height * width
+        ends = np.arange(size, dtype=np.int32).reshape(height, width)
+        return cls(np.full(size, CELL_END, np.uint8), ends)
 
     def without_empty_end(self) -> "TextBlock":
         """The rows up to the last one that has anything in it."""
@@ -70,45 +76,38 @@ class TextBlock(Block):
         return TextBlock(self.text, self.ends[: filled[-1] + 1 if len(filled) else 0])
 
     def parse(self, numeric: Sequence[int], text: Sequence[int], mark: str = ".") -> Parsed:
-        frame = self._frame(numeric, text, mark)
-        numbers = np.empty((self.height, len(numeric)), order="F")
-        for place, j in enumerate(numeric):
-            numbers[:, place] = frame[str(j)].to_numpy()
-        odd = np.isnan(numbers)
-        if mark == ",":  # Polars takes a point for a decimal mark even then.
-            pointed = np.zeros(self.ends.size, bool)
-            pointed[np.searchsorted(self.ends.ravel(), np.flatnonzero(self.text == ord(".")))] = 1
-            odd |= pointed.reshape(self.ends.shape)[:, numeric]
-        places, rows = np.divmod(np.flatnonzero(odd.T), self.height)
-        filled, cells = self._cells(rows * self.width + np.array(numeric, int)[places])
-        return Parsed(numbers, [frame[str(j)] for j in text], rows[filled], places[filled], cells)
+        columns = np.array(numeric, np.intp)
+        numbers = (
+            self._numbers(mark).take(columns, 1) if len(columns) else np.empty((self.height, 0))
+        )
+        rows, places = np.divmod(np.flatnonzero(np.isnan(numbers)), max(1, len(columns)))
+        gaps, ends = rows * self.width + columns[places], self.ends.ravel()
+        odd = ends[gaps] > np.where(gaps, ends[gaps - 1] + 1, 0)
+        words = self._cells(
+            np.add.outer(np.array(text, np.intp), self.width * np.arange(self.height))
+        )
+        words = words.set(words.str.len_bytes() == 0, None) if len(words) else words
+        parts = [words.slice(place * self.height, self.height) for place in range(len(text))]
+        return Parsed(numbers, parts, rows[odd], places[odd], self._cells(gaps[odd]))
 
-    def _frame(self, numeric: Sequence[int], text: Sequence[int], mark: str) -> pl.DataFrame:
-        types: dict[str, type[pl.DataType]] = {str(j): pl.String for j in range(self.width)}
-        types |= {str(j): pl.Float64 for j in numeric}
+    def _numbers(self, mark: str) -> Array:
         # A first line of ours keeps Polars from taking a cell for a BOM or for compressed data.
-        header = (chr(CELL_END).join(types) + chr(RECORD_END)).encode()
-        return pl.read_csv(
-            header + self.text.data,
-            columns=sorted({*numeric, *text}) or None,
-            schema=types,
-            separator=chr(CELL_END),
-            eol_char=chr(RECORD_END),
+        lines = f"cell{_END}".encode() + self.text.data
+        cells = pl.read_csv(
+            lines.translate(_COMMA_TO_POINT) if mark == "," else lines,
+            schema={"cell": pl.Float64},
+            eol_char=_END,
+            separator="\x1e",
+            truncate_ragged_lines=True,
             quote_char=None,
-            decimal_comma=mark == ",",
             ignore_errors=True,
         )
+        return cells.to_series().to_numpy().reshape(self.ends.shape)
 
-    def _cells(self, index: Array) -> tuple[Array, pl.Series]:
-        """Which of some cells, counted along the rows, are not empty, and the text of those."""
-        ends = self.ends.ravel()
-        starts = np.where(index > 0, ends[index - 1] + 1, 0)
-        filled = ends[index] > starts
-        starts, sizes = starts[filled], (ends[index] - starts)[filled] + 1
-        stops = np.cumsum(sizes, dtype=np.int32)
-        at = np.repeat(starts + sizes - stops, sizes)
-        at += np.arange(len(at), dtype=np.int32)
-        joined = self.text[at]
-        joined[stops - 1] = CELL_END
-        cells = pl.Series([joined.tobytes().decode()]).str.split(chr(CELL_END))[0]
-        return filled, cells.head(len(starts))
+    def _cells(self, index: Array) -> pl.Series:
+        """The text of some cells, which are counted along the rows."""
+        if not index.size:
+            return pl.Series(dtype=pl.String)
+        out = np.empty_like(self.text)
+        size = gather_cells(self.text, self.ends.ravel(), index.ravel(), out)
+        return pl.Series([str(out[: size - 1].data, "utf-8")]).str.split(_END)[0]

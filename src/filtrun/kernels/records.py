@@ -4,8 +4,8 @@ import numpy as np
 
 from filtrun.kernels.compile import Array, kernel, routine
 
-# ASCII's own separators, which end a cell and a record in the output.
-CELL_END, RECORD_END = 0x1F, 0x1E
+# ASCII's unit separator ends each cell of the output. Inside a cell it becomes a space.
+CELL_END = 0x1F
 _TAB, _LF, _CR, _SPACE, _QUOTE = 9, 10, 13, 32, 34
 
 
@@ -28,7 +28,7 @@ def _unquote(data: Array, i: int, out: Array, o: int) -> tuple[int, int, int]:
                 break
             i += 1
         breaks += byte == _LF
-        out[o] = _SPACE if RECORD_END <= byte <= CELL_END else byte
+        out[o] = _SPACE if byte == CELL_END else byte
         o += 1
     return i, o, breaks
 
@@ -39,9 +39,9 @@ def split_records(
 ) -> tuple[int, int, int]:
     """Copy the whole records of `data` to `out`, without quotes or blank lines (RFC 4180).
 
-    `ends` gets each cell's end in `out`. A row of `records` gets a record's number of cells (0 if
-    text follows a closing quote), its line, counted from 0, and its end in `data`. Returns the
-    number of records, and the bytes and lines that are done with.
+    `ends` gets each cell's end in `out`. A row of `records` gets a record's number of cells (negated
+    if text follows a closing quote), its line, counted from 0, and its end in `data`. Returns
+    the number of records, and the bytes and lines that are done with.
     """
     size = len(data)
     i = o = cells = count = line = done = done_lines = first_cell = 0
@@ -68,18 +68,29 @@ def split_records(
                 out[o] = _QUOTE
                 o += 1
         elif byte != _LF and byte != _CR:
-            out[o] = _SPACE if byte >= RECORD_END and byte <= CELL_END else byte
+            out[o] = _SPACE if byte == CELL_END else byte
             o += 1
         elif byte == _LF or i < size:  # A last CR may be half of a line's end.
             i += byte == _CR and data[i] == _LF
             if cells == first_cell and not quoted and _is_padding(out, start, o):
                 o = start
             else:
-                out[o], ends[cells] = RECORD_END, o
+                out[o], ends[cells] = CELL_END, o
                 o, cells = o + 1, cells + 1
-                records[count, 0] = 0 if broken else cells - first_cell
+                records[count, 0] = first_cell - cells if broken else cells - first_cell
                 records[count, 1], records[count, 2] = done_lines, i
                 count += 1
             line += 1
             done, done_lines, first_cell, quoted, broken = i, line, cells, False, False
     return count, done, done_lines
+
+
+@kernel
+def gather_cells(text: Array, ends: Array, cells: Array, out: Array) -> int:
+    """Copy some cells, with their ends, from the output of `split_records`. Returns their size."""
+    o = 0
+    for cell in cells:
+        for i in range(ends[cell - 1] + 1 if cell else 0, ends[cell] + 1):
+            out[np.uintp(o)] = text[np.uintp(i)]
+            o += 1
+    return o
