@@ -3,6 +3,7 @@
 Polars holds a whole row group, which can be a million rows. PyArrow holds a page of each column.
 """
 
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
@@ -19,6 +20,9 @@ from filtrun.files.options import ReadOptions
 BLOCK_CELLS = 2**19
 # So that wide rows, or long text, neither crawl nor fill the memory.
 _FEWEST_ROWS, _BLOCK_BYTES = 64, 2**23
+# A page is about a megabyte, so a larger row group is read a few columns at a time.
+GROUP_BYTES = 2**25
+_COLUMNS_AT_ONCE = 8
 
 
 def open_parquet(stream: BinaryIO, name: str, options: ReadOptions) -> Source:
@@ -30,17 +34,40 @@ def open_parquet(stream: BinaryIO, name: str, options: ReadOptions) -> Source:
     places = numbered(len(fields))
 
     def blocks() -> Iterator[Block]:
-        first, done = file.metadata.row_group(0), 0
-        by_size = _BLOCK_BYTES * first.num_rows // max(1, first.total_byte_size)
-        step = max(_FEWEST_ROWS, min(BLOCK_CELLS // len(fields), by_size))
+        done = 0
         with _reading(name):
-            for batch in file.iter_batches(step, use_threads=False):
-                done += batch.num_rows
-                yield FrameBlock(pl.DataFrame(batch.rename_columns(places)), done / height)
+            for group in range(file.num_row_groups):
+                for batch in _batches(file, group):
+                    done += batch.num_rows
+                    yield FrameBlock(pl.DataFrame(batch.rename_columns(places)), done / height)
 
     columns = places if options.no_header else column_names([field.name for field in fields])
     declared = (j for j, field in enumerate(fields) if pa.types.is_dictionary(field.type))
-    return Source(name, columns, blocks() if height else iter([]), declared=frozenset(declared))
+    return Source(name, columns, blocks(), declared=frozenset(declared))
+
+
+def _batches(file: parquet.ParquetFile, group: int) -> Iterator[pa.RecordBatch]:
+    """The rows of one row group."""
+    about, names = file.metadata.row_group(group), file.schema_arrow.names
+    by_size = _BLOCK_BYTES * about.num_rows // max(1, about.total_byte_size)
+    step = max(_FEWEST_ROWS, min(BLOCK_CELLS // len(names), by_size))
+    if about.total_byte_size <= GROUP_BYTES or len(set(names)) < len(names):
+        yield from file.iter_batches(step, [group], use_threads=False) if about.num_rows else ()
+        return
+    with tempfile.TemporaryFile() as spill:
+        starts: list[list[int]] = []
+        for j in range(0, len(names), _COLUMNS_AT_ONCE):
+            starts.append([])
+            for part in file.iter_batches(step, [group], names[j : j + _COLUMNS_AT_ONCE], False):
+                starts[-1].append(spill.tell())
+                with pa.ipc.new_stream(spill, part.schema) as writer:
+                    writer.write_batch(part)
+        for parts in zip(*starts, strict=True):
+            columns = []
+            for start in parts:
+                spill.seek(start)
+                columns += pa.ipc.open_stream(spill).read_next_batch().columns
+            yield pa.record_batch(columns, names)
 
 
 @contextmanager
@@ -48,5 +75,7 @@ def _reading(name: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, pl.exceptions.PolarsError) as error:
+        if getattr(error, "errno", None):  # The disk's fault, not the file's.
+            raise
         cause = str(error).partition("\n")[0]
         raise ValueError(f"{name} is not a Parquet file, or is damaged: {cause}") from None

@@ -39,9 +39,9 @@ def split_records(
 ) -> tuple[int, int, int]:
     """Copy the whole records of `data` to `out`, without quotes or blank lines (RFC 4180).
 
-    `ends` gets each cell's end in `out`. A row of `records` gets a record's number of cells (negated
-    if text follows a closing quote), its line, counted from 0, and its end in `data`. Returns
-    the number of records, and the bytes and lines that are done with.
+    `ends` gets each cell's end in `out`. A row of `records` gets a record's number of cells
+    (negated if text follows a closing quote), its line, counted from 0, and its end in `data`.
+    Returns the number of records, and the bytes and lines that are done with.
     """
     size = len(data)
     i = o = cells = count = line = done = done_lines = first_cell = 0
