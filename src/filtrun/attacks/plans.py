@@ -12,7 +12,7 @@ from filtrun.kernels.compile import Array
 
 EMPTY = -1
 # The shares of steps that take a change from another row, and that keep a unit for a new value.
-_BORROW, _REVALUE = 0.45, 0.2
+_BORROW, _REVALUE = 0.5, 0.15
 _OPTIONS = np.searchsorted(np.cumsum(PALETTE_SHARES), (np.arange(4096) + 0.5) / 4096).astype(
     np.uint8
 )
@@ -49,11 +49,11 @@ class Planner:
         self._place = np.argsort(units.members) - starts[units.slots]
         self._by_kind, self._counts = np.argsort(kind, kind="stable"), np.bincount(kind)
 
-    def random(self, slots: int) -> Plans:
-        """A plan for each row, with every slot filled."""
-        count = len(self.X)
+    def random(self, rows: Array, slots: int) -> Plans:
+        """A plan for each of some rows, with every slot filled."""
+        count = len(rows)
         unit = self.rng.random((count, len(self.units))).argpartition(slots - 1)[:, :slots].copy()
-        option = self._options(np.arange(count).repeat(slots), unit.ravel())
+        option = self._options(rows.repeat(slots), unit.ravel())
         return Plans(unit, option.reshape(count, slots, self.depth))
 
     def changes(self, plans: Plans) -> Changes:

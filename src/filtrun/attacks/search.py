@@ -18,6 +18,10 @@ from filtrun.kernels.compile import Array
 # A call to a model costs about as much as some hundreds of rows, so few rows ask several at once.
 _BATCH_ROWS = 2048
 _MOST_TRIES = 16
+# A row starts afresh after this many queries without progress, for each unit of the budget.
+_PATIENCE = 50
+# The shares of proposals that take a second step, late in the search, and that are a peer's plan.
+_SECOND_STEP, _COPY = 0.3, 0.1
 
 
 class Search(ABC):
@@ -25,9 +29,12 @@ class Search(ABC):
 
     def __init__(self, oracle: Oracle, planner: Planner, budget: int) -> None:
         self.oracle, self.planner, self.budget, self.rng = oracle, planner, budget, planner.rng
-        self.best = planner.random(self.slots(budget, len(planner.units)))
+        self.best = planner.random(
+            np.arange(len(oracle.left)), self.slots(budget, len(planner.units))
+        )
         self.loss = np.full(len(oracle.left), np.inf)
         self.solved = np.zeros(len(oracle.left), bool)
+        self.idle = np.zeros(len(oracle.left), int)
 
     @staticmethod
     @abstractmethod
@@ -54,6 +61,7 @@ class Search(ABC):
         # One query stays in hand, to confirm a success.
         while len(rows := np.flatnonzero(~self.solved & (left > 1))):
             tries = max(1, min(batch // len(rows), most, left[rows].min() - 1))
+            self._restart_stalled(rows)
             self._round(rows, tries, 1 - left[rows].max() / allowed)
         self._prune()
         self._soften()
@@ -67,6 +75,14 @@ class Search(ABC):
         better, kept = rows[losses[pick] < self.loss[rows]], losses[pick] <= self.loss[rows]
         self.best[rows[kept]], self.loss[rows[kept]] = plans[pick[kept]], losses[pick[kept]]
         self.solved[better] = self._succeeds(better)
+        self.idle[rows] += tries
+        self.idle[better] = 0
+
+    def _restart_stalled(self, rows: Array) -> None:
+        patience = _PATIENCE * self.budget
+        rows = rows[(self.idle[rows] > patience) & (self.oracle.left[rows] > patience)]
+        self.best[rows] = self.planner.random(rows, self.best.unit.shape[1])
+        self.loss[rows], self.idle[rows] = np.inf, 0
 
     def _moved(self, rows: Array, plans: Plans) -> Array:
         if not len(rows):
@@ -100,9 +116,11 @@ class ScoreSearch(Search):
 
     def _propose(self, rows: Array, spent: float) -> Plans:
         share = 0.3 / (1 + 30 * spent)
-        steps = 1 + self.rng.binomial(self.budget - 1, max(share, 0.2 / self.budget), len(rows))
+        steps = 1 + self.rng.binomial(
+            self.budget - 1, max(share, _SECOND_STEP / self.budget), len(rows)
+        )
         plans = self.planner.varied(self.best, rows, steps)
-        whole = np.flatnonzero(self.rng.random(len(rows)) < 0.1)
+        whole = np.flatnonzero(self.rng.random(len(rows)) < _COPY)
         peers = self.planner.peers(rows[whole])
         plans[whole[peers != rows[whole]]] = self.best[peers[peers != rows[whole]]]
         return plans
@@ -125,6 +143,7 @@ class LabelSearch(Search):
 
     def _propose(self, rows: Array, spent: float) -> Plans:
         lost, luck = np.isinf(self.loss[rows]), self.rng.random(len(rows))
+        # A plan that moves nothing is shaken up. One that does swaps a change, sheds one, or both.
         steps = np.where(lost, min(6, self.best.unit.shape[1]), luck < 0.7)
         plans = self.planner.varied(self.best, rows, steps)
         shed = np.flatnonzero(~lost & (luck > 0.35))
