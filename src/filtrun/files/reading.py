@@ -30,6 +30,7 @@ class Rows:
     others: pl.DataFrame  # every other column, the target too, as it was typed
     columns: list[str]  # the names in both frames, in the file's order
     named: bool  # the model was fitted on named columns
+    share: float | None = 1.0  # of the file, up to these rows
     labels: Array | None = None  # in the type of the model's classes
     remarks: tuple[str, ...] = ()  # what the user should be told of the reading
 
@@ -44,7 +45,7 @@ class Rows:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Some rows of a file."""
+    """`Rows` without a frame of the features, which `certify` does not need."""
 
     table: DecodedTable  # for the model's methods
     others: pl.DataFrame
@@ -63,7 +64,7 @@ def read_rows(
     `labelled` keeps only the rows that have a label, in `target` or else in the model's own target.
     """
     reader = ModelReader(model, place, options)
-    parts = [(batch.table.frame(), batch.others) for batch in reader]
+    parts = [(rows.features, rows.others) for rows in reader]
     features, others = (pl.concat(each, rechunk=True) for each in zip(*parts, strict=True))
     if not features.height:
         raise ValueError(f"{reader.name} has no rows.")
@@ -93,16 +94,21 @@ class ModelReader:
         self.columns: list[str] = []  # in the file's order, known from the first batch
         self.remarks: list[str] = []  # complete once the last batch has been read
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Rows]:
+        named = self.schema.names is not None
+        for batch in self.batches():
+            yield Rows(batch.table.frame(), batch.others, self.columns, named, batch.share)
+
+    def batches(self) -> Iterator[Batch]:
         layouts = self._layouts()
         wanted = Wanted(self.schema.labels, list(layouts), self.notes.get("separator"))
         with open_table(self.place, wanted, self.options) as source:
             self.name = source.name
             decoder = Decoder(self.schema, self.notes, source.separator, self.options.decimal)
-            yield from self._batches(source, self._names(source, layouts), decoder)
+            yield from self._decoded(source, self._names(source, layouts), decoder)
             self.remarks = source.remarks + decoder.tally.lines()
 
-    def _batches(self, source: Source, names: list[str], decoder: Decoder) -> Iterator[Batch]:
+    def _decoded(self, source: Source, names: list[str], decoder: Decoder) -> Iterator[Batch]:
         labels, tally = self.schema.labels, decoder.tally
         places = locate(labels, names, source.name)
         extra = sorted(set(range(len(names))).difference(places))

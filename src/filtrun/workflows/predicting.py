@@ -39,7 +39,7 @@ def predict_file(
 
     def answered() -> Iterator[pl.DataFrame]:
         nonlocal done, certified
-        for batch, frame in _overlapped(model, reader):
+        for batch, frame in _overlapped(model, reader.batches()):
             done += frame.height
             certified += int((frame["radius"] >= model.budget_).sum())
             yield frame
