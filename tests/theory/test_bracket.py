@@ -115,6 +115,14 @@ def test_an_impossible_request_is_refused(options, message):
         optimal_error(theory.uniform(9), **options)
 
 
+def test_a_budget_that_pairs_nearly_every_row_needs_no_sample():
+    mix = theory.uniform(255)
+    sampled, certain = optimal_error(mix, 13, rows=2000), optimal_error(mix, 16, rows=1)
+    assert sampled.lower > 0.49
+    assert 0.4995 < certain.lower < 0.5
+    assert optimal_error(theory.uniform(2**16), 30_000).lower == 0.5
+
+
 def test_a_job_too_large_for_memory_is_refused():
     with pytest.raises(ValueError, match="Use a lower budget"):
         optimal_error(theory.uniform(2**20), 200)

@@ -8,10 +8,12 @@ import typer
 
 from filtrun.cli.attack import attack
 from filtrun.cli.audit import audit
+from filtrun.cli.bounds import bounds
 from filtrun.cli.demo import demo
 from filtrun.cli.errors import exit_code
 from filtrun.cli.fit import fit
 from filtrun.cli.predict import predict
+from filtrun.cli.reproduce import reproduce
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
 app.command()(demo)
@@ -19,6 +21,8 @@ app.command()(fit)
 app.command()(predict)
 app.command()(attack)
 app.command()(audit)
+app.command()(bounds)
+app.command()(reproduce)
 
 
 @app.callback(invoke_without_command=True)

@@ -92,9 +92,10 @@ def coupling_bound(
 
     `clip` is the best clip level for z = ℓ/2, near which the best coupling starts to flip.
     """
-    # The mean number of columns that differ in the closest coupling. Sets need not be much larger.
-    differing = float(erf(strength / np.sqrt(2)).sum())
-    size = min(2 * budget, math.ceil(differing + 6 * math.sqrt(differing)) + 2)
+    size, differing = 2 * budget, differing_columns(strength)
+    closest = _closest_coupling_bound(differing, size)
+    if closest > 0.5 - _MARGIN / 2:
+        return closest
     columns = Columns.merged(strength, 2 * clip)
     what = "pairs of a column and a change"
     limits.require(len(columns.nu) * size, TABLE_CELLS, what, "Use a lower budget.")
@@ -110,7 +111,20 @@ def coupling_bound(
         rows = int(max(min(max(wanted, 10_000), _REPORT_WORK // columns.work(coupling)), 1000))
     draw = partial(_draw, columns, coupling)
     values = in_chunks(draw, rows, len(columns.nu), reporting, n_jobs)
-    return mean_from_below(values, risk, stake=min(0.9, pilot.mean() * spread / math.sqrt(rows)))
+    stake = min(0.9, pilot.mean() * spread / math.sqrt(rows))
+    return max(closest, mean_from_below(values, risk, stake))
+
+
+def differing_columns(strength: Array) -> float:
+    """Σ (1 − 2Φ̄(|νᵢ|)): how many columns differ, on average, in the closest coupling."""
+    return float(erf(strength / np.sqrt(2)).sum())
+
+
+def _closest_coupling_bound(differing: float, size: int) -> float:
+    """½ P(at most `size` columns differ) when each is coupled alone, by Chernoff's bound."""
+    if not 0 < differing < size + 1:
+        return 0.0
+    return -math.expm1((size + 1) * (1 + math.log(differing / (size + 1))) - differing) / 2
 
 
 def mean_from_below(values: Array, risk: float, stake: float) -> float:

@@ -1,0 +1,98 @@
+"""`filtrun bounds`."""
+
+import json
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from filtrun.cli import options, terminal
+
+if TYPE_CHECKING:
+    from filtrun.workflows.bounds import Bounds
+
+
+def bounds(
+    budget: Annotated[int, typer.Option(min=0, metavar="K", help="Changed columns in each row.")],
+    data: Annotated[
+        str | None, typer.Argument(metavar="[DATA]", help="A table with two classes.")
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="COL", help="DATA's column of class labels.")
+    ] = None,
+    example: Annotated[
+        Literal["uniform", "spike", "blocks"] | None,
+        typer.Option(help="One of the paper's models, in place of DATA."),
+    ] = None,
+    dim: Annotated[
+        int | None, typer.Option(min=2, metavar="D", help="The example's columns.")
+    ] = None,
+    covariance: Annotated[
+        Literal["diagonal", "full"], typer.Option(help="Of the Gaussian fitted to DATA.")
+    ] = "diagonal",
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="COL", help="Leave a column out. Can be repeated.")
+    ] = None,
+    use: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL", help="Keep one that would be left out. Can be repeated."),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="For the samples.")] = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    no_header: options.NoHeader = False,
+    encoding: options.Encoding = "utf-8",
+    sheet: options.Sheet = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+) -> None:
+    """Bound the best possible robust error of a Gaussian model.
+
+    Give --example NAME --dim D, or DATA --target COL.
+    """
+    for_table = data or target or ignore or use or covariance == "full"
+    if not ((example and dim and not for_table) or (data and target and not (example or dim))):
+        raise ValueError(
+            "Give either --example NAME --dim D, or DATA --target COL with any options for tables."
+        )
+
+    from filtrun.cli.fit_report import show_reading
+    from filtrun.files.options import ReadOptions
+    from filtrun.files.training import read_training
+    from filtrun.workflows.bounds import example_bounds, table_bounds
+
+    if data and target:
+        reading = ReadOptions(no_header, encoding, sheet, separator, decimal)
+        with terminal.progress("Reading"):
+            table = read_training(data, target, reading, ignore or (), use or ())
+        if not as_json:
+            show_reading(table)
+            terminal.say()
+        with terminal.progress("Bounding"):
+            found = table_bounds(table, budget, covariance == "full", seed)
+    elif example and dim:
+        with terminal.progress("Bounding"):
+            found = example_bounds(example, dim, budget, seed)
+    if as_json:
+        print(json.dumps(asdict(found), indent=2))
+    else:
+        _show(found)
+
+
+def _show(found: "Bounds") -> None:
+    terminal.say(f"Model: {found.model}, {found.covariance} covariance, ‖ν‖₂ = {found.norm:.4g}.")
+    budget = f"{found.budget} of {found.columns} columns"
+    terminal.say(f"The lowest robust error of any classifier, with {budget} changed:")
+    terminal.say()
+    low, high = found.bracket.rounded()
+    terminal.show_table(
+        ["", "At least", "At most"],
+        [
+            (f"Bracket, {found.bracket.confidence:.0%} confidence", f"{low:.4f}", f"{high:.4f}"),
+            ("The paper's bounds", f"{found.paper_lower:.4f}", f"{found.paper_upper:.4f}"),
+            ("Bayes error, and a constant answer", f"{found.bayes_error:.4f}", "0.5000"),
+        ],
+    )
+    if found.remarks:
+        terminal.say()
+    for remark in found.remarks:
+        terminal.say(remark)

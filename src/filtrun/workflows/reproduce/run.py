@@ -1,0 +1,80 @@
+"""Measuring, drawing and writing each figure."""
+
+import os
+from collections.abc import Callable, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+from joblib import Parallel, delayed
+from matplotlib.figure import Figure
+
+from filtrun.core.blocks import thread_count
+from filtrun.files.atomic import replacing
+from filtrun.files.writing import check_output, write_csv
+from filtrun.report.paper import findings, printed
+from filtrun.report.paper.style import pictures
+from filtrun.workflows.choosing import Progress, silent
+from filtrun.workflows.reproduce import studies
+from filtrun.workflows.reproduce.studies import Job, Sizes
+
+_FORMATS = ("png", "pdf")
+
+
+class Study(NamedTuple):
+    """The jobs that give a figure's rows, and what draws those."""
+
+    jobs: Callable[[Sizes], list[Job]]
+    draw: Callable[[pl.DataFrame], Figure]
+
+
+STUDIES = {
+    "figure2": Study(studies.figure2, printed.erasure),
+    "figure3": Study(studies.figure3, printed.scenarios),
+    "figure4": Study(studies.figure4, printed.psi),
+    "figure5": Study(studies.figure5, printed.psi),
+    "transition": Study(studies.transition, findings.transition),
+    "tradeoff": Study(studies.tradeoff, findings.tradeoff),
+    "filtration": Study(studies.filtration, findings.filtration),
+    "linear": Study(studies.linear, findings.linear),
+    "bracket": Study(studies.bracket, findings.bracket),
+}
+
+
+def reproduce(
+    folder: str | os.PathLike[str],
+    only: Sequence[str] = (),
+    sizes: Sizes = studies.FULL,
+    progress: Progress = silent,
+) -> list[str]:
+    """Write NAME.png, NAME.pdf and NAME.csv for each study, and return the names."""
+    for name in only:
+        if name not in STUDIES:
+            raise ValueError(f"There is no figure {name!r}. Use one of {', '.join(STUDIES)}.")
+    folder = Path(folder)
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file. Give the name of a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    plan = {name: study.jobs(sizes) for name, study in STUDIES.items() if name in only or not only}
+    for name in plan:
+        for suffix in (*_FORMATS, "csv"):
+            check_output(folder / f"{name}.{suffix}")
+    everything = [job for jobs in plan.values() for job in jobs]
+    with Parallel(thread_count(None), prefer="threads", return_as="generator") as pool:
+        results = enumerate(pool(delayed(job)() for job in everything), 1)
+        for name, jobs in plan.items():
+            parts = []
+            for done, columns in islice(results, len(jobs)):
+                parts.append(pl.DataFrame(columns))
+                progress(done / len(everything), name)
+            _write(folder, name, pl.concat(parts, how="diagonal_relaxed"))
+        next(results, None)
+    return list(plan)
+
+
+def _write(folder: Path, name: str, table: pl.DataFrame) -> None:
+    write_csv(table, folder / f"{name}.csv")
+    for suffix, content in pictures(STUDIES[name].draw, table, _FORMATS).items():
+        with replacing(folder / f"{name}.{suffix}") as stream:
+            stream.write(content)
