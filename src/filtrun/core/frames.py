@@ -122,6 +122,8 @@ class PolarsTable(Table):
     @staticmethod
     def _edited(series: Any, rows: Array, values: Array) -> Any:
         pl, kind = sys.modules["polars"], series.dtype
+        if kind == pl.Float64 and values.dtype == float:
+            return series.clone().scatter(rows, pl.Series(values, nan_to_null=True))
         numbers = fitted_values(values, np.dtype(float))
         if (kind.is_numeric() or kind in (pl.Boolean, pl.Null)) and numbers.dtype != object:
             new = pl.Series(numbers, nan_to_null=True)
