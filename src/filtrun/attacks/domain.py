@@ -26,7 +26,7 @@ _PROBES = 64
 # Trees convert their input to float32, and refuse what overflows it.
 _FLOAT32 = float(np.finfo(np.float32).max)
 # Whole numbers past this do not survive the trip through float64.
-_WHOLE = 2.0**53
+EXACT_WHOLE = 2.0**53
 
 # How often each row of `Domain.palette` is drawn: ends, extremes, a gap, levels and real rows.
 PALETTE_SHARES = np.repeat([0.15, 0.12, 0.02, 0.22 / _LEVELS], [2, 2, 1, 2 * _LEVELS])
@@ -164,7 +164,12 @@ def _capacity(dtype: Any, masked: bool) -> tuple[float, float, bool, bool]:
     if dtype.kind == "b":
         return 0.0, 1.0, True, masked
     if dtype.kind in "iu":
-        return max(np.iinfo(dtype).min, -_WHOLE), min(np.iinfo(dtype).max, _WHOLE), True, masked
+        return (
+            max(np.iinfo(dtype).min, -EXACT_WHOLE),
+            min(np.iinfo(dtype).max, EXACT_WHOLE),
+            True,
+            masked,
+        )
     most = float(np.finfo(dtype).max) if dtype.kind == "f" else math.inf
     return -most, most, False, True
 

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
+from filtrun.attacks.copies import Copier
 from filtrun.core.attacking import Changes
-from filtrun.core.schema import Schema
-from filtrun.core.tables import ArrayTable, Table
+from filtrun.core.tables import Table
 from filtrun.kernels.compile import Array
 
 Function = Callable[[Any], Any]
@@ -18,9 +17,9 @@ class Oracle:
     """Questions about a table's rows. `left` is how many each row may still ask."""
 
     def __init__(
-        self, predict: Function, scores: Function | None, table: Table, schema: Schema, left: Array
+        self, predict: Function, scores: Function | None, table: Table, copies: Copier, left: Array
     ) -> None:
-        self.predict, self.scores, self.table, self.schema = predict, scores, table, schema
+        self.predict, self.scores, self.table, self._copies = predict, scores, table, copies
         self.left = left - 1
         self.label = np.asarray(predict(table.data))
         if self.label.shape != (len(table),):
@@ -86,12 +85,3 @@ class Oracle:
                 f"The model refused a row that the attack wrote: {error}\nPass reach=0 to write "
                 "only values that are in domain, or list the column in trusted."
             ) from error
-
-    def _copies(self, rows: Array, changes: Changes) -> Any:
-        copies = self.table.take(rows)
-        if not (isinstance(copies, ArrayTable) and copies.numeric.all()):
-            return copies.edited(self.schema.edits(*changes))
-        # A domain's values fit the type, so one scatter does what `edited` does by column.
-        dense = copies.numbers()
-        dense[changes.rows, changes.columns] = changes.values
-        return type(copies.data)(dense) if sparse.issparse(copies.data) else dense

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from filtrun.attacks.copies import copier
 from filtrun.attacks.domain import DEFAULT_REACH, Domain
 from filtrun.attacks.oracle import Function, Oracle
 from filtrun.attacks.plans import Planner
@@ -79,9 +80,8 @@ def search_attack(
     plan_cells = search.slots(k, len(units)) * int(units.sizes.max(initial=0))
     found = [Changes(np.zeros(0, int), np.zeros(0, int), np.zeros(0))]
     for rows in blocks(len(table), max(table.width, plan_cells)) if k else []:
-        oracle = Oracle(
-            predict, scores, table.take(rows), schema, queries[rows] - _CHECKING_QUERIES
-        )
+        part, left = table.take(rows), queries[rows] - _CHECKING_QUERIES
+        oracle = Oracle(predict, scores, part, copier(part, domain, units), left)
         planner = Planner(schema.sample(table, rows), oracle.kind, domain.palette, units, rng)
         changes = search(oracle, planner, k).run()
         found.append(changes._replace(rows=changes.rows + rows.start))
