@@ -55,6 +55,8 @@ def fit(
     """
     if budget != "auto" and not budget.isdecimal():
         raise ValueError(f"--budget takes a whole number, 0 or more, or auto, and got {budget!r}.")
+    if test is not None and Path(test).resolve() == Path(data).resolve():
+        raise ValueError("--test needs rows that the model is not fitted on. Give another file.")
     if str(output) == "-":
         raise ValueError("A model is written to a file. Give its name after -o.")
 

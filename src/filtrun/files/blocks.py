@@ -32,8 +32,11 @@ class Block(ABC):
     share: float | None = None  # of the file, up to the end of this block
 
     @abstractmethod
-    def parse(self, numeric: Sequence[int], text: Sequence[int], mark: str = ".") -> Parsed:
-        """The `numeric` columns as numbers with that decimal mark, and the `text` ones as typed."""
+    def parse(self, numeric: Sequence[int], text: Sequence[int], mark: str | None = None) -> Parsed:
+        """The `numeric` columns as numbers, and the `text` ones as typed.
+
+        With the file's decimal `mark`, a number that has one reading need not be left as odd.
+        """
 
 
 @dataclass
@@ -45,6 +48,7 @@ class Source:
     blocks: Iterator[Block]
     separator: str | None = None
     declared: frozenset[int] = frozenset()  # columns whose type says that they are categorical
+    exact_width: bool = True  # a sheet cannot show that it ends in an empty column
     remarks: list[str] = field(default_factory=list)
 
 
@@ -54,7 +58,7 @@ class FrameBlock(Block):
     def __init__(self, frame: pl.DataFrame, share: float = 1.0) -> None:
         self.frame, self.height, self.share = frame, frame.height, share
 
-    def parse(self, numeric: Sequence[int], text: Sequence[int], mark: str = ".") -> Parsed:
+    def parse(self, numeric: Sequence[int], text: Sequence[int], mark: str | None = None) -> Parsed:
         columns = self.frame.get_columns()
         numbers = np.empty((self.height, len(numeric)), order="F")
         rows, places, odd = [np.empty(0, int)], [np.empty(0, int)], [pl.Series(dtype=pl.String)]

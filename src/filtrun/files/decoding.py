@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import polars as pl
@@ -61,7 +62,7 @@ class Decoder:
             ",",
             ".",
         )
-        self._escaped = {j: _escaped(each) for j, each in schema.categories.items()}
+        self._spellings = {j: _spellings(each) for j, each in schema.categories.items()}
 
     def table(self, parsed: Parsed) -> "DecodedTable":
         """The model's columns. The categorical ones come first in the block's text."""
@@ -91,7 +92,10 @@ class Decoder:
     def _categories(self, column: int, text: pl.Series) -> Distinct:
         """A categorical column's distinct cells, which the model will look up itself."""
         index, values = PolarsTable(text.to_frame()).distinct(0)
-        values = [self._escaped[column].get(value, value) for value in values]
+        known = self._spellings[column]
+        values = [
+            value and known.get(value, known.get(_composed(value), value)) for value in values
+        ]
         name, sizes = self.schema.labels[column], np.bincount(index, minlength=len(values))
         unknown = np.isnan(self.schema.codes(column, values))
         self.tally.usable += int(sizes[~unknown].sum())
@@ -132,8 +136,12 @@ class Decoder:
         return Counter({self.names[j]: int(counts[j]) for j in np.flatnonzero(counts)})
 
 
-def _escaped(categories: Sequence[object]) -> dict[str, str]:
-    """The categories that `write_csv` would change, by what it writes."""
+def _composed(text: str) -> str:
+    return normalize("NFC", text)
+
+
+def _spellings(categories: Sequence[object]) -> dict[str, str]:
+    """Each category by its other spellings: as `write_csv` writes it, and with joined accents."""
     text = [each for each in categories if isinstance(each, str)]
-    written, known = defused(pl.Series(text, dtype=pl.String)), set(text)
-    return {new: old for new, old in zip(written, text, strict=True) if new not in known}
+    written = dict(zip(defused(pl.Series(text, dtype=pl.String)), text, strict=True))
+    return written | {_composed(each): each for each in text} | {each: each for each in text}

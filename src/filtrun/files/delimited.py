@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from filtrun.core import limits
+from filtrun.core import cells, limits
 from filtrun.files.blocks import Block, Source
 from filtrun.files.headers import TITLE_ROWS, Wanted, numbered
 from filtrun.files.options import ReadOptions
@@ -40,18 +40,21 @@ class _Text:
                 "Name its encoding, such as --encoding cp1252 or --encoding utf-16."
             ) from None
 
-    def split(self, separator: str) -> Records:
-        """The whole records in hand. More is read until there is one, or the file ends."""
+    def fill(self, separator: str) -> Records:
+        """The whole records in hand. More is read until there is one, if there can be."""
         while not len((records := Records.split(self.data, separator)).widths):
-            self.drop(records.bytes_done, records.lines_done)
-            if self.ended and not self.data:
-                break
             if self.ended or len(self.data) > ROW_BYTES:
-                cause = (
-                    "a quote" if self.ended else f"a row of over {ROW_BYTES >> 20} MB, or a quote"
-                )
-                raise ValueError(f"{self.name}, line {self.line}, has {cause} that never closes.")
+                break
             self.read(max(BLOCK_BYTES, len(self.data)))
+        return records
+
+    def split(self, separator: str) -> Records:
+        """As `fill`, but no records means the end of the file."""
+        records = self.fill(separator)
+        if not len(records.widths) and (not self.ended or records.bytes_done < len(self.data)):
+            cause = "a quote" if self.ended else f"a row of over {ROW_BYTES >> 20} MB, or a quote"
+            line = self.line + records.lines_done
+            raise ValueError(f"{self.name}, line {line}, has {cause} that never closes.")
         return records
 
     def drop(self, size: int, lines: int) -> None:
@@ -64,7 +67,7 @@ def open_delimited(
     """The table in a stream of `size` bytes, or 0 if that is not known."""
     text = _Text(stream, name, options.encoding, size)
     separators = options.separator or _SEPARATORS
-    text.split(separators[0])
+    text.fill(options.separator or wanted.separator or ",")
     if options.no_header:
         separator = options.separator or _separator_of_rows(text, wanted)
         columns = numbered(int(np.abs(text.split(separator).widths[:1]).sum()))
@@ -83,8 +86,9 @@ def _first_rows(text: _Text, separators: str) -> Iterator[tuple[list[str], tuple
         if separator in (",", separators) or ord(separator) in text.data:
             records = Records.split(text.data, separator)
             places = zip(records.rows(TITLE_ROWS), records.lines, records.stops, strict=False)
-            rows += [(line, -len(row), row, separator, int(stop)) for row, line, stop in places]
-    return ((row, (separator, stop)) for _, _, row, separator, stop in sorted(rows))
+            for row, line, stop in places:
+                rows.append(((line, -len(row), separator != ","), row, (separator, int(stop))))
+    return ((row, place) for _, row, place in sorted(rows))
 
 
 def _separator_of_rows(text: _Text, wanted: Wanted) -> str:
@@ -104,7 +108,8 @@ def _separator_of_rows(text: _Text, wanted: Wanted) -> str:
         return next(iter(fitting), wanted.separator or ",")
     if wanted.separator in fitting:
         row, others = fitting[wanted.separator], set(fitting) - {wanted.separator}
-        if 2 * sum(not others.isdisjoint(cell) for cell in row) < len(row):
+        words = [cell for cell in row if isinstance(cells.meaning(cell.replace(",", ".")), str)]
+        if 2 * sum(not others.isdisjoint(cell) for cell in words) < len(row):
             return wanted.separator
     choices = " or ".join(map(repr, fitting))
     raise ValueError(f"The cells of {text.name} could end at {choices}. Say which: --separator.")
@@ -136,5 +141,5 @@ def _check(records: Records, text: _Text, width: int) -> None:
         if found < 0:
             raise ValueError(f"{where} has text after a closing quote. Double any inner quote.")
         remedy = "Quote a cell that holds the separator." if found > width else "Is it cut short?"
-        cells = f"{found:,} cell{'s' * int(found > 1)}"
-        raise ValueError(f"{where} has {cells}, and the table has {width:,} columns. {remedy}")
+        count = f"{found:,} cell{'s' * int(found > 1)}"
+        raise ValueError(f"{where} has {count}, and the table has {width:,} columns. {remedy}")

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from filtrun.core import limits
-from filtrun.files.headers import folded, locate
+from filtrun.files.headers import folded, listed, nearest
 from filtrun.kernels.compile import Array
 
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -18,55 +18,66 @@ _TIMESTAMP = (
     rf"|{_MONTH} [0-9]{{1,2}},? [0-9]{{4}})([ TZ+].*)?$"
 )
 _WITH_UNIT = r"^\s*[+-]?[0-9][0-9.,]*\s*[^0-9\s]{1,6}\s*$"
-_ID_WORDS = {"id", "uuid", "guid", "index", "idx", "rowid", "serial"}
-_TIME_WORDS = {"time", "timestamp", "date", "datetime", "epoch", "ts"}
+_ID_NAME = re.compile(r"\b(id|uuid|guid|rowid)\b|^(index|idx|serial|unnamed|index level)$")
+_COUNTER_NAME = re.compile(r"\b(no|nr|num|number|key|row|case|record|sample|serial|index)\b")
+_TIME_NAME = re.compile(r"\b(time|timestamp|date|datetime|epoch|ts)\b")
 # With fewer rows, distinct or rising values are no sign of anything.
 _ENOUGH = 12
+_MOST = 0.95
 
 
 def matching(patterns: Iterable[str], columns: Sequence[str], option: str) -> list[str]:
     """The columns that names or patterns such as s1_* stand for. Commas separate several."""
-    keys, found = [folded(name) for name in columns], []
+    found = []
     for given in patterns:
-        for pattern in [given] if folded(given) in keys else given.split(","):
-            key = folded(pattern)
-            hits = [name for name, own in zip(columns, keys, strict=True) if fnmatchcase(own, key)]
-            if key in keys or not hits:
-                try:
-                    hits = [columns[j] for j in locate([pattern.strip()], columns, "the table")]
-                except ValueError as error:
-                    raise ValueError(f"{option}: {str(error).partition(' If those')[0]}") from None
-            found += hits
+        whole = "," not in given or folded(given) in map(folded, columns)
+        for pattern in [given] if whole else given.split(","):
+            found += [pattern] if pattern in columns else _matches(pattern, columns, option)
     return list(dict.fromkeys(found))
+
+
+def _matches(pattern: str, columns: Sequence[str], option: str) -> list[str]:
+    key = folded(pattern)
+    hits = [name for name in columns if folded(name) == key]
+    if hits := hits or [name for name in columns if fnmatchcase(folded(name), key)]:
+        return hits
+    hint = nearest(pattern, columns) or f"The columns are {listed(columns)}."
+    raise ValueError(f"{option} {pattern!r} matches no column. {hint}")
 
 
 def unfit_numbers(name: str, values: Array) -> str | None:
     """Why a numeric column cannot be a feature, or None if it can."""
-    values = values[~np.isnan(values)]
-    if not len(values):
-        return "empty"
-    words = set(re.split("[^a-z]+", re.sub("([a-z])([A-Z])", r"\1 \2", name).lower()))
-    if len(values) < _ENOUGH and not words & _ID_WORDS:
-        return None
-    rising = np.mean(values[1:] > values[:-1]) if len(values) > 1 else 0
-    if words & _TIME_WORDS and (rising > 0.95 or np.median(values) > 5e8 or _dates(values, words)):
+    values = values[np.isfinite(values)]
+    if len(values) < 2:
+        return None if len(values) else "empty"
+    words = " ".join(re.findall("[a-z]+", re.sub("([a-z])([A-Z])", r"\1 \2", name).lower()))
+    if _TIME_NAME.search(words) and _are_times(values, "date" in words):
         return "timestamps"
-    if np.mean(values == np.floor(values)) < 0.95:
+    if np.mean(values == np.floor(values)) < _MOST:
         return None
-    if rising > 0.95:
+    if _ID_NAME.search(words) and len(np.unique(values)) > _MOST * len(values):
         return "row IDs"
-    if values.max() < len(values) - 1 and not words & _ID_WORDS:
-        return None
-    distinct = np.unique(values)
-    counting = np.mean(distinct[1:] == distinct[:-1] + 1) > 0.95 if len(distinct) > 1 else False
-    named = bool(words & _ID_WORDS) or name == "unnamed_1"
-    return "row IDs" if len(distinct) > 0.95 * len(values) and (named or counting) else None
+    return "row IDs" if len(values) >= _ENOUGH and _counts_rows(values, words) else None
 
 
-def _dates(values: Array, words: set[str]) -> bool:
-    """Whether numbers are days as a spreadsheet counts them, or are written like 20240131."""
-    middle = np.median(values)
-    return "date" in words and (25_000 < middle < 60_000 or 19e6 < middle < 21e6)
+def _are_times(values: Array, dated: bool) -> bool:
+    """Whether numbers only rise, or are Unix times, a spreadsheet's days or like 20240131."""
+    middle = np.partition(values, len(values) // 2)[len(values) // 2]
+    if middle > 5e8 or (dated and (25_000 < middle < 60_000 or 19e6 < middle < 21e6)):
+        return True
+    rises, falls = np.mean(values[1:] > values[:-1]), np.mean(values[1:] < values[:-1])
+    return bool(len(values) >= _ENOUGH and rises > 0.1 and falls < 0.01)
+
+
+def _counts_rows(values: Array, words: str) -> bool:
+    """Whether whole numbers count the rows. Rising is not enough: a table may be sorted by them."""
+    if values.max() < len(values) - 1:
+        return False
+    if np.mean(values[1:] > values[:-1]) > _MOST:
+        steps = np.diff(values / 2)
+        return bool(_COUNTER_NAME.search(words) or np.mean(steps == np.median(steps)) > 0.5)
+    ordered = np.sort(values)
+    return bool(np.mean(ordered[1:] == ordered[:-1] + 1) > _MOST)
 
 
 def unfit_text(text: pl.Series) -> str | None:

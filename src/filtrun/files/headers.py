@@ -76,11 +76,17 @@ def locate(wanted: Sequence[str], columns: Sequence[str], source: str) -> list[i
     return [places[0] for places in found]
 
 
+def nearest(name: str, columns: Sequence[str]) -> str:
+    """A sentence on the column that was probably meant, or nothing."""
+    close = get_close_matches(name, columns[:5000], 1, 0.7)
+    return f"The nearest is {close[0]!r}." if close else ""
+
+
 def _absent(absent: list[str], columns: Sequence[str], wanted: Sequence[str], source: str) -> str:
     others = sorted(set(columns).difference(wanted))
     problem = f"{source} has no column {listed([repr(name) for name in absent])}."
-    if close := get_close_matches(absent[0], others[:5000], 1, 0.7):
-        return f"{problem} The nearest is {close[0]!r}."
+    if hint := nearest(absent[0], others):
+        return f"{problem} {hint}"
     if len(absent) < len(wanted):
         return f"{problem} If its readings are lost, add it as an empty column."
     if any("\0" in name for name in columns):
@@ -102,7 +108,7 @@ class Wanted:
 
     def header(self, rows: Iterable[tuple[Sequence[str], T]], source: str) -> tuple[list[str], T]:
         """The first of the rows that has every name, and what came with it."""
-        nearest: tuple[tuple[int, int], list[str], T] | None = None
+        best: tuple[tuple[int, int], list[str], T] | None = None
         for row, extra in rows:
             names, filled = column_names(row), sum(bool(cell.strip()) for cell in row)
             hits = len(self._keys.intersection(map(folded, names)))
@@ -110,11 +116,11 @@ class Wanted:
             if hits == len(self._keys) and plausible and not self._is_data(row):
                 return names, extra
             score = (0 if self._is_data(row) else hits, filled + (len(row) in self.widths))
-            if nearest is None or (score > nearest[0] and not _outranks(nearest[1], names, hits)):
-                nearest = score, names, extra
-        if nearest is None:
+            if best is None or (score > best[0] and not _outranks(best[1], names, hits)):
+                best = score, names, extra
+        if best is None:
             raise ValueError(f"{source} is empty.")
-        locate(self.names, nearest[1], source)
+        locate(self.names, best[1], source)
         raise ValueError(f"{source} seems to have no header. If so, add --no-header.")
 
     def _is_data(self, row: Sequence[str]) -> bool:

@@ -18,7 +18,7 @@ _WHOLE = r"^(0|-?[1-9][0-9]{0,17})$"
 
 def training_labels(text: pl.Series, name: str) -> tuple[Array, Array]:
     """The mask of the rows that have a label, and their labels: integers if all are plain ones."""
-    text = text.str.strip_chars().fill_null("")
+    text = text.str.strip_chars().str.normalize("NFC").fill_null("")
     lower = text.str.to_lowercase()
     present = ~lower.is_in(_NO_LABEL)
     certain = text.filter(~lower.is_in(list(cells.MISSING))).unique()
@@ -30,6 +30,15 @@ def training_labels(text: pl.Series, name: str) -> tuple[Array, Array]:
     _check_classes(text, name)
     whole = text.str.contains(_WHOLE).all()
     return present.to_numpy(), (text.cast(pl.Int64) if whole else text).to_numpy()
+
+
+def lookalikes(labels: Array) -> list[str]:
+    """A remark on classes that may be one class, typed in two ways."""
+    alike: dict[cells.Meaning, list[str]] = {}
+    for label in map(str, dict.fromkeys(labels.tolist())):
+        alike.setdefault(_key(label.rstrip(".")), []).append(label)
+    pairs = [" and ".join(map(repr, each)) for each in alike.values() if len(each) > 1]
+    return [f"Classes that look alike, and stay apart: {listed(pairs, 3)}."] * bool(pairs)
 
 
 def _check_classes(text: pl.Series, name: str) -> None:

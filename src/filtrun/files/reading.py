@@ -138,6 +138,9 @@ class ModelReader:
         width = len(source.columns)
         if not self.options.no_header:
             return source.columns
+        if not source.exact_width:
+            whole = layouts[max(layouts)]
+            layouts = {size: names for size, names in layouts.items() if names == whole[:size]}
         if width in layouts:
             return layouts[width]
         if width > max(layouts) and set(self.schema.labels) <= set(source.columns):

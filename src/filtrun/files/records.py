@@ -16,8 +16,6 @@ from filtrun.kernels.compile import Array
 from filtrun.kernels.records import CELL_END, gather_cells, split_records
 
 _END = chr(CELL_END)
-# With a decimal comma, a cell that has a point must not pass for a plain number.
-_COMMA_TO_POINT = bytes.maketrans(b",.", b".x")
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ class TextBlock(Block):
         filled = np.flatnonzero(np.diff(self.ends[:, -1], prepend=-1) > self.width)
         return TextBlock(self.text, self.ends[: filled[-1] + 1 if len(filled) else 0])
 
-    def parse(self, numeric: Sequence[int], text: Sequence[int], mark: str = ".") -> Parsed:
+    def parse(self, numeric: Sequence[int], text: Sequence[int], mark: str | None = None) -> Parsed:
         columns = np.array(numeric, np.intp)
         numbers = (
             self._numbers(mark).take(columns, 1) if len(columns) else np.empty((self.height, 0))
@@ -90,11 +88,11 @@ class TextBlock(Block):
         parts = [words.slice(place * self.height, self.height) for place in range(len(text))]
         return Parsed(numbers, parts, rows[odd], places[odd], self._cells(gaps[odd]))
 
-    def _numbers(self, mark: str) -> Array:
+    def _numbers(self, mark: str | None) -> Array:
         # A first line of ours keeps Polars from taking a cell for a BOM or for compressed data.
         lines = f"cell{_END}".encode() + self.text.data
         cells = pl.read_csv(
-            lines.translate(_COMMA_TO_POINT) if mark == "," else lines,
+            lines.replace(b",", b".") if mark else lines,
             schema={"cell": pl.Float64},
             eol_char=_END,
             separator="\x1e",
@@ -102,7 +100,11 @@ class TextBlock(Block):
             quote_char=None,
             ignore_errors=True,
         )
-        return cells.to_series().to_numpy().reshape(self.ends.shape)
+        numbers = cells.to_series().to_numpy().reshape(self.ends.shape)
+        if mark and (foreign := ord("," if mark == "." else ".")) in lines:
+            # The other mark before three last digits may stand between thousands.
+            return np.where(self.text.take(self.ends - 4, mode="clip") == foreign, np.nan, numbers)
+        return numbers
 
     def _cells(self, index: Array) -> pl.Series:
         """The text of some cells, which are counted along the rows."""

@@ -14,7 +14,7 @@ from filtrun.core.schema import is_numeric
 from filtrun.files.blocks import Block, Source
 from filtrun.files.features import matching, unfit_numbers, unfit_text
 from filtrun.files.headers import Wanted, clipped, listed, locate
-from filtrun.files.labels import training_labels
+from filtrun.files.labels import lookalikes, training_labels
 from filtrun.files.numbers import Readings
 from filtrun.files.options import ReadOptions
 from filtrun.files.sources import open_table
@@ -76,13 +76,22 @@ def read_training(
     notes: dict[str, Any] = {"target": names[at], "columns": names, "separator": source.separator}
     notes |= {"decimal": columns.mark, "grouped": columns.grouped}
     unlabelled = len(labelled) - len(labels)
-    frame = pl.DataFrame(features)
-    return TrainingTable(frame, labels, left_out, words, unlabelled, notes, source.remarks)
+    frame, remarks = pl.DataFrame(features), source.remarks + lookalikes(labels)
+    return TrainingTable(frame, labels, left_out, words, unlabelled, notes, remarks)
 
 
 def _text(blocks: list[Block], places: list[int]) -> dict[int, pl.Series]:
     parts = zip(*(block.parse([], places).text for block in blocks if places), strict=True)
     return {j: pl.concat(part, rechunk=True) for j, part in zip(places, parts, strict=True)}
+
+
+def _holds_numbers(text: pl.Series, readings: Readings) -> bool:
+    if not readings.word.any():
+        return True
+    meanings: Counter[cells.Meaning] = Counter(text.filter(readings.word))
+    values, counts = np.unique(readings.value[~np.isnan(readings.value)], return_counts=True)
+    meanings.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+    return is_numeric(meanings)
 
 
 class _Columns:
@@ -113,7 +122,7 @@ class _Columns:
             return pl.Series(values, nan_to_null=True), unfit_numbers(
                 self.source.columns[j], values
             )
-        text = self.text[j].str.strip_chars()
+        text = self.text[j].str.strip_chars().str.normalize("NFC")
         text = text.set(text.str.to_lowercase().is_in(list(cells.MISSING)), None)
         reason = unfit_text(text.drop_nulls()) if text.count() else "empty"
         return text.cast(pl.Categorical), reason
@@ -136,12 +145,7 @@ class _Columns:
         for j, column in _text(self.blocks, places).items():
             text = column.filter(self.rows)
             readings = Readings.of(text)
-            values, counts = np.unique(
-                readings.value[~np.isnan(readings.value)], return_counts=True
-            )
-            meanings: Counter[cells.Meaning] = Counter(text.filter(readings.word))
-            meanings.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
-            if j not in self.source.declared and is_numeric(meanings):
+            if j not in self.source.declared and _holds_numbers(text, readings):
                 self.spelled[j] = text, readings
             else:
                 self.text[j] = text

@@ -16,19 +16,21 @@ def open_workbook(data: bytes, name: str, wanted: Wanted, options: ReadOptions) 
         book = fastexcel.read_excel(data)
         sheets = _sheets(book.sheet_names, options.sheet, name)
         if options.no_header:
-            sheet, cells = sheets[0], _cells(book, sheets[0])
-            columns, start = numbered(cells.width), 0
+            sheet, cells, start = sheets[0], _cells(book, sheets[0]), 0
         else:
             columns, (sheet, cells, start) = wanted.header(_first_rows(book, sheets), name)
     except (fastexcel.FastExcelError, pl.exceptions.PanicException) as error:
         cause = str(error).partition("\n")[0]
         raise ValueError(f"{name} is not a workbook, or is damaged: {cause}") from None
     rows = _exact(book, sheet, cells).slice(start)
+    if options.no_header:
+        rows = _from_column_a(rows, book.load_sheet(sheet, header_row=None, n_rows=1))
+        columns = numbered(rows.width)
     filled = rows.select(pl.any_horizontal(pl.lit(False), pl.all() != "")).to_series().arg_true()
     blocks = [FrameBlock(rows.head(filled[-1] + 1))] if len(filled) else []
     several = len(book.sheet_names) > 1 and options.sheet is None
     remarks = [f"Read the sheet {sheet!r}. --sheet chooses another."] if several else []
-    return Source(name, columns, iter(blocks), remarks=remarks)
+    return Source(name, columns, iter(blocks), remarks=remarks, exact_width=False)
 
 
 def _sheets(names: list[str], asked: str | None, name: str) -> list[str]:
@@ -53,6 +55,12 @@ def _first_rows(
 def _cells(book: fastexcel.ExcelReader, sheet: str) -> pl.DataFrame:
     """Every cell as text, so that none can change the type of its column."""
     return book.load_sheet(sheet, header_row=None, dtypes="string").to_polars()
+
+
+def _from_column_a(rows: pl.DataFrame, sheet: fastexcel.ExcelSheet) -> pl.DataFrame:
+    """The rows with the empty columns before them, so that a dead sensor shifts no other."""
+    skipped = min((column.absolute_index for column in sheet.selected_columns), default=0)
+    return rows.select(*(pl.lit(None, pl.String).alias(n) for n in numbered(skipped)), pl.all())
 
 
 def _exact(book: fastexcel.ExcelReader, sheet: str, cells: pl.DataFrame) -> pl.DataFrame:

@@ -11,8 +11,8 @@ _TAB, _LF, _CR, _SPACE, _QUOTE = 9, 10, 13, 32, 34
 
 @routine
 def _is_padding(text: Array, start: int, stop: int) -> bool:
-    while start < stop and (text[start] == _SPACE or text[start] == _TAB):
-        start += 1
+    while start < stop and (text[stop - 1] == _SPACE or text[stop - 1] == _TAB):
+        stop -= 1
     return start == stop
 
 

@@ -1,15 +1,19 @@
 """From a training table to a chosen model and its figures."""
 
 import os
+import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from filtrun.files.features import matching
+from filtrun.files.headers import Wanted, locate
 from filtrun.files.options import ReadOptions
 from filtrun.files.reading import read_rows
+from filtrun.files.sources import open_table
 from filtrun.files.training import TrainingTable
 from filtrun.workflows.choosing import Choice, Progress, choose_model, silent
 from filtrun.workflows.evaluation import Evaluation, evaluate
@@ -53,6 +57,16 @@ def unit_settings(
     return {"groups": members or None, "trusted": features(trust, "--trust") or None}
 
 
+def _check_test_file(
+    test: str | os.PathLike[str], table: TrainingTable, options: ReadOptions
+) -> None:
+    """Find a missing file or column before the fit. A pipe can be read only once, and must wait."""
+    if str(test) != "-" and stat.S_ISREG(Path(test).stat().st_mode) and not options.no_header:
+        names = [*table.features.columns, table.notes["target"]]
+        with open_table(test, Wanted(names), options) as source:
+            locate(names, source.columns, source.name)
+
+
 def fit_table(
     table: TrainingTable,
     kind: str = "auto",
@@ -69,7 +83,9 @@ def fit_table(
     """
     X, y = table.features, table.labels
     held = np.zeros(len(y), bool)
-    if test is None:
+    if test is not None:
+        _check_test_file(test, table, options or ReadOptions())
+    else:
         held = folds(y, max(5, -(-len(y) // _TEST_ROWS)), random_state) == 0
     fitting = X.filter(~held) if held.any() else X
     choice = choose_model(

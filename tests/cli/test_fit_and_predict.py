@@ -1,0 +1,153 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from sheets import as_csv, fitted, log_rows, saved
+
+import filtrun
+from filtrun.cli import terminal
+from filtrun.cli.app import run
+
+FIT = ["fit", "table.csv", "--target", "state", "-o", "new.model", "--model", "clipped"]
+PREDICT = ["predict", "old.model", "table.csv"]
+PROGRAM = [sys.executable, "-m", "filtrun"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    filtrun.save(fitted(saved(tmp_path, log_rows())), "old.model")
+    return tmp_path
+
+
+def test_fit_says_how_it_read_the_table_and_how_good_the_model_is(folder, capsys):
+    rows = log_rows(101)
+    rows[1][1], rows[2][2], rows[101][-1] = "ERR", "", ""
+    saved(folder, rows)
+    assert run(FIT[:-2]) == 0
+    text = " ".join(capsys.readouterr().out.split())
+    for part in [
+        "Numeric, 7: heat,",
+        "Categorical, 1: colour",
+        "Ignored, row IDs: id",
+        "Missing: 2 cells",
+        "without a label, skipped: 1",
+        "On trial",
+        "on 80 rows. Budget: 1 of 8 columns",
+        "All classes 20 100.0% (83.9-100.0)",
+        "worn 10 100.0% (72.2-100.0)",
+        "Majority class: 50.0%",
+    ]:
+        assert part in text
+    assert run(["predict", "new.model", "table.csv"]) == 0
+    out, err = capsys.readouterr()
+    assert out.splitlines()[0] == "id,state,label,radius"
+    assert len(out.splitlines()) == 102
+    assert "'ERR'" in err
+
+
+def test_each_option_of_fit_reaches_the_model(folder, capsys):
+    saved(folder, log_rows(31, seed=1), "later.csv")
+    options = "--budget 1 --test later.csv --class-weight balanced --ignore colour --use id"
+    units = "--trust id --group a=heat,LOAD --group b=?i* --group b=spin"
+    assert run([*FIT, *options.split(), *units.split()]) == 0
+    model = filtrun.load("new.model")
+    assert model.groups == {"a": ["heat", "load"], "b": ["tilt", "spin"]}
+    assert (model.trusted, model.class_weight) == (["id"], "balanced")
+    assert "colour" not in model.feature_names_in_
+    out = capsys.readouterr().out
+    assert "on 60 rows. Budget: 1 of 5 groups" in out
+    assert "31 rows of later.csv" in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fit", "table.csv"], "--target"),
+        ([*FIT, "--target", "stat"], "The nearest is 'state'"),
+        ([*FIT, "--budget", "4"], "budget=3 or less"),
+        ([*FIT, "--budget", "-1"], "--budget takes"),
+        ([*FIT, "--model", "forest"], "clipped"),
+        ([*FIT, "--group", "heat"], "NAME=COL"),
+        ([*FIT, "--trust", "id"], "row IDs"),
+        ([*FIT, "--test", "gone.csv"], "gone.csv: No such file"),
+        ([*FIT, "--test", "./table.csv"], "not fitted on"),
+        ([*FIT, "--encoding", "hex"], "--encoding"),
+        ([*FIT, "-o", "table.csv"], "is an input"),
+        ([*FIT, "-o", "gone/new.model"], "no folder"),
+        ([*PREDICT, "-o", "old.model"], "is an input"),
+        ([*PREDICT, "-o", "."], "is a folder"),
+        ([*PREDICT, "-o", "out.xlsx"], "The output is CSV"),
+        ([*PREDICT, "--decimal", "x"], "point or comma"),
+        (["predict", "table.csv", "old.model"], "not a filtrun model"),
+        (["predict", "old.model", "gone.csv"], "gone.csv: No such file"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_changes_no_file(folder, capsys, arguments, message):
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    assert run(arguments) in (1, 2)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_full_disk_leaves_the_old_output(folder, capsys, monkeypatch):
+    def fsync(descriptor):
+        raise OSError(28, "No space left on device")
+
+    out = saved(folder, "old", "out.csv")
+    monkeypatch.setattr(os, "fsync", fsync)
+    assert run([*PREDICT, "-o", "out.csv"]) == 1
+    assert (out.read_text(), capsys.readouterr().err) == (
+        "old",
+        "Error: No space left on device.\n",
+    )
+
+
+def test_text_from_a_file_is_never_markup_or_a_control_sequence(folder, capsys):
+    saved(folder, as_csv(log_rows()).replace("worn", "[/b]:cat:\x1b[2J"))
+    assert run(FIT) == 0
+    out = capsys.readouterr().out
+    assert "\x1b" not in out
+    assert out.count("[/b]:cat:\\x1b[2J") == 2
+
+
+def test_a_terminal_gets_a_progress_bar(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    with terminal.progress("Reading") as update:
+        update(0.5, "[half]")
+    assert "Reading [half]" in capsys.readouterr().err
+
+
+def test_a_closed_pipe_is_quiet():
+    process = subprocess.Popen([*PROGRAM, *PREDICT], stdout=-1, stderr=-1)
+    process.stdout.close()
+    assert process.communicate()[1] == b""
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGINT to send")
+def test_ctrl_c_leaves_the_old_output_and_no_draft(folder):
+    out = saved(folder, "old", "out.csv")
+    command = [*PROGRAM, "predict", "old.model", "-", "-o", out]
+    with subprocess.Popen(
+        command,
+        stdin=-1,
+        stderr=-1,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        while process.poll() is None and not list(folder.glob(".*.part")):
+            time.sleep(0.02)
+        process.send_signal(signal.SIGINT)
+        assert (process.communicate()[1].strip(), process.returncode) == (b"", 130)
+    assert (out.read_text(), list(folder.glob(".*"))) == ("old", [])
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys; from filtrun.cli.app import run; run(['--help']); print(*sys.modules)"
+    words = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "predict" in words
+    assert {"numpy", "polars", "rich", "sklearn"}.isdisjoint(words)
