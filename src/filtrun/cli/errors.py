@@ -25,7 +25,7 @@ def exit_code(command: Callable[[], object]) -> int:
     except BrokenPipeError:
         _discard_output()
         return 1
-    except Exception as error:
+    except BaseException as error:  # A panic in Polars is no Exception.
         if os.environ.get("FILTRUN_DEBUG"):
             raise
         note(f"Error: {_message(error)}")
@@ -37,7 +37,7 @@ def exit_code(command: Callable[[], object]) -> int:
     return code if isinstance(code, int) else 0
 
 
-def _message(error: Exception) -> str:
+def _message(error: BaseException) -> str:
     if isinstance(error, typer.TyperException):
         return f"{getattr(error, 'format_message', error.__str__)()} See --help."
     if isinstance(error, OSError) and error.strerror:

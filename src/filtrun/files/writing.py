@@ -1,6 +1,7 @@
 """Writing tables that are safe to open in a spreadsheet, and never over an input."""
 
 import os
+import stat
 import sys
 from collections.abc import Iterable
 from contextlib import nullcontext
@@ -21,6 +22,8 @@ _NOT_CSV = {".parquet", ".pq", ".xlsx", ".xls", ".ods", ".json", ".gz", ".zip"}
 def check_output(output: Place | None, *inputs: Place | None) -> None:
     """Refuse, before any work is done, an output that is an input or that cannot be written."""
     if output is None or str(output) == "-":
+        if stat.S_ISREG(os.fstat(1).st_mode):
+            _spare(inputs, os.fstat(1), "Standard output")
         return
     path = Path(output)
     if path.is_dir():
@@ -29,11 +32,15 @@ def check_output(output: Place | None, *inputs: Place | None) -> None:
         raise ValueError(f"{path} cannot be written: there is no folder {path.parent}.")
     if not path.is_file():
         return
-    for each in filter(None, inputs):
-        if os.path.samestat(path.stat(), os.fstat(0) if str(each) == "-" else Path(each).stat()):
-            raise ValueError(f"{path} is an input, and would be lost. Write to another file.")
+    _spare(inputs, path.stat(), str(path))
     if not os.access(path, os.W_OK):
         raise ValueError(f"{path} is read-only. Write to another file.")
+
+
+def _spare(inputs: Iterable[Place | None], output: os.stat_result, name: str) -> None:
+    for each in filter(None, inputs):
+        if os.path.samestat(output, os.fstat(0) if str(each) == "-" else Path(each).stat()):
+            raise ValueError(f"{name} is an input, and would be lost. Write to another file.")
 
 
 def defused(text: pl.Series) -> pl.Series:
