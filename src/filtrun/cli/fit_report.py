@@ -6,7 +6,7 @@ import polars as pl
 
 from filtrun.cli.terminal import say, show_table
 from filtrun.core.results import Estimate
-from filtrun.files.headers import clipped, listed
+from filtrun.files.headers import clipped, counted, listed
 from filtrun.files.numbers import MARK_NAMES
 from filtrun.files.tally import by_column
 from filtrun.files.training import TrainingTable
@@ -18,7 +18,7 @@ def show_reading(table: TrainingTable) -> None:
     """How the training table was read."""
     frame, notes = table.features, table.notes
     mark = f", with a decimal {MARK_NAMES[notes['decimal']]}" * (notes["decimal"] != ".")
-    say(f"Read {frame.height:,} labelled rows and {frame.width:,} features{mark}.")
+    say(f"Read {frame.height:,} labelled rows and {counted(frame.width, 'feature')}{mark}.")
     classes = [f"{label} ({count:,})" for label, count in Counter(table.labels).most_common()]
     say(f"  Target {notes['target']}, {len(classes):,} classes: {listed(classes)}")
     for title, kind in (("Numeric", pl.Float64), ("Categorical", pl.Categorical)):
@@ -53,8 +53,8 @@ def show_fit(fit: Fit, test: str | None) -> None:
     if fit.evaluation is None:
         say("No row could be spared to measure it. Give more rows, or --test FILE.")
         return
-    where = f"rows of {test}" if test else "other rows, held out at random"
-    say(f"Measured on {fit.evaluation.overall.rows:,} {where}, with 95% intervals:")
+    where = f"of {test}" if test else "held out at random"
+    say(f"Measured on {counted(fit.evaluation.overall.rows, 'row')} {where}, with 95% intervals:")
     for remark in fit.remarks:
         say(f"  {remark}")
     say()

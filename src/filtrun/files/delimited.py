@@ -9,7 +9,7 @@ import numpy as np
 
 from filtrun.core import cells, limits
 from filtrun.files.blocks import Block, Source
-from filtrun.files.headers import TITLE_ROWS, Wanted, numbered
+from filtrun.files.headers import TITLE_ROWS, Wanted, counted, numbered
 from filtrun.files.options import ReadOptions
 from filtrun.files.records import Records, TextBlock
 
@@ -132,7 +132,7 @@ def _blocks(text: _Text, separator: str, width: int, remarks: list[str]) -> Iter
         if not text.ended:
             text.read(BLOCK_BYTES)
     if empty:
-        remarks.append(f"Skipped {empty:,} empty row{'s' * (empty > 1)} at the end.")
+        remarks.append(f"Skipped {counted(empty, 'empty row')} at the end.")
 
 
 def _check(records: Records, text: _Text, width: int) -> None:
@@ -141,5 +141,5 @@ def _check(records: Records, text: _Text, width: int) -> None:
         if found < 0:
             raise ValueError(f"{where} has text after a closing quote. Double any inner quote.")
         remedy = "Quote a cell that holds the separator." if found > width else "Is it cut short?"
-        count = f"{found:,} cell{'s' * int(found > 1)}"
-        raise ValueError(f"{where} has {count}, and the table has {width:,} columns. {remedy}")
+        has, needs = counted(found, "cell"), counted(width, "column")
+        raise ValueError(f"{where} has {has}, and the table has {needs}. {remedy}")

@@ -35,6 +35,11 @@ def clipped(text: object, most: int = 40) -> str:
     return str(text) if len(str(text)) <= most else f"{str(text)[: most - 3]}..."
 
 
+def counted(count: int, noun: str) -> str:
+    """A count with its noun: "1 row", "1,200 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def numbered(width: int) -> list[str]:
     """The names of columns without a header."""
     return [str(place + 1) for place in range(width)]
@@ -91,7 +96,8 @@ def _absent(absent: list[str], columns: Sequence[str], wanted: Sequence[str], so
         return f"{problem} If its readings are lost, add it as an empty column."
     if any("\0" in name for name in columns):
         return f"{source} is not text in this encoding. Try --encoding utf-16."
-    return f"{problem} Its columns are {listed(columns)}. If those are data, add --no-header."
+    remedy = "If those are data, add --no-header." if len(columns) > 1 else "See --separator."
+    return f"{problem} Its columns are {listed(columns)}. {remedy}"
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import polars as pl
 from filtrun.classifiers.base import CertifiedClassifier
 from filtrun.files.blocks import Source
 from filtrun.files.decoding import DecodedTable, Decoder
-from filtrun.files.headers import Wanted, distinct_names, listed, locate
+from filtrun.files.headers import Wanted, counted, distinct_names, listed, locate
 from filtrun.files.labels import known_labels
 from filtrun.files.options import ReadOptions
 from filtrun.files.records import TextBlock
@@ -146,6 +146,6 @@ class ModelReader:
         if width > max(layouts) and set(self.schema.labels) <= set(source.columns):
             return source.columns
         raise ValueError(
-            f"{source.name} has {width:,} columns and no header, and the model reads "
+            f"{source.name} has {counted(width, 'column')} and no header. The model reads "
             f"{' or '.join(map(str, sorted(layouts)))}: {listed(layouts[max(layouts)])}."
         )

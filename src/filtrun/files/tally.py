@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from filtrun.files.headers import clipped, listed
+from filtrun.files.headers import clipped, counted, listed
 
 
 @dataclass
@@ -36,4 +36,4 @@ class Tally:
 def by_column(counts: Counter[str]) -> str:
     """A count of cells, and where most of them are."""
     where = [f"{clipped(name, 28)} ({count:,})" for name, count in counts.most_common() if count]
-    return f"{counts.total():,} cell{'s' * (counts.total() > 1)}, in {listed(where, 4)}"
+    return f"{counted(counts.total(), 'cell')}, in {listed(where, 4)}"
