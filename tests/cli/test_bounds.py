@@ -18,8 +18,8 @@ def table(path, rows=6000, **more):
 def test_an_example_prints_the_papers_bounds_and_the_bracket(capsys):
     assert run(["bounds", "--example", "spike", "--dim", "15", "--budget", "1"]) == 0
     mix, out = theory.spike(15), capsys.readouterr().out
-    figures = (theory.lower_bound(mix, 1), theory.upper_bound(mix, 1), mix.bayes_error)
-    for figure in (*figures, *theory.optimal_error(mix, 1).rounded()):
+    paper = theory.Bracket(theory.lower_bound(mix, 1), theory.upper_bound(mix, 1), 1)
+    for figure in (*paper.rounded(), *theory.optimal_error(mix, 1).rounded(), 0.1586):
         assert f"{figure:.4f}" in out
     assert "1 of 15 columns" in out
 

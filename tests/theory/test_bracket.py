@@ -26,7 +26,7 @@ def chain(d, rho):
     ],
 )
 def test_the_bracket_is_narrow_where_the_strength_is_spread_out(mix, k):
-    assert 0 < optimal_error(mix, k).width <= 0.015
+    assert 0 < optimal_error(mix, k, rows=20_000).width <= 0.015
 
 
 def test_the_bracket_holds_the_reference_value():

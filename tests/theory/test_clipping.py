@@ -55,7 +55,14 @@ def test_the_bound_is_the_classifiers_measured_error():
     assert measured.low < clipping.clipped_error_bound(mix.u, 2, clf.clip_[0]) < measured.high
 
 
-@pytest.mark.parametrize(("mix", "k"), [(theory.blocks(2**18 - 1), 4), (theory.uniform(31), 1)])
+@pytest.mark.parametrize(
+    ("mix", "k"),
+    [
+        (theory.blocks(2**18 - 1), 4),
+        (theory.uniform(31), 1),
+        (theory.GaussianMixture([1.25, 0.9, 0.8, 0.6]), 1),
+    ],
+)
 def test_no_nearby_level_is_better_than_the_one_from_mixture_chooses(mix, k):
     level = ClippedClassifier.from_mixture(mix, k).clip_[0]
     errors = [clipping.clipped_error_bound(mix.u, k, level * f) for f in (1, 0.5, 0.8, 1.25, 2)]

@@ -66,6 +66,11 @@ def test_the_kernel_draws_each_set_with_its_stated_chance(coupling, scale):
     assert (distance < 1e-6).mean(axis=0) == pytest.approx(same @ chance, abs=0.012)
 
 
+def test_a_huge_flipped_term_does_not_swallow_the_others():
+    ell, coupling = np.array([[1e25, -0.4, 0.2, -1.5, 1e25]]), Coupling(2, 2.0)
+    assert kernel_values(ell, coupling) == pytest.approx(expit(-1.7))
+
+
 def test_a_large_budget_does_not_overflow_and_pairs_every_row():
     ell = 1 + np.random.default_rng(0).normal(size=(5, 1200)) * 5
     ell[np.abs(ell) < 0.25] = 0

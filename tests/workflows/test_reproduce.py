@@ -14,6 +14,7 @@ def written(tmp_path_factory):
     folder, shares = tmp_path_factory.mktemp("paper") / "new", []
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(style._STYLE, "savefig.dpi", 40)
+        patch.setitem(style._STYLE, "pdf.fonttype", 3)  # Embedding whole fonts is slow.
         reproduce(folder, sizes=SMALL, progress=lambda share, _: shares.append(share))
     assert shares == sorted(shares) and shares[-1] == 1
     return folder

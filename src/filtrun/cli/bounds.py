@@ -1,7 +1,7 @@
 """`filtrun bounds`."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -83,15 +83,14 @@ def _show(found: "Bounds") -> None:
     budget = f"{found.budget} of {found.columns} columns"
     terminal.say(f"The lowest robust error of any classifier, with {budget} changed:")
     terminal.say()
-    low, high = found.bracket.rounded()
-    terminal.show_table(
-        ["", "At least", "At most"],
-        [
-            (f"Bracket, {found.bracket.confidence:.0%} confidence", f"{low:.4f}", f"{high:.4f}"),
-            ("The paper's bounds", f"{found.paper_lower:.4f}", f"{found.paper_upper:.4f}"),
-            ("Bayes error, and a constant answer", f"{found.bayes_error:.4f}", "0.5000"),
-        ],
-    )
+    bracket = found.bracket
+    ends = {
+        f"Bracket, {bracket.confidence:.0%} confidence": bracket,
+        "The paper's bounds": replace(bracket, lower=found.paper_lower, upper=found.paper_upper),
+        "Bayes error, and a constant answer": replace(bracket, lower=found.bayes_error, upper=0.5),
+    }
+    rows = [(name, *(f"{end:.4f}" for end in each.rounded())) for name, each in ends.items()]
+    terminal.show_table(["", "At least", "At most"], rows)
     if found.remarks:
         terminal.say()
     for remark in found.remarks:

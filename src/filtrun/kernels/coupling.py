@@ -110,7 +110,7 @@ def log_ratios(
         total, ups, downs = ell[row, 0], 0, 0
         for i in range(1, d):
             value = ell[row, i]
-            total += value
+            total += value * (value <= level)
             above[ups], backward[downs] = value, -value
             ups += value > level
             downs += -value > level
@@ -118,9 +118,12 @@ def log_ratios(
             forward[i] = _weight(above[i] - level)
         total -= _log_total(forward, ups, theta, w, table, -1)
         for member in range(_draw(forward, ups, table, uniform[row], chosen)):
-            backward[downs] = above[int(chosen[member])]
-            total -= backward[downs]
+            place = int(chosen[member])
+            backward[downs], above[place] = above[place], 0.0
             downs += 1
+        # A's terms may be huge, so they are left out of the sum, never subtracted from it.
+        for i in range(ups):
+            total += above[i]
         for i in range(downs):
             backward[i] = _weight(backward[i] - level)
         out[row] = total + _log_total(backward, downs, theta, w, table, 1)

@@ -52,9 +52,9 @@ def optimal_error(
     """A bracket on L*(k) of (2.2), never looser than the paper's bounds, the Bayes error or ½.
 
     The upper end is the clipped classifier's robust error, which for a diagonal Σ needs no
-    sampling. The lower end is the coupling bound. Each is tuned on one sample and measured on
-    another, of `rows` rows. By default that is enough for a margin of 0.001, within a limit on
-    the work. The confidence is exact at every sample size.
+    sample. The lower end is the coupling bound. What is sampled is tuned on one sample and measured
+    on another, of `rows` rows. By default that is enough for a margin of 0.001, within a limit on
+    the work. The confidence holds at every sample size.
     """
     k = limits.check_budget(budget, mix.dim)
     check_run(rows, confidence, _MOST_ROWS)

@@ -79,28 +79,28 @@ def best_level(strength: Array, budget: int) -> float:
     if shortfall(level) < -4.5:  # The error is too small for the series to rank levels.
         return level
     found = minimize_scalar(
-        lambda x: _below(columns, 2 * budget * level * 2**x, level * 2**x, 2**9, safe=False),
-        bounds=(-1, 1),
+        lambda x: _below(columns, 2 * budget * level * 2**x, level * 2**x, 2**10),
+        bounds=(-2, 3),
         method="bounded",
         options={"xatol": 0.03},
     )
     return float(level * 2**found.x)
 
 
-def interval_series(start: float, stop: float, terms: int, safe: bool = True) -> Array:
-    """a, such that Re Σ aₙ e^(2πinx) is near the indicator of [start, stop] modulo 1.
+def interval_series(start: float, stop: float, terms: int) -> Array:
+    """a, such that Re Σ aₙ e^(2πinx) is nowhere below the indicator of [start, stop] modulo 1.
 
-    It is Vaaler's polynomial. With `safe` it is Selberg's, which is nowhere below the indicator.
+    It is Selberg's polynomial, whose mean is 1/terms above the indicator's.
     """
     n = np.arange(1, terms)
     t, left, right = n / terms, np.exp(-2j * np.pi * n * start), np.exp(-2j * np.pi * n * stop)
     taper = np.pi * t * (1 - t) / np.tan(np.pi * t) + t
-    series = taper * (left - right) / (1j * np.pi * n) + safe * (1 - t) * (left + right) / terms
-    return np.append(stop - start + safe / terms, series)
+    series = taper * (left - right) / (1j * np.pi * n) + (1 - t) * (left + right) / terms
+    return np.append(stop - start + 1 / terms, series)
 
 
-def _below(columns: Strengths, bar: float, level: float, terms: int, safe: bool = True) -> float:
-    """P(S ≤ bar), from above if `safe`: the mean of a periodic function that covers that event."""
+def _below(columns: Strengths, bar: float, level: float, terms: int) -> float:
+    """P(S ≤ bar), from above: the mean of a periodic function that covers that event."""
     mean = columns.moments(-level, level)[0]
     # A term is a νᵢ-Lipschitz function of a standard normal, and lies within ±c.
     reach = _WINDOW * np.sqrt(columns.count @ np.minimum(columns.nu, level) ** 2)
@@ -108,7 +108,7 @@ def _below(columns: Strengths, bar: float, level: float, terms: int, safe: bool 
     if abs(bar - mean) >= reach:
         return outside if bar < mean else 1.0
     period = 2 * reach
-    series = interval_series((mean - reach) / period, bar / period, terms, safe)
+    series = interval_series((mean - reach) / period, bar / period, terms)
     live, product = np.arange(terms), np.ones(terms, complex)
     stop = len(columns.nu)
     while stop:

@@ -14,6 +14,8 @@ from filtrun.theory.tuning import Trial, most_robust
 
 _TUNING_CELLS = 2**21
 _REPORT_PRODUCTS = 2**36
+# Tuning is in float32, where sums of terms must not overflow.
+_LARGEST = 1e30
 
 
 def easier_models(mix: GaussianMixture) -> Iterator[Array]:
@@ -60,7 +62,7 @@ def _tuned(mix: GaussianMixture, k: int, rng: np.random.Generator) -> tuple[Arra
         yield from map(mix.solve, nested_sets(np.abs(mix.u) + 1e-300, k))
 
     def trial(w: Array) -> Trial:
-        return Trial(np.multiply(X, w).astype(np.float32), np.zeros(len(X)))
+        return Trial(np.clip(X * w, -_LARGEST, _LARGEST).astype(np.float32), np.zeros(len(X)))
 
     settings = ((w, trial(w).best_level(k, *sample)) for w in weights())
     w, level = most_robust(settings, lambda s: trial(s[0]).clipped(k, s[1]), *sample, patience=3)
