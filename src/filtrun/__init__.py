@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from filtrun import theory as theory
     from filtrun.attacks.sparse import sparse_attack as sparse_attack
+    from filtrun.classifiers.evidence.classifier import EvidenceClassifier as EvidenceClassifier
     from filtrun.classifiers.gaussian.clipped import ClippedClassifier as ClippedClassifier
     from filtrun.classifiers.gaussian.truncated import FilTrunClassifier as FilTrunClassifier
     from filtrun.classifiers.scoring import certified_scorer as certified_scorer
@@ -26,6 +27,7 @@ _HOMES = {
     "Audit": "workflows.audit.result",
     "Certificate": "core.results",
     "ClippedClassifier": "classifiers.gaussian.clipped",
+    "EvidenceClassifier": "classifiers.evidence.classifier",
     "Explanation": "core.results",
     "FilTrunClassifier": "classifiers.gaussian.truncated",
     "audit": "workflows.audit.run",

@@ -119,7 +119,8 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
 
     def _map(self, table: Table, work: Callable[[Array], T], small: bool = False) -> list[T]:
         """`work` of each tile of encoded rows, in order. `small` bounds the size of a tile."""
-        step = max(1, _CELLS_AT_ONCE // table.width) if small else len(table)
+        step = self.rule_.rows_at_once
+        step = min(step, 1 + _CELLS_AT_ONCE // table.width) if small else step
 
         def run(rows: slice) -> list[T]:
             tiles = self.schema_.tiles(table, rows)

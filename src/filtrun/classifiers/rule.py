@@ -30,6 +30,7 @@ class Rule(ABC):
     not check bounds, and derives whatever else the kernels need.
     """
 
+    rows_at_once = 2**20  # more rows than this would push its work out of the cache
     effort: int  # the work that one cell takes, against one multiplication
 
     def __init__(self, arrays: Mapping[str, Array], schema: Schema, units: Units, classes: int):

@@ -14,7 +14,7 @@ from filtrun.core import cells, limits
 from filtrun.core.blocks import blocks, tiles
 from filtrun.core.tables import Edit, Rows, Table
 from filtrun.kernels.columns import extend_ranges
-from filtrun.kernels.compile import Array
+from filtrun.kernels.compile import Array, frozen
 
 Category = str | float | int | bool
 
@@ -72,6 +72,16 @@ class Schema:
     @cached_property
     def categorical(self) -> Array:
         return np.isin(np.arange(self.width), list(self.categories))
+
+    @cached_property
+    def category_starts(self) -> Array:
+        """Where each categorical column starts in a list of all categories, and then its length."""
+        return np.cumsum([0, *map(len, self.categories.values())])
+
+    @property
+    def category_places(self) -> Array:
+        """For kernels: each categorical column, beside its start."""
+        return frozen(np.column_stack([list(self.categories), self.category_starts[:-1]]), np.intp)
 
     @property
     def varies(self) -> Array:

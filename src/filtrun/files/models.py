@@ -12,6 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from filtrun.classifiers.base import CertifiedClassifier
+from filtrun.classifiers.evidence.classifier import EvidenceClassifier
 from filtrun.classifiers.gaussian.clipped import ClippedClassifier
 from filtrun.classifiers.gaussian.truncated import FilTrunClassifier
 from filtrun.core.schema import Schema
@@ -21,6 +22,7 @@ from filtrun.kernels.compile import Array
 
 FORMAT_VERSION = 1
 KINDS: dict[str, type[CertifiedClassifier]] = {
+    "evidence": EvidenceClassifier,
     "clipped": ClippedClassifier,
     "filtrun": FilTrunClassifier,
 }

@@ -109,7 +109,7 @@ def peel(z: Array, n: int, below: int, above: int, work: Array) -> tuple[float, 
     pad(maxima, classes)
     low = _largest(minima, classes, classes - 1 - below, minima)
     high = _largest(maxima, classes, above, maxima)
-    inner, kept = v.doubles(v.full(z, 0)), 0
+    inner, kept = v.cast(v.full(z, 0), np.float64), 0
     for i in range(0, n, lanes):
         part = load(z, i)
         inner += v.where((part > low) & (part < high), part, 0)
@@ -131,7 +131,7 @@ def window(z: Array, n: int, below: int, above: int, work: Array) -> tuple[float
         low, high = _largest(z, n, n - 1 - below, work), _largest(z, n, above, work)
     if low == high:
         return (n - below - above) * float(low), low, high
-    inner = v.doubles(v.full(z, 0))
+    inner = v.cast(v.full(z, 0), np.float64)
     lows = highs = v.ones(load(z, 0) < -np.inf)
     for i in range(0, n, v.width(z)):
         part = load(z, i)
@@ -189,7 +189,7 @@ def affordable(drops: Array, n: int, slack: float, top: float, cap: int, work: A
     one, so each step can take as many as would fit at that size.
     """
     pad(drops, n)
-    sums = v.doubles(v.full(drops, 0))
+    sums = v.cast(v.full(drops, 0), np.float64)
     maximal = v.ones(load(drops, 0) < 0)
     for i in range(0, n, v.width(drops)):
         part = load(drops, i)

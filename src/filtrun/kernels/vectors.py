@@ -17,7 +17,7 @@ from numba.extending import intrinsic, models, overload, register_model
 VECTOR_BYTES = 64
 # How many vectors ahead of a stream of reads to prefetch.
 READ_AHEAD = 32
-SQUARE = 4
+SQUARE = 8
 _REGISTER_BYTES = 32
 _I32 = ir.IntType(32)
 
@@ -44,7 +44,7 @@ def _shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
 
 
 def _convert(context: Any, builder: Any, value: Any, source: Any, target: Vector) -> Any:
-    """Repeat a scalar in every lane, or widen a vector's lanes."""
+    """Repeat a scalar in every lane, or convert a vector's lanes."""
     kind = context.get_value_type(target)
     if not isinstance(source, Vector):
         scalar = context.cast(builder, value, source, target.dtype)
@@ -53,9 +53,11 @@ def _convert(context: Any, builder: Any, value: Any, source: Any, target: Vector
     if source == target:
         return value
     if isinstance(source.dtype, types.Float):
-        return builder.fpext(value, kind)
+        return (builder.fpext if target.dtype in types.real_domain else builder.fptosi)(value, kind)
     if isinstance(target.dtype, types.Float):
         return (builder.sitofp if source.dtype.signed else builder.uitofp)(value, kind)
+    if target.dtype.bitwidth < source.dtype.bitwidth:
+        return builder.trunc(value, kind)
     return (builder.sext if source.dtype.signed else builder.zext)(value, kind)
 
 
@@ -130,7 +132,7 @@ def load_first(_: Any, like: Any, array: Any, index: Any, count: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    """Write a vector from `index` on, widened to the array's type."""
+    """Write a vector from `index` on, converted to the array's type."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         value = _convert(context, builder, args[2], vector, Vector(array.dtype, vector.lanes))
@@ -220,10 +222,10 @@ def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
 
 
 @intrinsic
-def doubles(_: Any, vector: Any) -> Any:
-    """The same lanes in float64."""
-    wide = Vector(types.float64, vector.lanes)
-    return wide(vector), lambda c, b, _, args: _convert(c, b, args[0], vector, wide)
+def cast(_: Any, vector: Any, kind: Any) -> Any:
+    """The same lanes in a wider type, such as `np.float64`, or as integers rounded to 0."""
+    wide = Vector(kind.instance_type, vector.lanes)
+    return wide(vector, kind), lambda c, b, _, args: _convert(c, b, args[0], vector, wide)
 
 
 @intrinsic

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from filtrun.classifiers.base import CertifiedClassifier
-from filtrun.classifiers.gaussian.moments import category_starts
 from filtrun.classifiers.gaussian.pairs import Pair, pairs_of
 from filtrun.classifiers.gaussian.rules import GaussianRule
 from filtrun.classifiers.rule import Rule
@@ -94,7 +93,7 @@ class GaussianClassifier(CertifiedClassifier):
 
     def _assemble(self, pairs: Iterable[Pair]) -> Rule:
         classes, width = len(self.classes_), self.schema_.width
-        count, categories = classes * (classes - 1) // 2, int(category_starts(self.schema_)[-1])
+        count, categories = classes * (classes - 1) // 2, int(self.schema_.category_starts[-1])
         limits.require_model_size(8 * count * (2 * width + categories))
         sizes = {"weights": [width], "centres": [width], "evidence": [categories]}
         arrays = {name: np.empty([count, *size]) for name, size in sizes.items()}

@@ -21,11 +21,6 @@ def spread_out(rows: Array, count: int) -> Array:
     return rows if len(rows) <= count else rows[np.arange(count) * len(rows) // count]
 
 
-def category_starts(schema: Schema) -> Array:
-    """Where each categorical column starts in a list of all categories, and then its length."""
-    return np.cumsum([0, *map(len, schema.categories.values())])
-
-
 @dataclass(frozen=True)
 class Moments:
     """Sums of u = (x − median of the class)·scale, over the cells that are not wild."""
@@ -44,7 +39,7 @@ class Moments:
         order = np.argsort(y.astype(np.int16), kind="stable")
         members = np.split(order, np.cumsum(np.bincount(y))[:-1])
         median, scale = _centres(table, schema, y, members)
-        sums, starts = np.zeros((classes, 3, schema.width)), category_starts(schema)
+        sums, starts = np.zeros((classes, 3, schema.width)), schema.category_starts
         categories = np.zeros((classes, starts[-1]))
         for rows, tile in schema.tiles(table):
             add_moments(tile, frozen(y[rows]), median, scale, FENCE, sums)

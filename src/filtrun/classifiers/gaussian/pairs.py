@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from sklearn.covariance import ledoit_wolf_shrinkage
 
-from filtrun.classifiers.gaussian.moments import Moments, category_starts, spread_out
+from filtrun.classifiers.gaussian.moments import Moments, spread_out
 from filtrun.core.schema import Schema
 from filtrun.core.tables import Table
 from filtrun.core.units import Units
@@ -70,7 +70,7 @@ class Pair:
     def kept_evidence(self, kept: Array) -> Array:
         """`evidence`, with 0 in the columns that are not kept."""
         counts = self.columns(kept)[self.schema.categorical]
-        return self.evidence * np.repeat(counts, np.diff(category_starts(self.schema)))
+        return self.evidence * np.repeat(counts, np.diff(self.schema.category_starts))
 
     def trial(self, kept: Array) -> Trial:
         """The sample's terms when these units are kept."""
@@ -85,7 +85,7 @@ class Pair:
         sign = 2.0 * self.side - 1
         with np.errstate(all="ignore"):
             cells = (self.rows - self.centre) * self.weights(kept)
-            codes = self.rows[:, self.schema.categorical] + category_starts(self.schema)[:-1]
+            codes = self.rows[:, self.schema.categorical] + self.schema.category_starts[:-1]
             if codes.size:
                 index = np.where(codes >= 0, codes, -1).astype(np.intp)
                 cells[:, self.schema.categorical] = np.append(self.evidence, 0)[index]
@@ -103,7 +103,7 @@ def pairs_of(
     moments = Moments.measure(table, schema, y, classes)
     prior = class_weight * [len(rows) for rows in moments.members]
     frequency = _frequencies(moments.categories, schema)
-    column_of = np.repeat(list(schema.categories), np.diff(category_starts(schema))).astype(np.intp)
+    column_of = np.repeat(list(schema.categories), np.diff(schema.category_starts)).astype(np.intp)
     freedom = np.maximum(moments.count - 1, 0)
     # One more row at the variance within all classes keeps a pair's variance above 0.
     usual = moments.squares.sum(axis=0) / np.maximum(freedom.sum(axis=0), 1)
@@ -151,7 +151,7 @@ def pairs_of(
 
 def _frequencies(counts: Array, schema: Schema) -> Array:
     """Each class's category frequencies, pulled towards those of all rows by half a row each."""
-    out, starts = np.empty_like(counts), category_starts(schema)
+    out, starts = np.empty_like(counts), schema.category_starts
     for start, stop in pairwise(starts):
         part = counts[:, start:stop]
         part = part + (stop - start) / 2 * part.sum(axis=0) / part.sum()

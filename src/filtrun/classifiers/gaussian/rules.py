@@ -5,7 +5,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from filtrun.classifiers.gaussian.moments import category_starts
 from filtrun.classifiers.rule import Duel, Rule, largest_gains, reachable
 from filtrun.core.attacking import Changes
 from filtrun.core.schema import Schema
@@ -20,7 +19,7 @@ def weighted_units(weights: Array, evidence: Array, schema: Schema, units: Units
     """F, for each duel: the units that have a weight or a category's evidence other than 0."""
     counts = weights != 0
     if schema.categories:
-        starts = category_starts(schema)[:-1]
+        starts = schema.category_starts[:-1]
         counts[..., schema.categorical] = np.logical_or.reduceat(evidence != 0, starts, axis=-1)
     return counts if units.plain else units.total(counts) > 0
 
@@ -32,7 +31,7 @@ class GaussianRule(Rule):
 
     def __init__(self, arrays: Mapping[str, Array], schema: Schema, units: Units, classes: int):
         super().__init__(arrays, schema, units, classes)
-        pairs, starts = classes * (classes - 1) // 2, category_starts(schema)
+        pairs, starts = classes * (classes - 1) // 2, schema.category_starts
         weights = self._checked("weights", np.float64, pairs, schema.width)
         evidence = self._checked("evidence", np.float64, pairs, starts[-1])
         limits = self._checked("limits", np.float64, pairs)
@@ -51,7 +50,7 @@ class GaussianRule(Rule):
             limits=limits,
             kept=frozen(kept, np.uint8),
             floors=frozen(np.empty((pairs, 2, 0))),
-            categorical=frozen(np.column_stack([list(schema.categories), starts[:-1]]), np.intp),
+            categorical=schema.category_places,
             evidence=evidence,
             unit_of=frozen(units.slots, np.int32),
             classes=classes,

@@ -1,0 +1,1 @@
+"""The evidence classifier: bins, the fitted rule, and training."""

@@ -1,0 +1,62 @@
+"""Components in the kernels' layout, for training and for the fitted rule alike."""
+
+import numpy as np
+
+from filtrun.classifiers.evidence.bins import Bins, Coded
+from filtrun.core import limits
+from filtrun.kernels import drops, tables
+from filtrun.kernels.compile import Array, frozen
+from filtrun.kernels.select import scratch
+from filtrun.kernels.tables import CHUNK, LEVELS
+
+
+class Scorer:
+    """Components as the kernels take them. Training changes `tables` and `bias` in place."""
+
+    def __init__(self, bins: Bins, owner: Array) -> None:
+        chunks = -(-len(owner) // CHUNK)
+        limits.require_model_size(4 * chunks * CHUNK * bins.slot_count)
+        self.bins, self.rows_at_once = bins, max(16, 2**18 // (bins.schema.width + len(owner)))
+        self.tables = np.zeros((chunks * CHUNK, bins.slot_count), np.int16)
+        self.by_slot = np.zeros((chunks, bins.slot_count, CHUNK), np.int16)
+        self.bias = np.zeros(len(owner), np.int32)
+        starts = frozen(np.searchsorted(owner, np.arange(owner[-1] + 2)), np.intp)
+        widest = 2 * LEVELS * int(bins.units.sizes.max(initial=0))
+        self.parts = drops.Components(frozen(self.tables), frozen(owner, np.intp), starts, widest)
+
+    def assign(self, levels: Array, bias: Array) -> None:
+        """Set the components from T, which has the bins column by column, and the biases."""
+        base = levels[:, self.bins.offsets + self.bins.usual].astype(np.int16)
+        self.tables[: len(bias), self.bins.slot] = levels - base[:, self.bins.column]
+        self.bias[:] = bias + base.sum(axis=1)
+        self.refresh()
+
+    def refresh(self, chunks: slice = slice(None)) -> None:
+        """Bring the second copy of some chunks of components up to date with `tables`."""
+        start, stop, _ = chunks.indices(len(self.by_slot))
+        used = -(-min(stop * CHUNK, len(self.bias)) // tables.SQUARE) * tables.SQUARE
+        tables.by_slot(self.tables[start * CHUNK : used], self.by_slot[chunks])
+
+    def scores(self, rows: Coded) -> Array:
+        """Each component's score, and then some padding."""
+        scores = np.empty((len(rows.codes), len(self.tables)), np.int32)
+        tables.add_scores(rows.slots, rows.counts, self.by_slot, self.bias, scores)
+        return scores
+
+    def verdicts(self, codes: Array, scores: Array) -> Array:
+        """Each row's best component, the rival that sets its radius, and the radius."""
+        out = np.empty((3, len(codes)), np.intp)
+        drops.verdicts(codes, scores, self.parts, self.bins.layout, self.buffers(), out)
+        return out
+
+    def radii(self, codes: Array, y: Array) -> Array:
+        """Each row's radius, or −1 if its label is not the one in y."""
+        parts = []
+        for start in range(0, len(codes) or 1, self.rows_at_once):
+            some = codes[start : start + self.rows_at_once]
+            parts.append(self.verdicts(some, self.scores(self.bins.listed(some))))
+        winner, _, radius = np.hstack(parts)
+        return np.where(self.parts.owner[winner] == y, radius, -1)
+
+    def buffers(self) -> Array:
+        return scratch(drops.BUFFERS, len(self.bins.layout.first), np.float32)
