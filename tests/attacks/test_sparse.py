@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
-from filtrun import ClippedClassifier, FilTrunClassifier, sparse_attack
+from filtrun import ClippedClassifier, EvidenceClassifier, FilTrunClassifier, sparse_attack
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +99,7 @@ def test_it_tries_extremes_and_also_values_in_range():
     assert sparse_attack(lambda rows: abs(rows[:, 0] - 0.5) < 0.05, X, 1).success.all()
 
 
-@pytest.mark.parametrize("kind", [ClippedClassifier, FilTrunClassifier])
+@pytest.mark.parametrize("kind", [ClippedClassifier, EvidenceClassifier, FilTrunClassifier])
 def test_it_breaks_our_models_past_their_radius_and_never_within_it(kind):
     X, y = blobs(150, 11, shift=0.8)
     model = kind(2).fit(X, y)

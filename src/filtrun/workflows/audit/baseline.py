@@ -29,7 +29,9 @@ class BoostedTrees:
             early_stopping=False,
             random_state=0,
         )
-        self._trees.fit(self._encoded(X), y, compute_sample_weight(model.class_weight, y))
+        # Even equal weights make the trees' binning many times slower.
+        weights = compute_sample_weight(model.class_weight, y) if model.class_weight else None
+        self._trees.fit(encoded[:, self._columns], y, weights)
         self.classes_ = self._trees.classes_
 
     def predict(self, X: Any) -> Array:
