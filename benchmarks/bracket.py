@@ -36,7 +36,8 @@ FAMILIES: dict[str, Callable[[int], theory.GaussianMixture]] = {
     "uniform": theory.uniform,
     "spike": theory.spike,
     "blocks": theory.blocks,
-    "random": lambda d: normalised(np.random.default_rng(d).normal(size=d)),
+    "normal": lambda d: normalised(np.random.default_rng(d).normal(size=d)),
+    "lognormal": lambda d: normalised(np.random.default_rng(0).lognormal(size=d)),
     "i^-0.5": lambda d: power_law(d, 0.5),
     "i^-0.7": lambda d: power_law(d, 0.7),
 }
@@ -87,7 +88,7 @@ def wide() -> None:
 
 def formulas() -> None:
     """Each closed form's time over that of sorting ν, at d = 2²⁰ − 1."""
-    mix = FAMILIES["random"](2**20 - 1)
+    mix = FAMILIES["normal"](2**20 - 1)
     calls = {
         "sort": lambda: np.sort(mix.u),
         "upper_bound": lambda: theory.upper_bound(mix, 8),

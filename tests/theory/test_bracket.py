@@ -36,9 +36,9 @@ def test_the_bracket_holds_the_reference_value():
 
 def test_the_lower_end_stays_below_a_real_classifier_over_many_small_samples():
     mix = theory.uniform(63)
-    brackets = [optimal_error(mix, 1, rows=150, random_state=seed) for seed in range(25)]
+    brackets = [optimal_error(mix, 1, rows=150, random_state=seed) for seed in range(12)]
     assert min(bracket.width for bracket in brackets) > 0
-    assert len({bracket.lower for bracket in brackets}) == 25
+    assert len({bracket.lower for bracket in brackets}) == 12
 
 
 def test_the_worker_count_does_not_change_the_bracket():

@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 from scipy.special import expit, logsumexp, ndtr
 
 from filtrun.kernels.coupling import _weight
-from filtrun.theory.coupling import Columns, Coupling, mean_from_below
+from filtrun.theory.coupling import Columns, Coupling, Tiers, loudness, mean_from_below
 
 COUPLINGS = [Coupling(2, 0.3), Coupling(2, 0.0, 0.0), Coupling(2, 0.0, -0.5, 1.0)]
 
@@ -101,6 +101,16 @@ def test_the_bound_is_just_below_the_exact_answer_of_a_discretised_model(nu, cut
         assert mass @ expit(-np.abs(ratio)) == pytest.approx(bounds[-1])
         assert kernel_values(ell[rows], coupling).mean() == pytest.approx(bounds[-1], abs=0.002)
     assert exact - 0.05 < max(bounds) <= exact + 1e-9 < 0.48
+
+
+def test_a_row_and_its_partner_are_always_in_one_tier():
+    rng = np.random.default_rng(0)
+    ell, uniform = Columns(np.full(12, 0.4)).sample(300, 2, rng)
+    assert (loudness(ell) == loudness(ell * rng.choice([-1, 1], ell.shape))).all()
+    quiet, (first, second, _) = loudness(ell) < 8, COUPLINGS
+    expected = np.where(quiet, first.values(ell, uniform), second.values(ell, uniform))
+    assert 0 < quiet.mean() < 1
+    assert (Tiers(np.array([8]), [first, second]).values(ell, uniform) == expected).all()
 
 
 def test_merging_weak_columns_keeps_the_law_of_the_likelihood_ratio():

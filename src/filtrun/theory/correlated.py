@@ -13,7 +13,7 @@ from filtrun.theory.sampling import in_chunks
 from filtrun.theory.tuning import Trial, most_robust
 
 _TUNING_CELLS = 2**21
-_REPORT_PRODUCTS = 2**36
+_REPORT_PRODUCTS = 2**35
 # Tuning is in float32, where sums of terms must not overflow.
 _LARGEST = 1e30
 

@@ -5,7 +5,8 @@ flip the signs on A. For R = Σ_{i∉A} ℓᵢ − log Z(ℓ) + log Z(−ℓ′)
 
     L*(k) ≥ ½ E min(1, e^(−R)) = E 1 / (1 + e^|R|).
 
-The second form has the lower variance. docs/theory.md has the proof.
+The second form has the lower variance. g and w may depend on the row's |ℓ|, which no flip changes.
+docs/theory.md has the proof.
 """
 
 import math
@@ -27,6 +28,10 @@ _TUNING_WORK = 2**24
 _REPORT_WORK = 2**30
 # The confidence margin that the default sample aims at.
 _MARGIN = 0.001
+# Where fewer columns than this differ, rows vary enough to repay a coupling for each of some tiers.
+_FEW_DIFFERING = 15
+_TIERS = 5
+_TIER_ROWS = 400
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,28 @@ class Coupling:
         work, table, ratios = np.empty((4, d)), np.empty((d + 2, self.size + 1)), np.empty(rows)
         log_ratios(frozen(ell), frozen(uniform), float(self.level), theta, w, work, table, ratios)
         return expit(-np.abs(ratios))
+
+
+@dataclass(frozen=True)
+class Tiers:
+    """A coupling for each range of `loudness`, with the `edges` between them."""
+
+    edges: Array
+    couplings: list[Coupling]
+
+    def values(self, ell: Array, uniform: Array) -> Array:
+        """`Coupling.values`, with each row's own coupling."""
+        if not self.edges.size:
+            return self.couplings[0].values(ell, uniform)
+        tier, out = np.digitize(loudness(ell), self.edges), np.empty(len(ell))
+        for index, coupling in enumerate(self.couplings):
+            out[tier == index] = coupling.values(ell[tier == index], uniform[tier == index])
+        return out
+
+
+def loudness(ell: Array) -> Array:
+    """About twice the number of a row's columns that have to be flipped. Signs play no part."""
+    return np.minimum(np.abs(ell[:, 1:]), 2).sum(axis=1)
 
 
 @dataclass(frozen=True)
@@ -100,16 +127,17 @@ def coupling_bound(
     what = "pairs of a column and a change"
     limits.require(len(columns.nu) * size, TABLE_CELLS, what, "Use a lower budget.")
     tuning, reporting = seed.spawn(2)
-    start = Coupling(size, 2 * clip)
-    count = int(np.clip(_TUNING_WORK // columns.work(start), 32, min(max(rows or 4000, 32), 4000)))
+    work = columns.work(Coupling(size, 2 * clip))
+    count = int(np.clip(_TUNING_WORK // work, 32, min(max(rows or 4000, 32), 4000)))
     sample = columns.sample(count, size, np.random.default_rng(tuning))
-    coupling = _tuned(start, sample, crowded=size > 0.85 * differing)
-    pilot = coupling.values(*sample)
+    varied = differing_columns(columns.nu[1:]) < _FEW_DIFFERING and count >= _TIERS * _TIER_ROWS
+    tiers = _tuned_tiers(sample, size, _TIERS if varied else 1, crowded=size > 0.8 * differing)
+    pilot = tiers.values(*sample)
     spread = math.sqrt(2 * math.log(1 / risk)) / (pilot.std() + 1e-9)
     if rows is None:
         wanted = 2 * math.log(1 / risk) * (pilot.std() / _MARGIN) ** 2
-        rows = int(max(min(max(wanted, 10_000), _REPORT_WORK // columns.work(coupling)), 1000))
-    draw = partial(_draw, columns, coupling)
+        rows = int(max(min(max(wanted, 10_000), _REPORT_WORK // work), 1000))
+    draw = partial(_draw, columns, tiers)
     values = in_chunks(draw, rows, len(columns.nu), reporting, n_jobs)
     stake = min(0.9, pilot.mean() * spread / math.sqrt(rows))
     return max(closest, mean_from_below(values, risk, stake))
@@ -143,22 +171,45 @@ def mean_from_below(values: Array, risk: float, stake: float) -> float:
     return float(brentq(excess, 1e-9 * mean, mean, xtol=1e-9 * mean)) * (1 - 1e-8)
 
 
-def _draw(columns: Columns, coupling: Coupling, rows: int, rng: np.random.Generator) -> Array:
-    return coupling.values(*columns.sample(rows, coupling.size, rng))
+def _draw(columns: Columns, tiers: Tiers, rows: int, rng: np.random.Generator) -> Array:
+    return tiers.values(*columns.sample(rows, tiers.couplings[0].size, rng))
 
 
-def _tuned(start: Coupling, sample: tuple[Array, Array], crowded: bool) -> Coupling:
+def _tuned_tiers(sample: tuple[Array, Array], size: int, count: int, crowded: bool) -> Tiers:
+    """Up to `count` tiers with equal shares of the sample, each with its best coupling."""
+    ell, uniform = sample
+    loud = loudness(ell)
+    edges = np.unique(np.quantile(loud, np.arange(1, count) / count, method="lower"))
+    edges = edges[edges > loud.min()]
+    masks = np.digitize(loud, edges) == np.arange(len(edges) + 1)[:, None]
+    return Tiers(edges, [_tuned((ell[rows], uniform[rows]), size, crowded) for rows in masks])
+
+
+def _balanced_level(ell: Array, size: int) -> float:
+    """The level at which flipping with the odds g would flip `size` columns on average."""
+    sizes = np.abs(ell[: 1 + 2**18 // ell.shape[1], 1:])
+    positive = expit(sizes) / len(sizes)
+
+    def surplus(level: float) -> float:
+        return float(-np.sum(positive * np.expm1(np.minimum(level - sizes, 0))) - size)
+
+    if surplus(0) <= 0:
+        return 0.0
+    return float(brentq(surplus, 0, sizes.max(), rtol=0.01, disp=False))
+
+
+def _tuned(sample: tuple[Array, Array], size: int, crowded: bool) -> Coupling:
     """The coupling with the highest bound on the sample.
 
     Sets of the full size are best, unless the budget is `crowded`: near or above the number of
     columns that differ. Then w has to be searched as well.
     """
-    size = start.size
+    level = _balanced_level(sample[0], size)
 
     def loss(coupling: Coupling) -> float:
         return -float(coupling.values(*sample).mean())
 
-    found = [Coupling(size, share * start.level) for share in (0.6, 0.75, 0.88, 1)]
+    found = [Coupling(size, share * level) for share in (0.65, 0.8, 0.9, 1)]
     if crowded:
 
         def flat(point: Any) -> Coupling:
