@@ -1,0 +1,128 @@
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import blobs
+
+from filtrun import ClippedClassifier, FilTrunClassifier, theory, truncated_dot
+
+both = pytest.mark.parametrize("kind", [FilTrunClassifier, ClippedClassifier])
+
+
+def correlated(d=12):
+    rng = np.random.default_rng(0)
+    root = rng.normal(size=(d, 2 * d))
+    return theory.GaussianMixture(rng.normal(size=d), root @ root.T / d)
+
+
+def test_from_mixture_is_algorithm_3_1():
+    mix, F = correlated(), [1, 2, 4, 5, 7, 8, 11]
+    X, _ = mix.sample(50)
+    w = np.linalg.solve(mix.covariance[np.ix_(F, F)], mix.mean[F])
+    model = FilTrunClassifier.from_mixture(mix, budget=2, keep=F)
+    np.testing.assert_allclose(model.decision_function(X), truncated_dot(X[:, F], w, 2))
+    assert model.classes_.tolist() == [-1, 1]
+    assert np.flatnonzero(model.keep_[0]).tolist() == F
+
+
+@pytest.mark.parametrize(("d", "t"), [(5, 2), (30, 4), (700, 9), (700, 60)])
+def test_the_truncated_radius_is_the_sorted_formula(d, t):
+    mix = theory.GaussianMixture(np.full(d, 2.5 * max(t / d, d**-0.5)))
+    X, _ = mix.sample(300)
+    model = FilTrunClassifier.from_mixture(mix, t, keep="all")
+    z = np.sort(X * mix.mean * model.predict(X)[:, None], axis=1)
+    lowest = np.array([z[:, t - r : d - t - r].sum(axis=1) for r in range(t + 1)])
+    np.testing.assert_array_equal(model.certify(X).radius, (lowest > 0).sum(axis=0) - 1)
+    assert (model.explain(X).cut.sum(axis=1) == 2 * t).all()
+
+
+def test_the_clipped_radius_is_the_sorted_formula_and_passes_the_budget():
+    mix = theory.GaussianMixture(np.arange(1, 301) ** -0.5)
+    X, _ = mix.sample(300)
+    model = ClippedClassifier.from_mixture(mix, 2)
+    c = model.clip_[0]
+    z = np.clip(X * mix.mean, -c, c)
+    np.testing.assert_allclose(model.decision_function(X), z.sum(axis=1))
+    z *= model.predict(X)[:, None]
+    lost = np.cumsum(-np.sort(-z - c, axis=1), axis=1)
+    radius = model.certify(X).radius
+    np.testing.assert_array_equal(radius, (lost < z.sum(axis=1, keepdims=True)).sum(axis=1))
+    assert radius.max() > 2
+
+
+def test_a_class_scores_its_worst_duel():
+    X, y = blobs(300, 9, classes=5, shift=0.3)
+    model = FilTrunClassifier(2, keep="all").fit(X, y)
+    arrays, scores = model.rule_.arrays, np.full((300, 5), np.inf)
+    for i, (a, b) in enumerate(combinations(range(5), 2)):
+        margin = truncated_dot(X - arrays["centres"][i], model.coef_[i], 2) + arrays["offsets"][i]
+        scores[:, [a, b]] = np.minimum(scores[:, [a, b]], np.column_stack([-margin, margin]))
+    np.testing.assert_allclose(model.decision_function(X), scores, atol=1e-12)
+    np.testing.assert_array_equal(model.predict(X), scores.argmax(axis=1))
+    lost = scores.max(axis=1) < 0
+    assert lost.any()
+    assert not model.certify(X[lost]).radius.any()
+
+
+@both
+def test_a_tie_goes_to_the_lower_class(kind):
+    found = kind.from_mixture(theory.uniform(9), 1).certify(np.zeros((1, 9)))
+    assert (found.label.tolist(), found.radius.tolist()) == ([-1], [0])
+
+
+@both
+def test_rounding_cannot_break_a_certificate(kind):
+    """Bisection puts each row within rounding of losing its radius of 1."""
+    model = kind.from_mixture(theory.GaussianMixture(np.ones(41)), 1, keep="all")
+    low, high = np.full((400, 1), -3.0), np.full((400, 1), 3.0)
+    X = np.random.default_rng(0).normal(size=(400, 41))
+    for _ in range(70):
+        found = model.certify(X + (middle := (low + high) / 2))
+        holds = ((found.label == 1) & (found.radius >= 1))[:, None]
+        low, high = np.where(holds, low, middle), np.where(holds, middle, high)
+    for column in range(41):
+        attacked = X + high
+        attacked[:, column] = -np.inf
+        assert (model.predict(attacked) == 1).all()
+
+
+@pytest.mark.parametrize("covariance", ["diagonal", "full"])
+def test_a_fit_finds_the_mixtures_weights(covariance):
+    mix = correlated()
+    model = FilTrunClassifier(1, keep="all", covariance=covariance).fit(*mix.sample(40_000))
+    matrix = mix.covariance if covariance == "full" else np.diag(mix.sigma**2)
+    np.testing.assert_allclose(model.coef_[0], np.linalg.solve(matrix, mix.mean), 0.05, 0.03)
+
+
+@pytest.mark.parametrize("keep", ["search", "bound", "rule"])
+def test_filtration_drops_a_column_that_is_too_strong(keep):
+    mix = theory.GaussianMixture(np.r_[[1.0] * 2, [0.08] * 2000])
+    model = FilTrunClassifier(2, keep=keep).fit(*mix.sample(1500))
+    assert not model.keep_[0, :2].any()
+
+
+def test_a_category_scores_half_the_log_ratio_of_its_frequencies():
+    frame = pd.DataFrame({"c": ["a"] * 800 + ["b"] * 200 + ["a"] * 200 + ["b"] * 800})
+    model = FilTrunClassifier(0).fit(frame, np.repeat([0, 1], 1000))
+    scores = model.decision_function(pd.DataFrame({"c": ["a", "b", "new", None]}))
+    np.testing.assert_allclose(scores, [-np.log(4) / 2, np.log(4) / 2, 0, 0], atol=0.01)
+
+
+@both
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"keep": "best"}, "keep must be one of"),
+        ({"keep": [0, 1], "budget": 1}, "3 usable columns in keep"),
+        ({"covariance": "tied"}, "diagonal"),
+    ],
+)
+def test_bad_settings_are_named(kind, settings, message):
+    with pytest.raises(ValueError, match=message):
+        kind(**settings).fit(*blobs())
+
+
+def test_a_full_covariance_past_its_limit_is_refused():
+    with pytest.raises(ValueError, match='Use covariance="diagonal"'):
+        ClippedClassifier(covariance="full").fit(*blobs(10, 5001))
