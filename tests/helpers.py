@@ -34,11 +34,11 @@ def mixed_frame(rows=240, classes=2, seed=0):
 
 
 def neighbours(row, units, radius, values):
-    """Every row that differs in `radius` units or fewer. `values(column)` lists what to write."""
+    """Every row that differs in `radius` units or fewer. `values[column]` lists what to write."""
     out = [row.copy()]
     for chosen in combinations(range(len(units)), min(radius, len(units))):
         columns = np.flatnonzero(np.isin(units.of_column, chosen))
-        for written in product(*([row[j], *values(j)] for j in columns)):
+        for written in product(*([row[j], *values[j]] for j in columns)):
             out.append(row.copy())
             out[-1][columns] = written
     return np.array(out, dtype=row.dtype)

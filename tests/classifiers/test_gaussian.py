@@ -43,7 +43,7 @@ def test_the_clipped_radius_is_the_sorted_formula_and_passes_the_budget():
     model = ClippedClassifier.from_mixture(mix, 2)
     c = model.clip_[0]
     z = np.clip(X * mix.mean, -c, c)
-    np.testing.assert_allclose(model.decision_function(X), z.sum(axis=1))
+    np.testing.assert_allclose(model.decision_function(X), z.sum(axis=1), atol=1e-10)
     z *= model.predict(X)[:, None]
     lost = np.cumsum(-np.sort(-z - c, axis=1), axis=1)
     radius = model.certify(X).radius

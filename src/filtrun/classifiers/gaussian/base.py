@@ -102,6 +102,10 @@ class GaussianClassifier(CertifiedClassifier):
             kept, arrays["limits"][i] = self._tune(pair, self._kept(pair))
             arrays["weights"][i], arrays["centres"][i] = pair.weights(kept), pair.centre
             arrays["evidence"][i], arrays["offsets"][i] = pair.kept_evidence(kept), pair.offset
+        if self.rule_type.clipped:
+            # Equal numbers of terms at +c and −c are a common tie. This gives it to the lower
+            # class by more than the certificate's allowance for rounding.
+            arrays["offsets"] -= 2.0**-36 * arrays["limits"]
         return self.rule_type(arrays, self.schema_, self.units_, classes)
 
     def _kept(self, pair: Pair) -> Array | None:
