@@ -7,9 +7,12 @@ from collections.abc import Callable
 
 
 def seconds(job: Callable[[], object], patience: float = 0.3) -> float:
-    """The best time of a job, which is repeated until `patience` seconds have passed."""
+    """The best time of a job, which is repeated until `patience` seconds have passed.
+
+    Any but a long job runs twice or more, since the first run may compile.
+    """
     times: list[float] = []
-    while sum(times) < patience or (len(times) < 3 and sum(times) < 5 * patience):
+    while sum(times) < patience or (len(times) < 2 and sum(times) < 15):
         start = time.perf_counter()
         job()
         times.append(time.perf_counter() - start)

@@ -66,7 +66,8 @@ def tiles(X: Array, dtype: Any = None) -> Iterator[tuple[slice, Array]]:
         yield slice(0, n), frozen(X)
         return
     by_column = X.strides[0] == X.itemsize
-    size = max(TILE_CELLS // d, 16 if by_column else 1)
+    # Columns are read in runs of whole cache lines, which are better long.
+    size = 16 * max(TILE_CELLS // (8 * d), 1) if by_column else max(TILE_CELLS // d, 1)
     buffer = np.empty((min(size, n), d), dtype)
     step, uneven = divmod(X.strides[1], X.itemsize)
     columns = None

@@ -54,11 +54,13 @@ class PandasTable(Table):
 
     def distinct(self, column: int) -> Distinct:
         series = self.data.iloc[:, column]
-        # On Python strings, pandas' own factorize stops reading at a NUL and so joins cells.
-        if self.declared[column] or getattr(series.dtype, "storage", None) == "pyarrow":
+        if self.declared[column]:
+            index, values = series.array.codes, series.array.categories
+        elif getattr(series.dtype, "storage", None) == "pyarrow":
             index, values = series.factorize()
-            return np.where(index < 0, len(values), index), [*values.tolist(), None]
-        return factorize(series.tolist())
+        else:  # On Python strings, pandas' own factorize stops reading at a NUL and so joins cells.
+            return factorize(series.tolist())
+        return np.where(index < 0, np.intp(len(values)), index), [*values.tolist(), None]
 
     def edited(self, edits: Iterable[Edit]) -> Any:
         out = self.data.copy()

@@ -98,7 +98,7 @@ class Schema:
             out[:, plain] = table.numbers(np.flatnonzero(plain))
         for column in np.flatnonzero(~plain).tolist():
             index, values = table.distinct(column)
-            out[:, column] = np.array(self.codes(column, values), float)[index]
+            np.take(self.codes(column, values), index, out=out[:, column], mode="clip")
         return out
 
     def sample(self, table: Table, rows: Rows) -> Array:

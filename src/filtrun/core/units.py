@@ -101,6 +101,11 @@ class Units:
         return np.argsort(self.slots, kind="stable")
 
     @cached_property
+    def bounds(self) -> Array:
+        """Where each unit starts in `members`, and then where the last one ends."""
+        return np.concatenate([[0], np.cumsum(self.sizes)])
+
+    @cached_property
     def plain(self) -> bool:
         """Whether each column is its own unit."""
         return len(self) == len(self.of_column)
@@ -115,13 +120,13 @@ class Units:
 
     def total(self, values: Array) -> Array:
         """Sum the last axis, which has the columns, by unit."""
-        if not len(self):
-            return values[..., :0] * 1
-        inside = values[..., self.members[: self.sizes.sum()]]
-        return np.add.reduceat(inside, np.cumsum(self.sizes) - self.sizes, axis=-1)
+        if self.plain or not len(self):
+            return values[..., : len(self)] * 1
+        inside = values[..., self.members[: self.bounds[-1]]]
+        return np.add.reduceat(inside, self.bounds[:-1], axis=-1)
 
     def cells(self, rows: Array, units: Array) -> tuple[Array, Array]:
         """The rows and columns of all cells in some (row, unit) pairs."""
         sizes = self.sizes[units]
-        shift = np.repeat(np.cumsum(self.sizes)[units] - np.cumsum(sizes), sizes)
+        shift = np.repeat(self.bounds[units + 1] - np.cumsum(sizes), sizes)
         return np.repeat(rows, sizes), self.members[np.arange(len(shift)) + shift]

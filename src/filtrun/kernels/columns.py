@@ -3,21 +3,36 @@
 import numpy as np
 
 from filtrun.kernels import vectors as v
-from filtrun.kernels.compile import Array, kernel
+from filtrun.kernels.compile import Array, kernel, routine
 
 
 @kernel
 def gather_rows(columns: Array, step: int, start: int, out: Array) -> None:
     """Copy rows from `start` on out of `columns`, a flat array with a column every `step`."""
     n, d = out.shape
-    rows, width = n - n % v.SQUARE, d - d % v.SQUARE
-    for j in range(0, width, v.SQUARE):
-        for i in range(0, rows, v.SQUARE):
-            v.prefetch(columns, (j + 2 * v.SQUARE + i // v.SQUARE % v.SQUARE) * step + start + i)
-            v.transpose(columns, j * step + start + i, step, out, i * d + j, d)
+    side, lanes = v.side(out), v.width(out)
+    rows, width = n - n % side, d - d % side
+    for first in range(0, width, lanes):  # A whole cache line of each row is written at once.
+        for i in range(0, rows, side):
+            for j in range(first, min(first + lanes, width), side):
+                for ahead in range(j + lanes, j + lanes + side):
+                    v.prefetch(columns, ahead * step + start + i)
+                v.transpose(columns, j * step + start + i, step, out, i * d + j, d)
     for j in range(d):
         for i in range(rows if j < width else 0, n):
             out[i, j] = columns[j * step + start + i]
+
+
+@routine
+def sum_by_unit(cells: Array, members: Array, bounds: Array, out: Array) -> float:
+    """Sum one row's cells by unit, in their own type, and return the largest sum or 0."""
+    largest = zero = cells.dtype.type(0)
+    for unit in range(len(bounds) - 1):
+        total = zero
+        for i in range(bounds[unit], bounds[unit + 1]):
+            total += cells[np.uintp(members[np.uintp(i)])]
+        out[unit], largest = total, max(largest, total)
+    return largest
 
 
 @kernel

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from filtrun.kernels import vectors as v
-from filtrun.kernels.compile import Array, inlined, kernel, routine
+from filtrun.kernels.columns import sum_by_unit
+from filtrun.kernels.compile import Array, inlined, kernel
 from filtrun.kernels.select import affordable, load
 from filtrun.kernels.tables import CHUNK, Layout
 
@@ -48,10 +49,10 @@ def best_rival(scores: Array, parts: Components, label: int) -> int:
     return after if scores[after] > scores[before] else before
 
 
-@routine
+@inlined
 def unit_drops(codes: Array, mine: Array, theirs: Array, layout: Layout, buffers: Array) -> float:
     """Write each unit's Σ (D[bin] − min D) for D = mine − theirs, and return the largest."""
-    drops, units = buffers[0], len(layout.bounds) - 1
+    drops = buffers[0]
     columns = buffers[2] if layout.grouped else drops
     top = zero = v.full(mine, 0)
     for chunk in range(len(layout.starts) - 1):
@@ -65,15 +66,9 @@ def unit_drops(codes: Array, mine: Array, theirs: Array, layout: Layout, buffers
         drop = (now - lowest) * load(layout.open, chunk * CHUNK)
         top = v.maximum(top, drop)
         v.store(columns, chunk * CHUNK, drop)
-    if not layout.grouped:
-        return float(v.lane_max(top))
-    largest = 0.0
-    for unit in range(units):
-        total = np.float32(0)
-        for i in range(layout.bounds[unit], layout.bounds[unit + 1]):
-            total += columns[np.uintp(layout.members[np.uintp(i)])]
-        drops[unit], largest = total, max(largest, float(total))
-    return largest
+    if layout.grouped:
+        return float(sum_by_unit(columns, layout.members, layout.bounds, drops))
+    return float(v.lane_max(top))
 
 
 @inlined

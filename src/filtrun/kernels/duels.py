@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from filtrun.kernels import vectors as v
+from filtrun.kernels.columns import sum_by_unit
 from filtrun.kernels.compile import Array, inlined, routine
 from filtrun.kernels.select import affordable, bracket, load, peel, trimmed_sum, window
 
@@ -28,10 +29,21 @@ class Duels(NamedTuple):
     floors: Array  # (pairs, 2, units or 0): a unit's lowest evidence for a, then for b
     categorical: Array  # (categorical columns, 2): the column, and its place in `evidence`
     evidence: Array  # (pairs, categories)
-    unit_of: Array  # (columns,): a trusted column has the number of units
+    members: Array  # the columns, unit by unit, with the trusted ones as one more unit
+    bounds: Array  # (units + 2,): where each unit starts in `members`
     classes: int
     clipped: bool
     plain: bool  # each column is numeric and is its own unit
+    filtered: bool  # some duel leaves a unit out
+
+
+def pair_index(a: Any, b: Any, classes: int) -> Any:
+    """The duel between classes a and b, which are numbers or arrays."""
+    low, high = np.minimum(a, b), np.maximum(a, b)
+    return low * (2 * classes - low - 1) // 2 + high - low - 1
+
+
+pair_of = inlined(pair_index)
 
 
 @inlined
@@ -67,10 +79,10 @@ def cell_terms(X: Array, row: int, duels: Duels, pair: int, bound: float, z: Arr
     return v.lane_sum(total)
 
 
-@routine
+@inlined
 def unit_terms(X: Array, row: int, duels: Duels, pair: int, buffers: Array) -> float:
     """Write each unit's sum of terms to z, and return the offset plus the trusted terms."""
-    z, units = buffers[0], duels.kept.shape[1]
+    z = buffers[0]
     cells = z if duels.plain else buffers[2]
     cell_terms(X, row, duels, pair, SATURATION, cells)
     if duels.plain:
@@ -79,11 +91,8 @@ def unit_terms(X: Array, row: int, duels: Duels, pair: int, buffers: Array) -> f
         column, start = duels.categorical[i, 0], duels.categorical[i, 1]
         if X[row, column] >= 0:
             cells[column] = duels.evidence[pair, start + int(X[row, column])]
-    for unit in range(units + 1):
-        z[unit] = 0.0
-    for column in range(X.shape[1]):
-        z[np.uintp(duels.unit_of[column])] += cells[column]
-    return duels.offsets[pair] + z[units]
+    sum_by_unit(cells, duels.members, duels.bounds, z)
+    return duels.offsets[pair] + z[duels.kept.shape[1]]
 
 
 @routine
@@ -99,7 +108,7 @@ def _filtered(z: Array, kept: Array, sign: float) -> int:
 
 
 @routine
-def _clipped(z: Array, n: int, level: float, sign: float) -> float:
+def _clip_terms(z: Array, n: int, level: float, sign: float) -> float:
     """Replace z by sign·clip(z, −level, level), and return its sum."""
     total = v.full(z, 0)
     v.store(z, n, total)
@@ -111,42 +120,75 @@ def _clipped(z: Array, n: int, level: float, sign: float) -> float:
 
 
 @routine
-def margin(X: Array, row: int, duels: Duels, pair: int, buffers: Array, sign_only: bool) -> float:
-    """The duel's margin. With `sign_only`, any number that has the same sign."""
+def lead(X: Array, row: int, duels: Duels, a: int, b: int, sign_only: int, buffers: Array) -> float:
+    """The margin of class a over class b. With `sign_only`, any number of the same sign."""
+    pair, sign = pair_of(a, b, duels.classes), 1.0 if a > b else -1.0
     z, work, limit = buffers[0], buffers[1], duels.limits[pair]
     if duels.clipped and duels.plain:
-        return duels.offsets[pair] + cell_terms(X, row, duels, pair, limit, z)
-    base = unit_terms(X, row, duels, pair, buffers)
+        return sign * (duels.offsets[pair] + cell_terms(X, row, duels, pair, limit, z))
+    base, n = unit_terms(X, row, duels, pair, buffers), duels.kept.shape[1]
     if duels.clipped:
-        return base + _clipped(z, duels.kept.shape[1], limit, 1.0)
-    n, t = _filtered(z, duels.kept[pair], 1.0), int(limit)
+        return sign * (base + _clip_terms(z, n, limit, 1.0))
+    n, t = _filtered(z, duels.kept[pair], 1.0) if duels.filtered else n, int(limit)
     if n == 0:
-        return base
+        return sign * base
     if sign_only:
         least, most, size = bracket(z, n, t, t, work)
         if base + least > _rounding(2 * n, size, base):
-            return 1.0
+            return sign
         if base + most < -_rounding(2 * n, size, base):
-            return -1.0
-    return base + trimmed_sum(z, n, t, t, work)
+            return -sign
+    return sign * (base + trimmed_sum(z, n, t, t, work))
 
 
 @routine
 def _truncated_radius(z: Array, n: int, t: int, base: float, cap: int, work: Array) -> int:
     """The largest r ≤ `cap` with base + z_(t−r+1) + … + z_(n−t−r) surely above 0."""
-    least, _, size = bracket(z, n, t - cap, t + cap, work)
+    least, most, size = bracket(z, n, t - cap, t + cap, work)
     if base + least > _rounding(2 * n, size, base):
         return cap
     inner, kept = peel(z, n, t, t + cap, work)
     holds, fails, r = 0, cap + 1, cap
+    if base + most < 0:
+        fails, r = cap, cap // 2
     while fails - holds > 1:
         rest, low, high = window(z, kept, t - r, t + r, work)
-        if base + inner + rest > _rounding(n, max(abs(low), abs(high)), base):
-            holds = r
+        lowest = base + inner + rest
+        if lowest > _rounding(n, max(abs(low), abs(high)), base):
+            # One more change loses `high` and gains at most `low`.
+            holds, fails = r, fails if lowest > high - low else r + 1
         else:
             fails = r
-        r = (holds + fails) // 2
+        guess = r + lowest / (high - low) if high > low else (holds + fails) / 2
+        r = int(min(max(guess, holds + 1), fails - 1))
     return holds
+
+
+@inlined
+def _clipped_radius(
+    z: Array, n: int, margin: float, level: float, floor: float, cap: int, work: Array
+) -> int:
+    """The radius of a `margin`, whose n clipped terms z can each fall to `floor`."""
+    slack = margin - _rounding(n, 4 * level, margin)
+    if slack < 0:
+        return 0
+    for i in range(0, n, v.width(z)):
+        v.store(z, i, load(z, i) - floor)
+    return affordable(z, n, slack, 2 * level, cap, work)
+
+
+@inlined
+def plain_radius(z: Array, n: int, margin: float, level: float, work: Array) -> int:
+    """`radius` for the side that leads, from what `cell_terms` left when every column counts."""
+    sign, saturated = 1.0 if margin > 0 else -1.0, v.ones(load(z, 0) < -np.inf)
+    for i in range(0, n, v.width(z)):
+        saturated += v.ones(load(z, i) * sign >= level)
+    # Usually enough terms are at the level for every change to cost exactly twice that.
+    steps = (abs(margin) - _rounding(n, 4 * level, margin)) / (2 * level)
+    if steps < v.lane_sum(saturated):
+        return int(max(steps, 0))
+    _clip_terms(z, n, level, sign)
+    return _clipped_radius(z, n, abs(margin), level, -level, n, work)
 
 
 @routine
@@ -156,17 +198,13 @@ def radius(X: Array, row: int, duels: Duels, pair: int, side: int, cap: int, buf
     sign, units = 2.0 * side - 1, duels.kept.shape[1]
     base = sign * unit_terms(X, row, duels, pair, buffers)
     if duels.clipped and duels.floors.shape[2]:
-        n, total = units, _clipped(z, units, limit, sign)
-        for unit in range(n):
+        margin = base + _clip_terms(z, units, limit, sign)
+        for unit in range(units):
             z[unit] -= duels.floors[pair, side, unit]
-    else:
-        n = _filtered(z, duels.kept[pair], sign)
-        if n == 0:
-            return cap if base > 0 or (base == 0 and side == 0) else 0
-        if not duels.clipped:
-            return _truncated_radius(z, n, int(limit), base, min(cap, int(limit)), work)
-        total = _clipped(z, n, limit, 1.0)
-        for unit in range(n):
-            z[unit] += limit
-    slack = base + total - _rounding(n, 4 * limit, base)
-    return affordable(z, n, slack, 2 * limit, cap, work) if slack > 0 else 0
+        return _clipped_radius(z, units, margin, limit, 0.0, cap, work)
+    n = _filtered(z, duels.kept[pair], sign)
+    if n == 0:
+        return cap if base > 0 or (base == 0 and side == 0) else 0
+    if duels.clipped:
+        return _clipped_radius(z, n, base + _clip_terms(z, n, limit, 1.0), limit, -limit, cap, work)
+    return _truncated_radius(z, n, int(limit), base, min(cap, int(limit)), work)

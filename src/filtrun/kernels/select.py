@@ -189,17 +189,20 @@ def affordable(drops: Array, n: int, slack: float, top: float, cap: int, work: A
     one, so each step can take as many as would fit at that size.
     """
     pad(drops, n)
-    sums = v.cast(v.full(drops, 0), np.float64)
+    # For any h, the r largest sum to at most r·h + Σ(drop − h)⁺. That often settles `cap` at once.
+    guess = drops.dtype.type(min(0.8 * slack / max(cap, 1), top))
+    sums = raised = v.cast(v.full(drops, 0), np.float64)
     maximal = v.ones(load(drops, 0) < 0)
     for i in range(0, n, v.width(drops)):
         part = load(drops, i)
         sums += v.where(part == part, part, 0)
+        raised += v.where(part == part, v.maximum(part, guess), 0)
         maximal += v.ones(part >= top)
     total = v.lane_sum(sums)
-    if total <= slack:
+    if min(total, v.lane_sum(raised) - max(n - cap, 0) * float(guess)) <= slack:
         return cap
     last = min(cap, n - 1)
-    r = int(min(slack // top, last))
+    r = int(min(slack / top, last))
     if r < v.lane_sum(maximal):
         return r
     while r < last:
@@ -207,5 +210,5 @@ def affordable(drops: Array, n: int, slack: float, top: float, cap: int, work: A
         left = slack - (total - rest)
         if left < following or following == 0:
             break
-        r += int(min(left // following, last - r))
+        r += int(min(left / following, last - r))
     return r

@@ -17,7 +17,6 @@ from filtrun.kernels.compile import Array, kernel
 from filtrun.kernels.select import load
 
 CHUNK = 32
-SQUARE = v.SQUARE
 LEVELS = 255
 # This many table entries have a sum that fits in 16 bits.
 _RUN = 128
@@ -75,11 +74,11 @@ def unusual_slots(codes: Array, layout: Layout, slots: Array, counts: Array) -> 
 
 
 @kernel
-def by_slot(tables: Array, out: Array) -> None:
-    """Transpose (components, slots) to (components / CHUNK, slots, CHUNK), for `add_scores`."""
+def by_slot(tables: Array, count: int, out: Array) -> None:
+    """Transpose the first `count` components to (chunks, slots, CHUNK), for `add_scores`."""
     slots = tables.shape[1]
-    for c in range(0, len(tables), v.SQUARE):
-        for s in range(0, slots, v.SQUARE):
+    for c in range(0, count, v.side(tables)):
+        for s in range(0, slots, v.side(tables)):
             to = (c // CHUNK * slots + s) * CHUNK + c % CHUNK
             v.transpose(tables, c * slots + s, slots, out, to, CHUNK)
 

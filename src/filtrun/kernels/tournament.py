@@ -1,27 +1,12 @@
 """Labels, scores and radii of a block of rows, from the duels between all pairs of classes."""
 
-from typing import Any
-
 import numpy as np
 
-from filtrun.kernels.compile import Array, inlined, kernel, routine
-from filtrun.kernels.duels import Duels, cell_terms, margin, radius, unit_terms
+from filtrun.kernels.compile import Array, kernel, routine
+from filtrun.kernels.duels import Duels, cell_terms, lead, pair_of, plain_radius, radius, unit_terms
 
-
-def pair_index(a: Any, b: Any, classes: int) -> Any:
-    """The duel between classes a and b, which are numbers or arrays."""
-    low, high = np.minimum(a, b), np.maximum(a, b)
-    return low * (2 * classes - low - 1) // 2 + high - low - 1
-
-
-_pair = inlined(pair_index)
-
-
-@routine
-def _lead(X: Array, row: int, duels: Duels, a: int, b: int, buffers: Array) -> float:
-    """The margin of class a over class b."""
-    value = margin(X, row, duels, _pair(a, b, duels.classes), buffers, np.bool_(False))
-    return value if a > b else -value
+# Numba would compile a callee once for a literal True and once for False.
+_EXACT, _SIGN_ONLY = np.uint8(0), np.uint8(1)
 
 
 @routine
@@ -31,9 +16,9 @@ def _winner(X: Array, row: int, duels: Duels, buffers: Array) -> tuple[int, int]
     A knockout finds the likely winner. Any other class is dropped at its first duel that is worse
     than the best class's worst, which is usually its duel with that class.
     """
-    best = 0
+    best = int(np.intp(0))  # Not a literal, for which Numba would compile `lead` again.
     for other in range(1, duels.classes):
-        if _lead(X, row, duels, other, best, buffers) > 0:
+        if lead(X, row, duels, other, best, _SIGN_ONLY, buffers) > 0:
             best = other
     favourite, score, rival = best, -np.inf, best
     for turn in range(duels.classes):
@@ -41,9 +26,9 @@ def _winner(X: Array, row: int, duels: Duels, buffers: Array) -> tuple[int, int]
         worst, against = np.inf, a
         for step in range(duels.classes):
             b = (best + step) % duels.classes
-            lead = np.inf if b == a else _lead(X, row, duels, a, b, buffers)
-            if lead < worst:
-                worst, against = lead, b
+            margin = np.inf if b == a else lead(X, row, duels, a, b, _EXACT, buffers)
+            if margin < worst:
+                worst, against = margin, b
                 if worst < score:
                     break
         if worst > score or (worst == score and a < best):
@@ -54,11 +39,17 @@ def _winner(X: Array, row: int, duels: Duels, buffers: Array) -> tuple[int, int]
 
 
 @kernel
-def clipped_labels(X: Array, duels: Duels, buffers: Array, labels: Array) -> None:
-    """`verdicts` for two classes and plain clipped terms, with no call in the loop."""
-    z, level, offset = buffers[0], duels.limits[0], duels.offsets[0]
+def plain_verdicts(X: Array, duels: Duels, certify: bool, buffers: Array, out: Array) -> None:
+    """Labels and radii, as `verdicts` gives them, for one duel of plain clipped terms.
+
+    This case is so cheap that it is worth a loop with no call in it.
+    """
+    z, work, level, offset = buffers[0], buffers[1], duels.limits[0], duels.offsets[0]
     for row in range(len(X)):
-        labels[row] = offset + cell_terms(X, row, duels, 0, level, z) > 0
+        margin = offset + cell_terms(X, row, duels, 0, level, z)
+        out[0, row] = margin > 0
+        if certify:
+            out[1, row] = plain_radius(z, X.shape[1], margin, level, work)
 
 
 @kernel
@@ -69,7 +60,7 @@ def verdicts(X: Array, duels: Duels, certify: bool, buffers: Array, out: Array) 
     """
     for row in range(len(X)):
         if duels.classes == 2:
-            label = int(margin(X, row, duels, np.intp(0), buffers, np.bool_(True)) > 0)
+            label = int(lead(X, row, duels, np.intp(1), np.intp(0), _SIGN_ONLY, buffers) > 0)
             closest = 1 - label
         else:
             label, closest = _winner(X, row, duels, buffers)
@@ -77,7 +68,7 @@ def verdicts(X: Array, duels: Duels, certify: bool, buffers: Array, out: Array) 
         for step in range(duels.classes if certify else 0):
             other = (closest + step) % duels.classes
             if other != label and least > 0:
-                pair = _pair(label, other, duels.classes)
+                pair = pair_of(label, other, duels.classes)
                 r = radius(X, row, duels, pair, int(label > other), least, buffers)
                 if r < least:
                     rival, least = other, r
@@ -90,9 +81,9 @@ def worst_duels(X: Array, duels: Duels, buffers: Array, scores: Array) -> None:
     for row in range(len(X)):
         for a in range(duels.classes):
             for b in range(a):
-                lead = _lead(X, row, duels, a, b, buffers)
-                scores[row, a] = min(scores[row, a], lead)
-                scores[row, b] = min(scores[row, b], -lead)
+                margin = lead(X, row, duels, a, b, _EXACT, buffers)
+                scores[row, a] = min(scores[row, a], margin)
+                scores[row, b] = min(scores[row, b], -margin)
 
 
 @kernel

@@ -17,7 +17,6 @@ from numba.extending import intrinsic, models, overload, register_model
 VECTOR_BYTES = 64
 # How many vectors ahead of a stream of reads to prefetch.
 READ_AHEAD = 32
-SQUARE = 8
 _REGISTER_BYTES = 32
 _I32 = ir.IntType(32)
 
@@ -188,20 +187,31 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.none(array, types.intp), emit
 
 
+def _side(array: Any) -> int:
+    return min(8, _REGISTER_BYTES * 8 // array.dtype.bitwidth)
+
+
+@intrinsic
+def side(_: Any, array: Any) -> Any:
+    """The side of the square that `transpose` moves in this array."""
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, _side(array))
+
+
 @intrinsic
 def transpose(_: Any, source: Any, at: Any, step: Any, target: Any, to: Any, stride: Any) -> Any:
-    """Copy a square of `SQUARE` runs, `step` apart, as its transpose, with runs `stride` apart."""
-    half = SQUARE // 2
+    """Copy a square of runs, `step` apart, as its transpose, with runs `stride` apart."""
+    size = _side(source)
+    half = size // 2
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         def run(i: int, kind: Any, array: Any, first: Any, gap: Any) -> Any:
             index = builder.add(first, builder.mul(gap, gap.type(i)))
-            return _address(context, builder, kind, array, index, SQUARE)
+            return _address(context, builder, kind, array, index, size)
 
-        runs = [builder.load(run(i, source, *args[:3]), align=1) for i in range(SQUARE)]
-        for _ in range(SQUARE.bit_length() - 1):
+        runs = [builder.load(run(i, source, *args[:3]), align=1) for i in range(size)]
+        for _ in range(size.bit_length() - 1):
             runs = [
-                _shuffle(builder, a, b, (s + i // 2 + i % 2 * SQUARE for i in range(SQUARE)))
+                _shuffle(builder, a, b, (s + i // 2 + i % 2 * size for i in range(size)))
                 for a, b in zip(runs[:half], runs[half:], strict=True)
                 for s in (0, half)
             ]

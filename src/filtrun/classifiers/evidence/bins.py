@@ -46,7 +46,7 @@ class Bins:
             missing=frozen(self.padded(sizes, 0), np.int32),
             open=frozen(self.padded(~units.trusted, False), np.int16),
             members=frozen(units.members, np.intp),
-            bounds=frozen(np.concatenate([[0], np.cumsum(units.sizes)]), np.intp),
+            bounds=frozen(units.bounds, np.intp),
             grouped=not units.plain,
         )
         # Every bin, the missing ones too, column by column.

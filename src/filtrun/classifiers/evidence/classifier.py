@@ -43,7 +43,8 @@ class EvidenceClassifier(CertifiedClassifier):
     components : int or "auto"
         The most components for a class. "auto" chooses on held-out training rows.
     bins : int or "auto"
-        The most bins for a numeric column. "auto" is 16, falling to 6 for wide tables.
+        The most bins for a numeric column. "auto" is 16: as few as 6 for wide tables, and as many
+        as 48 for long ones with groups.
     n_jobs : int or None
         Threads. None takes every core.
     """
@@ -88,7 +89,7 @@ class EvidenceClassifier(CertifiedClassifier):
 
     def _problem(self, table: Table, y: Array, class_weight: Array) -> Problem:
         schema, width = self.schema_, table.width
-        count = _size(self.bins, "bins", 2, MOST_BINS) or int(np.clip(4096 // width, 6, 16))
+        count = _size(self.bins, "bins", 2, MOST_BINS) or self._usual_bins(len(y))
         seed = int(check_random_state(self.random_state).randint(2**31))
         rng = np.random.default_rng(seed)
         sample = capped_rows(y, int(np.clip(_BINNING_CELLS // width, 256, 2**15)), rng)
@@ -102,6 +103,11 @@ class EvidenceClassifier(CertifiedClassifier):
             codes[start:stop] = bins.codes(tile)[rows[start:stop] - part.start]
         floors = np.zeros(len(class_weight))
         return Problem(bins, codes, y[rows], class_weight, self.budget_, floors, seed, self.n_jobs)
+
+    def _usual_bins(self, rows: int) -> int:
+        """With few units each one has to be decisive, so groups get finer bins if rows allow."""
+        most = np.clip(rows // 100, 16, 48) if self.units_.noun == "groups" else 16
+        return int(np.clip(256 * most // self.schema_.width, 6, most))
 
 
 def _size(value: object, name: str, least: int, most: int) -> int | None:

@@ -27,6 +27,7 @@ def starting_weights(
     # Neighbouring bins share more when there are fewer rows to tell them apart. A bin's width is
     # its share of the rows, so a frequent value such as 0 stands apart.
     reach = np.clip(2 * len(everyone) ** -0.25, 0.1, 0.6)
+    reach *= 16 / bins.sizes[~bins.schema.categorical].max(initial=16)
     ordered = bins.slot[bins.is_value & (bins.code > 0) & ~bins.schema.categorical[bins.column]]
     links[ordered] = np.exp(-(overall[ordered] + overall[ordered - CHUNK]) / 2 / reach)
     clusters = []

@@ -34,8 +34,8 @@ class Scorer:
     def refresh(self, chunks: slice = slice(None)) -> None:
         """Bring the second copy of some chunks of components up to date with `tables`."""
         start, stop, _ = chunks.indices(len(self.by_slot))
-        used = -(-min(stop * CHUNK, len(self.bias)) // tables.SQUARE) * tables.SQUARE
-        tables.by_slot(self.tables[start * CHUNK : used], self.by_slot[chunks])
+        count = min(stop * CHUNK, len(self.bias)) - start * CHUNK
+        tables.by_slot(self.tables[start * CHUNK :], count, self.by_slot[chunks])
 
     def scores(self, rows: Coded) -> Array:
         """Each component's score, and then some padding."""

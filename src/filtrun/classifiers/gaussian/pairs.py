@@ -113,7 +113,9 @@ def pairs_of(
         rows = spread_out(moments.members[label], count)
         return moments.tamed(schema.sample(table, rows), np.array([label]))
 
-    count = max(min(_TUNING_ROWS, _TUNING_CELLS // schema.width) // (2 if classes < 9 else 8), 24)
+    # Tuning passes over its sample some twenty times, so a large table lends it only a part.
+    cells = np.clip(len(y) * schema.width // 8, _TUNING_CELLS // 8, _TUNING_CELLS)
+    count = max(min(_TUNING_ROWS, cells // schema.width) // (2 if classes < 9 else 8), 24)
     samples = [sample(label, count) for label in range(classes)]
     for a, b in combinations(range(classes), 2):
         pair = [a, b]

@@ -11,7 +11,7 @@ from filtrun.core.schema import Schema
 from filtrun.core.units import Units
 from filtrun.kernels import tournament
 from filtrun.kernels.compile import Array, frozen
-from filtrun.kernels.duels import BUFFERS, SATURATION, Duels
+from filtrun.kernels.duels import BUFFERS, SATURATION, Duels, pair_index
 from filtrun.kernels.select import scratch
 
 
@@ -52,19 +52,20 @@ class GaussianRule(Rule):
             floors=frozen(np.empty((pairs, 2, 0))),
             categorical=schema.category_places,
             evidence=evidence,
-            unit_of=frozen(units.slots, np.int32),
+            members=frozen(units.members, np.intp),
+            bounds=frozen(np.append(units.bounds, schema.width), np.intp),
             classes=classes,
             clipped=self.clipped,
             plain=units.plain and not schema.categories,
+            filtered=not kept.all(),
         )
+        self._plain = self.clipped and self.duels.plain and classes == 2
         if self.clipped and schema.categories:
             self.duels = self.duels._replace(floors=frozen(self._floors()))
 
     def labels(self, X: Array) -> Array:
-        if self.clipped and self.duels.plain and self.classes == 2:
-            labels = np.empty(len(X), np.intp)
-            tournament.clipped_labels(X, self.duels, self._buffers(), labels)
-            return labels
+        if self._plain:
+            return self._plain_verdicts(X, certify=False)[0]
         return self._verdicts(X, certify=False)[0]
 
     def scores(self, X: Array) -> Array:
@@ -73,7 +74,10 @@ class GaussianRule(Rule):
         return scores[:, 1] if self.classes == 2 else scores
 
     def radii(self, X: Array) -> tuple[Array, Array]:
-        label, _, radius = self._verdicts(X, certify=True)
+        if self._plain and not self.duels.filtered:
+            label, radius = self._plain_verdicts(X, certify=True)
+        else:
+            label, _, radius = self._verdicts(X, certify=True)
         return label, radius
 
     def propose(self, X: Array, budget: int, reach: float) -> Changes:
@@ -109,6 +113,11 @@ class GaussianRule(Rule):
     def _buffers(self) -> Array:
         return scratch(BUFFERS, self.schema.width)
 
+    def _plain_verdicts(self, X: Array, certify: bool) -> Array:
+        out = np.empty((1 + certify, len(X)), np.intp)
+        tournament.plain_verdicts(X, self.duels, certify, self._buffers(), out)
+        return out
+
     def _verdicts(self, X: Array, certify: bool) -> Array:
         out = np.empty((3, len(X)), np.intp)
         tournament.verdicts(X, self.duels, certify, self._buffers(), out)
@@ -116,7 +125,7 @@ class GaussianRule(Rule):
 
     def _pairs(self, label: Array, rival: Array) -> tuple[Array, Array]:
         """Each row's duel, and the sign that makes its margin favour the label."""
-        return tournament.pair_index(label, rival, self.classes), np.where(label > rival, 1.0, -1.0)
+        return pair_index(label, rival, self.classes), np.where(label > rival, 1.0, -1.0)
 
     def _terms(self, X: Array, pair: Array, sign: Array) -> Array:
         """Each row's signed unit terms, and last what no change can move."""
