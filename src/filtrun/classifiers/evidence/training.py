@@ -112,6 +112,8 @@ class Trainer:
         )
 
     def _shared(self, count: int) -> list[slice]:
+        if self.threads == 1:
+            return [slice(0, count)]
         cuts = [count * i // self.threads for i in range(self.threads + 1)]
         return [slice(a, b) for a, b in itertools.pairwise(cuts) if a < b]
 
