@@ -7,8 +7,10 @@ from typing import Annotated
 import typer
 
 from filtrun.cli import options, terminal
+from filtrun.files.options import ReadOptions
 
 
+@options.reads_tables
 def attack(
     model: options.Model,
     data: options.Data,
@@ -24,11 +26,8 @@ def attack(
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the counts as JSON.")] = False,
-    no_header: options.NoHeader = False,
-    encoding: options.Encoding = "utf-8",
-    sheet: options.Sheet = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
+    *,
+    reading: ReadOptions,
 ) -> None:
     """Change a few cells of each row to move its label.
 
@@ -36,13 +35,11 @@ def attack(
     number of cells (or groups). `filtrun predict` reads it back to label_after.
     """
     from filtrun.files.models import load
-    from filtrun.files.options import ReadOptions
     from filtrun.files.writing import check_output
     from filtrun.workflows.attacking import attack_file
 
     if as_json and str(output) == "-":
         raise ValueError("--json needs standard output for itself. Give -o the name of a file.")
-    reading = ReadOptions(no_header, encoding, sheet, separator, decimal)
     check_output(output, model, data)
     classifier, to_file = load(model), str(output) != "-"
     units, k = classifier.units_, classifier.budget_ if budget is None else budget

@@ -7,8 +7,10 @@ from typing import Annotated
 import typer
 
 from filtrun.cli import options, terminal
+from filtrun.files.options import ReadOptions
 
 
+@options.reads_tables
 def audit(
     model: options.Model,
     data: options.Data,
@@ -17,8 +19,7 @@ def audit(
         typer.Option(metavar="TRAIN", help="Compare with boosted trees, fitted on this table."),
     ] = None,
     output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="REPORT.html", help="Write the report as a page."),
+        Path | None, options.output_file("REPORT.html", "Write the report as a page.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every figure as JSON.")] = False,
     budget: Annotated[
@@ -33,27 +34,19 @@ def audit(
     max_rows: Annotated[
         int, typer.Option(min=1, metavar="N", help="A longer table is sampled.")
     ] = 2000,
-    no_header: options.NoHeader = False,
-    encoding: options.Encoding = "utf-8",
-    sheet: options.Sheet = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
+    *,
+    reading: ReadOptions,
 ) -> None:
     """Measure a model under faults and attacks.
 
     DATA has labelled rows that the model was not fitted on.
     """
-    if str(output) == "-":
-        raise ValueError("The page is written to a file. Give its name after -o.")
-
     import filtrun
     from filtrun.cli.audit_report import show_audit
-    from filtrun.files.options import ReadOptions
     from filtrun.files.reading import read_rows
     from filtrun.files.writing import check_output
     from filtrun.workflows.audit.baseline import BoostedTrees
 
-    reading = ReadOptions(no_header, encoding, sheet, separator, decimal)
     check_output(output, model, data, baseline)
     classifier, trees, domain = filtrun.load(model), None, None
     with terminal.progress("Reading"):

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from filtrun.cli import options, terminal
+from filtrun.files.options import ReadOptions
 
 if TYPE_CHECKING:
     from filtrun.workflows.bounds import Bounds
 
 
+@options.reads_tables
 def bounds(
     budget: Annotated[int, typer.Option(min=0, metavar="K", help="Changed columns in each row.")],
     data: Annotated[
@@ -30,20 +32,12 @@ def bounds(
     covariance: Annotated[
         Literal["diagonal", "full"], typer.Option(help="Of the Gaussian fitted to DATA.")
     ] = "diagonal",
-    ignore: Annotated[
-        list[str] | None, typer.Option(metavar="COL", help="Leave a column out. Can be repeated.")
-    ] = None,
-    use: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COL", help="Keep one that would be left out. Can be repeated."),
-    ] = None,
+    ignore: options.Ignore = None,
+    use: options.Use = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="For the samples.")] = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
-    no_header: options.NoHeader = False,
-    encoding: options.Encoding = "utf-8",
-    sheet: options.Sheet = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
+    *,
+    reading: ReadOptions,
 ) -> None:
     """Bound the best possible robust error of a Gaussian model.
 
@@ -56,12 +50,10 @@ def bounds(
         )
 
     from filtrun.cli.fit_report import show_reading
-    from filtrun.files.options import ReadOptions
     from filtrun.files.training import read_training
     from filtrun.workflows.bounds import example_bounds, table_bounds
 
     if data and target:
-        reading = ReadOptions(no_header, encoding, sheet, separator, decimal)
         with terminal.progress("Reading"):
             table = read_training(data, target, reading, ignore or (), use or ())
         if not as_json:

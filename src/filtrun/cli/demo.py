@@ -3,25 +3,17 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from filtrun.cli import terminal
+from filtrun.cli import options, terminal
 
 _COMPILING = "Compiling for this machine. Only the first run needs to."
 
 
 def demo(
     output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="REPORT.html", help="By default, a new file in this folder."
-        ),
+        Path | None, options.output_file("REPORT.html", "By default, a new file in this folder.")
     ] = None,
 ) -> None:
     """Fit, certify and attack on real data, with no download."""
-    if str(output) == "-":
-        raise ValueError("The page is written to a file. Give its name after -o.")
-
     from filtrun.cli.audit_report import paragraph, show_audit
     from filtrun.files.writing import check_output
     from filtrun.kernels.watching import on_compilation

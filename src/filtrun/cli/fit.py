@@ -7,18 +7,14 @@ from typing import Annotated, Literal
 import typer
 
 from filtrun.cli import options, terminal
+from filtrun.files.options import ReadOptions
 
 
-def _columns(flag: str, text: str, metavar: str = "COL") -> typer.models.OptionInfo:
-    return typer.Option(flag, metavar=metavar, help=f"{text} Can be repeated.")
-
-
+@options.reads_tables
 def fit(
     data: options.Data,
     target: Annotated[str, typer.Option(metavar="COL", help="The column of class labels.")],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")
-    ],
+    output: Annotated[Path, options.output_file("MODEL", "The model file to write.")],
     budget: Annotated[
         str,
         typer.Option(metavar="K", help="Changed cells (or groups) to withstand in each row."),
@@ -34,20 +30,17 @@ def fit(
     class_weight: Annotated[
         Literal["balanced"] | None, typer.Option(help="Give each class the same weight.")
     ] = None,
-    ignore: Annotated[list[str] | None, _columns("--ignore", "Leave a column out.")] = None,
-    use: Annotated[list[str] | None, _columns("--use", "Keep one that would be left out.")] = None,
-    trust: Annotated[list[str] | None, _columns("--trust", "One that cannot be changed.")] = None,
+    ignore: options.Ignore = None,
+    use: options.Use = None,
+    trust: Annotated[list[str] | None, options.repeatable("One that cannot be changed.")] = None,
     group: Annotated[
-        list[str] | None, _columns("--group", "Columns that fail together.", "NAME=COL,COL")
+        list[str] | None, options.repeatable("Columns that fail together.", "NAME=COL,COL")
     ] = None,
     seed: Annotated[
         int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="For the split and the fit.")
     ] = 0,
-    no_header: options.NoHeader = False,
-    encoding: options.Encoding = "utf-8",
-    sheet: options.Sheet = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
+    *,
+    reading: ReadOptions,
 ) -> None:
     """Fit a model to a table, and measure it on held-out rows.
 
@@ -57,17 +50,13 @@ def fit(
         raise ValueError(f"--budget takes a whole number, 0 or more, or auto, and got {budget!r}.")
     if test is not None and Path(test).resolve() == Path(data).resolve():
         raise ValueError("--test needs rows that the model is not fitted on. Give another file.")
-    if str(output) == "-":
-        raise ValueError("A model is written to a file. Give its name after -o.")
 
     from filtrun.cli.fit_report import show_fit, show_reading
     from filtrun.files.models import save
-    from filtrun.files.options import ReadOptions
     from filtrun.files.training import read_training
     from filtrun.files.writing import check_output
     from filtrun.workflows.fitting import fit_table, unit_settings
 
-    reading = ReadOptions(no_header, encoding, sheet, separator, decimal)
     check_output(output, data, test)
     with terminal.progress("Reading"):
         table = read_training(data, target, reading, ignore or (), use or ())

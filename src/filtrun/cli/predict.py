@@ -7,8 +7,10 @@ from typing import Annotated
 import typer
 
 from filtrun.cli import options, terminal
+from filtrun.files.options import ReadOptions
 
 
+@options.reads_tables
 def predict(
     model: options.Model,
     data: options.Data,
@@ -16,11 +18,8 @@ def predict(
         Path | None,
         typer.Option("--output", "-o", metavar="OUT", help="By default, standard output."),
     ] = None,
-    no_header: options.NoHeader = False,
-    encoding: options.Encoding = "utf-8",
-    sheet: options.Sheet = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
+    *,
+    reading: ReadOptions,
 ) -> None:
     """Give each row a label and a radius.
 
@@ -28,11 +27,9 @@ def predict(
     many of a row's cells (or groups) as its radius can move its label.
     """
     from filtrun.files.models import load
-    from filtrun.files.options import ReadOptions
     from filtrun.files.writing import check_output
     from filtrun.workflows.predicting import predict_file
 
-    reading = ReadOptions(no_header, encoding, sheet, separator, decimal)
     check_output(output, model, data)
     classifier = load(model)
     to_file = output is not None and str(output) != "-"

@@ -58,10 +58,8 @@ class Decoder:
         self.names = [schema.labels[j] for j in self.numeric]
         alike = "decimal" in notes and notes.get("separator") == separator
         self.mark: str = stated or (notes["decimal"] if alike else "," if separator == ";" else ".")
-        self.thousands = bool(alike and notes.get("grouped")) or (separator, self.mark) == (
-            ",",
-            ".",
-        )
+        english = separator == "," and self.mark == "."
+        self.thousands = english or bool(alike and notes.get("grouped"))
         self._spellings = {j: _spellings(each) for j, each in schema.categories.items()}
 
     def table(self, parsed: Parsed) -> "DecodedTable":

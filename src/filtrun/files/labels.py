@@ -81,9 +81,8 @@ def known_labels(text: pl.Series, classes: Array, source: str) -> tuple[Array, A
         raise ValueError(f"{source} has {has}, and the model's classes are {listed(list(exact))}.")
     found |= {label: cells.number(label) if numeric else label for label in unknown}
     index = text.replace_strict(list(found), list(range(len(found))), default=-1).to_numpy()
-    return index >= 0, np.array(list(found.values()), None if numeric else object)[
-        index[index >= 0]
-    ]
+    labels, present = np.array(list(found.values()), None if numeric else object), index >= 0
+    return present, labels[index[present]]
 
 
 def _key(label: str) -> cells.Meaning:

@@ -1,7 +1,11 @@
 """What a user can say about a file."""
 
 import io
+import os
 from dataclasses import dataclass
+
+# A file's name, or "-" for standard input or output.
+Place = str | os.PathLike[str]
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 _MARKS = {"point": ".", "dot": ".", "comma": ",", ".": ".", ",": ","}

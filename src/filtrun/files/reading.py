@@ -1,6 +1,5 @@
 """Reading a table for a fitted model, whole or a batch at a time."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
@@ -14,12 +13,10 @@ from filtrun.files.blocks import Source
 from filtrun.files.decoding import DecodedTable, Decoder
 from filtrun.files.headers import Wanted, counted, distinct_names, listed, locate
 from filtrun.files.labels import known_labels
-from filtrun.files.options import ReadOptions
+from filtrun.files.options import Place, ReadOptions
 from filtrun.files.records import TextBlock
 from filtrun.files.sources import open_table
 from filtrun.kernels.compile import Array
-
-Place = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

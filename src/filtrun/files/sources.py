@@ -9,7 +9,7 @@ from pathlib import Path
 from filtrun.files.blocks import Source
 from filtrun.files.delimited import open_delimited
 from filtrun.files.headers import Wanted
-from filtrun.files.options import ReadOptions
+from filtrun.files.options import Place, ReadOptions
 from filtrun.files.parquet import open_parquet
 from filtrun.files.workbooks import open_workbook
 
@@ -20,9 +20,7 @@ _FOREIGN = {".arff", ".json", ".jsonl", ".npz", ".npy", ".pkl", ".feather", ".h5
 
 
 @contextmanager
-def open_table(
-    place: str | os.PathLike[str], wanted: Wanted, options: ReadOptions
-) -> Iterator[Source]:
+def open_table(place: Place, wanted: Wanted, options: ReadOptions) -> Iterator[Source]:
     """The table in a file, or on standard input for "-"."""
     path, name = Path(place), str(place)
     suffix = path.suffix.lower()

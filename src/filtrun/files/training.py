@@ -1,6 +1,5 @@
 """Reading a labelled table for fitting. This is the one time that cells decide a column's kind."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from filtrun.files.features import matching, unfit_numbers, unfit_text
 from filtrun.files.headers import Wanted, clipped, listed, locate
 from filtrun.files.labels import lookalikes, training_labels
 from filtrun.files.numbers import Readings
-from filtrun.files.options import ReadOptions
+from filtrun.files.options import Place, ReadOptions
 from filtrun.files.sources import open_table
 from filtrun.kernels.compile import Array
 
@@ -41,7 +40,7 @@ class TrainingTable:
 
 
 def read_training(
-    place: str | os.PathLike[str],
+    place: Place,
     target: str,
     options: ReadOptions | None = None,
     ignore: Sequence[str] = (),
@@ -68,9 +67,8 @@ def read_training(
         else:
             features.append(column.alias(names[j]))
     if not features:
-        why = (
-            listed([f"{name} ({reason})" for name, reason in left_out.items()], 3) or "it has none"
-        )
+        reasons = [f"{name} ({reason})" for name, reason in left_out.items()]
+        why = listed(reasons, 3) or "it has none"
         raise ValueError(f"No column of {source.name} can be a feature: {why}. See --use.")
     words = {names[j]: n for j, n in columns.words.items() if n and names[j] not in left_out}
     notes: dict[str, Any] = {"target": names[at], "columns": names, "separator": source.separator}
@@ -118,10 +116,8 @@ class _Columns:
     def feature(self, j: int) -> tuple[pl.Series, str | None]:
         """A column as a model takes it, and the reason to leave it out, if there is one."""
         if j in self.numbers:
-            values = self.numbers.pop(j)
-            return pl.Series(values, nan_to_null=True), unfit_numbers(
-                self.source.columns[j], values
-            )
+            name, values = self.source.columns[j], self.numbers.pop(j)
+            return pl.Series(values, nan_to_null=True), unfit_numbers(name, values)
         text = self.text[j].str.strip_chars().str.normalize("NFC")
         text = text.set(text.str.to_lowercase().is_in(list(cells.MISSING)), None)
         reason = unfit_text(text.drop_nulls()) if text.count() else "empty"

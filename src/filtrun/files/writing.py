@@ -11,8 +11,7 @@ import polars as pl
 
 from filtrun.files.atomic import replacing
 from filtrun.files.blocks import as_text
-
-Place = str | os.PathLike[str]
+from filtrun.files.options import Place
 
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
 _HARMLESS = r"(?i)^ *([+-]([0-9.,]+(e[+-]?[0-9]+)?%?|inf)|[+-]+) *$"

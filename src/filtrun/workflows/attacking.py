@@ -1,6 +1,5 @@
 """From a table of any length to its attacked copy, in constant memory."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ from filtrun.classifiers.base import CertifiedClassifier
 from filtrun.core.frames import as_table
 from filtrun.core.results import Attack
 from filtrun.files.headers import distinct_names
-from filtrun.files.options import ReadOptions
+from filtrun.files.options import Place, ReadOptions
 from filtrun.files.reading import ModelReader, Rows
 from filtrun.files.writing import write_csv
 from filtrun.kernels.compile import Array
@@ -32,8 +31,8 @@ class Attacked:
 
 def attack_file(
     model: CertifiedClassifier,
-    data: str | os.PathLike[str],
-    output: str | os.PathLike[str],
+    data: Place,
+    output: Place,
     budget: int,
     options: ReadOptions | None = None,
     progress: Progress = silent,

@@ -65,7 +65,7 @@ def choose_model(
     if kind != "auto" and kind not in KINDS:
         raise ValueError(f"The model must be auto, {', '.join(KINDS)}, and is {kind!r}.")
     table, y = as_table(X), np.asarray(y)
-    kinds = [each for each in PREFERENCE if each in KINDS] if kind == "auto" else [kind]
+    kinds = PREFERENCE if kind == "auto" else (kind,)
     # The favourite is fitted first: it checks the input, and settles the budget for all.
     progress(0, f"the {kinds[0]} model")
     model = _classifier(kinds[0], random_state, settings).fit(table, y)

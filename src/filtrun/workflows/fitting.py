@@ -1,6 +1,5 @@
 """From a training table to a chosen model and its figures."""
 
-import os
 import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import numpy as np
 
 from filtrun.files.features import matching
 from filtrun.files.headers import Wanted, locate
-from filtrun.files.options import ReadOptions
+from filtrun.files.options import Place, ReadOptions
 from filtrun.files.reading import read_rows
 from filtrun.files.sources import open_table
 from filtrun.files.training import TrainingTable
@@ -57,9 +56,7 @@ def unit_settings(
     return {"groups": members or None, "trusted": features(trust, "--trust") or None}
 
 
-def _check_test_file(
-    test: str | os.PathLike[str], table: TrainingTable, options: ReadOptions
-) -> None:
+def _check_test_file(test: Place, table: TrainingTable, options: ReadOptions) -> None:
     """Find a missing file or column before the fit. A pipe can be read only once, and must wait."""
     if str(test) != "-" and stat.S_ISREG(Path(test).stat().st_mode) and not options.no_header:
         names = [*table.features.columns, table.notes["target"]]
@@ -70,7 +67,7 @@ def _check_test_file(
 def fit_table(
     table: TrainingTable,
     kind: str = "auto",
-    test: str | os.PathLike[str] | None = None,
+    test: Place | None = None,
     options: ReadOptions | None = None,
     *,
     random_state: int = 0,

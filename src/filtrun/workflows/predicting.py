@@ -1,6 +1,5 @@
 """From a table of any length to its labels and radii, in constant memory."""
 
-import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ import polars as pl
 
 from filtrun.classifiers.base import CertifiedClassifier
 from filtrun.files.headers import distinct_names, folded
-from filtrun.files.options import ReadOptions
+from filtrun.files.options import Place, ReadOptions
 from filtrun.files.reading import Batch, ModelReader
 from filtrun.files.writing import write_csv
 from filtrun.workflows.choosing import Progress, silent
@@ -29,8 +28,8 @@ class Predicted:
 
 def predict_file(
     model: CertifiedClassifier,
-    data: str | os.PathLike[str],
-    output: str | os.PathLike[str] | None,
+    data: Place,
+    output: Place | None,
     options: ReadOptions | None = None,
     progress: Progress = silent,
 ) -> Predicted:
