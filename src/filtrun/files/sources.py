@@ -10,8 +10,6 @@ from filtrun.files.blocks import Source
 from filtrun.files.delimited import open_delimited
 from filtrun.files.headers import Wanted
 from filtrun.files.options import Place, ReadOptions
-from filtrun.files.parquet import open_parquet
-from filtrun.files.workbooks import open_workbook
 
 _PARQUET = {".parquet", ".pq", ".parq"}
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
@@ -35,9 +33,14 @@ def open_table(place: Place, wanted: Wanted, options: ReadOptions) -> Iterator[S
                 f"{name} is a {suffix} file, which filtrun does not read. "
                 "Save it as CSV, TSV, Parquet or an Excel workbook."
             )
+        # Their libraries take some 20 MB or more, which a text file has no use for.
         if suffix in _WORKBOOKS:
+            from filtrun.files.workbooks import open_workbook
+
             yield open_workbook(stream.read(), name, wanted, options)
         elif suffix in _PARQUET:
+            from filtrun.files.parquet import open_parquet
+
             yield open_parquet(stream, name, options)
         else:
             yield open_delimited(stream, name, os.fstat(stream.fileno()).st_size, wanted, options)
