@@ -83,6 +83,9 @@ def table_bounds(table: TrainingTable, budget: int, full: bool, random_state: in
 def _bounds(
     mix: theory.GaussianMixture, model: str, budget: int, random_state: int, remarks: list[str]
 ) -> Bounds:
+    lower, upper = theory.lower_bound(mix, budget), theory.upper_bound(mix, budget)
+    if lower < 0 or upper > 0.5:
+        remarks = [*remarks, "A bound below 0 or above 0.5 is true, and says nothing."]
     return Bounds(
         model=model,
         columns=mix.dim,
@@ -90,8 +93,8 @@ def _bounds(
         norm=mix.norm,
         budget=budget,
         bayes_error=mix.bayes_error,
-        paper_upper=theory.upper_bound(mix, budget),
-        paper_lower=theory.lower_bound(mix, budget),
+        paper_upper=upper,
+        paper_lower=lower,
         bracket=theory.optimal_error(mix, budget, random_state=random_state),
         remarks=tuple(remarks),
     )
