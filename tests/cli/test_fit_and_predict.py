@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from itertools import product
 
 import pytest
 from sheets import as_csv, fitted, log_rows, saved
@@ -60,6 +61,8 @@ def test_each_option_of_fit_reaches_the_model(folder, capsys):
     assert "colour" not in model.feature_names_in_
     out = capsys.readouterr().out
     assert "on 60 rows. Budget: 1 of 5 groups" in out
+    assert "sizes: a (2), b (2); and 3 columns alone" in out
+    assert "Trusted, 1: id" in out
     assert "31 rows of later.csv" in out
 
 
@@ -151,3 +154,42 @@ def test_help_imports_nothing_heavy():
     words = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "predict" in words
     assert {"numpy", "polars", "rich", "sklearn"}.isdisjoint(words)
+
+
+@pytest.mark.parametrize("first", [[], [[2, 1, 4, 3, "no"]]])
+def test_a_row_of_small_numbers_is_never_taken_for_the_header(folder, capsys, first):
+    grid = [[*x, "yes" if x[0] > 2 else "no"] for x in product([3, 1, 2, 4, 5], repeat=4)]
+    saved(folder, first + grid[:30] + [[1, 2, 3, 4, "no"], [1, 2, 3, 5, "no"]] + grid[30:])
+    for mistake in ([*FIT, "--target", "5"], ["predict", "new.model", "table.csv"]):
+        assert run([*FIT, "--target", "5", "--no-header"]) == 0
+        assert run(mistake) == 1
+        assert "--no-header" in capsys.readouterr().err
+
+
+def test_a_model_without_names_reads_its_attacked_file_back(folder, capsys):
+    saved(folder, log_rows()[1:])
+    assert run([*FIT, "--target", "10", "--no-header"]) == 0
+    assert run(["attack", "new.model", "table.csv", "--no-header", "-o", "hit.csv"]) == 0
+    assert run(["predict", "new.model", "hit.csv", "-o", "answers.csv"]) == 0
+    assert "Rows: 60." in capsys.readouterr().err
+
+
+def test_a_test_file_is_told_of_absent_and_unknown_labels(folder, capsys):
+    rows = log_rows(seed=1)
+    saved(folder, [row[:-1] for row in rows], "bare.csv")
+    for command in ([*FIT, "--test", "bare.csv"], ["audit", "old.model", "bare.csv"]):
+        assert run(command) == 1
+        assert "no column of labels named 'state'" in capsys.readouterr().err
+    rows[1][-1] = "rusty"
+    saved(folder, rows, "later.csv")
+    assert run([*FIT, "--test", "later.csv"]) == 0
+    out = capsys.readouterr().out
+    assert "does not know count as wrong: rusty" in out
+    assert "--class-weight" not in out
+
+
+def test_a_text_file_needs_no_reader_of_other_formats():
+    code = "import sys, filtrun.workflows.predicting; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "filtrun.files.delimited" in loaded
+    assert {"fastexcel", "pyarrow.parquet"}.isdisjoint(loaded)

@@ -4,6 +4,7 @@ from collections import Counter
 
 import polars as pl
 
+from filtrun.classifiers.base import CertifiedClassifier
 from filtrun.cli.terminal import say, show_table
 from filtrun.core.results import Estimate
 from filtrun.files.headers import clipped, counted, listed
@@ -48,6 +49,7 @@ def show_fit(fit: Fit, test: str | None) -> None:
         say()
     budget = model.units_.describe(model.budget_)
     say(f"Fitted the {fit.choice.kind} model on {fit.fitted_rows:,} rows. Budget: {budget}.")
+    _show_units(model)
     if not model.budget_:
         say("At budget 0, certified accuracy is only clean accuracy.")
     if fit.evaluation is None:
@@ -66,12 +68,26 @@ def show_fit(fit: Fit, test: str | None) -> None:
         say(f"No held-out row was given the label: {listed(fit.evaluation.never_given)}.{hint}")
 
 
+def _show_units(model: CertifiedClassifier) -> None:
+    """What the patterns of --group and --trust matched, since s1* takes in s10 too."""
+    if model.groups:
+        units = zip(model.units_.names, model.units_.sizes, strict=True)
+        sizes = [f"{name} ({size:,})" for name, size in units if name in model.groups]
+        alone = len(model.units_) - len(sizes)
+        rest = f"; and {counted(alone, 'column')} alone" * bool(alone)
+        say(f"  Groups, with their sizes: {listed(sizes, 20)}{rest}")
+    if model.trusted:
+        say(f"  Trusted, {len(model.trusted):,}: {listed(model.trusted, 20)}")
+
+
 def _show_evaluation(figures: Evaluation, budget: int) -> None:
     parts = [("All classes", figures.overall), *figures.by_class.items()]
     rows = [(clipped(c), f"{a.rows:,}", _share(a.clean), _share(a.certified)) for c, a in parts]
     show_table(["Class", "Rows", "Clean accuracy", f"Certified at {budget}"], rows)
     say()
-    say(f"Majority class: {figures.majority:.1%}. Median radius: {figures.median_radius:g}.")
+    median = figures.median_radius
+    radius = f"{median:g}" if median >= 0 else "none, as half of the rows or more are wrong"
+    say(f"Majority class: {figures.majority:.1%}. Median radius: {radius}.")
 
 
 def _share(share: Estimate) -> str:

@@ -3,7 +3,6 @@
 The header is the first row that has the wanted names, so no cell below it has a say.
 """
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -81,6 +80,14 @@ def locate(wanted: Sequence[str], columns: Sequence[str], source: str) -> list[i
     return [places[0] for places in found]
 
 
+def locate_target(target: str, others: Sequence[str], source: str) -> int:
+    """The place of the labels among the columns that are not features."""
+    if folded(target) not in map(folded, others):
+        hint = nearest(target, others) or f"Its other columns: {listed(others) or 'none'}."
+        raise ValueError(f"{source} has no column of labels named {target!r}. {hint}")
+    return locate([target], others, source)[0]
+
+
 def nearest(name: str, columns: Sequence[str]) -> str:
     """A sentence on the column that was probably meant, or nothing."""
     close = get_close_matches(name, columns[:5000], 1, 0.7)
@@ -107,6 +114,7 @@ class Wanted:
     names: Sequence[str]
     widths: Sequence[int] = ()  # that a table without those names may have
     separator: str | None = None  # that of the training file
+    by_place: bool = False  # the training file had no header
 
     @cached_property
     def _keys(self) -> frozenset[str]:
@@ -115,26 +123,47 @@ class Wanted:
     def header(self, rows: Iterable[tuple[Sequence[str], T]], source: str) -> tuple[list[str], T]:
         """The first of the rows that has every name, and what came with it."""
         best: tuple[tuple[int, int], list[str], T] | None = None
+        above: list[Sequence[str]] = []
         for row, extra in rows:
             names, filled = column_names(row), sum(bool(cell.strip()) for cell in row)
             hits = len(self._keys.intersection(map(folded, names)))
             plausible = 2 * filled > len(row) or filled > 2
-            if hits == len(self._keys) and plausible and not self._is_data(row):
-                return names, extra
-            score = (0 if self._is_data(row) else hits, filled + (len(row) in self.widths))
+            data = hits > 0 and self._is_data(row)
+            if hits == len(self._keys) and plausible and not data:
+                if not _continues(above, row):
+                    return names, extra
+                data = True
+            above.append(row)
+            score = (0 if data else hits, filled + (len(row) in self.widths))
             if best is None or (score > best[0] and not _outranks(best[1], names, hits)):
                 best = score, names, extra
         if best is None:
             raise ValueError(f"{source} is empty.")
+        if self.by_place:
+            raise ValueError(
+                f"The model was fitted on a table without a header. Give {source} the same "
+                "columns and no header, and add --no-header."
+            )
         locate(self.names, best[1], source)
         raise ValueError(f"{source} seems to have no header. If so, add --no-header.")
 
     def _is_data(self, row: Sequence[str]) -> bool:
-        """Whether a row could match only by chance: the one wanted name is a number, as it has."""
-        if len(self.names) > 1 or not re.fullmatch("[0-9]+", self.names[0]):
+        """Whether a row matches by chance: columns are known by place, and it is out of order."""
+        if not (self.by_place or (len(self.names) == 1 and self.names[0].isdecimal())):
             return False
-        numbers = [each for each in map(cells.meaning, row) if isinstance(each, float)]
+        numbers = _numbers(row)
         return numbers != sorted({round(each) for each in numbers if abs(each) < 1e9})
+
+
+def _numbers(row: Sequence[str]) -> list[float]:
+    return [each for each in map(cells.meaning, row) if isinstance(each, float)]
+
+
+def _continues(above: Sequence[Sequence[str]], row: Sequence[str]) -> bool:
+    """Whether a row with numbers is under another like it, which cannot be a title."""
+    count = len(_numbers(row))
+    alike = (each for each in above if len(each) == len(row))
+    return count > 0 and any(2 * len(_numbers(each)) > count for each in alike)
 
 
 def _outranks(earlier: list[str], later: list[str], hits: int) -> bool:

@@ -11,7 +11,15 @@ import polars as pl
 from filtrun.classifiers.base import CertifiedClassifier
 from filtrun.files.blocks import Source
 from filtrun.files.decoding import DecodedTable, Decoder
-from filtrun.files.headers import Wanted, counted, distinct_names, listed, locate
+from filtrun.files.headers import (
+    Wanted,
+    counted,
+    distinct_names,
+    listed,
+    locate,
+    locate_target,
+    numbered,
+)
 from filtrun.files.labels import known_labels
 from filtrun.files.options import Place, ReadOptions
 from filtrun.files.records import TextBlock
@@ -71,12 +79,20 @@ def read_rows(
         return rows
     if (target := target or model.notes_.get("target")) is None:
         raise ValueError("The model does not know the name of its target. Give it: --target COL.")
-    (at,) = locate([target], others.columns, reader.name)
-    present, labels = known_labels(others.to_series(at), model.classes_, reader.name)
-    skipped = [f"Rows without a label, skipped: {np.sum(~present):,}."] * (not present.all())
-    features, others = features.filter(present), others.filter(present)
-    remarks = (*rows.remarks, *skipped)
-    return replace(rows, features=features, others=others, labels=labels, remarks=remarks)
+    return _labelled(rows, target, model.classes_, reader.name)
+
+
+def _labelled(rows: Rows, target: str, classes: Array, source: str) -> Rows:
+    """The rows that have a label."""
+    at = locate_target(target, rows.others.columns, source)
+    present, labels = known_labels(rows.others.to_series(at), classes, source)
+    remarks = list(rows.remarks)
+    if not present.all():
+        remarks.append(f"Rows without a label, skipped: {np.sum(~present):,}.")
+    if unknown := sorted(set(labels.tolist()).difference(classes.tolist())):
+        remarks.append(f"Labels that the model does not know count as wrong: {listed(unknown)}.")
+    features, others = rows.features.filter(present), rows.others.filter(present)
+    return replace(rows, features=features, others=others, labels=labels, remarks=tuple(remarks))
 
 
 class ModelReader:
@@ -98,7 +114,8 @@ class ModelReader:
 
     def batches(self) -> Iterator[Batch]:
         layouts = self._layouts()
-        wanted = Wanted(self.schema.labels, list(layouts), self.notes.get("separator"))
+        by_place = self.notes.get("columns") == numbered(max(layouts))
+        wanted = Wanted(self.schema.labels, list(layouts), self.notes.get("separator"), by_place)
         with open_table(self.place, wanted, self.options) as source:
             self.name = source.name
             decoder = Decoder(self.schema, self.notes, source.separator, self.options.decimal)

@@ -47,11 +47,11 @@ def evaluate(model: CertifiedClassifier, X: Any, y: Any) -> Evaluation:
         label: Accuracy.of(radius[index == i], model.budget_)
         for i, label in enumerate(classes.tolist())
     }
-    given = set(certificate.label.tolist())
+    unused = set(model.classes_.tolist()).difference(certificate.label.tolist())
     return Evaluation(
         Accuracy.of(radius, model.budget_),
         by_class,
         float(np.bincount(index).max() / len(index)),
         float(np.median(radius)),
-        [label for label in by_class if label not in given],
+        [label for label in by_class if label in unused],
     )

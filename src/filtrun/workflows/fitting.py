@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from filtrun.files.features import matching
-from filtrun.files.headers import Wanted, locate
+from filtrun.files.headers import Wanted, locate, locate_target
 from filtrun.files.options import Place, ReadOptions
 from filtrun.files.reading import read_rows
 from filtrun.files.sources import open_table
@@ -59,9 +59,11 @@ def unit_settings(
 def _check_test_file(test: Place, table: TrainingTable, options: ReadOptions) -> None:
     """Find a missing file or column before the fit. A pipe can be read only once, and must wait."""
     if str(test) != "-" and stat.S_ISREG(Path(test).stat().st_mode) and not options.no_header:
-        names = [*table.features.columns, table.notes["target"]]
-        with open_table(test, Wanted(names), options) as source:
-            locate(names, source.columns, source.name)
+        features = table.features.columns
+        with open_table(test, Wanted(features), options) as source:
+            places = set(locate(features, source.columns, source.name))
+        others = [name for j, name in enumerate(source.columns) if j not in places]
+        locate_target(table.notes["target"], others, source.name)
 
 
 def fit_table(
