@@ -143,3 +143,16 @@ def test_a_label_that_nothing_can_move_has_every_unit_as_its_radius(make):
     assert set(model.certify(X).radius) == {3}
     assert not model.attack(X, 3).success.any()
     assert set(make(trusted=[0, 1, 2, 3]).fit(X, y).certify(X).radius) == {0}
+
+
+def test_the_certificate_allows_for_infinity_in_a_column_of_huge_values():
+    y = np.arange(400) % 2
+    words = np.where(np.random.default_rng(0).random((400, 5)) < 0.2 + 0.6 * y[:, None], "a", "b")
+    frame = pd.DataFrame(words).add_prefix("c").assign(huge=np.resize([-1e308, 1e308, 5e307], 400))
+    model = ClippedClassifier(0, trusted=range(5)).fit(frame, y)
+    rows = frame.assign(c0=None)
+    found = model.certify(rows)
+    moved = [model.predict(rows.assign(huge=value)) != found.label for value in (np.inf, -np.inf)]
+    assert np.any(moved)
+    np.testing.assert_array_equal(found.radius == 0, np.any(moved, axis=0))
+    np.testing.assert_array_equal(found.radius == 0, model.attack(rows, 1).success)

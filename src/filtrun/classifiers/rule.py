@@ -75,10 +75,9 @@ class Rule(ABC):
 
 def reachable(schema: Schema, reach: float) -> tuple[Array, Array]:
     """The lowest and highest value that an attack with this reach writes to each numeric column."""
-    largest = np.finfo(float).max
     with np.errstate(over="ignore"):
         beyond = reach * np.maximum(np.maximum(-schema.low, schema.high), 1) if reach else 0
-        return np.maximum(schema.low - beyond, -largest), np.minimum(schema.high + beyond, largest)
+        return schema.low - beyond, schema.high + beyond
 
 
 def largest_gains(gain: Array, budget: int, units: Units) -> tuple[Array, Array]:
