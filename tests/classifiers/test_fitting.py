@@ -106,6 +106,8 @@ def test_the_automatic_budget_is_half_the_root_of_the_units(columns, budget):
         ({"trusted": [34]}, "index 34"),
         ({"trusted": [True, False]}, "mask of 2 columns"),
         ({"class_weight": {0: 0, 1: 1}}, "must be positive"),
+        ({"class_weight": {"1": 2}}, "'1', which is not a class"),
+        ({"class_weight": "even"}, '"balanced" or a dict'),
         ({"n_jobs": 0}, "n_jobs"),
     ],
 )
@@ -219,3 +221,11 @@ def test_a_sparse_matrix_is_made_dense_only_a_block_at_a_time(name):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * 60_000 * 1000 / 5
+
+
+@pytest.mark.parametrize("labels", [["0", "1"], [0.5, 1.5], [False, True]])
+def test_class_weight_finds_labels_of_any_type(labels):
+    X, y = blobs(40)
+    expected = ClippedClassifier(class_weight={1: 9}).fit(X, y).decision_function(X)
+    model = ClippedClassifier(class_weight={labels[1]: 9}).fit(X, np.array(labels)[y])
+    np.testing.assert_array_equal(model.decision_function(X), expected)

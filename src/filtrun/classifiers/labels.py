@@ -1,10 +1,10 @@
 """Class labels and class weights, checked once."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from sklearn.utils import column_or_1d
-from sklearn.utils.class_weight import compute_class_weight
 
 from filtrun.core import cells, limits
 from filtrun.core.tables import factorize
@@ -46,7 +46,18 @@ def weigh_classes(class_weight: Any, classes: Array, index: Array) -> Array:
     """The weight of one row of each class."""
     if class_weight is None:
         return np.ones(len(classes))
-    weights = compute_class_weight(class_weight, classes=classes, y=classes[index])
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return len(index) / (len(classes) * np.bincount(index))
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(f'class_weight must be None, "balanced" or a dict, not {class_weight!r}.')
+    labels = classes.tolist()
+    unknown = [key for key in class_weight if key not in labels]
+    # A fold may lack a class, so a spare key is a mistake only beside a class without a weight.
+    if unknown and any(label not in class_weight for label in labels):
+        raise ValueError(
+            f"class_weight has {unknown[0]!r}, which is not a class. They begin {labels[:5]}."
+        )
+    weights = np.array([class_weight.get(label, 1) for label in labels], float)
     if not (np.isfinite(weights) & (weights > 0)).all():
         raise ValueError("class_weight must be positive. To leave a class out, drop its rows.")
     return weights
