@@ -123,6 +123,9 @@ def test_bad_settings_are_named(settings, message):
         (np.arange(2000), "2,000 classes is past the limit"),
         (np.zeros(2000), "1 class"),
         (["a", None] * 1000, "missing labels"),
+        (["a", np.nan] * 1000, "missing labels"),
+        (np.ma.masked_equal(np.arange(2000) % 3, 2), "labels are missing"),
+        (np.array(["2020", "NaT"] * 1000, "M8[Y]"), "labels are missing"),
         (np.array(["a", 1] * 1000, object), "mixes text and numbers"),
         ([0, 1], "2000 rows and y has 2"),
     ],
@@ -149,6 +152,7 @@ def test_every_container_of_numbers_gives_the_same_model_and_answers(make):
         X.astype(str),
         X.tolist(),
         sparse.csc_array(X),
+        np.ma.masked_equal(np.nan_to_num(X, nan=-999).astype(int), -999),
         frame,
         frame.convert_dtypes(),
         frame.convert_dtypes(dtype_backend="pyarrow"),
@@ -229,3 +233,9 @@ def test_class_weight_finds_labels_of_any_type(labels):
     expected = ClippedClassifier(class_weight={1: 9}).fit(X, y).decision_function(X)
     model = ClippedClassifier(class_weight={labels[1]: 9}).fit(X, np.array(labels)[y])
     np.testing.assert_array_equal(model.decision_function(X), expected)
+
+
+@pytest.mark.parametrize("gap", [None, np.nan, pd.NA])
+def test_a_column_without_a_group_label_is_its_own_unit(gap):
+    model = ClippedClassifier(groups=["NA", "NA", gap, gap]).fit(*blobs(40, 4))
+    assert model.units_.names == ("NA", "x2", "x3")

@@ -96,3 +96,7 @@ def test_the_array_is_not_copied(dtype, order):
 def test_bad_arguments_are_named(X, w, k, message):
     with pytest.raises(ValueError, match=message):
         truncated_dot(X, w, k)
+
+
+def test_a_masked_cell_counts_as_missing():
+    assert truncated_dot(np.ma.masked_equal([1, 2, -999, 4], -999), np.ones(4), 0) == 7

@@ -118,3 +118,12 @@ def test_only_a_fitted_classifier_is_saved(tmp_path):
         save(ClippedClassifier(), tmp_path / "model")
     with pytest.raises(TypeError, match="dict"):
         save({}, tmp_path / "model")
+
+
+def test_labels_either_reload_or_are_refused_when_saving(tmp_path):
+    X, y = blobs(40)
+    words = np.array(["a", "é"], np.dtypes.StringDType())[y]
+    save(ClippedClassifier().fit(X, words), tmp_path / "model")
+    assert load(tmp_path / "model").classes_.tolist() == ["a", "é"]
+    with pytest.raises(TypeError, match="Use text or numbers"):
+        save(ClippedClassifier().fit(X, y.astype("m8[D]")), tmp_path / "model")

@@ -13,12 +13,17 @@ from filtrun.kernels.compile import Array
 
 def encode_labels(y: Any, rows: int) -> tuple[Array, Array]:
     """The sorted classes, and each row's index among them."""
-    y = column_or_1d(np.asarray(y), warn=True)
+    given = cells.unmasked(y)
+    y = np.asarray(given)
+    # NumPy spells a NaN in a list of words as "nan", and a model file has no type for its strings.
+    if y.dtype.kind == "T" or (y.dtype.kind == "U" and y is not given and (y == "nan").any()):
+        y = np.asarray(given, object)
+    y = column_or_1d(y, warn=True)
     if len(y) != rows:
         raise ValueError(f"X has {rows} rows and y has {len(y)} labels. Give one label a row.")
     if y.dtype == object:
         index, values = factorize(y.tolist())
-        if any(not isinstance(value, str) and cells.meaning(value) is None for value in values):
+        if any(map(cells.is_gap, values)):
             raise ValueError("y has missing labels. Drop those rows.")
         if len({isinstance(value, str) for value in values}) > 1:
             raise ValueError("Unknown label type: y mixes text and numbers. Use y.astype(str).")
@@ -28,7 +33,7 @@ def encode_labels(y: Any, rows: int) -> tuple[Array, Array]:
     else:
         classes = np.unique(y)
         index = np.searchsorted(classes, y)
-    if classes.dtype.kind == "f" and not np.isfinite(classes).all():
+    if classes.dtype.kind in "fMm" and not np.isfinite(classes).all():
         raise ValueError("Input y contains NaN or infinity: labels are missing. Drop those rows.")
     if classes.dtype.kind == "f" and (classes % 1).any() and len(classes) > min(20, rows // 5):
         raise ValueError(

@@ -3,6 +3,7 @@
 import math
 from decimal import Decimal
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,18 @@ def meaning(cell: object) -> Meaning:
         return text if "_" in text else meaning(float(text))
     except ValueError:
         return text
+
+
+def is_gap(value: object) -> bool:
+    """Whether a label is None, NaN or the like. Text never is: a class may be called "NA"."""
+    return not isinstance(value, str | bytes) and meaning(value) is None
+
+
+def unmasked(X: Any) -> Any:
+    """X, with NaN for the cells that a masked array hides."""
+    if not isinstance(X, np.ma.MaskedArray) or not X.mask.any():
+        return X
+    return np.where(X.mask, np.nan, X.data if X.dtype.kind in "biuf" else X.data.astype(object))
 
 
 def number(cell: object) -> float:

@@ -143,6 +143,7 @@ def check_shape(table: Table) -> Table:
 
 def array_table(X: Any) -> Table:
     """The table of anything that is not a data frame."""
+    X = cells.unmasked(X)
     if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.kind not in "biuf" or not X.size:
         X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
     return SparseTable(X) if sparse.issparse(X) else ArrayTable(X)

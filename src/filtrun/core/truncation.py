@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from filtrun.core.blocks import blocks, in_threads, kernel_type, tiles
+from filtrun.core.cells import unmasked
 from filtrun.core.limits import whole_number
 from filtrun.kernels.compile import Array, frozen
 from filtrun.kernels.select import scratch
@@ -18,7 +19,7 @@ def truncated_dot(X: Any, w: Any, k: int, *, n_jobs: int | None = None) -> Any:
     are float32 if X and w both fit in it, and float64 otherwise; sums are float64. A NaN product
     counts as 0, and infinite ones are cut like any other. `n_jobs` threads share the rows.
     """
-    X, w, k = np.asarray(X), np.asarray(w), whole_number(k, "k")
+    X, w, k = np.asarray(unmasked(X)), np.asarray(w), whole_number(k, "k")
     if X.dtype.kind not in "biuf" or w.dtype.kind not in "biuf":
         raise ValueError(f"X and w must hold real numbers, and hold {X.dtype} and {w.dtype}.")
     if X.ndim not in (1, 2) or w.shape != X.shape[-1:]:

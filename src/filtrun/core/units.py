@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from filtrun.core.cells import is_gap
 from filtrun.kernels.compile import Array
 
 
@@ -45,7 +46,7 @@ def _group_of(groups: Any, labels: Sequence[str]) -> list[Any]:
                 f"groups must be one label for each of the {len(labels)} columns, or a dict of "
                 f"name → columns. It has {len(given)} labels."
             )
-        return [None if group != group else group for group in given]
+        return [None if is_gap(group) else group for group in given]
     index = {name: j for j, name in enumerate(labels)}
     group_of: list[Any] = [None] * len(labels)
     for group, columns in groups.items():

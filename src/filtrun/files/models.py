@@ -96,7 +96,7 @@ def _plain(value: Any) -> Any:
     """A setting as JSON holds it. A dict becomes pairs, since its keys need not be text."""
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None
-    if isinstance(value, np.ndarray) and value.dtype.kind in "SMm":
+    if isinstance(value, np.ndarray) and value.dtype.kind in "SM":
         return value.astype(str).tolist()
     value = value.item() if isinstance(value, np.generic) else value
     if value is None or isinstance(value, str | int | float):
