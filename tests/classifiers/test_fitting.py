@@ -239,3 +239,18 @@ def test_class_weight_finds_labels_of_any_type(labels):
 def test_a_column_without_a_group_label_is_its_own_unit(gap):
     model = ClippedClassifier(groups=["NA", "NA", gap, gap]).fit(*blobs(40, 4))
     assert model.units_.names == ("NA", "x2", "x3")
+
+
+def test_columns_with_the_same_name_are_refused():
+    X, y = blobs(40, 3)
+    with pytest.raises(ValueError, match="more than one column named 'a'"):
+        ClippedClassifier().fit(pd.DataFrame(X, columns=["a", "b", "a"]), y)
+
+
+def test_sparse_dummy_columns_are_attacked_as_dense_ones_are():
+    frame, y = mixed_frame()
+    dense, thin = (pd.get_dummies(frame, sparse=each) for each in (False, True))
+    model = ClippedClassifier(1).fit(thin, y)
+    hit = model.attack(thin, 5)
+    assert hit.changed[:, -5:].any()
+    np.testing.assert_array_equal(hit.X.to_numpy(float), model.attack(dense, 5).X.to_numpy(float))

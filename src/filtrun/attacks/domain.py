@@ -151,9 +151,8 @@ def _capacities(table: Table) -> tuple[Array, ...]:
     if is_frame(table.data, "polars"):
         types = [(series.to_numpy().dtype, True) for series in table.data.clear()]
     elif is_frame(table.data, "pandas"):
-        types = [
-            (getattr(t, "numpy_dtype", t), not isinstance(t, np.dtype)) for t in table.data.dtypes
-        ]
+        dense = [t.subtype if t.name.startswith("Sparse") else t for t in table.data.dtypes]
+        types = [(getattr(t, "numpy_dtype", t), not isinstance(t, np.dtype)) for t in dense]
     else:
         types = [(table.data.dtype, False)] * table.width
     known = {pair: _capacity(*pair) for pair in set(types)}

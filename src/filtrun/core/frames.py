@@ -38,6 +38,9 @@ class PandasTable(Table):
         self.data = frame
         names = frame.columns.tolist()
         self.names = tuple(names) if set(map(type, names)) == {str} else None
+        if self.names and not frame.columns.is_unique:
+            name = frame.columns[frame.columns.duplicated()][0]
+            raise ValueError(f"X has more than one column named {name!r}. Rename or drop one.")
         index, types = factorize(frame.dtypes.tolist())
         if any(kind.kind == "c" for kind in types):
             raise ValueError("Complex data not supported: split it into real columns.")
@@ -71,6 +74,9 @@ class PandasTable(Table):
     @staticmethod
     def _edited(series: Any, rows: Array, values: Array) -> Any:
         pandas, kind = sys.modules["pandas"], series.dtype
+        if isinstance(kind, pandas.SparseDtype):
+            new = PandasTable._edited(series.sparse.to_dense(), rows, values)
+            return new.astype(pandas.SparseDtype(new.dtype, kind.fill_value))
         if isinstance(kind, np.dtype):
             new = written(series.to_numpy(copy=True), rows, values)
             return pandas.Series(new, series.index, new.dtype)
