@@ -1,6 +1,7 @@
 """The promise, for all three classifiers, against brute force."""
 
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -148,11 +149,12 @@ def test_a_label_that_nothing_can_move_has_every_unit_as_its_radius(make):
 def test_the_certificate_allows_for_infinity_in_a_column_of_huge_values():
     y = np.arange(400) % 2
     words = np.where(np.random.default_rng(0).random((400, 5)) < 0.2 + 0.6 * y[:, None], "a", "b")
-    frame = pd.DataFrame(words).add_prefix("c").assign(huge=np.resize([-1e308, 1e308, 5e307], 400))
-    model = ClippedClassifier(0, trusted=range(5)).fit(frame, y)
-    rows = frame.assign(c0=None)
-    found = model.certify(rows)
-    moved = [model.predict(rows.assign(huge=value)) != found.label for value in (np.inf, -np.inf)]
-    assert np.any(moved)
-    np.testing.assert_array_equal(found.radius == 0, np.any(moved, axis=0))
-    np.testing.assert_array_equal(found.radius == 0, model.attack(rows, 1).success)
+    frame = pd.DataFrame(words).add_prefix("c").assign(huge=np.resize([-1e308, 1e308, 1e308, -1e308, 5e307], 400))
+    frame.loc[0, "huge"] = 0
+    model = ClippedClassifier(1, trusted=["c0", "c1"]).fit(frame, y)
+    rows = frame.assign(c2=None, c3=None)
+    found, moved = model.certify(rows), np.zeros(400, bool)
+    for word, value in product("ab", (np.inf, -np.inf)):
+        moved |= model.predict(rows.assign(c2=word, c3=word, c4=word, huge=value)) != found.label
+    np.testing.assert_array_equal(found.radius < 4, moved)
+    np.testing.assert_array_equal(model.attack(rows, 4).success, moved)
