@@ -191,3 +191,11 @@ def test_bad_arguments_are_named(linear, options, message):
     model, X = linear
     with pytest.raises(ValueError, match=message):
         sparse_attack(**{"predict": model.predict, "X": X, "budget": 1} | options)
+
+
+def test_a_polars_column_of_nothing_but_gaps_can_be_attacked():
+    X, y = blobs(60, 3)
+    frame = pl.DataFrame(X, ["a", "b", "c"])
+    model, dead = ClippedClassifier(0).fit(frame, y), frame.with_columns(a=None)
+    hit = sparse_attack(model.predict, dead, 1, domain=frame, trusted=["b", "c"], max_queries=30)
+    assert hit.success.any()

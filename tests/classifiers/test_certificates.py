@@ -149,7 +149,11 @@ def test_a_label_that_nothing_can_move_has_every_unit_as_its_radius(make):
 def test_the_certificate_allows_for_infinity_in_a_column_of_huge_values():
     y = np.arange(400) % 2
     words = np.where(np.random.default_rng(0).random((400, 5)) < 0.2 + 0.6 * y[:, None], "a", "b")
-    frame = pd.DataFrame(words).add_prefix("c").assign(huge=np.resize([-1e308, 1e308, 1e308, -1e308, 5e307], 400))
+    frame = (
+        pd.DataFrame(words)
+        .add_prefix("c")
+        .assign(huge=np.resize([-1e308, 1e308, 1e308, -1e308, 5e307], 400))
+    )
     frame.loc[0, "huge"] = 0
     model = ClippedClassifier(1, trusted=["c0", "c1"]).fit(frame, y)
     rows = frame.assign(c2=None, c3=None)

@@ -91,4 +91,6 @@ class _FrameCopier:
             column = self.stock[j].gather(picks[j]) if j in picks else flat.slice(starts[j], rows)
             columns.append(column.alias(name))
         frame = pl.DataFrame(columns)
-        return frame if frame.dtypes == self.types else frame.cast(self.frame.schema)
+        # A column of nothing but gaps has a type that can hold no value.
+        types = {name: kind for name, kind in self.frame.schema.items() if kind != pl.Null}
+        return frame if frame.dtypes == self.types else frame.cast(types)
