@@ -66,8 +66,9 @@ def tiles(X: Array, dtype: Any = None) -> Iterator[tuple[slice, Array]]:
         yield slice(0, n), frozen(X)
         return
     by_column = X.strides[0] == X.itemsize
-    # Columns are read in runs of whole cache lines, which are better long.
-    size = 16 * max(TILE_CELLS // (8 * d), 1) if by_column else max(TILE_CELLS // d, 1)
+    # Columns are read in runs of whole cache lines, which the gathering kernel likes long.
+    size = max((2 if ready and by_column else 1) * TILE_CELLS // d, 1)
+    size = 16 * max(size // 16, 1) if by_column else size
     buffer = np.empty((min(size, n), d), dtype)
     step, uneven = divmod(X.strides[1], X.itemsize)
     columns = None
