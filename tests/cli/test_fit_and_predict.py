@@ -193,3 +193,20 @@ def test_a_text_file_needs_no_reader_of_other_formats():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "filtrun.files.delimited" in loaded
     assert {"fastexcel", "pyarrow.parquet"}.isdisjoint(loaded)
+
+
+def test_rows_above_a_later_header_are_not_dropped_as_titles(folder, capsys):
+    rows = log_rows(5)
+    renamed = [name.replace("heat", "warmth") for name in rows[0]]
+    saved(folder, [renamed, *rows[1:], *rows])
+    assert run(PREDICT) == 1
+    assert "no column 'heat'" in capsys.readouterr().err
+
+
+def test_a_repeated_header_is_no_class_but_a_class_can_have_the_targets_name(folder, capsys):
+    rows = [[cell.replace("worn", "state") for cell in row] for row in log_rows()]
+    saved(folder, [*rows[:31], rows[0], *rows[31:]])
+    assert run(FIT) == 0
+    out = capsys.readouterr().out
+    assert "2 classes: ok (30), state (30)" in out
+    assert "without a label, skipped: 1" in out

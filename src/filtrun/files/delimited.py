@@ -72,7 +72,7 @@ def open_delimited(
         separator = options.separator or _separator_of_rows(text, wanted)
         columns = numbered(int(np.abs(text.split(separator).widths[:1]).sum()))
     else:
-        columns, (separator, stop) = wanted.header(_first_rows(text, separators), name)
+        columns, (separator, stop) = wanted.header([_first_rows(text, separators)], name)
         text.drop(stop, len(text.data[:stop].splitlines()))
     remarks: list[str] = []
     blocks = _blocks(text, separator, len(columns), remarks)

@@ -5,10 +5,11 @@ The header is the first row that has the wanted names, so no cell below it has a
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
+from itertools import chain
 from typing import TypeVar
 
 from filtrun.core import cells, limits
@@ -16,6 +17,8 @@ from filtrun.core import cells, limits
 T = TypeVar("T")
 
 TITLE_ROWS = 100
+# Above a header there can be lines such as "Rate,50,Hz", and a row or two of ranges or offsets.
+_METADATA_CELLS, _DATA_ROWS = 3, 3
 
 
 def folded(name: str) -> str:
@@ -120,21 +123,16 @@ class Wanted:
     def _keys(self) -> frozenset[str]:
         return frozenset(map(folded, self.names))
 
-    def header(self, rows: Iterable[tuple[Sequence[str], T]], source: str) -> tuple[list[str], T]:
-        """The first of the rows that has every name, and what came with it."""
+    def header(
+        self, sheets: Iterable[Iterable[tuple[Sequence[str], T]]], source: str
+    ) -> tuple[list[str], T]:
+        """The first of the sheets' rows that has every name, and what came with it."""
         best: tuple[tuple[int, int], list[str], T] | None = None
-        above: list[Sequence[str]] = []
-        for row, extra in rows:
-            names, filled = column_names(row), sum(bool(cell.strip()) for cell in row)
-            hits = len(self._keys.intersection(map(folded, names)))
-            plausible = 2 * filled > len(row) or filled > 2
-            data = hits > 0 and self._is_data(row)
-            if hits == len(self._keys) and plausible and not data:
-                if not _continues(above, row):
-                    return names, extra
-                data = True
-            above.append(row)
-            score = (0 if data else hits, filled + (len(row) in self.widths))
+        for row, extra, hits in chain.from_iterable(map(self._with_hits, sheets)):
+            names = column_names(row)
+            if hits == len(self._keys) and (2 * _filled(row) > len(row) or _filled(row) > 2):
+                return names, extra
+            score = (hits, _filled(row) + (len(row) in self.widths))
             if best is None or (score > best[0] and not _outranks(best[1], names, hits)):
                 best = score, names, extra
         if best is None:
@@ -146,6 +144,17 @@ class Wanted:
             )
         locate(self.names, best[1], source)
         raise ValueError(f"{source} seems to have no header. If so, add --no-header.")
+
+    def _with_hits(
+        self, rows: Iterable[tuple[Sequence[str], T]]
+    ) -> Iterator[tuple[Sequence[str], T, int]]:
+        """Each row with its count of wanted names. A row of data has none."""
+        above: list[Sequence[str]] = []
+        for row, extra in rows:
+            hits = len(self._keys.intersection(map(folded, column_names(row))))
+            data = hits > 0 and (self._is_data(row) or _under_data(above, row))
+            yield row, extra, 0 if data else hits
+            above.append(row)
 
     def _is_data(self, row: Sequence[str]) -> bool:
         """Whether a row matches by chance: columns are known by place, and it is out of order."""
@@ -159,11 +168,21 @@ def _numbers(row: Sequence[str]) -> list[float]:
     return [each for each in map(cells.meaning, row) if isinstance(each, float)]
 
 
-def _continues(above: Sequence[Sequence[str]], row: Sequence[str]) -> bool:
-    """Whether a row with numbers is under another like it, which cannot be a title."""
-    count = len(_numbers(row))
-    alike = (each for each in above if len(each) == len(row))
-    return count > 0 and any(2 * len(_numbers(each)) > count for each in alike)
+def _filled(row: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _under_data(above: Sequence[Sequence[str]], row: Sequence[str]) -> bool:
+    """Whether rows above this one are data, which would be lost as titles if it were the header.
+
+    One is enough if it has numbers as this row does. Otherwise it takes several full rows.
+    """
+    alike = [(len(_numbers(each)), _filled(each)) for each in above if len(each) == len(row)]
+    own = len(_numbers(row))
+    if own and any(2 * numbers > own for numbers, _ in alike):
+        return True
+    full = max(_METADATA_CELLS, len(row) / 2)
+    return sum(numbers > 0 and filled > full for numbers, filled in alike) >= _DATA_ROWS
 
 
 def _outranks(earlier: list[str], later: list[str], hits: int) -> bool:

@@ -12,7 +12,7 @@ from filtrun.core import cells
 from filtrun.core.schema import is_numeric
 from filtrun.files.blocks import Block, Source
 from filtrun.files.features import matching, unfit_numbers, unfit_text
-from filtrun.files.headers import Wanted, clipped, listed, locate
+from filtrun.files.headers import Wanted, clipped, listed, locate, numbered
 from filtrun.files.labels import lookalikes, training_labels
 from filtrun.files.numbers import Readings
 from filtrun.files.options import Place, ReadOptions
@@ -57,7 +57,7 @@ def read_training(
     ignored = set(matching(ignore, names, "--ignore")) - used - {names[at]}
     places = [j for j, name in enumerate(names) if j != at and name not in ignored]
     locate([names[j] for j in places], names, source.name)
-    labelled, labels = training_labels(_text(blocks, [at])[at], names[at])
+    labelled, labels = training_labels(_target(blocks, names, at), names[at])
     columns = _Columns(source, blocks, places, labelled, options.decimal)
     features, left_out = [], {name: "--ignore" for name in names if name in ignored}
     for j in places:
@@ -81,6 +81,18 @@ def read_training(
 def _text(blocks: list[Block], places: list[int]) -> dict[int, pl.Series]:
     parts = zip(*(block.parse([], places).text for block in blocks if places), strict=True)
     return {j: pl.concat(part, rechunk=True) for j, part in zip(places, parts, strict=True)}
+
+
+def _target(blocks: list[Block], names: list[str], at: int) -> pl.Series:
+    """The target's cells. Joined files repeat their header, and such a row has no label."""
+    labels = _text(blocks, [at])[at]
+    repeated = labels.str.strip_chars().eq_missing(names[at])
+    if repeated.any() and names != numbered(len(names)):
+        # A class can have its column's name, as in spam: the cell beside it must be a name too.
+        j = (at - 1) % len(names)
+        repeated &= _text(blocks, [j])[j].str.strip_chars().eq_missing(names[j])
+        return labels.set(repeated, None)
+    return labels
 
 
 def _holds_numbers(text: pl.Series, readings: Readings) -> bool:

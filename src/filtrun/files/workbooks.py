@@ -18,7 +18,8 @@ def open_workbook(data: bytes, name: str, wanted: Wanted, options: ReadOptions) 
         if options.no_header:
             sheet, cells, start = sheets[0], _cells(book, sheets[0]), 0
         else:
-            columns, (sheet, cells, start) = wanted.header(_first_rows(book, sheets), name)
+            tops = (_first_rows(book, each) for each in sheets)
+            columns, (sheet, cells, start) = wanted.header(tops, name)
     except (fastexcel.FastExcelError, pl.exceptions.PanicException) as error:
         cause = str(error).partition("\n")[0]
         raise ValueError(f"{name} is not a workbook, or is damaged: {cause}") from None
@@ -44,12 +45,11 @@ def _sheets(names: list[str], asked: str | None, name: str) -> list[str]:
 
 
 def _first_rows(
-    book: fastexcel.ExcelReader, sheets: list[str]
+    book: fastexcel.ExcelReader, sheet: str
 ) -> Iterator[tuple[list[str], tuple[str, pl.DataFrame, int]]]:
-    for sheet in sheets:
-        cells = _cells(book, sheet)
-        for place, row in enumerate(cells.head(TITLE_ROWS).iter_rows()):
-            yield [cell or "" for cell in row], (sheet, cells, place + 1)
+    cells = _cells(book, sheet)
+    for place, row in enumerate(cells.head(TITLE_ROWS).iter_rows()):
+        yield [cell or "" for cell in row], (sheet, cells, place + 1)
 
 
 def _cells(book: fastexcel.ExcelReader, sheet: str) -> pl.DataFrame:
