@@ -188,11 +188,11 @@ def test_a_test_file_is_told_of_absent_and_unknown_labels(folder, capsys):
     assert "--class-weight" not in out
 
 
-def test_a_text_file_needs_no_reader_of_other_formats():
-    code = "import sys, filtrun.workflows.predicting; print(*sys.modules)"
+def test_predict_loads_no_library_that_a_text_file_does_not_need():
+    code = f"import sys; from filtrun.cli.app import run; run({PREDICT}); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "filtrun.files.delimited" in loaded
-    assert {"fastexcel", "pyarrow.parquet"}.isdisjoint(loaded)
+    assert loaded[0] == "id,state,label,radius"
+    assert {"fastexcel", "pandas", "pyarrow"}.isdisjoint(loaded)
 
 
 def test_rows_above_a_later_header_are_not_dropped_as_titles(folder, capsys):

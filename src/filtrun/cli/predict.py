@@ -1,6 +1,8 @@
 """`filtrun predict`."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -26,9 +28,10 @@ def predict(
     The output is CSV: the columns that are not features, then label and radius. No change to as
     many of a row's cells (or groups) as its radius can move its label.
     """
-    from filtrun.files.models import load
-    from filtrun.files.writing import check_output
-    from filtrun.workflows.predicting import predict_file
+    with _without_pandas():
+        from filtrun.files.models import load
+        from filtrun.files.writing import check_output
+        from filtrun.workflows.predicting import predict_file
 
     check_output(output, model, data)
     classifier = load(model)
@@ -43,3 +46,14 @@ def predict(
             f"Wrote {output}. Rows: {done.rows:,}. With a radius of at least {budget}: "
             f"{done.certified:,}."
         )
+
+
+@contextmanager
+def _without_pandas() -> Iterator[None]:
+    """Hide pandas from scikit-learn, which loads it if it is installed: 60 MB, for nothing here."""
+    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if sys.modules["pandas"] is None:
+            del sys.modules["pandas"]
