@@ -79,4 +79,6 @@ def test_an_evaluation_agrees_with_the_certificate():
     assert figures.overall.certified.value == certificate.certified_accuracy(y, 1)
     by_class = [each.certified.value for each in figures.by_class.values()]
     assert np.mean(by_class) == pytest.approx(certificate.certified_accuracy(y, 1, balanced=True))
-    assert (figures.majority, figures.never_given) == (48 / 150, [7])
+    assert (figures.majority, figures.never_given) == (48 / 150, [])  # 7 is no class of its own.
+    zeros = X[certificate.label == 0][:3]
+    assert evaluate(model, zeros, [0, 1, 7]).never_given == [1]

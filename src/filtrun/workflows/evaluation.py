@@ -35,7 +35,7 @@ class Evaluation:
     by_class: dict[Any, Accuracy]
     majority: float  # the share of the largest class, which a constant answer would certify
     median_radius: float
-    never_given: list[Any]  # classes among the rows that the model gave to none of them
+    never_given: list[Any]  # classes of the model that some rows have, and none was given
 
 
 def evaluate(model: CertifiedClassifier, X: Any, y: Any) -> Evaluation:
