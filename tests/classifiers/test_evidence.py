@@ -120,6 +120,15 @@ def test_a_large_budget_does_not_make_it_give_up_a_class(budget):
     assert recall_score(y[rows], label, average=None).min() > 0.6
 
 
+@pytest.mark.parametrize("case", ["sparse", "rare"])
+def test_a_budget_that_only_a_constant_could_meet_does_not_get_one(case):
+    X, y = blobs(4000, 20, shift=0.7)
+    X, rows = X > 1.8 if case == "sparse" else X, np.arange(2000)
+    rows = rows[(rows % 2 == 0) | (rows % 100 == 1)] if case == "rare" else rows
+    label = EvidenceClassifier().fit(X[rows], y[rows]).predict(X[2000:])
+    assert recall_score(y[2000:], label, average=None).min() > 0.1
+
+
 def test_a_gap_can_be_evidence():
     y = np.arange(200) % 2
     X = np.where(y[:, None], np.nan, np.random.default_rng(0).normal(size=(200, 5)))

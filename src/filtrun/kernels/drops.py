@@ -11,7 +11,7 @@ import numpy as np
 
 from filtrun.kernels import vectors as v
 from filtrun.kernels.columns import sum_by_unit
-from filtrun.kernels.compile import Array, inlined, kernel
+from filtrun.kernels.compile import Array, inlined, kernel, routine
 from filtrun.kernels.select import affordable, load
 from filtrun.kernels.tables import CHUNK, Layout
 
@@ -49,7 +49,7 @@ def best_rival(scores: Array, parts: Components, label: int) -> int:
     return after if scores[after] > scores[before] else before
 
 
-@inlined
+@routine
 def unit_drops(codes: Array, mine: Array, theirs: Array, layout: Layout, buffers: Array) -> float:
     """Write each unit's Σ (D[bin] − min D) for D = mine − theirs, and return the largest."""
     drops = buffers[0]

@@ -8,8 +8,8 @@ from sklearn.utils import check_random_state
 from filtrun.classifiers.base import CertifiedClassifier
 from filtrun.classifiers.evidence.bins import MOST_BINS, Bins
 from filtrun.classifiers.evidence.rule import EvidenceRule, check_group_sizes
-from filtrun.classifiers.evidence.sizing import capped_rows, choose_components, kept_useful
-from filtrun.classifiers.evidence.training import Problem, Trainer
+from filtrun.classifiers.evidence.sizing import capped_rows, train
+from filtrun.classifiers.evidence.training import Problem
 from filtrun.classifiers.rule import Rule
 from filtrun.core import limits
 from filtrun.core.tables import Table
@@ -80,11 +80,8 @@ class EvidenceClassifier(CertifiedClassifier):
     def _fit(self, table: Table, y: Array, class_weight: Array) -> Rule:
         check_group_sizes(self.units_)
         components = _size(self.components, "components", 1, 2**12)
-        problem = kept_useful(self._problem(table, y, class_weight))
-        trainer = Trainer(
-            problem, np.arange(len(problem.y)), components or choose_components(problem)
-        )
-        trainer.run(300 if len(y) < 10_000 else 500)
+        steps = 300 if len(y) < 10_000 else 500
+        trainer = train(self._problem(table, y, class_weight), components, steps)
         return EvidenceRule(trainer.arrays(), self.schema_, self.units_, len(self.classes_))
 
     def _problem(self, table: Table, y: Array, class_weight: Array) -> Problem:
