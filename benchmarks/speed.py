@@ -6,6 +6,8 @@ Below 1 is faster than the peer. Arrays and frames run on one core, as do their 
 """
 
 import argparse
+import copy
+import dataclasses
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -100,7 +102,10 @@ def write(path: Path, content: bytes) -> None:
 
 
 def frames(case: Case, kinds: list[str], _: Path) -> Iterator[dict[str, Any]]:
-    """A frame's time over the row-major array's plus the frame's own `to_numpy`."""
+    """A frame's time over that of its own `to_numpy` and the call on that, which is column-major.
+
+    The last column is what that layout costs against a row-major array.
+    """
     X, y = case.data()
     names = [f"c{j}" for j in range(case.columns)]
     doors = {
@@ -108,14 +113,16 @@ def frames(case: Case, kinds: list[str], _: Path) -> Iterator[dict[str, Any]]:
         "Polars": pl.DataFrame(X, names, orient="row"),
     }
     for kind in kinds:
-        bare = case.model(kind).fit(X[:5000], y[:5000])
         named = case.model(kind).fit(doors["pandas"][:5000], y[:5000])
-        yield {"Model": kind} | {
-            f"{method}, {door}": seconds(partial(getattr(named, method), frame))
-            / (seconds(partial(getattr(bare, method), X)) + seconds(frame.to_numpy, 0.05))
-            for method in ("predict", "certify")
-            for door, frame in doors.items()
-        }
+        bare = copy.copy(named)
+        bare.schema_ = dataclasses.replace(named.schema_, names=None)
+        del bare.feature_names_in_
+        row: dict[str, Any] = {"Model": kind}
+        for door, frame in doors.items():
+            array = seconds(partial(bare.certify, frame.to_numpy()), 0.1)
+            mine = seconds(partial(named.certify, frame), 0.1)
+            row[f"certify, {door}"] = mine / (array + seconds(frame.to_numpy, 0.05))
+        yield row | {"column-major / row-major": array / seconds(partial(bare.certify, X), 0.1)}
 
 
 def commands(case: Case, kinds: list[str], folder: Path) -> Iterator[dict[str, Any]]:
@@ -127,15 +134,15 @@ def commands(case: Case, kinds: list[str], folder: Path) -> Iterator[dict[str, A
     read = f"import polars as pl; frame = pl.read_csv({str(data)!r})"
     plain = "from sklearn.linear_model import LogisticRegression as LR"
     fit = process_seconds("-c", f"{read}; {plain}; LR().fit(frame.drop('y'), frame['y'])")
-    copy = process_seconds("-c", f"{read}; frame.write_csv({str(out)!r})")
+    rewrite = process_seconds("-c", f"{read}; frame.write_csv({str(out)!r})")
     run = partial(process_seconds, "-m", "filtrun")
     for kind in kinds:
         yield {
             "Model": kind,
             "fit / read and fit LR": run("fit", data, "--target=y", "-o", model, "--model", kind)
             / fit,
-            "predict / read and write": run("predict", model, data, "-o", out) / copy,
-            "attack / read and write": run("attack", model, data, "-o", out) / copy,
+            "predict / read and write": run("predict", model, data, "-o", out) / rewrite,
+            "attack / read and write": run("attack", model, data, "-o", out) / rewrite,
         }
 
 

@@ -75,6 +75,16 @@ def test_wide_models_match_the_sorted_formula():
         assert radius == (np.cumsum(-np.sort(-drops), axis=1) <= slack[:, None]).sum(axis=1).min()
 
 
+def test_what_earlier_rows_taught_the_certificate_changes_no_radius():
+    X, y = blobs(600, 40, classes=4, shift=0.5)
+    model = EvidenceClassifier(3, components=12).fit(X, y)
+    alone = []
+    for row in X[::6]:
+        model.rule_.scorer.refresh()
+        alone.append(model.certify(row[None]).radius[0])
+    assert model.certify(X).radius[::6].tolist() == alone
+
+
 def test_scores_do_not_overflow_at_the_widest_table():
     d = 2**20
     sizes, schema = np.ones(d, np.int64), Schema.of_numbers(np.zeros(d), np.zeros(d))

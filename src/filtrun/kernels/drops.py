@@ -13,7 +13,7 @@ from filtrun.kernels import vectors as v
 from filtrun.kernels.columns import sum_by_unit
 from filtrun.kernels.compile import Array, inlined, kernel, routine
 from filtrun.kernels.select import affordable, load
-from filtrun.kernels.tables import CHUNK, Layout
+from filtrun.kernels.tables import CHUNK, LEVELS, Layout
 
 BUFFERS = 3
 
@@ -24,7 +24,7 @@ class Components(NamedTuple):
     tables: Array  # int16 (components, slots)
     owner: Array
     starts: Array  # (classes + 1,)
-    widest: int  # no unit's drop exceeds this
+    group: int  # the most columns in a unit
 
 
 @inlined
@@ -50,25 +50,30 @@ def best_rival(scores: Array, parts: Components, label: int) -> int:
 
 
 @routine
-def unit_drops(codes: Array, mine: Array, theirs: Array, layout: Layout, buffers: Array) -> float:
-    """Write each unit's Σ (D[bin] − min D) for D = mine − theirs, and return the largest."""
+def unit_drops(
+    codes: Array, mine: Array, theirs: Array, layout: Layout, buffers: Array
+) -> tuple[float, int]:
+    """Write each unit's Σ (D[bin] − min D) for D = mine − theirs.
+
+    Returns the largest, and the most that one column could drop in any row.
+    """
     drops = buffers[0]
     columns = buffers[2] if layout.grouped else drops
-    top = zero = v.full(mine, 0)
+    top = span = zero = v.full(mine, 0)
     for chunk in range(len(layout.starts) - 1):
         code = v.load_as(mine, codes, chunk * CHUNK)
-        now = lowest = here = zero
+        now = lowest = highest = here = zero
         for slot in range(layout.starts[chunk], layout.starts[chunk + 1], CHUNK):
             lead = load(mine, slot) - load(theirs, slot)
-            lowest = v.minimum(lowest, lead)
+            lowest, highest = v.minimum(lowest, lead), v.maximum(highest, lead)
             now += v.where(code == here, lead, 0)
             here += 1
         drop = (now - lowest) * load(layout.open, chunk * CHUNK)
-        top = v.maximum(top, drop)
+        top, span = v.maximum(top, drop), v.maximum(span, highest - lowest)
         v.store(columns, chunk * CHUNK, drop)
     if layout.grouped:
-        return float(sum_by_unit(columns, layout.members, layout.bounds, drops))
-    return float(v.lane_max(top))
+        return float(sum_by_unit(columns, layout.members, layout.bounds, drops)), v.lane_max(span)
+    return float(v.lane_max(top)), v.lane_max(span)
 
 
 @inlined
@@ -83,11 +88,19 @@ def worst_bin(mine: Array, theirs: Array, layout: Layout, column: int, bins: int
 
 @kernel
 def verdicts(
-    codes: Array, scores: Array, parts: Components, layout: Layout, buffers: Array, out: Array
+    codes: Array,
+    scores: Array,
+    parts: Components,
+    layout: Layout,
+    spans: Array,
+    buffers: Array,
+    out: Array,
 ) -> None:
     """Write each row's best component, the rival that sets its radius, and the radius.
 
     The closest rival goes first, since a low radius rules out most others by their scores alone.
+    `spans` remembers, for the first pairs of components, how far under 2·LEVELS their columns'
+    drops stay. That rules out more, and changes no answer, so threads may share it.
     """
     count, units = len(parts.owner), len(layout.bounds) - 1
     drops, work = buffers[0], buffers[1]
@@ -100,8 +113,12 @@ def verdicts(
         for step in range(-1, count):
             q = closest if step < 0 else step
             slack = own[p] - own[q] - (p > q)  # A tie goes to the first component.
-            if slack < radius * parts.widest and parts.owner[q] != label and step != closest:
-                top = unit_drops(code, parts.tables[p], parts.tables[q], layout, buffers)
+            known = max(p, q) < len(spans)
+            span = 2 * LEVELS - (spans[p, q] if known else 0)
+            if slack < radius * span * parts.group and parts.owner[q] != label and step != closest:
+                top, span = unit_drops(code, parts.tables[p], parts.tables[q], layout, buffers)
+                if known:
+                    spans[p, q] = 2 * LEVELS - span
                 if slack < radius * top:
                     r = affordable(drops, units, float(slack), top, radius, work)
                     rival, radius = q if r < radius else rival, r

@@ -9,7 +9,7 @@ from filtrun.kernels import vectors as v
 from filtrun.kernels.compile import Array, inlined, kernel, routine
 from filtrun.kernels.drops import Components, best_between, best_rival, unit_drops, worst_bin
 from filtrun.kernels.select import load, peel, window
-from filtrun.kernels.tables import CHUNK, Layout
+from filtrun.kernels.tables import CHUNK, LEVELS, Layout
 
 RIVALS = 3
 OUT = -(2**31)  # the score of a component that takes no part
@@ -101,6 +101,7 @@ def row_slopes(
     out: Slopes,
 ) -> None:
     """Set each row's best own component against its best rivals, clean and under attack."""
+    widest = 2 * LEVELS * parts.group
     for row in range(len(codes)):
         own, label, clean, robust = scores[row], y[row], out.clean[row], out.robust[row]
         start, stop = parts.starts[label], parts.starts[label + 1]
@@ -112,7 +113,7 @@ def row_slopes(
             if own[q] == OUT:
                 break
             out.pairs[row, 1 + i], clean[i], own[q] = q, own[p] - own[q], OUT
-            if loss.budget and clean[i] - loss.budget * parts.widest < 5 * loss.width + loss.aim:
+            if loss.budget and clean[i] - loss.budget * widest < 5 * loss.width + loss.aim:
                 mine, theirs, moves = parts.tables[p], parts.tables[q], out.moves[row, i]
                 cost, out.moved[row, i] = _worst_attack(
                     codes[row], mine, theirs, loss.budget, turns[row], layout, buffers, moves

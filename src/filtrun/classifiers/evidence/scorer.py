@@ -7,7 +7,9 @@ from filtrun.core import limits
 from filtrun.kernels import drops, tables
 from filtrun.kernels.compile import Array, frozen
 from filtrun.kernels.select import scratch
-from filtrun.kernels.tables import CHUNK, LEVELS
+from filtrun.kernels.tables import CHUNK
+
+_REMEMBERED = 4096
 
 
 class Scorer:
@@ -21,8 +23,9 @@ class Scorer:
         self.by_slot = np.zeros((chunks, bins.slot_count, CHUNK), np.int16)
         self.bias = np.zeros(len(owner), np.int32)
         starts = frozen(np.searchsorted(owner, np.arange(owner[-1] + 2)), np.intp)
-        widest = 2 * LEVELS * int(bins.units.sizes.max(initial=0))
-        self.parts = drops.Components(frozen(self.tables), frozen(owner, np.intp), starts, widest)
+        group = int(bins.units.sizes.max(initial=0))
+        self.parts = drops.Components(frozen(self.tables), frozen(owner, np.intp), starts, group)
+        self._spans: Array | None = None
 
     def assign(self, levels: Array, bias: Array) -> None:
         """Set the components from T, which has the bins column by column, and the biases."""
@@ -33,6 +36,7 @@ class Scorer:
 
     def refresh(self, chunks: slice = slice(None)) -> None:
         """Bring the second copy of some chunks of components up to date with `tables`."""
+        self._spans = None
         start, stop, _ = chunks.indices(len(self.by_slot))
         count = min(stop * CHUNK, len(self.bias)) - start * CHUNK
         tables.by_slot(self.tables[start * CHUNK :], count, self.by_slot[chunks])
@@ -46,7 +50,11 @@ class Scorer:
     def verdicts(self, codes: Array, scores: Array) -> Array:
         """Each row's best component, the rival that sets its radius, and the radius."""
         out = np.empty((3, len(codes)), np.intp)
-        drops.verdicts(codes, scores, self.parts, self.bins.layout, self.buffers(), out)
+        if self._spans is None:
+            self._spans = np.zeros([min(len(self.bias), _REMEMBERED)] * 2, np.int16)
+        drops.verdicts(
+            codes, scores, self.parts, self.bins.layout, self._spans, self.buffers(), out
+        )
         return out
 
     def radii(self, codes: Array, y: Array) -> Array:
