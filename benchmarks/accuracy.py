@@ -3,7 +3,7 @@
     python benchmarks/accuracy.py [FOLDER] [--only NAME ...] [-o curves.csv]
 
 Every model is given the budget and nothing else, and makes its choices on training rows. The CSV
-has certified accuracy at every budget. FPA is left out on the images, where it takes hours.
+has certified accuracy at every budget. FPA is left out on the images, for its cost.
 """
 
 import argparse
