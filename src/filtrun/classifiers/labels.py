@@ -47,6 +47,12 @@ def encode_labels(y: Any, rows: int) -> tuple[Array, Array]:
     return classes, index
 
 
+def rows_by_class(rows: Array, y: Array) -> list[Array]:
+    """Each class's part of `rows`, in their order. y has every row's class index."""
+    index = y[rows].astype(np.int16)  # NumPy sorts these by radix.
+    return np.split(rows[np.argsort(index, kind="stable")], np.cumsum(np.bincount(index))[:-1])
+
+
 def weigh_classes(class_weight: Any, classes: Array, index: Array) -> Array:
     """The weight of one row of each class."""
     if class_weight is None:

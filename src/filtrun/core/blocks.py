@@ -48,6 +48,11 @@ def blocks(rows: int, width: int, n_jobs: int | None = 1, effort: int = 1) -> li
     if rows * width * effort > _THREAD_WORK:
         threads = thread_count(n_jobs)
         count = -(-count // threads) * threads
+    return equal_runs(rows, count)
+
+
+def equal_runs(rows: int, count: int) -> list[slice]:
+    """`rows` cut into `count` runs, or into fewer if some would be empty."""
     count = max(1, min(count, rows))
     return [slice(i * rows // count, (i + 1) * rows // count) for i in range(count)]
 

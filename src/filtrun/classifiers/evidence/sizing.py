@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from filtrun.classifiers.evidence.training import Problem, Trainer
+from filtrun.classifiers.labels import rows_by_class
 from filtrun.kernels.compile import Array
 
 Split = tuple[Array, Array]
@@ -28,10 +29,9 @@ def capped_rows(y: Array, most: int, rng: np.random.Generator) -> Array:
 
 def _rank_in_class(y: Array, rng: np.random.Generator) -> Array:
     """Each row's place in a shuffle of its class."""
-    shuffle, counts = rng.permutation(len(y)), np.bincount(y)
-    order = shuffle[np.argsort(y[shuffle].astype(np.int16), kind="stable")]
     rank = np.empty(len(y), np.intp)
-    rank[order] = np.arange(len(y)) - np.repeat(np.cumsum(counts) - counts, counts)
+    for rows in rows_by_class(rng.permutation(len(y)), y):
+        rank[rows] = np.arange(len(rows))
     return rank
 
 

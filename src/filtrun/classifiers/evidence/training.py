@@ -3,7 +3,6 @@
 The constants were chosen by cross-validation on the training rows of some twenty tables.
 """
 
-import itertools
 import math
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +12,8 @@ import numpy as np
 from filtrun.classifiers.evidence.bins import Bins, Coded
 from filtrun.classifiers.evidence.clusters import starting_weights
 from filtrun.classifiers.evidence.scorer import Scorer
-from filtrun.core.blocks import in_threads, thread_count
+from filtrun.classifiers.labels import rows_by_class
+from filtrun.core.blocks import equal_runs, in_threads, thread_count
 from filtrun.kernels.compile import Array
 from filtrun.kernels.descent import Step, update
 from filtrun.kernels.select import scratch
@@ -46,10 +46,10 @@ class Trainer:
     def __init__(self, problem: Problem, rows: Array, components: int) -> None:
         self.problem, self.rng = problem, np.random.default_rng(problem.seed)
         bins, counts = problem.bins, np.bincount(problem.y[rows])
-        self.rows = rows[np.argsort(problem.y[rows], kind="stable")]
+        members = rows_by_class(rows, problem.y)
+        self.rows = np.concatenate(members)
         self.sizes = np.minimum(components, (counts + 1) // 2)
         self.scorer = Scorer(bins, np.repeat(np.arange(len(counts)), self.sizes))
-        members = np.split(self.rows, np.cumsum(counts)[:-1])
         self.weights = starting_weights(bins, problem.codes, members, self.sizes, self.rng)
         self.chances = np.cumsum(problem.class_weight[problem.y[self.rows]])
         batch = np.clip(len(rows) // 32, min(128, max(len(rows), 32)), 1024)
@@ -111,12 +111,6 @@ class Trainer:
             right=np.zeros(n, bool),
         )
 
-    def _shared(self, count: int) -> list[slice]:
-        if self.threads == 1:
-            return [slice(0, count)]
-        cuts = [count * i // self.threads for i in range(self.threads + 1)]
-        return [slice(a, b) for a, b in itertools.pairwise(cuts) if a < b]
-
     def _find_slopes(self, rows: Coded, y: Array) -> None:
         scorer, layout = self.scorer, self.problem.bins.layout
         resting = self.rng.random(len(scorer.bias)) < _DROPOUT
@@ -131,7 +125,7 @@ class Trainer:
             given = (rows.codes[part], scores, y[part], weight, turns[part], self.loss)
             row_slopes(*given, scorer.parts, layout, scorer.buffers(), out)
 
-        in_threads(work, self._shared(len(y)), self.threads)
+        in_threads(work, equal_runs(len(y), self.threads), self.threads)
 
     def _protect_classes(self, y: Array) -> None:
         """Weigh a class's clean loss up while it is below its floor, as a Lagrange multiplier."""
@@ -151,4 +145,4 @@ class Trainer:
             move(scratch(2, bins.slot_count, np.float32), start, stop, scorer.tables, scorer.bias)
             scorer.refresh(chunks)
 
-        in_threads(work, self._shared(len(scorer.by_slot)), self.threads)
+        in_threads(work, equal_runs(len(scorer.by_slot), self.threads), self.threads)

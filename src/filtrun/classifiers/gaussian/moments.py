@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from filtrun.classifiers.labels import rows_by_class
 from filtrun.core.schema import Schema
 from filtrun.core.tables import Table
 from filtrun.kernels.columns import add_moments
@@ -36,8 +37,7 @@ class Moments:
     @classmethod
     def measure(cls, table: Table, schema: Schema, y: Array, classes: int) -> Self:
         """The moments of training rows with class indices y."""
-        order = np.argsort(y.astype(np.int16), kind="stable")
-        members = np.split(order, np.cumsum(np.bincount(y))[:-1])
+        members = rows_by_class(np.arange(len(y)), y)
         median, scale = _centres(table, schema, y, members)
         sums, starts = np.zeros((classes, 3, schema.width)), schema.category_starts
         categories = np.zeros((classes, starts[-1]))
