@@ -17,8 +17,8 @@ from pointwise import fewest_changes
 from filtrun import sparse_attack
 from filtrun.attacks.domain import DEFAULT_REACH, Domain
 from filtrun.attacks.faults import FAULTS, inject
-from filtrun.core.frames import as_table
-from filtrun.files.models import KINDS
+from filtrun.data.frames import as_table
+from filtrun.models.registry import KINDS
 
 
 def moved(model, X, budget, train, queries):

@@ -24,8 +24,8 @@ from timing import process_seconds, seconds
 from truncation import by_sort
 
 import filtrun
-from filtrun.files.atomic import replacing
-from filtrun.files.models import KINDS
+from filtrun.atomic import replacing
+from filtrun.models.registry import KINDS
 
 
 class Case(NamedTuple):

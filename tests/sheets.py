@@ -6,7 +6,7 @@ import io
 import numpy as np
 
 from filtrun import ClippedClassifier
-from filtrun.files.training import read_training
+from filtrun.files.training_table import read_training
 
 HEADER = ["id", "heat", "load", "flow", "price", "wear", "spin", "tilt", "colour", "state"]
 FEATURES = HEADER[1:-1]

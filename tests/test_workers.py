@@ -14,7 +14,7 @@ from helpers import blobs
 from sklearn.model_selection import GridSearchCV
 
 from filtrun import ClippedClassifier, EvidenceClassifier, certified_scorer, theory
-from filtrun.kernels.compile import kernel
+from filtrun.simd.compilation import kernel
 
 X, y = blobs(6000, 100, classes=3, shift=0.4)
 

@@ -9,33 +9,33 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from filtrun import theory as theory
     from filtrun.attacks.sparse import sparse_attack as sparse_attack
-    from filtrun.classifiers.evidence.classifier import EvidenceClassifier as EvidenceClassifier
-    from filtrun.classifiers.gaussian.clipped import ClippedClassifier as ClippedClassifier
-    from filtrun.classifiers.gaussian.truncated import FilTrunClassifier as FilTrunClassifier
-    from filtrun.classifiers.scoring import certified_scorer as certified_scorer
-    from filtrun.core.results import Attack as Attack
-    from filtrun.core.results import Certificate as Certificate
-    from filtrun.core.results import Explanation as Explanation
-    from filtrun.core.truncation import truncated_dot as truncated_dot
-    from filtrun.files.models import load as load
-    from filtrun.files.models import save as save
-    from filtrun.workflows.audit.result import Audit as Audit
-    from filtrun.workflows.audit.run import audit as audit
+    from filtrun.auditing.auditor import audit as audit
+    from filtrun.models.evidence.evidence_classifier import EvidenceClassifier as EvidenceClassifier
+    from filtrun.models.gaussian.clipped_classifier import ClippedClassifier as ClippedClassifier
+    from filtrun.models.gaussian.filtrun_classifier import FilTrunClassifier as FilTrunClassifier
+    from filtrun.models.model_files import load as load
+    from filtrun.models.model_files import save as save
+    from filtrun.models.results import Certificate as Certificate
+    from filtrun.models.results import Explanation as Explanation
+    from filtrun.models.scoring import certified_scorer as certified_scorer
+    from filtrun.report.audit_result import Audit as Audit
+    from filtrun.theory.truncation import truncated_dot as truncated_dot
+    from filtrun.threat.enforcement import Attack as Attack
 
 _HOMES = {
-    "Attack": "core.results",
-    "Audit": "workflows.audit.result",
-    "Certificate": "core.results",
-    "ClippedClassifier": "classifiers.gaussian.clipped",
-    "EvidenceClassifier": "classifiers.evidence.classifier",
-    "Explanation": "core.results",
-    "FilTrunClassifier": "classifiers.gaussian.truncated",
-    "audit": "workflows.audit.run",
-    "certified_scorer": "classifiers.scoring",
-    "load": "files.models",
-    "save": "files.models",
+    "Attack": "threat.enforcement",
+    "Audit": "report.audit_result",
+    "Certificate": "models.results",
+    "ClippedClassifier": "models.gaussian.clipped_classifier",
+    "EvidenceClassifier": "models.evidence.evidence_classifier",
+    "Explanation": "models.results",
+    "FilTrunClassifier": "models.gaussian.filtrun_classifier",
+    "audit": "auditing.auditor",
+    "certified_scorer": "models.scoring",
+    "load": "models.model_files",
+    "save": "models.model_files",
     "sparse_attack": "attacks.sparse",
-    "truncated_dot": "core.truncation",
+    "truncated_dot": "theory.truncation",
 }
 
 __all__ = [*_HOMES, "theory"]

@@ -5,8 +5,8 @@ from sklearn.linear_model import LogisticRegression
 
 from filtrun.attacks.domain import DEFAULT_REACH, Domain
 from filtrun.attacks.faults import FAULTS, inject
-from filtrun.core.frames import as_table
-from filtrun.core.units import Units
+from filtrun.data.frames import as_table
+from filtrun.threat.units import Units
 
 
 def anything(rows):

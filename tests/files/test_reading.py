@@ -4,7 +4,7 @@ from sheets import FEATURES, as_csv, fitted, log_rows, saved, with_commas
 
 from filtrun import ClippedClassifier
 from filtrun.files import delimited
-from filtrun.files.options import ReadOptions
+from filtrun.files.read_options import ReadOptions
 from filtrun.files.reading import read_rows
 
 NO_HEADER = ReadOptions(no_header=True)

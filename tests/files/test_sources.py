@@ -11,9 +11,9 @@ import xlsxwriter
 from sheets import FEATURES, as_csv, fitted, log_rows, saved, with_commas
 
 from filtrun.files import delimited, parquet
-from filtrun.files.options import ReadOptions
+from filtrun.files.read_options import ReadOptions
 from filtrun.files.reading import read_rows
-from filtrun.files.training import read_training
+from filtrun.files.training_table import read_training
 
 ROWS = log_rows()
 TEXT = as_csv(ROWS, lineterminator="\n")

@@ -45,7 +45,7 @@ def test_memory_does_not_grow_with_the_rows():
 
 def test_chunks_run_in_threads_by_default(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    monkeypatch.setattr("filtrun.core.blocks._cores", lambda: 2)
+    monkeypatch.setattr("filtrun.data.batching._cores", lambda: 2)
 
     def draw(rows, rng):
         return [os.getpid(), threading.get_ident()]

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from filtrun.arrays import Array
 from filtrun.attacks.domain import EXACT_WHOLE, Domain
-from filtrun.core.attacking import Changes
-from filtrun.core.frames import PandasTable
-from filtrun.core.tables import ArrayTable, Table, factorize
-from filtrun.core.units import Units
-from filtrun.kernels.compile import Array
+from filtrun.data.frames import PandasTable
+from filtrun.data.tables import ArrayTable, Table, factorize
+from filtrun.threat.enforcement import Changes
+from filtrun.threat.units import Units
 
 # From rows of the table, and changes that index the copies, to the copies.
 Copier = Callable[[Array, Changes], Any]

@@ -11,13 +11,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from filtrun.classifiers.rule import reachable
-from filtrun.core import cells, limits
-from filtrun.core.attacking import Changes
-from filtrun.core.schema import Schema
-from filtrun.core.tables import Table, is_frame
-from filtrun.core.units import Units
-from filtrun.kernels.compile import Array
+from filtrun.arrays import Array
+from filtrun.data import cells, limits
+from filtrun.data.schema import Schema
+from filtrun.data.tables import Table, is_frame
+from filtrun.models.rule import reachable
+from filtrun.threat.enforcement import Changes
+from filtrun.threat.units import Units
 
 DEFAULT_REACH = 1000.0
 _LEVELS = 64

@@ -4,13 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from filtrun.arrays import Array
 from filtrun.attacks.domain import Domain
 from filtrun.attacks.oracle import Function
-from filtrun.core.attacking import Changes, carry_out
-from filtrun.core.results import Attack
-from filtrun.core.tables import Table
-from filtrun.core.units import Units
-from filtrun.kernels.compile import Array
+from filtrun.data.tables import Table
+from filtrun.threat.enforcement import Attack, Changes, carry_out
+from filtrun.threat.units import Units
 
 # A fault maps cells as they are, and a number in [0, 1) for each that its unit shares, to values.
 Fault = Callable[[Domain, Changes, Array], Array]

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from filtrun.arrays import Array
 from filtrun.attacks.copies import Copier
-from filtrun.core.attacking import Changes
-from filtrun.core.tables import Table
-from filtrun.kernels.compile import Array
+from filtrun.data.tables import Table
+from filtrun.threat.enforcement import Changes
 
 Function = Callable[[Any], Any]
 

@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
+from filtrun.arrays import Array
 from filtrun.attacks.domain import PALETTE_SHARES
-from filtrun.core.attacking import Changes
-from filtrun.core.units import Units
-from filtrun.kernels.compile import Array
+from filtrun.threat.enforcement import Changes
+from filtrun.threat.units import Units
 
 EMPTY = -1
 # The shares of steps that take a change from another row, and that keep a unit for a new value.

@@ -8,12 +8,12 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from filtrun.arrays import Array
 from filtrun.attacks.domain import SOFTER
 from filtrun.attacks.oracle import Oracle
 from filtrun.attacks.plans import EMPTY, Planner, Plans
-from filtrun.core.attacking import Changes
-from filtrun.core.blocks import BLOCK_CELLS
-from filtrun.kernels.compile import Array
+from filtrun.data.batching import BLOCK_CELLS
+from filtrun.threat.enforcement import Changes
 
 # A call to a model costs about as much as some hundreds of rows, so few rows ask several at once.
 _BATCH_ROWS = 2048

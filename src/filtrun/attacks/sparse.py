@@ -4,19 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from filtrun.arrays import Array
 from filtrun.attacks.copies import copier
 from filtrun.attacks.domain import DEFAULT_REACH, Domain
 from filtrun.attacks.oracle import Function, Oracle
 from filtrun.attacks.plans import Planner
 from filtrun.attacks.search import LabelSearch, ScoreSearch
-from filtrun.core.attacking import Changes, carry_out
-from filtrun.core.blocks import blocks
-from filtrun.core.frames import as_table
-from filtrun.core.limits import whole_number
-from filtrun.core.results import Attack
-from filtrun.core.tables import Table
-from filtrun.core.units import Units
-from filtrun.kernels.compile import Array
+from filtrun.data.batching import blocks
+from filtrun.data.frames import as_table
+from filtrun.data.limits import whole_number
+from filtrun.data.tables import Table
+from filtrun.threat.enforcement import Attack, Changes, carry_out
+from filtrun.threat.units import Units
 
 FEWEST_QUERIES = 10
 # `carry_out` asks about each row twice: as it was, and as it is.

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from filtrun.cli import options, terminal
-from filtrun.files.options import ReadOptions
+from filtrun.files.read_options import ReadOptions
 
 
 @options.reads_tables
@@ -34,9 +34,9 @@ def attack(
     The output is DATA with those cells changed, then label_before, label_after and changed: the
     number of cells (or groups). `filtrun predict` reads it back to label_after.
     """
-    from filtrun.files.models import load
     from filtrun.files.writing import check_output
-    from filtrun.workflows.attacking import attack_file
+    from filtrun.jobs.attacking import attack_file
+    from filtrun.models.model_files import load
 
     if as_json and str(output) == "-":
         raise ValueError("--json needs standard output for itself. Give -o the name of a file.")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from filtrun.cli import options, terminal
-from filtrun.files.options import ReadOptions
+from filtrun.files.read_options import ReadOptions
 
 
 @options.reads_tables
@@ -42,10 +42,10 @@ def audit(
     DATA has labelled rows that the model was not fitted on.
     """
     import filtrun
+    from filtrun.auditing.baseline import BoostedTrees
     from filtrun.cli.audit_report import show_audit
     from filtrun.files.reading import read_rows
     from filtrun.files.writing import check_output
-    from filtrun.workflows.audit.baseline import BoostedTrees
 
     check_output(output, model, data, baseline)
     classifier, trees, domain = filtrun.load(model), None, None

@@ -1,10 +1,10 @@
 """An audit in the terminal."""
 
 from filtrun.cli import terminal
-from filtrun.core.results import Estimate
+from filtrun.estimates import Estimate
 from filtrun.report import wording
-from filtrun.workflows.audit.findings import Findings
-from filtrun.workflows.audit.result import Audit
+from filtrun.report.audit_result import Audit
+from filtrun.report.findings import Findings
 
 
 def show_audit(report: Audit) -> None:

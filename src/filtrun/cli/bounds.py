@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from filtrun.cli import options, terminal
-from filtrun.files.options import ReadOptions
+from filtrun.files.read_options import ReadOptions
 
 if TYPE_CHECKING:
-    from filtrun.workflows.bounds import Bounds
+    from filtrun.jobs.bounding import Bounds
 
 
 @options.reads_tables
@@ -50,8 +50,8 @@ def bounds(
         )
 
     from filtrun.cli.fit_report import show_reading
-    from filtrun.files.training import read_training
-    from filtrun.workflows.bounds import example_bounds, table_bounds
+    from filtrun.files.training_table import read_training
+    from filtrun.jobs.bounding import example_bounds, table_bounds
 
     if data and target:
         with terminal.progress("Reading"):

@@ -16,8 +16,8 @@ def demo(
     """Fit, certify and attack on real data, with no download."""
     from filtrun.cli.audit_report import paragraph, show_audit
     from filtrun.files.writing import check_output
-    from filtrun.kernels.watching import on_compilation
-    from filtrun.workflows.demo import ABOUT, run_demo, unused_path
+    from filtrun.jobs.demonstrating import ABOUT, run_demo, unused_path
+    from filtrun.simd.watching import on_compilation
 
     check_output(output)
     paragraph(ABOUT)

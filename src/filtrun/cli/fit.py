@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from filtrun.cli import options, terminal
-from filtrun.files.options import ReadOptions
+from filtrun.files.read_options import ReadOptions
 
 
 @options.reads_tables
@@ -52,10 +52,10 @@ def fit(
         raise ValueError("--test needs rows that the model is not fitted on. Give another file.")
 
     from filtrun.cli.fit_report import show_fit, show_reading
-    from filtrun.files.models import save
-    from filtrun.files.training import read_training
+    from filtrun.files.training_table import read_training
     from filtrun.files.writing import check_output
-    from filtrun.workflows.fitting import fit_table, unit_settings
+    from filtrun.jobs.fitting import fit_table, unit_settings
+    from filtrun.models.model_files import save
 
     check_output(output, data, test)
     with terminal.progress("Reading"):

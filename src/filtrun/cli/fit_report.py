@@ -4,15 +4,15 @@ from collections import Counter
 
 import polars as pl
 
-from filtrun.classifiers.base import CertifiedClassifier
 from filtrun.cli.terminal import say, show_table
-from filtrun.core.results import Estimate
-from filtrun.files.headers import clipped, counted, listed
+from filtrun.estimates import Estimate
 from filtrun.files.numbers import MARK_NAMES
 from filtrun.files.tally import by_column
-from filtrun.files.training import TrainingTable
-from filtrun.workflows.evaluation import Evaluation
-from filtrun.workflows.fitting import Fit
+from filtrun.files.training_table import TrainingTable
+from filtrun.jobs.evaluation import Evaluation
+from filtrun.jobs.fitting import Fit
+from filtrun.models.certified_classifier import CertifiedClassifier
+from filtrun.phrases import clipped, counted, listed
 
 
 def show_reading(table: TrainingTable) -> None:

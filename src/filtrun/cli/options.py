@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from filtrun.files.options import ReadOptions
+from filtrun.files.read_options import ReadOptions
 
 
 def repeatable(text: str, metavar: str = "COL") -> Any:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from filtrun.cli import options, terminal
-from filtrun.files.options import ReadOptions
+from filtrun.files.read_options import ReadOptions
 
 
 @options.reads_tables
@@ -29,9 +29,9 @@ def predict(
     many of a row's cells (or groups) as its radius can move its label.
     """
     with _without_pandas():
-        from filtrun.files.models import load
         from filtrun.files.writing import check_output
-        from filtrun.workflows.predicting import predict_file
+        from filtrun.jobs.predicting import predict_file
+        from filtrun.models.model_files import load
 
     check_output(output, model, data)
     classifier = load(model)

@@ -25,7 +25,7 @@ def reproduce(
 
     Each figure is written as NAME.png and NAME.pdf, with its numbers in NAME.csv.
     """
-    from filtrun.workflows.reproduce.run import reproduce
+    from filtrun.paper.reproduction import reproduce
 
     with terminal.progress("Reproducing") as update:
         names = reproduce(output, only or (), progress=update)

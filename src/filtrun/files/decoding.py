@@ -8,15 +8,15 @@ from unicodedata import normalize
 import numpy as np
 import polars as pl
 
-from filtrun.core import cells
-from filtrun.core.frames import PolarsTable
-from filtrun.core.schema import Schema
-from filtrun.core.tables import ArrayTable, Distinct, Edit
-from filtrun.files.blocks import Parsed
+from filtrun.arrays import Array
+from filtrun.data import cells
+from filtrun.data.frames import PolarsTable
+from filtrun.data.schema import Schema
+from filtrun.data.tables import ArrayTable, Distinct, Edit
 from filtrun.files.numbers import Readings
+from filtrun.files.row_blocks import Parsed
 from filtrun.files.tally import Tally
 from filtrun.files.writing import defused
-from filtrun.kernels.compile import Array
 
 
 class DecodedTable(ArrayTable):

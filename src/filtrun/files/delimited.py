@@ -7,11 +7,12 @@ from typing import BinaryIO
 
 import numpy as np
 
-from filtrun.core import cells, limits
-from filtrun.files.blocks import Block, Source
-from filtrun.files.headers import TITLE_ROWS, Wanted, counted, numbered
-from filtrun.files.options import ReadOptions
+from filtrun.data import cells, limits
+from filtrun.files.headers import TITLE_ROWS, Wanted, numbered
+from filtrun.files.read_options import ReadOptions
 from filtrun.files.records import Records, TextBlock
+from filtrun.files.row_blocks import Block, Source
+from filtrun.phrases import counted
 
 BLOCK_BYTES = 2**21
 ROW_BYTES = 2**25

@@ -7,9 +7,10 @@ from fnmatch import fnmatchcase
 import numpy as np
 import polars as pl
 
-from filtrun.core import limits
-from filtrun.files.headers import folded, listed, nearest
-from filtrun.kernels.compile import Array
+from filtrun.arrays import Array
+from filtrun.data import limits
+from filtrun.files.headers import folded, nearest
+from filtrun.phrases import listed
 
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _TIMESTAMP = (

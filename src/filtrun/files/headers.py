@@ -12,7 +12,8 @@ from functools import cached_property
 from itertools import chain
 from typing import TypeVar
 
-from filtrun.core import cells, limits
+from filtrun.data import cells, limits
+from filtrun.phrases import listed
 
 T = TypeVar("T")
 
@@ -24,22 +25,6 @@ _METADATA_CELLS, _DATA_ROWS = 3, 3
 def folded(name: str) -> str:
     """A name without its case, its padding or the apostrophe that keeps it from being a formula."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).lstrip("'\ufeff")
-
-
-def listed(names: Sequence[object], most: int = 6) -> str:
-    """The first few names, for a message."""
-    shown = ", ".join(clipped(name) for name in names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
-
-
-def clipped(text: object, most: int = 40) -> str:
-    """Text that is short enough for a message."""
-    return str(text) if len(str(text)) <= most else f"{str(text)[: most - 3]}..."
-
-
-def counted(count: int, noun: str) -> str:
-    """A count with its noun: "1 row", "1,200 rows"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def numbered(width: int) -> list[str]:

@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from filtrun.core import cells
-from filtrun.kernels.compile import Array
+from filtrun.arrays import Array
+from filtrun.data import cells
 
 MARK_NAMES = {".": "point", ",": "comma"}
 _TWO_WAYS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"

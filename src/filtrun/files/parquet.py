@@ -12,10 +12,10 @@ import polars as pl
 import pyarrow as pa
 from pyarrow import parquet
 
-from filtrun.core import limits
-from filtrun.files.blocks import Block, FrameBlock, Source
+from filtrun.data import limits
 from filtrun.files.headers import column_names, numbered
-from filtrun.files.options import ReadOptions
+from filtrun.files.read_options import ReadOptions
+from filtrun.files.row_blocks import Block, FrameBlock, Source
 
 BLOCK_CELLS = 2**19
 # So that wide rows, or long text, neither crawl nor fill the memory.

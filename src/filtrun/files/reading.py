@@ -8,23 +8,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from filtrun.classifiers.base import CertifiedClassifier
-from filtrun.files.blocks import Source
+from filtrun.arrays import Array
 from filtrun.files.decoding import DecodedTable, Decoder
-from filtrun.files.headers import (
-    Wanted,
-    counted,
-    distinct_names,
-    listed,
-    locate,
-    locate_target,
-    numbered,
-)
-from filtrun.files.labels import known_labels
-from filtrun.files.options import Place, ReadOptions
+from filtrun.files.headers import Wanted, distinct_names, locate, locate_target, numbered
+from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.records import TextBlock
+from filtrun.files.row_blocks import Source
 from filtrun.files.sources import open_table
-from filtrun.kernels.compile import Array
+from filtrun.files.target_column import known_labels
+from filtrun.models.certified_classifier import CertifiedClassifier
+from filtrun.phrases import counted, listed
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,9 +11,9 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from filtrun.files.blocks import Block, Parsed
-from filtrun.kernels.compile import Array
-from filtrun.kernels.records import CELL_END, gather_cells, split_records
+from filtrun.arrays import Array
+from filtrun.files.kernels.tokenizer import CELL_END, gather_cells, split_records
+from filtrun.files.row_blocks import Block, Parsed
 
 _END = chr(CELL_END)
 

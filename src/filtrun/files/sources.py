@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filtrun.files.blocks import Source
 from filtrun.files.delimited import open_delimited
 from filtrun.files.headers import Wanted
-from filtrun.files.options import Place, ReadOptions
+from filtrun.files.read_options import Place, ReadOptions
+from filtrun.files.row_blocks import Source
 
 _PARQUET = {".parquet", ".pq", ".parq"}
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from filtrun.files.headers import clipped, counted, listed
+from filtrun.phrases import clipped, counted, listed
 
 
 @dataclass

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import fastexcel
 import polars as pl
 
-from filtrun.files.blocks import FrameBlock, Source
-from filtrun.files.headers import TITLE_ROWS, Wanted, listed, numbered
-from filtrun.files.options import ReadOptions
+from filtrun.files.headers import TITLE_ROWS, Wanted, numbered
+from filtrun.files.read_options import ReadOptions
+from filtrun.files.row_blocks import FrameBlock, Source
+from filtrun.phrases import listed
 
 
 def open_workbook(data: bytes, name: str, wanted: Wanted, options: ReadOptions) -> Source:

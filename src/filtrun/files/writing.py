@@ -9,9 +9,9 @@ from pathlib import Path
 
 import polars as pl
 
-from filtrun.files.atomic import replacing
-from filtrun.files.blocks import as_text
-from filtrun.files.options import Place
+from filtrun.atomic import replacing
+from filtrun.files.read_options import Place
+from filtrun.files.row_blocks import as_text
 
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
 _HARMLESS = r"(?i)^ *([+-]([0-9.,]+(e[+-]?[0-9]+)?%?|inf)|[+-]+) *$"

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from filtrun.report import plots, wording
 
 if TYPE_CHECKING:
-    from filtrun.workflows.audit.result import Audit
+    from filtrun.report.audit_result import Audit
 
 # Text stays text in the pictures, so that the browser's fonts cover every script.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "filtrun", "font.size": 9.5}

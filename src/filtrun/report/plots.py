@@ -9,8 +9,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from filtrun.report.wording import printable
 
 if TYPE_CHECKING:
-    from filtrun.workflows.audit.findings import Findings
-    from filtrun.workflows.audit.result import Audit
+    from filtrun.report.audit_result import Audit
+    from filtrun.report.findings import Findings
 
 # Blue and orange stay apart for colour-blind readers.
 MODEL_COLOURS = ("#1f5fa8", "#d2601a")

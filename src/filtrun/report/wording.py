@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from filtrun.core.results import Estimate
+from filtrun.estimates import Estimate
 
 if TYPE_CHECKING:
-    from filtrun.workflows.audit.findings import Findings
-    from filtrun.workflows.audit.result import Audit
+    from filtrun.report.audit_result import Audit
+    from filtrun.report.findings import Findings
 
 
 def percent(share: float) -> str:

@@ -1,6 +1,6 @@
 """The paper's Gaussian model, and what can be proved and measured about it."""
 
-from filtrun.core.results import Estimate
+from filtrun.estimates import Estimate
 from filtrun.theory.adversary import erase
 from filtrun.theory.asymptotics import (
     BudgetBound,
@@ -10,10 +10,10 @@ from filtrun.theory.asymptotics import (
     psi_inverse,
     upper_bound_at,
 )
-from filtrun.theory.bounds import lower_bound, upper_bound
 from filtrun.theory.bracket import Bracket, optimal_error
 from filtrun.theory.examples import blocks, error_limit, psi_limit, spike, uniform
 from filtrun.theory.mixture import GaussianMixture
+from filtrun.theory.paper_bounds import lower_bound, upper_bound
 from filtrun.theory.sampling import robust_error
 
 __all__ = [

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from filtrun.kernels.compile import Array
-from filtrun.theory.bounds import check_real_budget, column_mask
+from filtrun.arrays import Array
 from filtrun.theory.mixture import GaussianMixture
+from filtrun.theory.paper_bounds import check_real_budget, column_mask
 
 
 def erase(

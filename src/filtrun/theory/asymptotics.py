@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from filtrun.kernels.compile import Array
+from filtrun.arrays import Array
 from filtrun.theory.mixture import GaussianMixture
 
 # A running sum of a million squares is off by less than this share, and must still reach c².

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from filtrun.core import limits
-from filtrun.core.blocks import thread_count
-from filtrun.theory.bounds import lower_bound, upper_bound
+from filtrun.data import limits
+from filtrun.data.batching import thread_count
 from filtrun.theory.clipping import best_level, clipped_error_bound
 from filtrun.theory.correlated import easier_models, sampled_upper_bound
 from filtrun.theory.coupling import coupling_bound
 from filtrun.theory.mixture import GaussianMixture
+from filtrun.theory.paper_bounds import lower_bound, upper_bound
 from filtrun.theory.sampling import check_run, seed_of
 
 # The coupling keeps one number for each row.

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import ndtr, wofz
 
-from filtrun.kernels.compile import Array
+from filtrun.arrays import Array
 
 # S is sub-Gaussian, and is taken to lie within this many of its scales from its mean.
 _WINDOW = 6.5

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy.special import betaincinv
 
-from filtrun.kernels.compile import Array
+from filtrun.arrays import Array
 from filtrun.theory.filtration import nested_sets
 from filtrun.theory.mixture import GaussianMixture
 from filtrun.theory.sampling import in_chunks

@@ -18,9 +18,9 @@ import numpy as np
 from scipy.optimize import brentq, minimize
 from scipy.special import erf, expit, ndtr
 
-from filtrun.core import limits
-from filtrun.kernels.compile import Array, frozen
-from filtrun.kernels.coupling import log_ratios
+from filtrun.arrays import Array, frozen
+from filtrun.data import limits
+from filtrun.theory.kernels.coupling_draws import log_ratios
 from filtrun.theory.sampling import in_chunks
 
 TABLE_CELLS = 2**25

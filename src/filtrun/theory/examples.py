@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from filtrun.core import limits
+from filtrun.data import limits
 from filtrun.theory.asymptotics import plain, within
 from filtrun.theory.mixture import GaussianMixture
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtr
 
-from filtrun.kernels.compile import Array
+from filtrun.arrays import Array
 from filtrun.theory.clipping import Strengths, density
 from filtrun.theory.mixture import GaussianMixture
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import linalg
 from scipy.special import ndtr
 
-from filtrun.core import limits
-from filtrun.kernels.compile import Array, frozen
+from filtrun.arrays import Array, frozen
+from filtrun.data import limits
 
 # Past this, the squares of the terms νᵢxᵢ would overflow.
 _FARTHEST = 1e50

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from joblib.parallel import Parallel, ThreadingBackend, delayed, get_active_backend
 
-from filtrun.core import limits
-from filtrun.core.blocks import thread_count
-from filtrun.core.results import Estimate
-from filtrun.kernels.compile import Array
+from filtrun.arrays import Array
+from filtrun.data import limits
+from filtrun.data.batching import thread_count
+from filtrun.estimates import Estimate
 from filtrun.theory.mixture import GaussianMixture
 
 # A chunk is one task, with its own seed. A tile is the part of it that is in memory at a time.

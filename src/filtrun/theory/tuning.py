@@ -7,8 +7,8 @@ from typing import TypeVar
 import numpy as np
 from scipy.special import expit
 
-from filtrun.core.truncation import trimmed_sums
-from filtrun.kernels.compile import Array
+from filtrun.arrays import Array
+from filtrun.theory.truncation import trimmed_sums
 
 T = TypeVar("T")
 # Each row's margin for its own class: clean, and under the worst change within the budget.

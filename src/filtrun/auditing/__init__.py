@@ -1,0 +1,1 @@
+"""Running an audit: a model under attacks and faults."""

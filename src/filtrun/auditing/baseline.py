@@ -1,0 +1,44 @@
+"""The ordinary model that the command line and the demo put beside ours."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.utils.class_weight import compute_sample_weight
+
+from filtrun.arrays import Array
+from filtrun.data.frames import as_table
+from filtrun.models.certified_classifier import CertifiedClassifier
+
+# The trees take no more; a column with more categories is split by their order.
+_MOST_CATEGORIES = 255
+
+
+class BoostedTrees:
+    """scikit-learn's gradient boosting, fitted to cells as `model` reads and weighs them."""
+
+    def __init__(self, model: CertifiedClassifier, X: Any, y: Any) -> None:
+        self._schema = model.schema_
+        encoded = self._schema.encode(as_table(X))
+        self._columns = np.flatnonzero(np.isfinite(encoded).any(axis=0))
+        categorical = self._schema.categorical & (self._schema.high < _MOST_CATEGORIES)
+        # Without a penalty, boosting diverges on tables with a rare class.
+        self._trees = HistGradientBoostingClassifier(
+            categorical_features=categorical[self._columns],
+            l2_regularization=1,
+            early_stopping=False,
+            random_state=0,
+        )
+        # Even equal weights make the trees' binning many times slower.
+        weights = compute_sample_weight(model.class_weight, y) if model.class_weight else None
+        self._trees.fit(encoded[:, self._columns], y, weights)
+        self.classes_ = self._trees.classes_
+
+    def predict(self, X: Any) -> Array:
+        return self._trees.predict(self._encoded(X))
+
+    def decision_function(self, X: Any) -> Array:
+        return self._trees.decision_function(self._encoded(X))
+
+    def _encoded(self, X: Any) -> Array:
+        return self._schema.encode(as_table(X))[:, self._columns]

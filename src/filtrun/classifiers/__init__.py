@@ -1,1 +1,0 @@
-"""The base class, the three classifiers, binning and training."""

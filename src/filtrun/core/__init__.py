@@ -1,1 +1,0 @@
-"""The schema, units, result types, and the wrapper that checks every attack."""

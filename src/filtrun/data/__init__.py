@@ -1,0 +1,1 @@
+"""Users' containers, the one cell grammar, and the schema."""

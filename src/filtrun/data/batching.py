@@ -1,0 +1,89 @@
+"""Splitting rows into blocks, and blocks among threads."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from numbers import Integral
+from typing import Any, TypeVar
+
+import joblib
+import numpy as np
+
+from filtrun.arrays import Array, frozen
+from filtrun.data.kernels.column_passes import gather_rows
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# A block is one thread's task. A tile is the part of it that is converted at a time, in cache.
+BLOCK_CELLS = 2**22
+TILE_CELLS = 2**15
+# Less work than this does not repay starting threads.
+_THREAD_WORK = 2**19
+_cores = cache(joblib.cpu_count)
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Threads for `n_jobs`. None takes every core, or the OMP_NUM_THREADS that joblib sets."""
+    if n_jobs is None:
+        limit = os.environ.get("OMP_NUM_THREADS", "")
+        return max(1, min(_cores(), int(limit))) if limit.isdecimal() else int(_cores())
+    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise ValueError(f"n_jobs must be None or a whole number other than 0, and is {n_jobs!r}.")
+    return int(n_jobs) if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
+
+
+def in_threads(work: Callable[[T], R], items: Sequence[T], n_jobs: int | None) -> list[R]:
+    """`work` of each item, in order. The pool does not outlive the call, so a fork is safe."""
+    if len(items) < 2 or (threads := thread_count(n_jobs)) == 1:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(min(threads, len(items))) as pool:
+        return list(pool.map(work, items))
+
+
+def blocks(rows: int, width: int, n_jobs: int | None = 1, effort: int = 1) -> list[slice]:
+    """Equal runs of rows. `effort` is the work that a cell takes, against one multiplication."""
+    count = -(-rows * width // BLOCK_CELLS)
+    if rows * width * effort > _THREAD_WORK:
+        threads = thread_count(n_jobs)
+        count = -(-count // threads) * threads
+    return equal_runs(rows, count)
+
+
+def equal_runs(rows: int, count: int) -> list[slice]:
+    """`rows` cut into `count` runs, or into fewer if some would be empty."""
+    count = max(1, min(count, rows))
+    return [slice(i * rows // count, (i + 1) * rows // count) for i in range(count)]
+
+
+def kernel_type(dtype: np.dtype[Any]) -> type:
+    """float32 if it holds every value of `dtype` exactly, and otherwise float64."""
+    return np.float32 if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else np.float64
+
+
+def tiles(X: Array, dtype: Any = None) -> Iterator[tuple[slice, Array]]:
+    """Rows of X as kernels take them. A tile may be overwritten by the next one."""
+    n, d = X.shape
+    dtype = dtype or kernel_type(X.dtype)
+    ready = X.dtype == dtype and X.flags.aligned
+    if ready and X.flags.c_contiguous:
+        yield slice(0, n), frozen(X)
+        return
+    by_column = X.strides[0] == X.itemsize
+    # Columns are read in runs of whole cache lines, which the gathering kernel likes long.
+    size = max((2 if ready and by_column else 1) * TILE_CELLS // d, 1)
+    size = 16 * max(size // 16, 1) if by_column else size
+    buffer = np.empty((min(size, n), d), dtype)
+    step, uneven = divmod(X.strides[1], X.itemsize)
+    columns = None
+    if ready and by_column and step > 0 and not uneven:
+        span = (d - 1) * step + n
+        columns = np.lib.stride_tricks.as_strided(X, (span,), (X.itemsize,), writeable=False)
+    for start in range(0, n, size):
+        tile = buffer[: n - start]
+        if columns is None:
+            np.copyto(tile, X[start : start + size], casting="unsafe")
+        else:
+            gather_rows(columns, step, start, tile)
+        yield slice(start, start + len(tile)), frozen(tile)

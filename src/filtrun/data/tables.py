@@ -1,0 +1,149 @@
+"""One view of the containers that users bring: arrays, sparse matrices and data frames."""
+
+import copy
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from filtrun.arrays import Array
+from filtrun.data import cells, limits
+
+Rows = slice | Array
+# A column, rows of it, and their new values: floats, or objects for categories.
+Edit = tuple[int, Array, Array]
+Distinct = tuple[Array, list[Any]]
+
+
+class Table(ABC):
+    """Rows and columns in the user's own container, which is never modified."""
+
+    data: Any
+    numeric: Array  # columns whose type is a number's
+    declared: Array  # columns whose type says that they are categorical
+    names: tuple[str, ...] | None = None
+
+    def __len__(self) -> int:
+        return int(self.data.shape[0])
+
+    @property
+    def width(self) -> int:
+        return int(self.data.shape[1])
+
+    def take(self, rows: Rows) -> Self:
+        """Some rows, in the same kind of container."""
+        part = copy.copy(self)
+        part.data = self._rows(rows)
+        return part
+
+    def _rows(self, rows: Rows) -> Any:
+        return self.data[rows]
+
+    @abstractmethod
+    def numbers(self, columns: Array | None = None) -> Array:
+        """Numeric columns (by default, all), in whatever type and layout is cheapest."""
+
+    @abstractmethod
+    def distinct(self, column: int) -> Distinct:
+        """Each row's index into a list of the column's values, and that list."""
+
+    @abstractmethod
+    def edited(self, edits: Iterable[Edit]) -> Any:
+        """A copy of the container with cells replaced. A type widens only where it must."""
+
+
+def factorize(values: list[Any]) -> Distinct:
+    """`Table.distinct` for a list."""
+    try:
+        index = {value: i for i, value in enumerate(dict.fromkeys(values))}
+    except TypeError:  # A list or a dict in a cell.
+        return np.arange(len(values)), values
+    return np.fromiter(map(index.__getitem__, values), np.intp, len(values)), list(index)
+
+
+def fitted_values(values: Array, dtype: np.dtype[Any]) -> Array:
+    """`values` in `dtype` if it can hold them, and otherwise in a type that can."""
+    if values.dtype == object:
+        meanings = [cells.meaning(value) for value in values]
+        if dtype.kind not in "biuf" or any(isinstance(each, str) for each in meanings):
+            return values
+        values = np.array(meanings, float)
+    if dtype.kind not in "biuf":
+        return values.astype(object)
+    with np.errstate(all="ignore"):
+        cast = values.astype(dtype)
+    holds = np.isinf(cast) == np.isinf(values) if dtype.kind == "f" else cast == values
+    return cast if holds.all() else values
+
+
+def written(array: Array, at: Any, values: Array) -> Array:
+    """`array` with `values` at an index: the same array, or a copy of a wider type."""
+    values = fitted_values(values, array.dtype)
+    array = array.astype(
+        object if values.dtype == object else np.result_type(array, values), copy=False
+    )
+    array[at] = values
+    return array
+
+
+class ArrayTable(Table):
+    """A NumPy array of numbers, text or objects."""
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+        self.declared = np.zeros(self.width, bool)
+        self.numeric = ~self.declared if data.dtype.kind in "biuf" else self.declared
+
+    def numbers(self, columns: Array | None = None) -> Array:
+        return self.data if columns is None else self.data[:, columns]
+
+    def distinct(self, column: int) -> Distinct:
+        return factorize(self.numbers(np.array([column]))[:, 0].tolist())
+
+    def edited(self, edits: Iterable[Edit]) -> Any:
+        out = self.data.copy()
+        for column, rows, values in edits:
+            out = written(out, (rows, column), values)
+        return out
+
+
+class SparseTable(ArrayTable):
+    """A SciPy matrix in CSR form. Only the rows that are taken are ever made dense."""
+
+    def numbers(self, columns: Array | None = None) -> Array:
+        return super().numbers(columns).toarray()  # type: ignore[attr-defined]
+
+    def edited(self, edits: Iterable[Edit]) -> Any:
+        out = self.data.tolil(copy=True)
+        for column, rows, values in edits:
+            numbers = fitted_values(np.array([cells.number(each) for each in values]), out.dtype)
+            out = out.astype(np.result_type(out.dtype, numbers), copy=False)
+            out[rows, np.full_like(rows, column)] = numbers
+        return out.tocsr()
+
+
+def is_frame(X: Any, library: str) -> bool:
+    """Whether X is a data frame of "pandas" or "polars", without importing that."""
+    return library in sys.modules and isinstance(X, sys.modules[library].DataFrame)
+
+
+def check_shape(table: Table) -> Table:
+    """Refuse a table that is empty or too wide."""
+    if not len(table) or not table.width:
+        raise ValueError(
+            f"X has {len(table)} rows and {table.width} columns: it needs one of each."
+        )
+    limits.require(table.width, limits.COLUMNS, "columns", "Select fewer.")
+    return table
+
+
+def array_table(X: Any) -> Table:
+    """The table of anything that is not a data frame."""
+    X = cells.unmasked(X)
+    if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.kind not in "biuf" or not X.size:
+        X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
+    return SparseTable(X) if sparse.issparse(X) else ArrayTable(X)

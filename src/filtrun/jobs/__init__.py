@@ -1,0 +1,1 @@
+"""Whole jobs on files: fitting, choosing, predicting and attacking."""

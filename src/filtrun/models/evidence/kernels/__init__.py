@@ -1,0 +1,1 @@
+"""The evidence model's compiled loops."""

@@ -1,0 +1,164 @@
+"""The paper's examples as measured at finite d, beside what the paper says of them."""
+
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from filtrun.paper.figure_style import (
+    ALPHA,
+    BLUE,
+    BUDGET,
+    GREY,
+    INK,
+    LIMIT,
+    ORANGE,
+    by_dimension,
+    landmarks,
+    panels,
+)
+
+_EXAMPLES = {
+    "uniform": "Equal columns (Example 3.6)",
+    "spike": "One strong column (Example 3.7)",
+    "blocks": "Blocks (Example 3.21)",
+}
+_CLASSIFIERS = {
+    "linear": ("Linear", INK),
+    "filtrun": ("FilTrun", ORANGE),
+    "clipped": ("Clipped", BLUE),
+}
+
+
+def transition(table: pl.DataFrame) -> Figure:
+    """The optimal error of equal columns, against α and against k/√d."""
+    figure, (growing, scaled, paper) = panels(
+        "The phase transition at √d is gradual at these sizes (Examples 3.6, 3.9 and 3.20)",
+        "The optimal error, and its limit",
+        "It follows one curve in $k$ / √$d$",
+        _paper_title(table),
+    )
+    table = table.with_columns(scaled=pl.col("k") / pl.col("d").sqrt())
+    _growth(growing, paper, table)
+    _optima(scaled, table.drop_nulls("d"), "scaled")
+    scaled.set(xlabel="$k$ / √$d$", xlim=(0, 0.7))
+    scaled.legend(*growing.get_legend_handles_labels(), loc="right", bbox_to_anchor=(1, 0.45))
+    return figure
+
+
+def tradeoff(table: pl.DataFrame) -> Figure:
+    """The optimal error of the blocks, against α."""
+    figure, (growing, paper) = panels(
+        "A trade-off with no phase transition (Example 3.21)",
+        "The optimal error nears its limit slowly",
+        _paper_title(table),
+    )
+    _growth(growing, paper, table)
+    growing.legend(loc="lower right", bbox_to_anchor=(1.02, 0.12), handlelength=1.3)
+    return figure
+
+
+def filtration(table: pl.DataFrame) -> Figure:
+    """FilTrun with every column and with the best F."""
+    bounded, measured = (table.drop_nulls(name) for name in ("paper_upper", "filtered"))
+    d = measured["d"][0]
+    figure, (paper, *axes) = panels(
+        "Filtering one strong column helps the bound far more than the error "
+        "(Examples 3.7 and 3.10)",
+        f"One strong column: bounds, $d$ = {bounded['d'][0]:,}",
+        f"One strong column: measured, $d$ = {d:,}",
+        f"Blocks: measured, $d$ = {d:,}",
+    )
+    unfiltered = bounded["paper_upper_keep_all"]
+    paper.plot(bounded["alpha"], unfiltered, color=GREY, label="Upper, every column")
+    _paper_bounds(paper, bounded, "Upper, filtered")
+    for ax, rows in zip(axes, measured.partition_by("example"), strict=True):
+        _measured(ax, rows, "keep_all", "FilTrun, every column", GREY, "s-")
+        _measured(ax, rows, "filtered", "FilTrun, filtered", ORANGE, "o--")
+        _budget_axis(ax)
+    return figure
+
+
+def linear(table: pl.DataFrame) -> Figure:
+    """What one changed cell does to each classifier."""
+    figure, (pushed, worst) = panels(
+        f"One changed cell of {table['d'][0]:,} defeats a linear classifier on every row",
+        "One cell, pushed against the label",
+        "The worst change to any one cell",
+    )
+    for rows, dash in zip(table.partition_by("classifier"), ("-", "-", "--"), strict=True):
+        label, colour = _CLASSIFIERS[rows["classifier"][0]]
+        pushed.plot(rows["push"], rows["error"], dash, color=colour, label=label)
+        worst.bar_label(worst.bar(label, rows["robust_error"][0], 0.6, color=colour), fmt="%.3f")
+    pushed.set(xscale="log", xlabel="Size of the push, in standard deviations", ylim=(0, 1.08))
+    pushed.legend(loc="upper left")
+    worst.set_ylim(0, 1.08)
+    landmarks(pushed, "Error")
+    landmarks(worst)
+    return figure
+
+
+def bracket(table: pl.DataFrame) -> Figure:
+    """Both classifiers and the bracket, for each example."""
+    parts = table.partition_by("example")
+    figure, axes = panels(
+        f"At $d$ = {table['d'][0]:,} the clipped classifier is nearly optimal, until a constant "
+        "answer wins. FilTrun is not",
+        *(_EXAMPLES[rows["example"][0]] for rows in parts),
+    )
+    for ax, rows in zip(axes, parts, strict=True):
+        width = (rows["upper"] - rows["lower"]).to_numpy().max()
+        label = f"Bracket on the optimum, width ≤ {width + 0.0005:.3f}"
+        ax.fill_between(rows["k"], rows["lower"], rows["upper"], color=INK, lw=0.8, label=label)
+        _measured(ax, rows, "filtrun", *_CLASSIFIERS["filtrun"], "o-")
+        _measured(ax, rows, "clipped", *_CLASSIFIERS["clipped"], "o")
+        _budget_axis(ax)
+    return figure
+
+
+def _paper_title(table: pl.DataFrame) -> str:
+    return f"The paper's bounds, $d$ = {table['d'].drop_nulls()[-1]:,}"
+
+
+def _growth(growing: Axes, paper: Axes, table: pl.DataFrame) -> None:
+    limit, table = table.filter(pl.col("d").is_null()), table.drop_nulls("d")
+    _optima(growing, table, "alpha")
+    growing.plot(limit["alpha"], limit["limit"], label="Limit", **LIMIT)
+    growing.set(xlabel=ALPHA, xlim=(0, 0.75))
+    largest = table.filter(pl.col("d") == table["d"][-1])
+    paper.plot(largest["alpha"], largest["upper"], color=BLUE, label="Clipped classifier, or ½")
+    _paper_bounds(paper, largest, "Upper (Corollary 3.5)")
+
+
+def _optima(ax: Axes, table: pl.DataFrame, x: str) -> None:
+    """Brackets as bands, and a bare line where there is only the upper end."""
+    for d, rows, colour in by_dimension(table):
+        if rows["lower"].null_count():
+            ax.plot(rows[x], rows["upper"], color=colour, lw=1, label=f"$d$ = {d:,},\nupper end")
+        else:
+            ax.fill_between(rows[x], rows["lower"], rows["upper"], color=colour, alpha=0.4, lw=0)
+            ax.plot(rows[x], rows["upper"], "o-", color=colour, lw=1, ms=3, label=f"$d$ = {d:,}")
+    ax.set_ylim(0.1, 0.55)
+    landmarks(ax)
+
+
+def _paper_bounds(ax: Axes, rows: pl.DataFrame, upper: str) -> None:
+    ax.plot(rows["alpha"], rows["paper_upper"], color=ORANGE, label=upper)
+    ax.plot(rows["alpha"], rows["paper_lower"], "-.", color=INK, label="Lower (Theorem 3.8)")
+    ax.set(xlabel=ALPHA, xlim=(0, 0.75), ylim=(0, 1.3))
+    landmarks(ax)
+    ax.legend(loc="right", bbox_to_anchor=(1, 0.63))
+
+
+def _measured(ax: Axes, rows: pl.DataFrame, name: str, label: str, colour: str, form: str) -> None:
+    """A robust error against k, with its 95% interval."""
+    error = rows[name]
+    reach = [error - rows[f"{name}_low"], rows[f"{name}_high"] - error]
+    ax.errorbar(rows["k"], error, reach, fmt=form, color=colour, lw=1.2, ms=4, label=label)
+
+
+def _budget_axis(ax: Axes) -> None:
+    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 4, 10]))
+    ax.set(xlabel=BUDGET, ylim=(0.1, 1.15))
+    landmarks(ax)
+    ax.legend(loc="upper left", borderaxespad=0.2)

@@ -1,0 +1,79 @@
+"""Measuring, drawing and writing each figure."""
+
+import os
+from collections.abc import Callable, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+from joblib import Parallel, delayed
+from matplotlib.figure import Figure
+
+from filtrun.atomic import replacing
+from filtrun.data.batching import thread_count
+from filtrun.files.writing import check_output, write_csv
+from filtrun.paper import new_figures, printed_figures, studies
+from filtrun.paper.figure_style import pictures
+from filtrun.paper.studies import Job, Sizes
+from filtrun.progress import Progress, silent
+
+_FORMATS = ("png", "pdf")
+
+
+class Study(NamedTuple):
+    """The jobs that give a figure's rows, and what draws those."""
+
+    jobs: Callable[[Sizes], list[Job]]
+    draw: Callable[[pl.DataFrame], Figure]
+
+
+STUDIES = {
+    "figure2": Study(studies.figure2, printed_figures.erasure),
+    "figure3": Study(studies.figure3, printed_figures.scenarios),
+    "figure4": Study(studies.figure4, printed_figures.psi),
+    "figure5": Study(studies.figure5, printed_figures.psi),
+    "transition": Study(studies.transition, new_figures.transition),
+    "tradeoff": Study(studies.tradeoff, new_figures.tradeoff),
+    "filtration": Study(studies.filtration, new_figures.filtration),
+    "linear": Study(studies.linear, new_figures.linear),
+    "bracket": Study(studies.bracket, new_figures.bracket),
+}
+
+
+def reproduce(
+    folder: str | os.PathLike[str],
+    only: Sequence[str] = (),
+    sizes: Sizes = studies.FULL,
+    progress: Progress = silent,
+) -> list[str]:
+    """Write NAME.png, NAME.pdf and NAME.csv for each study, and return the names."""
+    for name in only:
+        if name not in STUDIES:
+            raise ValueError(f"There is no figure {name!r}. Use one of {', '.join(STUDIES)}.")
+    folder = Path(folder)
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file. Give the name of a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    plan = {name: study.jobs(sizes) for name, study in STUDIES.items() if name in only or not only}
+    for name in plan:
+        for suffix in (*_FORMATS, "csv"):
+            check_output(folder / f"{name}.{suffix}")
+    everything = [job for jobs in plan.values() for job in jobs]
+    with Parallel(thread_count(None), prefer="threads", return_as="generator") as pool:
+        results = enumerate(pool(delayed(job)() for job in everything), 1)
+        for name, jobs in plan.items():
+            parts = []
+            for done, columns in islice(results, len(jobs)):
+                parts.append(pl.DataFrame(columns))
+                progress(done / len(everything), name)
+            _write(folder, name, pl.concat(parts, how="diagonal_relaxed"))
+        next(results, None)
+    return list(plan)
+
+
+def _write(folder: Path, name: str, table: pl.DataFrame) -> None:
+    write_csv(table, folder / f"{name}.csv")
+    for suffix, content in pictures(STUDIES[name].draw, table, _FORMATS).items():
+        with replacing(folder / f"{name}.{suffix}") as stream:
+            stream.write(content)

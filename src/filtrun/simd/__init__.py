@@ -1,0 +1,1 @@
+"""The vector type, selection within a row, and how kernels are compiled."""

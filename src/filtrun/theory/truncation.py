@@ -1,0 +1,52 @@
+"""The paper's truncated inner product."""
+
+from typing import Any
+
+import numpy as np
+
+from filtrun.arrays import Array, frozen
+from filtrun.data.batching import blocks, in_threads, kernel_type, tiles
+from filtrun.data.cells import unmasked
+from filtrun.data.limits import whole_number
+from filtrun.simd.selection import scratch
+from filtrun.theory.kernels.trimmed_products import trimmed_dots
+
+
+def truncated_dot(X: Any, w: Any, k: int, *, n_jobs: int | None = None) -> Any:
+    """⟨w, x⟩_k of (3.1): the sum of the products wᵢxᵢ without the k largest and k smallest.
+
+    X is one row, which gives a float, or a matrix, which gives a float64 for each row. Products
+    are float32 if X and w both fit in it, and float64 otherwise; sums are float64. A NaN product
+    counts as 0, and infinite ones are cut like any other. `n_jobs` threads share the rows.
+    """
+    X, w, k = np.asarray(unmasked(X)), np.asarray(w), whole_number(k, "k")
+    if X.dtype.kind not in "biuf" or w.dtype.kind not in "biuf":
+        raise ValueError(f"X and w must hold real numbers, and hold {X.dtype} and {w.dtype}.")
+    if X.ndim not in (1, 2) or w.shape != X.shape[-1:]:
+        raise ValueError(
+            f"X must be a row or a matrix, with one weight in w for each column. "
+            f"Their shapes are {X.shape} and {w.shape}."
+        )
+    if 2 * k >= len(w):
+        advice = f" Use k={(len(w) - 1) // 2} or less." if len(w) else ""
+        raise ValueError(f"k={k} needs at least {2 * k + 1} columns and X has {len(w)}.{advice}")
+    sums = trimmed_sums(np.atleast_2d(X), k, k, w, n_jobs)
+    return sums if X.ndim == 2 else float(sums[0])
+
+
+def trimmed_sums(
+    X: Array, below: int, above: int, w: Array | None = None, n_jobs: int | None = 1
+) -> Array:
+    """Each row's sum of wᵢxᵢ (or xᵢ) without its `below` lowest and `above` highest terms."""
+    n, d = X.shape
+    w = np.ones(d, X.dtype) if w is None else w
+    dtype = np.result_type(kernel_type(X.dtype), kernel_type(w.dtype))
+    weights, out = frozen(w, dtype), np.empty(n)
+
+    def work(rows: slice) -> None:
+        buffers = scratch(2, d, dtype)
+        for part, tile in tiles(X[rows], dtype):
+            trimmed_dots(tile, weights, below, above, buffers, out[rows][part])
+
+    in_threads(work, blocks(n, d, n_jobs, effort=2), n_jobs)
+    return out

@@ -1,0 +1,1 @@
+"""What an attacker may do, and the check of every attack."""

@@ -1,1 +1,0 @@
-"""Whole jobs: choosing a model, the audit, the demo, reproducing the paper."""

@@ -1,1 +1,0 @@
-"""The audit: how a model fares under faults and attacks, and what is proved of it."""

@@ -1,0 +1,143 @@
+import numpy as np
+import polars as pl
+import pytest
+from sheets import FEATURES, as_csv, log_rows, saved
+
+from filtrun.data import limits
+from filtrun.files.read_options import ReadOptions
+from filtrun.files.training_table import read_training
+
+N = 60
+RNG = np.random.default_rng(0)
+
+
+def with_column(name, cells, rows=None):
+    rows = rows or log_rows(N)
+    return [[*row, cell] for row, cell in zip(rows, [name, *cells], strict=True)]
+
+
+def with_labels(labels):
+    rows = log_rows(N)
+    return [rows[0], *([*row[:-1], labels[i % len(labels)]] for i, row in enumerate(rows[1:]))]
+
+
+def test_a_numeric_column_with_stray_words_stays_numeric(tmp_path):
+    rows = log_rows()
+    rows[1][1], rows[2][1], rows[3][1], rows[4][8] = "ERR", "#DIV/0!", "NA", "?"
+    table = read_training(saved(tmp_path, rows), " STATE")
+    assert table.features.dtypes == [pl.Float64] * 7 + [pl.Categorical]
+    assert table.features.null_count().row(0) == (3, 0, 0, 0, 0, 0, 0, 1)
+    assert table.words == {"heat": 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "reason"),
+    [
+        ("n", range(N), "row IDs"),
+        ("n", RNG.permutation(N) + 100, "row IDs"),
+        ("Unnamed: 0", RNG.permutation(1000)[:N], "row IDs"),
+        ("customerId", RNG.permutation(10**5)[:N], "row IDs"),
+        ("ref", [f"A{i}" for i in range(N)], "IDs or free text"),
+        ("when", [f"2024-01-{i % 5 + 1:02} 10:00" for i in range(N)], "timestamps"),
+        ("when", [f"{i % 5 + 1}/2/2024" for i in range(N)], "timestamps"),
+        ("log_time", 1.7e9 + RNG.random(N), "timestamps"),
+        ("remark", [f"it made a noise {i} times" for i in range(N)], "free text"),
+        ("spare", [""] * N, "empty"),
+    ],
+)
+def test_what_cannot_be_a_feature_is_left_out_unless_asked_for(tmp_path, name, cells, reason):
+    path = saved(tmp_path, with_column(name, cells))
+    assert read_training(path, "state").left_out == {"id": "row IDs", name: reason}
+    assert read_training(path, "state", use=[name]).features.columns == [*FEATURES, name]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("area", np.sort(RNG.permutation(10**5)[:N])),
+        ("price index", RNG.permutation(10**5)[:N]),
+        ("reaction_time", RNG.random(N)),
+        ("site_id", RNG.integers(4, size=N)),
+        ("country", [f"C{i % 25}" for i in range(N)]),
+    ],
+)
+def test_a_feature_that_only_looks_like_an_id_is_kept(tmp_path, name, cells):
+    assert name in read_training(saved(tmp_path, with_column(name, cells)), "state").features
+
+
+def test_ignore_takes_names_lists_and_patterns_and_use_wins(tmp_path):
+    path = saved(tmp_path, log_rows())
+    table = read_training(path, "state", ignore=["HEAT,load", "*i*"], use=["spin"])
+    assert table.features.columns == ["flow", "wear", "spin", "colour"]
+    with pytest.raises(ValueError, match=r"--ignore 'heet' matches no column.*'heat'"):
+        read_training(path, "state", ignore=["heet"])
+    with pytest.raises(ValueError, match="No column"):
+        read_training(path, "state", ignore=["*"])
+
+
+@pytest.mark.parametrize(
+    ("typed", "classes", "unlabelled"),
+    [
+        (["007", "None", "NA", "7"], {"007", "None", "NA", "7"}, 0),
+        (["-1", "1", "1.0"], {-1, 1}, 0),
+        (["0", "1", "NA"], {0, 1}, 20),
+        (["yes", " no ", "", "?"], {"yes", "no"}, 30),
+        (["caf\u00e9", "cafe\u0301", "tea"], {"café", "tea"}, 0),
+    ],
+)
+def test_labels_stay_as_typed_and_rows_without_one_are_counted(
+    tmp_path, typed, classes, unlabelled
+):
+    table = read_training(saved(tmp_path, with_labels(typed)), "state")
+    assert set(table.labels.tolist()) == classes
+    assert (table.unlabelled, table.features.height) == (unlabelled, N - unlabelled)
+
+
+def test_classes_that_look_alike_are_pointed_out(tmp_path):
+    table = read_training(saved(tmp_path, with_labels(["ok", "OK", "worn"])), "state")
+    assert "'ok' and 'OK'" in table.remarks[0]
+
+
+@pytest.mark.parametrize("target", ["heat", "load", "id"])
+def test_a_continuous_target_is_told_that_it_is_no_class_label(tmp_path, target):
+    with pytest.raises(ValueError, match=f"'{target}'.*not a class label"):
+        read_training(saved(tmp_path, log_rows()), target)
+
+
+def test_one_class_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="only the label 'ok'"):
+        read_training(saved(tmp_path, with_labels(["ok"])), "state")
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_numbers_that_could_be_thousands_are_refused_until_the_mark_is_given(tmp_path, separator):
+    rows = [["a", "b", "y"], *([f"{i % 7 + 1},234", i % 5, i % 2] for i in range(20))]
+    rows[5][1] = "0.5"  # One cell does not settle it.
+    path = saved(tmp_path, as_csv(rows, separator))
+    with pytest.raises(ValueError, match=r"1,234 in column 'a'.*--decimal"):
+        read_training(path, "y")
+    assert read_training(path, "y", ReadOptions(decimal="point")).features[0, "a"] == 1234
+    assert read_training(path, "y", ReadOptions(decimal="comma")).features[0, "a"] == 1.234
+
+
+def test_without_a_header_columns_are_numbered(tmp_path):
+    path = saved(tmp_path, as_csv(log_rows()[1:], ";"))
+    table = read_training(path, "10", ReadOptions(no_header=True))
+    assert table.features.columns == list("23456789")
+    assert len(table.labels) == N
+
+
+def test_a_row_of_data_is_not_taken_for_a_header_because_it_holds_the_target(tmp_path):
+    with pytest.raises(ValueError, match="--no-header"):
+        read_training(saved(tmp_path, "5,1,a\n2.5,3,b\n7,3,a\n4,4,b\n"), "3")
+
+
+def test_two_features_of_one_name_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="2 columns named 'heat'"):
+        read_training(saved(tmp_path, with_column("heat", range(N))), "state")
+
+
+def test_too_many_columns_are_refused_at_the_header(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "COLUMNS", 9)
+    with pytest.raises(ValueError, match="10 columns is past the limit"):
+        read_training(saved(tmp_path, as_csv(log_rows()) + "malformed\n"), "state")

@@ -1,0 +1,129 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+from helpers import blobs, mixed_frame
+
+from filtrun import ClippedClassifier, load, save
+from filtrun.models import model_files
+
+KEPT = Path(__file__).parent / "format1"
+every_kind = pytest.mark.parametrize("kind", model_files.KINDS)
+
+
+@every_kind
+def test_a_model_reloads_whole(kind, tmp_path):
+    frame, y = mixed_frame(classes=3)
+    weights = {"ok": 2.0, "worn": 1.0, "broken": 1.0}
+    settings = {"groups": {"motor": ["heat", "load"]}, "trusted": ["size"], "class_weight": weights}
+    model = model_files.KINDS[kind](1, **settings).fit(frame, y)
+    model.notes_["target"] = "state"
+    save(model, tmp_path / "model")
+    copy = load(tmp_path / "model")
+    assert (copy.get_params(), copy.notes_) == (model.get_params(), model.notes_)
+    assert copy.classes_.dtype == model.classes_.dtype
+    np.testing.assert_array_equal(copy.decision_function(frame), model.decision_function(frame))
+    np.testing.assert_array_equal(copy.certify(frame).radius, model.certify(frame).radius)
+    pd.testing.assert_frame_equal(copy.attack(frame, 2).X, model.attack(frame, 2).X)
+    assert copy.explain(frame).units == model.explain(frame).units
+
+
+@every_kind
+def test_files_of_format_1_still_give_their_answers(kind):
+    rows = pd.read_csv(KEPT / "rows.csv")
+    model = load(KEPT / f"{kind}.filtrun")
+    found = model.certify(rows[model.feature_names_in_])
+    assert found.label.tolist() == rows[f"{kind}_label"].tolist()
+    assert found.radius.tolist() == rows[f"{kind}_radius"].tolist()
+
+
+@pytest.fixture
+def saved(tmp_path):
+    save(ClippedClassifier(1).fit(*blobs(40, 3)), tmp_path / "model")
+    return tmp_path / "model"
+
+
+def test_no_flipped_byte_or_cut_gives_another_model(saved):
+    whole, X = saved.read_bytes(), blobs(40, 3)[0]
+    expected, refused = load(saved).decision_function(X), 0
+    flips = [whole[:i] + bytes([whole[i] ^ 1]) + whole[i + 1 :] for i in range(len(whole))]
+    for content in flips + [whole[:i] for i in range(0, len(whole), 50)]:
+        saved.write_bytes(content)
+        try:
+            np.testing.assert_array_equal(load(saved).decision_function(X), expected)
+        except ValueError:
+            refused += 1
+    assert refused >= len(whole)
+
+
+def rewrite(path, metadata=(), tensors=()):
+    """Change a model file, and give it the right checksum."""
+    with safetensors.safe_open(path, "np") as file:
+        metadata = file.metadata() | dict(metadata)
+    tensors = safetensors.numpy.load_file(path) | dict(tensors)
+    metadata["sha256"] = model_files._checksum(metadata["model"], tensors)
+    path.write_bytes(safetensors.numpy.save(tensors, metadata))
+
+
+def test_a_newer_file_asks_for_an_upgrade(saved):
+    rewrite(saved, {"version": "2"})
+    with pytest.raises(ValueError, match="upgrade"):
+        load(saved)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"tensors": {"rule.weights": np.ones((1, 2))}},
+        {"tensors": {"rule.limits": np.array([-1.0])}},
+        {"tensors": {"rule.centres": np.full((1, 3), np.nan)}},
+        {"tensors": {"schema.unit": np.array([0, 1, 7])}},
+        {"metadata": {"model": json.dumps({"kind": "os.system"})}},
+    ],
+)
+def test_arrays_that_do_not_agree_never_reach_a_kernel(saved, change):
+    rewrite(saved, **change)
+    with pytest.raises(ValueError, match="not a valid filtrun model"):
+        load(saved)
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"a,b\n1,2\n", pickle.dumps(print), safetensors.numpy.save({"w": np.ones(2)})]
+)
+def test_a_foreign_file_is_named_as_one(content, tmp_path):
+    (tmp_path / "file").write_bytes(content)
+    with pytest.raises(ValueError, match="not a filtrun model"):
+        load(tmp_path / "file")
+
+
+@pytest.mark.parametrize("error", [OSError(28, "No space left on device"), KeyboardInterrupt()])
+def test_a_failed_save_leaves_the_old_file_whole(saved, monkeypatch, error):
+    def fail(_):
+        raise error
+
+    before = saved.read_bytes()
+    monkeypatch.setattr("os.fsync", fail)
+    with pytest.raises(type(error)):
+        save(ClippedClassifier(0).fit(*blobs()), saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_only_a_fitted_classifier_is_saved(tmp_path):
+    with pytest.raises(ValueError, match="not fitted"):
+        save(ClippedClassifier(), tmp_path / "model")
+    with pytest.raises(TypeError, match="dict"):
+        save({}, tmp_path / "model")
+
+
+def test_labels_either_reload_or_are_refused_when_saving(tmp_path):
+    X, y = blobs(40)
+    words = np.array(["a", "é"], np.dtypes.StringDType())[y]
+    save(ClippedClassifier().fit(X, words), tmp_path / "model")
+    assert load(tmp_path / "model").classes_.tolist() == ["a", "é"]
+    with pytest.raises(TypeError, match="Use text or numbers"):
+        save(ClippedClassifier().fit(X, y.astype("m8[D]")), tmp_path / "model")
