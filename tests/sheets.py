@@ -6,6 +6,7 @@ import io
 import numpy as np
 
 from filtrun import ClippedClassifier
+from filtrun.data.file_form import FileForm
 from filtrun.files.training_table import read_training
 
 HEADER = ["id", "heat", "load", "flow", "price", "wear", "spin", "tilt", "colour", "state"]
@@ -45,5 +46,5 @@ def fitted(path, target="state", options=None):
     """A model with the notes that `filtrun fit` gives it."""
     table = read_training(path, target, options)
     model = ClippedClassifier(budget=2).fit(table.features, table.labels)
-    model.notes_ = table.notes
+    model.file_form_ = FileForm(**table.notes)
     return model

@@ -9,6 +9,7 @@ import safetensors.numpy
 from helpers import blobs, mixed_frame
 
 from filtrun import ClippedClassifier, load, save
+from filtrun.data.file_form import FileForm
 from filtrun.models import model_files
 
 KEPT = Path(__file__).parent / "format1"
@@ -21,10 +22,10 @@ def test_a_model_reloads_whole(kind, tmp_path):
     weights = {"ok": 2.0, "worn": 1.0, "broken": 1.0}
     settings = {"groups": {"motor": ["heat", "load"]}, "trusted": ["size"], "class_weight": weights}
     model = model_files.KINDS[kind](1, **settings).fit(frame, y)
-    model.notes_["target"] = "state"
+    model.file_form_ = FileForm("state", [*frame, "state"], ";", ",", False)
     save(model, tmp_path / "model")
     copy = load(tmp_path / "model")
-    assert (copy.get_params(), copy.notes_) == (model.get_params(), model.notes_)
+    assert (copy.get_params(), copy.file_form_) == (model.get_params(), model.file_form_)
     assert copy.classes_.dtype == model.classes_.dtype
     np.testing.assert_array_equal(copy.decision_function(frame), model.decision_function(frame))
     np.testing.assert_array_equal(copy.certify(frame).radius, model.certify(frame).radius)
@@ -70,7 +71,7 @@ def rewrite(path, metadata=(), tensors=()):
 
 
 def test_a_newer_file_asks_for_an_upgrade(saved):
-    rewrite(saved, {"version": "2"})
+    rewrite(saved, {"version": "3"})
     with pytest.raises(ValueError, match="upgrade"):
         load(saved)
 

@@ -7,6 +7,7 @@ from filtrun.data.frames import as_table
 from filtrun.data.schema import Schema
 from filtrun.estimates import Estimate
 from filtrun.threat.enforcement import Changes, carry_out
+from filtrun.threat.threat_model import Threat
 from filtrun.threat.units import Units
 
 FOUND = Certificate(np.array(["a", "a", "a", "b", "a"]), np.array([3, 2, 0, 1, 9]))
@@ -39,5 +40,7 @@ def test_the_wrapper_stops_an_attack_that_breaks_the_rules(columns):
     table = as_table(np.zeros((1, 3)))
     schema = Schema.infer(table)
     changes = Changes(np.zeros(len(columns), int), np.array(columns), np.ones(len(columns)))
-    with pytest.raises(RuntimeError, match="past its budget or changed a trusted column"):
-        carry_out(changes, np.sum, table, schema, Units.build(schema.labels, trusted=[2]), 1)
+    with pytest.raises(RuntimeError, match=r"past its budget|changed a trusted column"):
+        carry_out(
+            changes, np.sum, table, schema, Threat.of(Units.build(schema.labels, trusted=[2]), 1)
+        )

@@ -5,7 +5,7 @@ import pytest
 
 from filtrun import FilTrunClassifier, theory
 from filtrun.theory import filtration
-from filtrun.theory.tuning import Trial, most_robust
+from filtrun.theory.tuning import TermSample, most_robust
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -42,7 +42,7 @@ def test_the_calculated_f_is_as_robust_as_any_measured_one(d, k):
     z = (nu * (nu + np.random.default_rng(0).normal(size=(8000, d)))).astype(np.float32)
 
     def error(F):
-        return np.mean(Trial(z[:, F], np.zeros(len(z))).truncated(k)[1] <= 0)
+        return np.mean(TermSample(z[:, F], np.zeros(len(z))).truncated(k)[1] <= 0)
 
     best = min(map(error, filtration.nested_sets(nu, k)))
     assert error(filtration.keep_by_error(nu, k)) < best + 0.008

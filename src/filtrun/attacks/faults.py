@@ -9,6 +9,7 @@ from filtrun.attacks.domain import Domain
 from filtrun.attacks.oracle import Function
 from filtrun.data.tables import Table
 from filtrun.threat.enforcement import Attack, Changes, carry_out
+from filtrun.threat.threat_model import Threat
 from filtrun.threat.units import Units
 
 # A fault maps cells as they are, and a number in [0, 1) for each that its unit shares, to values.
@@ -74,4 +75,4 @@ def inject(
     with np.errstate(over="ignore"):
         values = FAULTS[fault](domain, old, luck[rows, units.of_column[columns]])
     values = values.clip(domain.floor[columns], domain.ceiling[columns])
-    return carry_out(old._replace(values=values), predict, table, schema, units, k)
+    return carry_out(old._replace(values=values), predict, table, schema, Threat.of(units, k))

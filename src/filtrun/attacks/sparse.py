@@ -15,6 +15,7 @@ from filtrun.data.frames import as_table
 from filtrun.data.limits import whole_number
 from filtrun.data.tables import Table
 from filtrun.threat.enforcement import Attack, Changes, carry_out
+from filtrun.threat.threat_model import Threat
 from filtrun.threat.units import Units
 
 FEWEST_QUERIES = 10
@@ -84,4 +85,4 @@ def search_attack(
         planner = Planner(schema.sample(table, rows), oracle.kind, domain.palette, units, rng)
         changes = search(oracle, planner, k).run()
         found.append(changes._replace(rows=changes.rows + rows.start))
-    return carry_out(Changes.join(found), predict, table, schema, units, k)
+    return carry_out(Changes.join(found), predict, table, schema, Threat.of(units, k))

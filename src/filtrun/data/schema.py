@@ -33,6 +33,7 @@ class Schema:
     high: Array
     integer: Array  # every finite value was whole
     gaps: Array  # some cell was missing or infinite
+    often_missing: Array  # a missing cell is a value like any other, and not a lost one
 
     @classmethod
     def infer(cls, table: Table) -> Self:
@@ -48,17 +49,18 @@ class Schema:
         """The schema of rows whose categories are settled."""
         low, high = np.full(table.width, np.inf), np.full(table.width, -np.inf)
         fraction, gaps = np.zeros((2, table.width), bool)
-        reader = cls(table.names, categories, low, high, fraction, gaps)
+        reader = cls(table.names, categories, low, high, fraction, gaps, gaps)
         for _, tile in reader.tiles(table):
             extend_ranges(tile, low, high, fraction, gaps)
         empty = low > high
         low[empty] = high[empty] = 0
-        return cls(table.names, categories, low, high, ~fraction, gaps)
+        return cls(table.names, categories, low, high, ~fraction, gaps, gaps)
 
     @classmethod
     def of_numbers(cls, low: Array, high: Array) -> Self:
         """The schema of unnamed real columns with these ranges."""
-        return cls(None, {}, low, high, np.zeros(len(low), bool), np.zeros(len(low), bool))
+        no = np.zeros(len(low), bool)
+        return cls(None, {}, low, high, integer=no, gaps=no, often_missing=no)
 
     @property
     def width(self) -> int:

@@ -70,7 +70,7 @@ def read_rows(
     rows = Rows(features, others, reader.columns, named, remarks=tuple(reader.remarks))
     if not labelled:
         return rows
-    if (target := target or model.notes_.get("target")) is None:
+    if (target := target or (model.file_form_.target if model.file_form_ else None)) is None:
         raise ValueError("The model does not know the name of its target. Give it: --target COL.")
     return _labelled(rows, target, model.classes_, reader.name)
 
@@ -94,7 +94,10 @@ class ModelReader:
     def __init__(
         self, model: CertifiedClassifier, place: Place, options: ReadOptions | None = None
     ) -> None:
-        self.schema, self.notes = model.schema_, model.notes_
+        self.schema, self.notes = (
+            model.schema_,
+            model.file_form_.to_json() if model.file_form_ else {},
+        )
         self.place, self.options = place, options or ReadOptions()
         self.name = str(place)
         self.columns: list[str] = []  # in the file's order, known from the first batch

@@ -71,7 +71,7 @@ def _frame(model: CertifiedClassifier, rows: Rows, before: Array, hit: Attack) -
         values = model.schema_.encode(as_table(hit.X))[at]
         features = as_table(rows.features).edited(model.schema_.edits(at[0], at[1], values))
     numbers = pl.selectors.float().fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    if model.notes_.get("decimal") == ",":
+    if model.file_form_ and model.file_form_.decimal == ",":
         # This model could take 1.234 for a thousand and more, and cannot misread 1.2340.
         numbers = numbers.str.replace(r"\.[0-9]{3}$", "${0}0")
     columns = features.with_columns(numbers).to_dict() | rows.others.to_dict()

@@ -25,7 +25,7 @@ _SKILL = 0.75
 
 
 @dataclass(frozen=True)
-class Trial:
+class Candidate:
     """A candidate's accuracy on the rows that were held out to choose."""
 
     kind: str
@@ -39,7 +39,7 @@ class Choice:
 
     kind: str
     model: CertifiedClassifier
-    trials: tuple[Trial, ...]
+    trials: tuple[Candidate, ...]
 
 
 def choose_model(
@@ -74,7 +74,7 @@ def choose_model(
         progress(0.95, f"the {best} model")
         model = _classifier(best, random_state, settings).fit(table, y)
     trials = (
-        Trial(each, float(np.mean(radius >= 0)), float(np.mean(radius >= model.budget_)))
+        Candidate(each, float(np.mean(radius >= 0)), float(np.mean(radius >= model.budget_)))
         for each, radius in radii.items()
     )
     return Choice(best, model, tuple(trials))

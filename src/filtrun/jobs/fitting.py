@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from filtrun.data.file_form import FileForm
 from filtrun.files.features import matching
 from filtrun.files.headers import Wanted, locate, locate_target
 from filtrun.files.read_options import Place, ReadOptions
@@ -92,7 +93,7 @@ def fit_table(
         fitting, y[~held], kind, random_state=random_state, progress=progress, **settings
     )
     model, count = choice.model, fitting.height
-    model.notes_ = model.notes_ | table.notes
+    model.file_form_ = FileForm(**table.notes)
     if test is None:
         return Fit(choice, count, evaluate(model, X.filter(held), y[held]) if held.any() else None)
     rows = read_rows(model, test, options, labelled=True)

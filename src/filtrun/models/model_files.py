@@ -13,13 +13,22 @@ import safetensors.numpy
 
 from filtrun.arrays import Array
 from filtrun.atomic import replacing
+from filtrun.data.file_form import FileForm
 from filtrun.data.schema import Schema
 from filtrun.models.certified_classifier import CertifiedClassifier
+from filtrun.models.migration import upgrade_from_format_1
 from filtrun.models.registry import KINDS
+from filtrun.threat.threat_model import ANY_WAY, DOWN, UP, Threat
 from filtrun.threat.units import Units
 
-FORMAT_VERSION = 1
-_COLUMN_ARRAYS = {"low": np.float64, "high": np.float64, "integer": np.bool_, "gaps": np.bool_}
+FORMAT_VERSION = 2
+_COLUMN_ARRAYS = {
+    "low": np.float64,
+    "high": np.float64,
+    "integer": np.bool_,
+    "gaps": np.bool_,
+    "often_missing": np.bool_,
+}
 
 
 def save(model: CertifiedClassifier, path: str | os.PathLike[str]) -> None:
@@ -39,10 +48,13 @@ def save(model: CertifiedClassifier, path: str | os.PathLike[str]) -> None:
         "columns": schema.names,
         "categories": list(schema.categories.items()),
         "units": model.units_.names,
-        "notes": model.notes_,
+        "protect": _plain(model.threat_.protect),
+        "threshold": model.rule_.threshold,
+        "file_form": model.file_form_ and model.file_form_.to_json(),
     }
     tensors = {f"schema.{name}": getattr(schema, name) for name in _COLUMN_ARRAYS}
     tensors["schema.unit"] = model.units_.of_column.astype(np.int64)
+    tensors["schema.direction"] = model.threat_.directions
     tensors |= {f"rule.{name}": array for name, array in model.rule_.arrays.items()}
     tensors = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
     text = json.dumps(description)
@@ -64,7 +76,7 @@ def load(path: str | os.PathLike[str]) -> CertifiedClassifier:
         raise ValueError(f"{path} is not a filtrun model, or is cut short or damaged.") from None
     if not tensors:
         raise ValueError(f"{path} is a safetensors file, but not a filtrun model.")
-    if (version := metadata.get("version")) != str(FORMAT_VERSION):
+    if (version := metadata.get("version")) not in ("1", str(FORMAT_VERSION)):
         raise ValueError(
             f"{path} has format version {version!r}, and this filtrun reads up to "
             f"{FORMAT_VERSION}. If the file is from a newer filtrun, upgrade."
@@ -72,7 +84,10 @@ def load(path: str | os.PathLike[str]) -> CertifiedClassifier:
     if metadata.get("sha256") != _checksum(metadata.get("model", ""), tensors):
         raise ValueError(f"{path} is damaged: its checksum does not match. Copy or fit it again.")
     try:
-        return _restore(json.loads(metadata["model"]), tensors)
+        description = json.loads(metadata["model"])
+        if version == "1":
+            upgrade_from_format_1(description, tensors)
+        return _restore(description, tensors)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise ValueError(f"{path} is not a valid filtrun model: {error}") from None
 
@@ -116,12 +131,15 @@ def _restore(description: dict[str, Any], tensors: Mapping[str, Array]) -> Certi
     schema = Schema(names and tuple(names), categories, **columns)
     units = Units(unit, tuple(description["units"]))
     classes = np.array(description["classes"], description["class_type"])
+    directions = tensors["schema.direction"]
     shape = (schema.width,)
     if not (
         all(columns[n].dtype == t and columns[n].shape == shape for n, t in _COLUMN_ARRAYS.items())
         and (unit.dtype, unit.shape, len(schema.labels)) == (np.int64, shape, schema.width)
         and list(dict.fromkeys(unit[unit != -1].tolist())) == list(range(len(units)))
         and all(0 <= column < schema.width and each for column, each in categories.items())
+        and (directions.dtype, directions.shape) == (np.int8, shape)
+        and np.isin(directions, (UP, DOWN, ANY_WAY)).all()
         and classes.ndim == 1
         and len(classes) > 1
     ):
@@ -129,10 +147,14 @@ def _restore(description: dict[str, Any], tensors: Mapping[str, Array]) -> Certi
     settings = {name: _setting(value) for name, value in description["settings"].items()}
     model = KINDS[description["kind"]](**settings)
     arrays = {name.removeprefix("rule."): a for name, a in tensors.items() if name[:5] == "rule."}
-    model.rule_ = model.rule_type(arrays, schema, units, len(classes))
-    model.schema_, model.units_, model.classes_ = schema, units, classes
-    model.budget_, model.n_features_in_ = int(description["budget"]), schema.width
-    model.notes_ = description["notes"]
+    threat = Threat(units, int(description["budget"]), directions, description["protect"])
+    threshold = float(description["threshold"])
+    model.rule_ = model.rule_type(arrays, schema, threat, len(classes), threshold)
+    model.schema_ = schema
+    model.threat_ = threat
+    model.classes_ = classes
+    model.n_features_in_ = schema.width
+    model.file_form_ = description["file_form"] and FileForm.from_json(description["file_form"])
     if names:
         model.feature_names_in_ = np.array(names, object)
     return model

@@ -15,6 +15,11 @@ class Certificate:
 
     label: Array
     radius: Array
+    lost: Array = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.lost is None:
+            object.__setattr__(self, "lost", np.zeros(len(self.label), np.intp))
 
     def radius_if_right(self, y: Any) -> Array:
         """Each row's radius, or −1 where its label is not the one in y."""

@@ -1,26 +1,15 @@
-"""What a fitted model must do on a block of encoded rows. The base class does the rest."""
+"""What any fitted model must do on a tile of encoded rows."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from functools import cached_property
 
 import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
 from filtrun.threat.enforcement import Changes
-from filtrun.threat.units import Units
-
-
-class Duel(NamedTuple):
-    """The fields of an `Explanation` that a rule computes, with classes as indices."""
-
-    label: Array
-    rival: Array
-    margin: Array
-    base: Array
-    evidence: Array
-    cut: Array
+from filtrun.threat.threat_model import Threat
 
 
 class Rule(ABC):
@@ -33,11 +22,11 @@ class Rule(ABC):
     rows_at_once = 2**20  # more rows than this would push its work out of the cache
     effort: int  # the work that one cell takes, against one multiplication
 
-    def __init__(self, arrays: Mapping[str, Array], schema: Schema, units: Units, classes: int):
-        self.arrays, self.schema, self.units, self.classes = dict(arrays), schema, units, classes
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.arrays, self.schema, self.units, self.classes)
+    def __init__(self, arrays: Mapping[str, Array], schema: Schema, threat: Threat) -> None:
+        self.arrays = dict(arrays)
+        self.schema = schema
+        self.threat = threat
+        self.units = threat.units
 
     def _checked(self, name: str, dtype: type, *shape: int) -> Array:
         """One of the arrays, if it is finite and has this type and shape."""
@@ -48,17 +37,25 @@ class Rule(ABC):
             )
         return frozen(array)
 
+    @property
     @abstractmethod
-    def labels(self, X: Array) -> Array:
-        """Each row's class index."""
+    def columns_read(self) -> Array:
+        """The mask of the columns that can have a say in an answer."""
+
+    @cached_property
+    def watched(self) -> Array:
+        """The mask of the columns in which a missing or unreadable cell is *lost*.
+
+        A unit with a lost cell is taken at its worst, and so is a trusted column with one.
+        """
+        return self.columns_read & ~self.schema.often_missing
 
     @abstractmethod
-    def scores(self, X: Array) -> Array:
-        """The higher class's margin for two classes, and otherwise a score for each class."""
+    def band(self, X: Array, budget: int) -> tuple[Array, Array, Array]:
+        """Each row's output, and the lowest and highest that `budget` changed units can make it.
 
-    @abstractmethod
-    def radii(self, X: Array) -> tuple[Array, Array]:
-        """Each row's class index and radius."""
+        Lost units may change too, beyond the budget.
+        """
 
     @abstractmethod
     def propose(self, X: Array, budget: int, reach: float) -> Changes:
@@ -68,22 +65,11 @@ class Rule(ABC):
         up to `reach` times its size beyond it.
         """
 
-    @abstractmethod
-    def evidence(self, X: Array) -> Duel:
-        """Each row's closest duel."""
-
 
 def reachable(schema: Schema, reach: float) -> tuple[Array, Array]:
     """The lowest and highest value that an attack with this reach writes to each numeric column."""
+    if not reach:
+        return schema.low.copy(), schema.high.copy()
+    size = np.maximum(np.maximum(-schema.low, schema.high), 1)
     with np.errstate(over="ignore"):
-        beyond = reach * np.maximum(np.maximum(-schema.low, schema.high), 1) if reach else 0
-        return schema.low - beyond, schema.high + beyond
-
-
-def largest_gains(gain: Array, budget: int, units: Units) -> tuple[Array, Array]:
-    """The cells of each row's `budget` units with the most `gain`, where that is positive."""
-    budget = min(budget, len(units))
-    chosen = np.argpartition(-gain, budget - 1, axis=1)[:, :budget] if budget else gain[:, :0]
-    chosen = chosen.astype(np.intp)
-    rows, places = np.nonzero(np.take_along_axis(gain, chosen, axis=1) > 0)
-    return units.cells(rows, chosen[rows, places])
+        return schema.low - reach * size, schema.high + reach * size

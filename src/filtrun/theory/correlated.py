@@ -10,7 +10,7 @@ from filtrun.arrays import Array
 from filtrun.theory.filtration import nested_sets
 from filtrun.theory.mixture import GaussianMixture
 from filtrun.theory.sampling import in_chunks
-from filtrun.theory.tuning import Trial, most_robust
+from filtrun.theory.tuning import TermSample, most_robust
 
 _TUNING_CELLS = 2**21
 _REPORT_PRODUCTS = 2**35
@@ -61,8 +61,8 @@ def _tuned(mix: GaussianMixture, k: int, rng: np.random.Generator) -> tuple[Arra
         # A column with the mean 0 can cancel another's noise, so it counts as the weakest.
         yield from map(mix.solve, nested_sets(np.abs(mix.u) + 1e-300, k))
 
-    def trial(w: Array) -> Trial:
-        return Trial(np.clip(X * w, -_LARGEST, _LARGEST).astype(np.float32), np.zeros(len(X)))
+    def trial(w: Array) -> TermSample:
+        return TermSample(np.clip(X * w, -_LARGEST, _LARGEST).astype(np.float32), np.zeros(len(X)))
 
     settings = ((w, trial(w).best_level(k, *sample)) for w in weights())
     w, level = most_robust(settings, lambda s: trial(s[0]).clipped(k, s[1]), *sample, patience=3)
@@ -73,6 +73,6 @@ def _errors(
     mix: GaussianMixture, w: Array, k: int, level: float, rows: int, rng: np.random.Generator
 ) -> int:
     X, y = mix.sample(rows, rng)
-    worst = Trial(X * w * y[:, None], np.zeros(rows)).clipped(k, level)[1]
+    worst = TermSample(X * w * y[:, None], np.zeros(rows)).clipped(k, level)[1]
     # Rounding must not turn a tie, which is common once every term is clipped, into a win.
     return int(np.count_nonzero(~(worst > 1e-9 * level * mix.dim)))

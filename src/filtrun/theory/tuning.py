@@ -20,7 +20,7 @@ _USEFUL = 0.8
 
 
 @dataclass(frozen=True)
-class Trial:
+class TermSample:
     """Sample rows of a duel, with every term signed to favour the row's own class."""
 
     evidence: Array  # (rows, units in F), float32

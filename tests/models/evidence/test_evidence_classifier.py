@@ -12,6 +12,7 @@ from filtrun import ClippedClassifier, EvidenceClassifier
 from filtrun.arrays import frozen
 from filtrun.data.schema import Schema
 from filtrun.models.evidence.evidence_rule import EvidenceRule
+from filtrun.threat.threat_model import Threat
 from filtrun.threat.units import Units
 
 
@@ -28,7 +29,9 @@ def random_rule(rng, sizes, owner, top, **units):
         "tables": rng.integers(top + 1, size=(len(owner), (sizes + 1).sum()), dtype=np.uint8),
         "bias": rng.integers(-top, top + 1, len(owner)),
     }
-    return EvidenceRule(arrays, schema, Units.build(schema.labels, **units), max(owner) + 1)
+    return EvidenceRule(
+        arrays, schema, Threat.of(Units.build(schema.labels, **units), 0), max(owner) + 1
+    )
 
 
 def scores_by_lookup(rule, X):
@@ -91,7 +94,7 @@ def test_scores_do_not_overflow_at_the_widest_table():
     tables = np.tile(np.uint8([[0, 255], [255, 0]]), d)
     arrays = {"sizes": sizes, "usual": sizes - 1, "edges": np.zeros(d), "values": np.zeros(d)}
     arrays |= {"owner": np.arange(2), "tables": tables, "bias": np.array([2**30, -(2**30)])}
-    rule = EvidenceRule(arrays, schema, Units(np.arange(d), ("x",) * d), 2)
+    rule = EvidenceRule(arrays, schema, Threat.of(Units(np.arange(d), ("x",) * d), 0), 2)
     X = frozen([np.zeros(d), np.full(d, np.nan)])
     assert rule.scores(X).tolist() == [255 * d - 2**31, -255 * d - 2**31]
     assert rule.radii(X)[1].tolist() == [d, d]

@@ -13,7 +13,6 @@ from filtrun.models.evidence.binning import MOST_BINS, Bins
 from filtrun.models.evidence.evidence_rule import EvidenceRule, check_group_sizes
 from filtrun.models.evidence.sizing import capped_rows, train
 from filtrun.models.evidence.training import Problem
-from filtrun.models.rule import Rule
 
 # Training draws fewer rows than this in all, so more would only take memory.
 _MOST_ROWS = 2**19
@@ -77,12 +76,12 @@ class EvidenceClassifier(CertifiedClassifier):
         """How many components each class has."""
         return np.bincount(self.rule_.arrays["owner"])
 
-    def _fit(self, table: Table, y: Array, class_weight: Array) -> Rule:
+    def _fit(self, table: Table, y: Array, class_weight: Array) -> EvidenceRule:
         check_group_sizes(self.units_)
         components = _size(self.components, "components", 1, 2**12)
         steps = 300 if len(y) < 10_000 else 500
         trainer = train(self._problem(table, y, class_weight), components, steps)
-        return EvidenceRule(trainer.arrays(), self.schema_, self.units_, len(self.classes_))
+        return EvidenceRule(trainer.arrays(), self.schema_, self.threat_, len(self.classes_))
 
     def _problem(self, table: Table, y: Array, class_weight: Array) -> Problem:
         schema, width = self.schema_, table.width

@@ -8,23 +8,32 @@ import numpy as np
 from filtrun.arrays import Array, frozen
 from filtrun.data import limits
 from filtrun.data.schema import Schema
+from filtrun.models.classifier_rule import ClassifierRule, Duel, Verdicts
 from filtrun.models.evidence.binning import MOST_BINS, Bins
 from filtrun.models.evidence.kernels import worst_case
 from filtrun.models.evidence.kernels.lookup import CHUNK
 from filtrun.models.evidence.scorer import Scorer
-from filtrun.models.rule import Duel, Rule
 from filtrun.threat.enforcement import Changes
+from filtrun.threat.threat_model import Threat
 from filtrun.threat.units import Units
 
 # With at most 2²⁰ columns of at most 255 each, every score then fits in 32 bits.
 BIAS_LIMIT = 2**30
 
 
-class EvidenceRule(Rule):
+class EvidenceRule(ClassifierRule):
     """argmax over components of bias + Σᵢ T[component, bin of xᵢ], with T in 0…255."""
 
-    def __init__(self, arrays: Mapping[str, Array], schema: Schema, units: Units, classes: int):
-        super().__init__(arrays, schema, units, classes)
+    def __init__(
+        self,
+        arrays: Mapping[str, Array],
+        schema: Schema,
+        threat: Threat,
+        classes: int,
+        threshold: float = 0.0,
+    ) -> None:
+        super().__init__(arrays, schema, threat, classes, threshold)
+        units = threat.units
         check_group_sizes(units)
         sizes, usual = (self._checked(name, np.int64, schema.width) for name in ("sizes", "usual"))
         edges, values = (self._checked(n, np.float64, sizes.sum()) for n in ("edges", "values"))
@@ -51,6 +60,17 @@ class EvidenceRule(Rule):
         scores = self._scores(X)[1][:, : len(self.owner)]
         best = np.maximum.reduceat(scores, self.scorer.parts.starts[:-1], axis=1).astype(float)
         return best[:, 1] - best[:, 0] if self.classes == 2 else best
+
+    @property
+    def columns_read(self) -> Array:
+        return self.schema.varies
+
+    def band(self, X: Array, budget: int) -> tuple[Array, Array, Array]:
+        raise NotImplementedError
+
+    def verdicts(self, X: Array) -> Verdicts:
+        label, radius = self.radii(X)
+        return Verdicts(label, radius, np.zeros_like(radius))
 
     def radii(self, X: Array) -> tuple[Array, Array]:
         winner, _, radius = self.scorer.verdicts(*self._scores(X))

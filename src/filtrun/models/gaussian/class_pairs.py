@@ -14,7 +14,7 @@ from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.models.gaussian.moments import Moments, spread_out
 from filtrun.theory.mixture import GaussianMixture
-from filtrun.theory.tuning import Trial
+from filtrun.theory.tuning import TermSample
 from filtrun.threat.units import Units
 
 _TUNING_CELLS = 2**20
@@ -72,10 +72,10 @@ class Pair:
         counts = self.columns(kept)[self.schema.categorical]
         return self.evidence * np.repeat(counts, np.diff(self.schema.category_starts))
 
-    def trial(self, kept: Array) -> Trial:
+    def trial(self, kept: Array) -> TermSample:
         """The sample's terms when these units are kept."""
         terms, base = self._diagonal_terms if self.mix.correlation is None else self._terms(kept)
-        return Trial(terms if kept.all() else terms.compress(kept, axis=1), base)
+        return TermSample(terms if kept.all() else terms.compress(kept, axis=1), base)
 
     @cached_property
     def _diagonal_terms(self) -> tuple[Array, Array]:

@@ -11,9 +11,9 @@ from filtrun.data import limits
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.models.certified_classifier import CertifiedClassifier
+from filtrun.models.classifier_rule import ClassifierRule
 from filtrun.models.gaussian.class_pairs import Pair, pairs_of
 from filtrun.models.gaussian.gaussian_rule import GaussianRule
-from filtrun.models.rule import Rule
 from filtrun.theory.filtration import keep_by_bound, keep_by_rule
 from filtrun.theory.mixture import GaussianMixture
 from filtrun.threat.units import select_columns
@@ -63,7 +63,8 @@ class GaussianClassifier(CertifiedClassifier):
             budget, keep=keep, covariance=covariance, groups=groups, trusted=trusted, n_jobs=n_jobs
         )
         span = np.abs(mix.mean) + 4 * mix.sigma
-        model._set_columns(Schema.of_numbers(-span, span), np.array([-1, 1]))
+        model.classes_ = np.array([-1, 1])
+        model._set_columns(Schema.of_numbers(-span, span))
         rows = int(np.clip(_MIXTURE_CELLS // mix.dim, 32, 20_000))
         model.rule_ = model._assemble([Pair.of_mixture(mix, model.schema_, model.units_, rows)])
         return model
@@ -83,7 +84,7 @@ class GaussianClassifier(CertifiedClassifier):
     def _tune(self, pair: Pair, kept: Array | None) -> tuple[Array, float]:
         """A duel's F, which is searched for if it is None, and its t or c."""
 
-    def _fit(self, table: Table, y: Array, class_weight: Array) -> Rule:
+    def _fit(self, table: Table, y: Array, class_weight: Array) -> ClassifierRule:
         if self.covariance not in ("diagonal", "full"):
             raise ValueError(f'covariance must be "diagonal" or "full", not {self.covariance!r}.')
         if full := self.covariance == "full":
@@ -91,7 +92,7 @@ class GaussianClassifier(CertifiedClassifier):
             limits.require(table.width, limits.FULL_COVARIANCE_COLUMNS, what, remedy)
         return self._assemble(pairs_of(table, self.schema_, self.units_, y, class_weight, full))
 
-    def _assemble(self, pairs: Iterable[Pair]) -> Rule:
+    def _assemble(self, pairs: Iterable[Pair]) -> ClassifierRule:
         classes, width = len(self.classes_), self.schema_.width
         count, categories = classes * (classes - 1) // 2, int(self.schema_.category_starts[-1])
         limits.require_model_size(8 * count * (2 * width + categories))
@@ -106,7 +107,7 @@ class GaussianClassifier(CertifiedClassifier):
             # Equal numbers of terms at +c and −c are a common tie. This gives it to the lower
             # class by more than the certificate's allowance for rounding.
             arrays["offsets"] -= 2.0**-36 * arrays["limits"]
-        return self.rule_type(arrays, self.schema_, self.units_, classes)
+        return self.rule_type(arrays, self.schema_, self.threat_, classes)
 
     def _kept(self, pair: Pair) -> Array | None:
         """The units that `keep` asks for, or None for a search."""

@@ -7,11 +7,13 @@ import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
+from filtrun.models.classifier_rule import ClassifierRule, Duel, Verdicts
 from filtrun.models.gaussian.kernels import tournament
 from filtrun.models.gaussian.kernels.duels import BUFFERS, SATURATION, Duels, pair_index
-from filtrun.models.rule import Duel, Rule, largest_gains, reachable
+from filtrun.models.rule import reachable
 from filtrun.simd.selection import scratch
 from filtrun.threat.enforcement import Changes
+from filtrun.threat.threat_model import Threat
 from filtrun.threat.units import Units
 
 
@@ -24,13 +26,21 @@ def weighted_units(weights: Array, evidence: Array, schema: Schema, units: Units
     return counts if units.plain else units.total(counts) > 0
 
 
-class GaussianRule(Rule):
+class GaussianRule(ClassifierRule):
     """Duels with the terms w(x − m). A subclass says how it limits each unit's sum of terms."""
 
     clipped: ClassVar[bool]
 
-    def __init__(self, arrays: Mapping[str, Array], schema: Schema, units: Units, classes: int):
-        super().__init__(arrays, schema, units, classes)
+    def __init__(
+        self,
+        arrays: Mapping[str, Array],
+        schema: Schema,
+        threat: Threat,
+        classes: int,
+        threshold: float = 0.0,
+    ) -> None:
+        super().__init__(arrays, schema, threat, classes, threshold)
+        units = threat.units
         pairs, starts = classes * (classes - 1) // 2, schema.category_starts
         weights = self._checked("weights", np.float64, pairs, schema.width)
         evidence = self._checked("evidence", np.float64, pairs, starts[-1])
@@ -72,6 +82,17 @@ class GaussianRule(Rule):
         scores = np.full((len(X), self.classes), np.inf)
         tournament.worst_duels(X, self.duels, self._buffers(), scores)
         return scores[:, 1] if self.classes == 2 else scores
+
+    @property
+    def columns_read(self) -> Array:
+        return self.schema.varies
+
+    def band(self, X: Array, budget: int) -> tuple[Array, Array, Array]:
+        raise NotImplementedError
+
+    def verdicts(self, X: Array) -> Verdicts:
+        label, radius = self.radii(X)
+        return Verdicts(label, radius, np.zeros_like(radius))
 
     def radii(self, X: Array) -> tuple[Array, Array]:
         if self._plain and not self.duels.filtered:
@@ -162,6 +183,15 @@ class ClippedRule(GaussianRule):
     """The sum of the terms, each clipped to ±c."""
 
     clipped = True
+
+
+def largest_gains(gain: Array, budget: int, units: Units) -> tuple[Array, Array]:
+    """The cells of each row's `budget` units with the most `gain`, where that is positive."""
+    budget = min(budget, len(units))
+    chosen = np.argpartition(-gain, budget - 1, axis=1)[:, :budget] if budget else gain[:, :0]
+    chosen = chosen.astype(np.intp)
+    rows, places = np.nonzero(np.take_along_axis(gain, chosen, axis=1) > 0)
+    return units.cells(rows, chosen[rows, places])
 
 
 def _extremes(terms: Array, kept: Array, t: Array) -> Array:

@@ -1,0 +1,146 @@
+"""What every certified model needs: its columns, its threat, and a way through a table's rows."""
+
+import math
+from abc import ABCMeta
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from filtrun.arrays import Array
+from filtrun.data import limits
+from filtrun.data.batching import blocks, in_threads, thread_count
+from filtrun.data.file_form import FileForm
+from filtrun.data.frames import as_table
+from filtrun.data.schema import Schema
+from filtrun.data.tables import Table
+from filtrun.models.rule import Rule
+from filtrun.threat.threat_model import Threat
+from filtrun.threat.units import Units
+
+T = TypeVar("T")
+
+# Attacks and explanations keep several arrays as large as their rows.
+_CELLS_AT_ONCE = 2**17
+
+
+class CertifiedModel(BaseEstimator, metaclass=ABCMeta):
+    """An estimator whose answers come with a proof about changed units.
+
+    Attributes
+    ----------
+    schema_ : Schema
+        How each column's cells are read.
+    threat_ : Threat
+        What the attacker may do.
+    rule_ : Rule
+        The predictor.
+    file_form_ : FileForm or None
+        How the training file was read, if `filtrun fit` made the model.
+    """
+
+    budget: int | str
+    groups: Any
+    trusted: Any
+    n_jobs: int | None
+
+    schema_: Schema
+    threat_: Threat
+    rule_: Rule
+    file_form_: FileForm | None
+
+    @property
+    def budget_(self) -> int:
+        """The budget as a number."""
+        return self.threat_.budget
+
+    @property
+    def trained_budget_(self) -> int:
+        """The budget that training aimed at: `budget_`, unless training had to lower it."""
+        return self.budget_
+
+    @property
+    def units_(self) -> Units:
+        """What the budget counts."""
+        return self.threat_.units
+
+    def _training_table(self, X: Any, y: Any) -> Table:
+        """Begin a fit: forget the last one, and note the columns' names."""
+        self.__dict__.pop("rule_", None)
+        table = as_table(X)
+        validate_data(self, table.data, y, skip_check_array=True)
+        return table
+
+    def _set_columns(self, schema: Schema) -> None:
+        """Settle the schema, the units and the budget."""
+        thread_count(self.n_jobs)  # A bad setting is refused before any training.
+        units = Units.build(schema.labels, self.groups, self.trusted)
+        usable = int(np.count_nonzero(units.total(schema.varies)))
+        if self._budget_is_automatic:
+            budget = automatic_budget(usable)
+        else:
+            budget = limits.check_budget(self.budget, usable, units.noun)
+        self.schema_ = schema
+        self.threat_ = Threat.of(units, budget)
+        self.n_features_in_ = schema.width
+        self.file_form_ = None
+
+    @property
+    def _budget_is_automatic(self) -> bool:
+        return isinstance(self.budget, str) and self.budget == "auto"
+
+    def _budget_or_own(self, budget: int | None) -> int:
+        """A budget that was given to a method, checked, or else the model's own."""
+        return self.budget_ if budget is None else limits.whole_number(budget, "budget")
+
+    def _table(self, X: Any) -> Table:
+        """Rows to answer, if the model is fitted and they have its columns."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        table = as_table(X)
+        if table.names != self.schema_.names or table.width != self.schema_.width:
+            validate_data(self, table.data, reset=False, skip_check_array=True)
+        return table
+
+    def _map(self, table: Table, work: Callable[[Array], T], small: bool = False) -> list[T]:
+        """`work` of each tile of encoded rows, in order. `small` bounds the size of a tile."""
+        step = self.rule_.rows_at_once
+        if small:
+            step = min(step, 1 + _CELLS_AT_ONCE // table.width)
+
+        def run(rows: slice) -> list[T]:
+            return [
+                work(tile[start : start + step])
+                for _, tile in self.schema_.tiles(table, rows)
+                for start in range(0, len(tile), step)
+            ]
+
+        parts = blocks(len(table), table.width, self.n_jobs, self.rule_.effort)
+        return [result for results in in_threads(run, parts, self.n_jobs) for result in results]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "rule_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        tags.input_tags.string = True
+        return tags
+
+
+def automatic_budget(usable_units: int) -> int:
+    """What budget="auto" means: half the square root of the usable units, rounded down."""
+    return math.isqrt(usable_units) // 2
+
+
+def joined(parts: Sequence[Array]) -> Array:
+    """The tiles' arrays as one."""
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def joined_fields(parts: Sequence[Sequence[Array]]) -> list[Array]:
+    """The tiles' tuples of arrays as one array for each field."""
+    return [joined(field) for field in zip(*parts, strict=True)]

@@ -1,0 +1,17 @@
+"""Reading the model files of earlier formats."""
+
+from typing import Any
+
+import numpy as np
+
+from filtrun.arrays import Array
+
+
+def upgrade_from_format_1(description: dict[str, Any], tensors: dict[str, Array]) -> None:
+    """Add what format 2 holds to the contents of a format 1 file, so that its answers stay."""
+    description["protect"] = None
+    description["threshold"] = 0.0
+    description["file_form"] = description.pop("notes") or None
+    # Format 1 did not count a column's gaps, so one gap has to pass for many.
+    tensors["schema.often_missing"] = tensors["schema.gaps"]
+    tensors["schema.direction"] = np.zeros(len(tensors["schema.unit"]), np.int8)
