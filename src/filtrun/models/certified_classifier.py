@@ -30,6 +30,7 @@ class CertifiedClassifier(ClassifierMixin, CertifiedModel):
     class_weight: Any
 
     classes_: Array
+    temperature_: float | None = None
     rule_: ClassifierRule
 
     def fit(self, X: Any, y: Any) -> Self:
@@ -38,7 +39,7 @@ class CertifiedClassifier(ClassifierMixin, CertifiedModel):
         self.classes_, index = encode_labels(y, len(table))
         self._set_columns(Schema.infer(table))
         class_weight = weigh_classes(self.class_weight, self.classes_, index)
-        self.rule_ = self._fit(table, index, class_weight)
+        self.rule_ = self._fit(table, index, class_weight, None)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -93,5 +94,10 @@ class CertifiedClassifier(ClassifierMixin, CertifiedModel):
         )
 
     @abstractmethod
-    def _fit(self, table: Table, y: Array, class_weight: Array) -> ClassifierRule:
-        """The predictor for rows with class indices y. `_set_columns` has been called."""
+    def _fit(
+        self, table: Table, y: Array, class_weight: Array, sample_weight: Array | None
+    ) -> ClassifierRule:
+        """The predictor for rows with class indices y. It also sets `temperature_`.
+
+        `_set_columns` has been called. `sample_weight` is None, or positive for every row.
+        """

@@ -11,6 +11,7 @@ def upgrade_from_format_1(description: dict[str, Any], tensors: dict[str, Array]
     """Add what format 2 holds to the contents of a format 1 file, so that its answers stay."""
     description["protect"] = None
     description["threshold"] = 0.0
+    description["temperature"] = None
     description["file_form"] = description.pop("notes") or None
     # Format 1 did not count a column's gaps, so one gap has to pass for many.
     tensors["schema.often_missing"] = tensors["schema.gaps"]

@@ -50,6 +50,7 @@ def save(model: CertifiedClassifier, path: str | os.PathLike[str]) -> None:
         "units": model.units_.names,
         "protect": _plain(model.threat_.protect),
         "threshold": model.rule_.threshold,
+        "temperature": model.temperature_,
         "file_form": model.file_form_ and model.file_form_.to_json(),
     }
     tensors = {f"schema.{name}": getattr(schema, name) for name in _COLUMN_ARRAYS}
@@ -153,6 +154,7 @@ def _restore(description: dict[str, Any], tensors: Mapping[str, Array]) -> Certi
     model.schema_ = schema
     model.threat_ = threat
     model.classes_ = classes
+    model.temperature_ = description["temperature"]
     model.n_features_in_ = schema.width
     model.file_form_ = description["file_form"] and FileForm.from_json(description["file_form"])
     if names:

@@ -76,7 +76,9 @@ class EvidenceClassifier(CertifiedClassifier):
         """How many components each class has."""
         return np.bincount(self.rule_.arrays["owner"])
 
-    def _fit(self, table: Table, y: Array, class_weight: Array) -> EvidenceRule:
+    def _fit(
+        self, table: Table, y: Array, class_weight: Array, sample_weight: Array | None
+    ) -> EvidenceRule:
         check_group_sizes(self.units_)
         components = _size(self.components, "components", 1, 2**12)
         steps = 300 if len(y) < 10_000 else 500

@@ -84,7 +84,9 @@ class GaussianClassifier(CertifiedClassifier):
     def _tune(self, pair: Pair, kept: Array | None) -> tuple[Array, float]:
         """A duel's F, which is searched for if it is None, and its t or c."""
 
-    def _fit(self, table: Table, y: Array, class_weight: Array) -> ClassifierRule:
+    def _fit(
+        self, table: Table, y: Array, class_weight: Array, sample_weight: Array | None
+    ) -> ClassifierRule:
         if self.covariance not in ("diagonal", "full"):
             raise ValueError(f'covariance must be "diagonal" or "full", not {self.covariance!r}.')
         if full := self.covariance == "full":
