@@ -1,0 +1,97 @@
+"""Probabilities from scores, through one temperature."""
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import softmax
+
+from filtrun.arrays import Array
+
+# A score can be as wild as a cell. One that trails the best by more than this many times what nine
+# in ten do counts as trailing by just that, so that one row cannot flatten every probability.
+_WILD = 10.0
+_MOST = 0.9
+# A typical lead is worth between these log-odds, which keeps useless scores' temperature finite.
+_LOG_ODDS = (1e-4, 1e4)
+_TOLERANCE = 1e-12
+
+
+def probabilities(scores: Array, temperature: float) -> Array:
+    """The softmax of scores / temperature, with a column for each class.
+
+    A single margin s stands for the scores (0, s), which makes this its sigmoid.
+    """
+    with np.errstate(over="ignore"):
+        odds = np.exp(_deficits(scores) / -temperature)
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds
+
+
+def fit_temperature(scores: Array, y: Array, weight: Array | None = None) -> float:
+    """The temperature at which `probabilities` have the least log loss on these rows.
+
+    One made-up row joins them, which has the median lead and is right half of the time. So rows
+    that are few, or all right, do not pass for certainty.
+
+    Parameters
+    ----------
+    scores : ndarray, shape (rows,) or (rows, classes)
+        What `decision_function` gives for rows that training did not see, on any scale.
+    y : ndarray of int, shape (rows,)
+        Each row's class index.
+    weight : ndarray, shape (rows,), optional
+        Each row's positive weight. A whole number counts as that many copies of the row.
+
+    Returns
+    -------
+    float
+        A positive, finite temperature. It is 1 if no row has a class in the lead.
+
+    Examples
+    --------
+    >>> margins = np.array([8.0, 8.0, 8.0, 8.0])
+    >>> temperature = fit_temperature(margins, np.array([1, 1, 1, 1]))
+    >>> probabilities(margins[:1], temperature).round(2)
+    array([[0.1, 0.9]])
+    """
+    deficits = _deficits(scores)
+    weight = np.ones(len(y)) if weight is None else np.asarray(weight, float)
+    lead = np.partition(deficits, 1, axis=1)[:, 1]
+    decided = lead > 0
+    if not decided.any():
+        return 1.0
+    typical_lead = _quantile(lead[decided], weight[decided], 0.5)
+    wild = _WILD * _quantile(deficits.max(axis=1)[decided], weight[decided], _MOST)
+    deficits = np.minimum(deficits, wild) / typical_lead
+    own = deficits[np.arange(len(y)), y]
+    # Weights that sum to 1 must not let the made-up row outweigh the real ones.
+    made_up = min(1.0, float(weight.mean()))
+
+    def slope(log_sharpness: float) -> float:
+        """The loss's derivative in the inverse temperature, which rises since it is convex."""
+        sharpness = np.exp(log_sharpness)
+        expected = np.einsum("ij,ij->i", softmax(-sharpness * deficits, axis=1), deficits)
+        return float(weight @ (own - expected) + made_up * np.tanh(sharpness / 2) / 2)
+
+    low, high = np.log(_LOG_ODDS)
+    if slope(low) >= 0:
+        best = low
+    elif slope(high) <= 0:
+        best = high
+    else:
+        best = brentq(slope, low, high, xtol=_TOLERANCE)
+    return float(typical_lead / np.exp(best))
+
+
+def _deficits(scores: Array) -> Array:
+    """How far each class's score is below the best of its row."""
+    scores = np.asarray(scores, np.float64)
+    if scores.ndim == 1:
+        return np.column_stack([np.maximum(scores, 0), np.maximum(-scores, 0)])
+    return scores.max(axis=1, keepdims=True) - scores
+
+
+def _quantile(values: Array, weight: Array, share: float) -> float:
+    """The least of the values that has this share of the weight at or below it."""
+    order = np.argsort(values)
+    below = np.cumsum(weight[order])
+    return float(values[order[np.searchsorted(below, share * below[-1])]])
