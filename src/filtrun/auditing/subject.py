@@ -9,8 +9,8 @@ from filtrun.arrays import Array
 from filtrun.attacks.oracle import Function
 from filtrun.data.tables import Table
 from filtrun.models.certified_classifier import CertifiedClassifier
+from filtrun.models.pipelines import certify_through, steps_of
 from filtrun.models.results import Certificate
-from filtrun.models.scoring import certify_through, steps_of
 from filtrun.threat.units import Units
 
 
