@@ -1,35 +1,31 @@
 """Printing. Users' text stays text: it is never markup, and never a control sequence."""
 
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from filtrun.phrases import printable
+
 if TYPE_CHECKING:
     from rich.console import Console
 
-# Control characters, and those that break a line or reverse its direction.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
-
-def plain(text: object) -> str:
-    """Text on one line, with its control characters spelled out."""
-    return _UNSAFE.sub(lambda found: repr(found[0])[1:-1], str(text))
+plain = printable  # The name by which the audit's report asks for it.
 
 
 def say(text: object = "") -> None:
     """Print a line of the result."""
-    print(plain(text), flush=True)
+    print(printable(text), flush=True)
 
 
 def note(text: object) -> None:
     """Print a line on standard error."""
-    print(plain(text), file=sys.stderr)
+    print(printable(text), file=sys.stderr)
 
 
 def console(stderr: bool = False) -> "Console":
-    """A Rich console that reads no markup. Pass users' text through `plain` first."""
+    """A Rich console that reads no markup. Pass users' text through `printable` first."""
     from rich.console import Console
 
     terminal = (sys.stderr if stderr else sys.stdout).isatty()
@@ -43,9 +39,9 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
     table = Table(box=None, pad_edge=False)
     for place, name in enumerate(header):
-        table.add_column(plain(name), justify="right" if place else "left", overflow="fold")
+        table.add_column(printable(name), justify="right" if place else "left", overflow="fold")
     for row in rows:
-        table.add_row(*map(plain, row))
+        table.add_row(*map(printable, row))
     console().print(table)
 
 
@@ -63,10 +59,10 @@ def progress(title: str, shown: bool = True) -> Iterator[Callable[[float | None,
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     screen = console(stderr=True)
     with Progress(*columns, console=screen, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(plain(title), total=None)
+        task = bar.add_task(printable(title), total=None)
 
         def update(share: float | None, text: str) -> None:
             total = None if share is None else 1
-            bar.update(task, total=total, completed=share, description=plain(f"{title} {text}"))
+            bar.update(task, total=total, completed=share, description=printable(f"{title} {text}"))
 
         yield update
