@@ -18,6 +18,11 @@ from filtrun.data.tables import Edit, Rows, Table
 
 Category = str | float | int | bool
 
+# A column is often missing from this share of its rows on. Below it, a model has seen too few gaps
+# to learn what one means. A single gap is an accident, however short the table.
+_OFTEN_SHARE = 0.01
+_OFTEN_ROWS = 2
+
 
 @dataclass(frozen=True, eq=False)
 class Schema:
@@ -47,14 +52,25 @@ class Schema:
     @classmethod
     def measured(cls, table: Table, categories: dict[int, tuple[Category, ...]]) -> Self:
         """The schema of rows whose categories are settled."""
-        low, high = np.full(table.width, np.inf), np.full(table.width, -np.inf)
-        fraction, gaps = np.zeros((2, table.width), bool)
+        low = np.full(table.width, np.inf)
+        high = np.full(table.width, -np.inf)
+        fraction = np.zeros(table.width, bool)
+        gaps = np.zeros(table.width, bool)
+        missing = np.zeros(table.width, np.int64)
         reader = cls(table.names, categories, low, high, fraction, gaps, gaps)
+        seen = np.zeros(reader.category_starts[-1], np.int64)
         for _, tile in reader.tiles(table):
-            extend_ranges(tile, low, high, fraction, gaps)
+            extend_ranges(tile, low, high, fraction, gaps, missing)
+            if categories:
+                places = tile[:, list(categories)] + reader.category_starts[:-1]
+                np.add.at(seen, places[~np.isnan(places)].astype(np.intp), 1)
+        if categories:
+            # Good and Turing: unseen categories will come as often as those seen once came.
+            missing[list(categories)] += np.add.reduceat(seen == 1, reader.category_starts[:-1])
+        often_missing = missing >= max(_OFTEN_ROWS, _OFTEN_SHARE * len(table))
         empty = low > high
         low[empty] = high[empty] = 0
-        return cls(table.names, categories, low, high, ~fraction, gaps, gaps)
+        return cls(table.names, categories, low, high, ~fraction, gaps, often_missing)
 
     @classmethod
     def of_numbers(cls, low: Array, high: Array) -> Self:
