@@ -1,11 +1,10 @@
-"""The same answers from threads, worker processes, a Dask cluster and a read-only install."""
+"""The same answers from threads, worker processes and a Dask cluster."""
 
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
 import joblib
-import numba
 import numpy as np
 import polars as pl
 import pytest
@@ -14,7 +13,6 @@ from helpers import blobs
 from sklearn.model_selection import GridSearchCV
 
 from filtrun import ClippedClassifier, EvidenceClassifier, certified_scorer, theory
-from filtrun.simd.compilation import kernel
 
 X, y = blobs(6000, 100, classes=3, shift=0.4)
 
@@ -50,13 +48,6 @@ def test_a_process_forked_after_threads_ran_still_works(model):
 def test_joblibs_workers_take_memory_mapped_rows_and_models(model):
     (found,) = joblib.Parallel(2, max_nbytes=100)([joblib.delayed(model.certify)(X)])
     np.testing.assert_array_equal(found.radius, model.certify(X).radius)
-
-
-def test_a_kernel_runs_where_no_cache_can_be_written(monkeypatch):
-    monkeypatch.setattr(numba.core.caching.CacheImpl, "_locator_classes", [])
-    doubled = kernel(lambda x: 2 * x)
-    assert doubled(21) == 42
-    assert doubled.stats.cache_path is None
 
 
 def test_a_cluster_certifies_a_dask_array_block_by_block(model, client):

@@ -38,3 +38,19 @@ def test_bracket_holds_the_trimmed_sum(n):
         least, most, size = bracket(buffers[0], n, below, above, buffers[1])
         assert -np.inf < least - 1e-9 <= np.sort(z)[below : n - above].sum() <= most + 1e-9
         assert size == np.abs(z).max()
+
+
+@kernel
+def trimmed_sum(z, n, below, above, work):
+    return selection.trimmed_sum(z, n, below, above, work)
+
+
+@pytest.mark.parametrize("n", [1, 7, 48, 49, 500])
+def test_a_trimmed_sum_is_that_of_the_sorted_row_with_ties_or_without(n):
+    rng, buffers = np.random.default_rng(n), selection.scratch(2, n)
+    for _ in range(200):
+        z = rng.integers(0, rng.choice([2, 10, 10**6]), n).astype(float)
+        below, above = rng.integers(0, 1 + (n - 1) // rng.choice([2, 20]), 2).tolist()
+        buffers[0, :n] = z
+        found = trimmed_sum(buffers[0], n, below, above, buffers[1])
+        assert found == np.sort(z)[below : n - above].sum()

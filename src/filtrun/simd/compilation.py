@@ -9,6 +9,9 @@ from typing import Any
 
 import numba
 
+from filtrun.simd.caching import KernelCache
+from filtrun.simd.interrupts import signals_between_passes
+
 # Without reference counting a call costs what a C call does, and a kernel cannot allocate.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
@@ -30,8 +33,9 @@ def kernel(function: Callable[..., Any]) -> Any:
     folder = Path(function.__code__.co_filename).parent
     function.__qualname__ += f"_{_checksum(folder):08x}"
     compiled = numba.njit(**_OPTIONS)(function)
-    with suppress(RuntimeError):  # No folder is writable: compile in each process.
-        compiled.enable_caching()
+    compiled.compile = signals_between_passes()(compiled.compile)
+    with suppress(RuntimeError, OSError):  # No folder is writable: compile in each process.
+        compiled._cache = KernelCache(function)
     return compiled
 
 

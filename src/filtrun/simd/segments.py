@@ -9,10 +9,14 @@ from filtrun.simd.compilation import routine
 @routine
 def sum_by_unit(cells: Array, members: Array, bounds: Array, out: Array) -> float:
     """Sum one row's cells by unit, in their own type, and return the largest sum or 0."""
-    largest = zero = cells.dtype.type(0)
+    zero = cells.dtype.type(0)
+    largest = zero
     for unit in range(len(bounds) - 1):
         total = zero
         for i in range(bounds[unit], bounds[unit + 1]):
-            total += cells[np.uintp(members[np.uintp(i)])]
-        out[unit], largest = total, max(largest, total)
+            # Unsigned indices spare Numba's test for negative ones.
+            column = np.uintp(members[np.uintp(i)])
+            total += cells[column]
+        out[unit] = total
+        largest = max(largest, total)
     return largest

@@ -13,9 +13,16 @@ from filtrun.arrays import Array
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, routine
 
+# Entries past a row: room for its padding, for what `pack` overwrites, and for a sample of pivots.
 SPARE = 64
 # Up to this many vectors, comparing every pair is faster than partitioning.
 _FEW = 6
+# The extremes of a row's parts repay their pass only if each part has this many entries.
+_PART_TO_PEEL = 3
+_PART_TO_BRACKET = 4
+# `affordable` guesses the smallest drop that counts as this share of the mean that would just fit.
+# Any share is correct. One under 1 leaves room for the drops that are larger than the mean.
+_GUESS_SHARE = 0.8
 
 
 def scratch(rows: int, length: int, dtype: Any = np.float64) -> Array:
@@ -23,32 +30,49 @@ def scratch(rows: int, length: int, dtype: Any = np.float64) -> Array:
     lanes = v.VECTOR_BYTES // np.dtype(dtype).itemsize
     length = (length // lanes + 1) * lanes + SPARE
     flat = np.empty(rows * length + lanes, dtype)
-    start = -flat.__array_interface__["data"][0] % v.VECTOR_BYTES // flat.itemsize
+    address = flat.__array_interface__["data"][0]
+    bytes_to_boundary = -address % v.VECTOR_BYTES
+    start = bytes_to_boundary // flat.itemsize
     return flat[start : start + rows * length].reshape(rows, length)
 
 
 @inlined
 def load(array: Array, index: int) -> Any:
+    """The vector from `index` on, in the array's own type."""
     return v.load_as(array, array, index)
 
 
 @inlined
 def pad(z: Array, n: int) -> None:
+    """Write a vector of NaN after the first n entries."""
     v.store(z, n, v.full(z, np.nan))
+
+
+@inlined
+def _no_counts(z: Array) -> Any:
+    """Integer zeros, one for each lane of this array's vectors."""
+    return v.ones(v.full(z, 0) < 0)
+
+
+@inlined
+def _no_sums(z: Array) -> Any:
+    """Zeros in float64, one for each lane of this array's vectors."""
+    return v.cast(v.full(z, 0), np.float64)
 
 
 @routine
 def _ranked(z: Array, n: int, first: int, second: int) -> tuple[float, float]:
     """The entries at two ranks from the top, by counting how many exceed each entry."""
-    one = two = v.full(z, np.inf)
+    at_first = v.full(z, np.inf)
+    at_second = v.full(z, np.inf)
     for i in range(0, n, v.width(z)):
         part = load(z, i)
-        greater = v.ones(part < part)
+        greater = _no_counts(z)
         for j in range(n):
             greater += v.ones(part < z[np.uintp(j)])
-        one = v.minimum(one, v.where(greater <= first, part, np.inf))
-        two = v.minimum(two, v.where(greater <= second, part, np.inf))
-    return v.lane_min(one), v.lane_min(two)
+        at_first = v.minimum(at_first, v.where(greater <= first, part, np.inf))
+        at_second = v.minimum(at_second, v.where(greater <= second, part, np.inf))
+    return v.lane_min(at_first), v.lane_min(at_second)
 
 
 @routine
@@ -62,11 +86,14 @@ def _largest(z: Array, n: int, rank: int, work: Array) -> float:
         # Aim a little towards the middle, so that the side to keep is usually the short one.
         guess = rank * lanes // n + (1 if 2 * rank < n else -1)
         pivot = _ranked(sample, lanes, guess, guess)[0]
-        greater = equal = v.ones(load(z, 0) < -np.inf)
+        greater = _no_counts(z)
+        equal = _no_counts(z)
         for i in range(0, n, lanes):
             greater += v.ones(load(z, i) > pivot)
             equal += v.ones(load(z, i) == pivot)
-        above, tied, kept = v.lane_sum(greater), v.lane_sum(equal), 0
+        above = v.lane_sum(greater)
+        tied = v.lane_sum(equal)
+        kept = 0
         if rank < above:
             for i in range(0, n, lanes):
                 kept = v.pack(work, kept, load(z, i), load(z, i) > pivot)
@@ -76,18 +103,21 @@ def _largest(z: Array, n: int, rank: int, work: Array) -> float:
             rank -= above + tied
             for i in range(0, n, lanes):
                 kept = v.pack(work, kept, load(z, i), load(z, i) < pivot)
-        z, n = work, kept
+        z = work
+        n = kept
         pad(z, n)
     return _ranked(z, n, rank, rank)[0]
 
 
 @routine
-def _fold(z: Array, n: int, classes: int, minima: Array, maxima: Array) -> None:
-    """The extremes of each class of positions modulo `classes`, a whole number of vectors."""
-    for start in range(0, classes, v.width(z)):
-        low = high = load(z, start)
-        for i in range(start + classes, n, classes):
-            low, high = v.minimum(low, load(z, i)), v.maximum(high, load(z, i))
+def _fold(z: Array, n: int, parts: int, minima: Array, maxima: Array) -> None:
+    """The extremes of each part of a row: its positions modulo `parts`, which is whole vectors."""
+    for start in range(0, parts, v.width(z)):
+        low = load(z, start)
+        high = low
+        for i in range(start + parts, n, parts):
+            low = v.minimum(low, load(z, i))
+            high = v.maximum(high, load(z, i))
         v.store(minima, start, low)
         v.store(maxima, start, high)
 
@@ -100,17 +130,21 @@ def peel(z: Array, n: int, below: int, above: int, work: Array) -> tuple[float, 
     is at most the row's k-th largest, so one cheap pass says which entries can matter.
     """
     lanes = v.width(z)
-    classes = (3 * max(below, above) // 2 + lanes) // lanes * lanes
+    # With half as many parts again as entries to find, few of those entries share a part.
+    wanted = 3 * max(below, above) // 2
+    parts = (wanted + lanes) // lanes * lanes
     pad(z, n)
-    if n < 3 * classes:
+    if n < _PART_TO_PEEL * parts:
         return 0.0, n
-    minima, maxima = work[: len(work) // 2], work[len(work) // 2 :]
-    _fold(z, n, classes, minima, maxima)
-    pad(minima, classes)
-    pad(maxima, classes)
-    low = _largest(minima, classes, classes - 1 - below, minima)
-    high = _largest(maxima, classes, above, maxima)
-    inner, kept = v.cast(v.full(z, 0), np.float64), 0
+    minima = work[: len(work) // 2]
+    maxima = work[len(work) // 2 :]
+    _fold(z, n, parts, minima, maxima)
+    pad(minima, parts)
+    pad(maxima, parts)
+    low = _largest(minima, parts, parts - 1 - below, minima)
+    high = _largest(maxima, parts, above, maxima)
+    inner = _no_sums(z)
+    kept = 0
     for i in range(0, n, lanes):
         part = load(z, i)
         inner += v.where((part > low) & (part < high), part, 0)
@@ -129,17 +163,22 @@ def window(z: Array, n: int, below: int, above: int, work: Array) -> tuple[float
     if n <= _FEW * v.width(z):
         low, high = _ranked(z, n, n - 1 - below, above)
     else:
-        low, high = _largest(z, n, n - 1 - below, work), _largest(z, n, above, work)
+        low = _largest(z, n, n - 1 - below, work)
+        high = _largest(z, n, above, work)
     if low == high:
         return (n - below - above) * float(low), low, high
-    inner = v.cast(v.full(z, 0), np.float64)
-    lows = highs = v.ones(load(z, 0) < -np.inf)
+    inner = _no_sums(z)
+    lows = _no_counts(z)
+    highs = _no_counts(z)
     for i in range(0, n, v.width(z)):
         part = load(z, i)
         inner += v.where((part > low) & (part < high), part, 0)
         lows += v.ones(part <= low)
         highs += v.ones(part >= high)
-    edges = (v.lane_sum(lows) - below) * float(low) + (v.lane_sum(highs) - above) * float(high)
+    # Of the entries that tie with an edge, only some are left out.
+    at_low = v.lane_sum(lows) - below
+    at_high = v.lane_sum(highs) - above
+    edges = at_low * float(low) + at_high * float(high)
     return v.lane_sum(inner) + edges, low, high
 
 
@@ -159,25 +198,34 @@ def bracket(z: Array, n: int, below: int, above: int, work: Array) -> tuple[floa
     minima of disjoint parts make both bounds tight.
     """
     lanes = v.width(z)
-    classes = (max(below, above, 1) + lanes - 1) // lanes * lanes
-    if n < 4 * classes:
+    parts = (max(below, above, 1) + lanes - 1) // lanes * lanes
+    if n < _PART_TO_BRACKET * parts:
         return -np.inf, np.inf, 0.0
     pad(z, n)
-    minima, maxima = work[: len(work) // 2], work[len(work) // 2 :]
-    _fold(z, n, classes, minima, maxima)
-    lows = highs = size = least = most = zero = v.full(z, 0)
-    for i in range(0, classes, lanes):
+    minima = work[: len(work) // 2]
+    maxima = work[len(work) // 2 :]
+    _fold(z, n, parts, minima, maxima)
+    zero = v.full(z, 0)
+    lows = zero
+    highs = zero
+    size = zero
+    for i in range(0, parts, lanes):
         lows += load(minima, i)
         highs += load(maxima, i)
-        size = v.maximum(v.maximum(size, load(maxima, i)), zero - load(minima, i))
-    low, high = v.lane_sum(lows) / classes, v.lane_sum(highs) / classes
+        size = v.maximum(size, load(maxima, i))
+        size = v.maximum(size, zero - load(minima, i))
+    low = v.lane_sum(lows) / parts
+    high = v.lane_sum(highs) / parts
+    least = zero
+    most = zero
     whole = n - n % lanes
     for i in range(0, whole, lanes):
         least += v.minimum(load(z, i), high)
         most += v.maximum(load(z, i), low)
     rest = load(z, whole)
-    least += v.where(rest == rest, v.minimum(rest, high), 0)
-    most += v.where(rest == rest, v.maximum(rest, low), 0)
+    in_row = rest == rest
+    least += v.where(in_row, v.minimum(rest, high), 0)
+    most += v.where(in_row, v.maximum(rest, low), 0)
     ends = above * high + below * low
     return v.lane_sum(least) - ends, v.lane_sum(most) - ends, v.lane_max(size)
 
@@ -191,16 +239,19 @@ def affordable(drops: Array, n: int, slack: float, top: float, cap: int, work: A
     """
     pad(drops, n)
     # For any h, the r largest sum to at most r·h + Σ(drop − h)⁺. That often settles `cap` at once.
-    guess = drops.dtype.type(min(0.8 * slack / max(cap, 1), top))
-    sums = raised = v.cast(v.full(drops, 0), np.float64)
-    maximal = v.ones(load(drops, 0) < 0)
+    guess = drops.dtype.type(min(_GUESS_SHARE * slack / max(cap, 1), top))
+    sums = _no_sums(drops)
+    raised = _no_sums(drops)
+    maximal = _no_counts(drops)
     for i in range(0, n, v.width(drops)):
         part = load(drops, i)
-        sums += v.where(part == part, part, 0)
-        raised += v.where(part == part, v.maximum(part, guess), 0)
+        in_row = part == part
+        sums += v.where(in_row, part, 0)
+        raised += v.where(in_row, v.maximum(part, guess), 0)
         maximal += v.ones(part >= top)
     total = v.lane_sum(sums)
-    if min(total, v.lane_sum(raised) - max(n - cap, 0) * float(guess)) <= slack:
+    bound = v.lane_sum(raised) - max(n - cap, 0) * float(guess)
+    if min(total, bound) <= slack:
         return cap
     last = min(cap, n - 1)
     r = int(min(slack / top, last))

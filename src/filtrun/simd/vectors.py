@@ -3,6 +3,9 @@
 A vector is 64 bytes on every machine, and LLVM maps it to the registers there are. The order of
 a sum is therefore fixed by the source, with no fast-math flag. Operators work lane by lane as in
 NumPy, and a scalar operand is repeated. Arrays are C-contiguous and indexed flat, unchecked.
+
+Each `@intrinsic` below runs when a kernel is compiled. It is given the *types* of its arguments,
+and returns a signature and an `emit` function, which is given their values and writes the code.
 """
 
 import operator
@@ -17,8 +20,16 @@ from numba.extending import intrinsic, models, overload, register_model
 VECTOR_BYTES = 64
 # How many vectors ahead of a stream of reads to prefetch.
 READ_AHEAD = 32
+# An AVX2 register. Shuffles are written at this size, since they do not split well.
 _REGISTER_BYTES = 32
+_WORD_BYTES = 4
+# A larger square would not fit in the registers.
+_LONGEST_SIDE = 8
 _I32 = ir.IntType(32)
+# The arguments of llvm.prefetch.
+_FOR_READING = _I32(0)
+_KEEP_IN_EVERY_CACHE = _I32(3)
+_DATA_CACHE = _I32(1)
 
 
 class Vector(types.Type):
@@ -38,6 +49,7 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def _shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    """The chosen lanes of two vectors that are laid end to end."""
     order = list(lanes)
     return builder.shuffle_vector(first, second, ir.VectorType(_I32, len(order))(order))
 
@@ -52,30 +64,40 @@ def _convert(context: Any, builder: Any, value: Any, source: Any, target: Vector
     if source == target:
         return value
     if isinstance(source.dtype, types.Float):
-        return (builder.fpext if target.dtype in types.real_domain else builder.fptosi)(value, kind)
-    if isinstance(target.dtype, types.Float):
-        return (builder.sitofp if source.dtype.signed else builder.uitofp)(value, kind)
-    if target.dtype.bitwidth < source.dtype.bitwidth:
-        return builder.trunc(value, kind)
-    return (builder.sext if source.dtype.signed else builder.zext)(value, kind)
+        instruction = builder.fpext if isinstance(target.dtype, types.Float) else builder.fptosi
+    elif isinstance(target.dtype, types.Float):
+        instruction = builder.sitofp if source.dtype.signed else builder.uitofp
+    elif target.dtype.bitwidth < source.dtype.bitwidth:
+        instruction = builder.trunc
+    else:
+        instruction = builder.sext if source.dtype.signed else builder.zext
+    return instruction(value, kind)
+
+
+def _call(builder: Any, name: str, result: Any, operands: list[Any]) -> Any:
+    """Call one of LLVM's own functions, whose result has the type `result`."""
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, lanes: int) -> Any:
+    """A pointer to `lanes` numbers from `index` on, in an array of the Numba type `kind`."""
     data = context.make_array(kind)(context, builder, array).data
     vector = context.get_value_type(Vector(kind.dtype, lanes))
     return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
 
 
 def _bits(builder: Any, mask: Any) -> Any:
-    return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), ir.IntType(64))
+    """A mask as one integer, with a bit for each lane."""
+    bits = builder.bitcast(mask, ir.IntType(mask.type.count))
+    return builder.zext(bits, ir.IntType(64))
 
 
 def _permute(context: Any, builder: Any, words: Any, order: Any) -> Any:
     """`words[order]`. LLVM does not find AVX2's instruction for it unaided."""
-    if "+avx2" in context.codegen().magic_tuple()[2]:
-        kind = ir.FunctionType(words.type, [words.type, order.type])
-        permd = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx2.permd")
-        return builder.call(permd, [words, order])
+    _, _, cpu_features = context.codegen().magic_tuple()
+    if "+avx2" in cpu_features:
+        return _call(builder, "llvm.x86.avx2.permd", words.type, [words, order])
     out = words.type(ir.Undefined)
     for lane in map(_I32, range(words.type.count)):
         word = builder.extract_element(words, builder.extract_element(order, lane))
@@ -83,18 +105,27 @@ def _permute(context: Any, builder: Any, words: Any, order: Any) -> Any:
     return out
 
 
+def _constant(number: int) -> Callable[..., Any]:
+    """The `emit` of an integer that is known when the kernel is compiled."""
+    return lambda context, *_: context.get_constant(types.intp, number)
+
+
 @intrinsic
 def width(_: Any, like: Any) -> Any:
     """The lanes of a vector, or of one that is loaded from this array."""
     lanes = like.lanes if isinstance(like, Vector) else Vector(like.dtype).lanes
-    return types.intp(like), lambda context, *_: context.get_constant(types.intp, lanes)
+    return types.intp(like), _constant(lanes)
 
 
 @intrinsic
 def full(_: Any, like: Any, value: Any) -> Any:
     """`value` in every lane of a vector of this array's or scalar's type."""
     vector = Vector(getattr(like, "dtype", like))
-    return vector(like, value), lambda c, b, _, args: _convert(c, b, args[1], value, vector)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return _convert(context, builder, args[1], value, vector)
+
+    return vector(like, value), emit
 
 
 @intrinsic
@@ -119,11 +150,12 @@ def load_first(_: Any, like: Any, array: Any, index: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         address = _address(context, builder, array, args[1], args[2], vector.lanes)
         limit = _convert(context, builder, args[3], types.intp, Vector(types.int32, vector.lanes))
-        mask = builder.icmp_signed("<", limit.type(list(range(vector.lanes))), limit)
-        operands = [address, _I32(1), mask, context.get_value_type(stored)(None)]
-        kind = ir.FunctionType(operands[-1].type, [operand.type for operand in operands])
+        positions = limit.type(list(range(vector.lanes)))
+        mask = builder.icmp_signed("<", positions, limit)
+        zeros = context.get_value_type(stored)(None)
+        alignment = _I32(1)
         name = f"llvm.masked.load.v{vector.lanes}f{array.dtype.bitwidth}.p0"
-        value = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+        value = _call(builder, name, zeros.type, [address, alignment, mask, zeros])
         return _convert(context, builder, value, stored, vector)
 
     return vector(like, array, types.intp, types.intp), emit
@@ -135,11 +167,23 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         value = _convert(context, builder, args[2], vector, Vector(array.dtype, vector.lanes))
-        builder.store(
-            value, _address(context, builder, array, args[0], args[1], vector.lanes), align=1
-        )
+        address = _address(context, builder, array, args[0], args[1], vector.lanes)
+        builder.store(value, address, align=1)
 
     return types.none(array, types.intp, vector), emit
+
+
+def _packing_orders(lanes: int) -> Any:
+    """For each mask of a register's lanes, the order of words that puts those lanes first."""
+    words = _REGISTER_BYTES // _WORD_BYTES
+    words_a_lane = words // lanes
+    register = ir.VectorType(_I32, words)
+    orders = []
+    for mask in range(1 << lanes):
+        chosen = [word for word in range(words) if mask & (1 << (word // words_a_lane))]
+        unused = [0] * (words - len(chosen))
+        orders.append(register(chosen + unused))
+    return ir.ArrayType(register, len(orders))(orders)
 
 
 @intrinsic
@@ -149,18 +193,16 @@ def pack(_: Any, array: Any, index: Any, vector: Any, mask: Any) -> Any:
     Up to a whole vector past `index` may be overwritten.
     """
     lanes = _REGISTER_BYTES * 8 // vector.dtype.bitwidth
-    words = _REGISTER_BYTES // 4
-    per_lane = words // lanes
-    register = ir.VectorType(_I32, words)
-    # For each mask, the 32-bit words to move to the front.
-    moves = [[w for w in range(words) if m >> w // per_lane & 1] for m in range(1 << lanes)]
-    table = ir.ArrayType(register, len(moves))([register((m + [0] * words)[:words]) for m in moves])
+    table = _packing_orders(lanes)
+    register = table.type.element
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         orders = cgutils.global_constant(builder, f"pack{lanes}", table)
         end = args[1]
         for start in range(0, vector.lanes, lanes):
-            part, chosen = (_shuffle(builder, a, a, range(start, start + lanes)) for a in args[2:])
+            in_register = range(start, start + lanes)
+            part = _shuffle(builder, args[2], args[2], in_register)
+            chosen = _shuffle(builder, args[3], args[3], in_register)
             bits = _bits(builder, chosen)
             order = builder.load(builder.gep(orders, [_I32(0), bits]), align=4)
             packed = _permute(context, builder, builder.bitcast(part, register), order)
@@ -177,24 +219,29 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Ask for the cache line at `index`, which may lie past the array's end."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        address = builder.bitcast(
-            _address(context, builder, array, args[0], args[1], 1), cgutils.voidptr_t
-        )
-        kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])
+        address = _address(context, builder, array, args[0], args[1], 1)
+        untyped = builder.bitcast(address, cgutils.voidptr_t)
+        operands = [untyped, _FOR_READING, _KEEP_IN_EVERY_CACHE, _DATA_CACHE]
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), operands)
 
     return types.none(array, types.intp), emit
 
 
 def _side(array: Any) -> int:
-    return min(8, _REGISTER_BYTES * 8 // array.dtype.bitwidth)
+    return min(_LONGEST_SIDE, _REGISTER_BYTES * 8 // array.dtype.bitwidth)
 
 
 @intrinsic
 def side(_: Any, array: Any) -> Any:
     """The side of the square that `transpose` moves in this array."""
-    return types.intp(array), lambda context, *_: context.get_constant(types.intp, _side(array))
+    return types.intp(array), _constant(_side(array))
+
+
+def _interleaved(builder: Any, first: Any, second: Any) -> list[Any]:
+    """Two vectors' lanes in turns, as two vectors."""
+    size = first.type.count
+    turns = [lane for i in range(size) for lane in (i, size + i)]
+    return [_shuffle(builder, first, second, half) for half in (turns[:size], turns[size:])]
 
 
 @intrinsic
@@ -209,12 +256,10 @@ def transpose(_: Any, source: Any, at: Any, step: Any, target: Any, to: Any, str
             return _address(context, builder, kind, array, index, size)
 
         runs = [builder.load(run(i, source, *args[:3]), align=1) for i in range(size)]
+        # log₂(size) perfect shuffles of the runs transpose them.
         for _ in range(size.bit_length() - 1):
-            runs = [
-                _shuffle(builder, a, b, (s + i // 2 + i % 2 * size for i in range(size)))
-                for a, b in zip(runs[:half], runs[half:], strict=True)
-                for s in (0, half)
-            ]
+            pairs = zip(runs[:half], runs[half:], strict=True)
+            runs = [mixed for pair in pairs for mixed in _interleaved(builder, *pair)]
         for i, value in enumerate(runs):
             builder.store(value, run(i, target, *args[3:]), align=1)
 
@@ -235,31 +280,54 @@ def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
 def cast(_: Any, vector: Any, kind: Any) -> Any:
     """The same lanes in a wider type, such as `np.float64`, or as integers rounded to 0."""
     wide = Vector(kind.instance_type, vector.lanes)
-    return wide(vector, kind), lambda c, b, _, args: _convert(c, b, args[0], vector, wide)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return _convert(context, builder, args[0], vector, wide)
+
+    return wide(vector, kind), emit
 
 
 @intrinsic
 def ones(_: Any, mask: Any) -> Any:
     """A mask as integers: 1 where it holds, and 0 elsewhere."""
     vector = Vector(types.Integer.from_bitwidth(VECTOR_BYTES * 8 // mask.lanes))
-    return vector(mask), lambda c, b, _, args: b.zext(args[0], c.get_value_type(vector))
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.zext(args[0], context.get_value_type(vector))
+
+    return vector(mask), emit
 
 
 def _arithmetic(floats: str, integers: str) -> Callable[..., Any]:
-    return lambda b, kind, x, y: getattr(b, floats if kind in types.real_domain else integers)(x, y)
+    """An operation, from the names of its instructions for floats and for integers."""
+
+    def emit(builder: Any, kind: Any, x: Any, y: Any) -> Any:
+        instruction = floats if kind in types.real_domain else integers
+        return getattr(builder, instruction)(x, y)
+
+    return emit
 
 
 def _comparison(symbol: str) -> Callable[..., Any]:
+    """A comparison, which fails where either side is NaN."""
+
     def emit(builder: Any, kind: Any, x: Any, y: Any) -> Any:
         if kind in types.real_domain:
             return builder.fcmp_ordered(symbol, x, y)
-        return (builder.icmp_signed if kind.signed else builder.icmp_unsigned)(symbol, x, y)
+        compare = builder.icmp_signed if kind.signed else builder.icmp_unsigned
+        return compare(symbol, x, y)
 
     return emit
 
 
 def _extreme(symbol: str) -> Callable[..., Any]:
-    return lambda b, kind, x, y: b.select(_comparison(symbol)(b, kind, y, x), y, x)
+    """The second operand where it wins this comparison with the first, and else the first."""
+    beats = _comparison(symbol)
+
+    def emit(builder: Any, kind: Any, x: Any, y: Any) -> Any:
+        return builder.select(beats(builder, kind, y, x), y, x)
+
+    return emit
 
 
 def _lanewise(emit: Callable[..., Any], *operators: Any, gives_mask: bool = False) -> Any:
@@ -271,7 +339,8 @@ def _lanewise(emit: Callable[..., Any], *operators: Any, gives_mask: bool = Fals
             other = _convert(context, builder, args[1], right, left)
             return emit(builder, left.dtype, args[0], other)
 
-        return (Vector(types.boolean, left.lanes) if gives_mask else left)(left, right), lower
+        result = Vector(types.boolean, left.lanes) if gives_mask else left
+        return result(left, right), lower
 
     def implement(left, right):  # type: ignore[no-untyped-def]  # Numba compares the signatures.
         return (lambda left, right: apply(left, right)) if isinstance(left, Vector) else None
@@ -289,8 +358,9 @@ def _across(emit: Callable[..., Any]) -> Any:
         def lower(_: Any, builder: Any, __: Any, args: Any) -> Any:
             value = args[0]
             while half := value.type.count // 2:
-                parts = (_shuffle(builder, value, value, range(s, s + half)) for s in (0, half))
-                value = emit(builder, vector.dtype, *parts)
+                front = _shuffle(builder, value, value, range(half))
+                back = _shuffle(builder, value, value, range(half, 2 * half))
+                value = emit(builder, vector.dtype, front, back)
             return builder.extract_element(value, _I32(0))
 
         return vector.dtype(vector), lower
@@ -303,8 +373,11 @@ _lanewise(_arithmetic("fsub", "sub"), operator.sub)
 _lanewise(_arithmetic("fmul", "mul"), operator.mul)
 _lanewise(_arithmetic("or_", "or_"), operator.or_)
 _lanewise(_arithmetic("and_", "and_"), operator.and_)
-for _symbol, _name in {">": "gt", ">=": "ge", "<": "lt", "<=": "le", "==": "eq"}.items():
-    _lanewise(_comparison(_symbol), getattr(operator, _name), gives_mask=True)
+_lanewise(_comparison(">"), operator.gt, gives_mask=True)
+_lanewise(_comparison(">="), operator.ge, gives_mask=True)
+_lanewise(_comparison("<"), operator.lt, gives_mask=True)
+_lanewise(_comparison("<="), operator.le, gives_mask=True)
+_lanewise(_comparison("=="), operator.eq, gives_mask=True)
 
 # Both return their first argument where the second is NaN.
 maximum = _lanewise(_extreme(">"))

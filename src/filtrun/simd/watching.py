@@ -9,11 +9,13 @@ from numba.core import event
 
 class _FirstCompilation(event.Listener):
     def __init__(self, tell: Callable[[], object]) -> None:
-        self.pending = [tell]
+        self.tell = tell
+        self.told = False
 
     def on_start(self, _: Any) -> None:
-        if self.pending:
-            self.pending.pop()()
+        if not self.told:
+            self.told = True
+            self.tell()
 
     def on_end(self, _: Any) -> None:
         pass
