@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from filtrun import theory
-from filtrun.theory.coupling import differing_columns
+from filtrun.theory.coupling_bound import differing_columns
 
 TARGET = 0.015
 

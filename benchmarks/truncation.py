@@ -3,6 +3,7 @@
 python benchmarks/truncation.py
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -13,6 +14,17 @@ from timing import seconds
 from filtrun import truncated_dot
 
 CELLS = 2**23
+WIDTHS = (32, 64, 128, 512, 4096, 65_536)
+HEADER = (
+    "Type",
+    "d",
+    "k",
+    "ns a cell",
+    "Times NumPy",
+    "Times SciPy",
+    "Time / X @ w",
+    "Two cores",
+)
 
 
 def by_sort(X: np.ndarray, w: np.ndarray, k: int) -> np.ndarray:
@@ -33,25 +45,36 @@ def by_scipy(X: np.ndarray, w: np.ndarray, k: int) -> np.ndarray:
     return trim_mean(X * w, (k + 0.5) / X.shape[1], axis=1) * (X.shape[1] - 2 * k)
 
 
+def compare(X: np.ndarray, w: np.ndarray, k: int) -> str:
+    """One line of the table."""
+    np.testing.assert_allclose(truncated_dot(X, w, k), by_sort(X, w, k), atol=0.01)
+
+    def time_of(method: Callable[..., object], **options: int) -> float:
+        return seconds(partial(method, X, w, k, **options), 0.1)
+
+    one_core = time_of(truncated_dot, n_jobs=1)
+    numpy = min(time_of(by_sort), time_of(by_partition))
+    scipy = time_of(by_scipy)
+    two_cores = time_of(truncated_dot, n_jobs=2)
+    with threadpool_limits(1):
+        plain_product = seconds(partial(np.matmul, X, w), 0.05)
+    return (
+        f"| {X.dtype} | {X.shape[1]} | {k} | {one_core / X.size * 1e9:.2f} "
+        f"| {numpy / one_core:.1f} | {scipy / one_core:.1f} | {one_core / plain_product:.1f} "
+        f"| {one_core / two_cores:.2f} |"
+    )
+
+
 def main() -> None:
-    rng, ours = np.random.default_rng(0), partial(truncated_dot, n_jobs=1)
-    print("| Type | d | k | ns a cell | Times NumPy | Times SciPy | Time / X @ w | Two cores |")
-    print("|---" * 8 + "|")
+    rng = np.random.default_rng(0)
+    print("|", " | ".join(HEADER), "|")
+    print("|---" * len(HEADER) + "|")
     for dtype in (np.float32, np.float64):
-        for d in (32, 64, 128, 512, 4096, 65_536):
-            X, w = rng.standard_normal((CELLS // d, d), dtype), rng.standard_normal(d, dtype)
+        for d in WIDTHS:
+            X = rng.standard_normal((CELLS // d, d), dtype)
+            w = rng.standard_normal(d, dtype)
             for k in sorted({1, max(d // 50, 1), d // 8}):
-                np.testing.assert_allclose(ours(X, w, k), by_sort(X, w, k), atol=0.01)
-                jobs = (ours, by_sort, by_partition, by_scipy, partial(truncated_dot, n_jobs=2))
-                one, sort, part, scipy, two = (seconds(partial(j, X, w, k), 0.1) for j in jobs)
-                with threadpool_limits(1):
-                    limit = seconds(partial(np.matmul, X, w), 0.05)
-                print(
-                    f"| {dtype.__name__} | {d} | {k} | {one / X.size * 1e9:.2f} "
-                    f"| {min(sort, part) / one:.1f} | {scipy / one:.1f} | {one / limit:.1f} "
-                    f"| {one / two:.2f} |",
-                    flush=True,
-                )
+                print(compare(X, w, k), flush=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,8 @@ from scipy.optimize import linprog
 from scipy.sparse import csr_array
 from scipy.special import expit, logsumexp, ndtr
 
-from filtrun.theory.coupling import Columns, Coupling, Tiers, loudness, mean_from_below
+from filtrun.theory.confidence import mean_from_below
+from filtrun.theory.coupling import Columns, Coupling, Tiers, loudness
 from filtrun.theory.kernels.coupling_draws import _weight
 
 COUPLINGS = [Coupling(2, 0.3), Coupling(2, 0.0, 0.0), Coupling(2, 0.0, -0.5, 1.0)]

@@ -13,11 +13,18 @@ from scipy.special import ndtr
 from filtrun.report.plots import MODEL_COLOURS
 
 BLUE, ORANGE = MODEL_COLOURS
-INK, GREY = "#1d2430", "#667080"
+INK = "#1d2430"
+GREY = "#667080"
+# Every model that is drawn has ‖ν‖₂ = 1.
 BAYES = float(ndtr(-1))
 ALPHA = r"$\alpha = \log_d\, k$"
 BUDGET = "Budget $k$"
+# An axis for optimal errors shows the Bayes error and ½, with a little room.
+OPTIMAL_RANGE = (0.1, 0.55)
+# The line of a limit as d grows.
 LIMIT: dict[str, Any] = {"color": INK, "ls": "--", "lw": 1.2, "zorder": 4}
+_PANEL_WIDTH = 3.9  # inches
+_PANEL_HEIGHT = 3.6
 _BY_SIZE = ("#e0a030", "#3fa58a", BLUE, "#5b2a86")
 _STYLE = {
     "font.size": 9.5,
@@ -51,7 +58,7 @@ def pictures(
 
 def panels(heading: str, *titles: str) -> tuple[Figure, list[Axes]]:
     """A figure with a row of lettered panels."""
-    figure = Figure((3.9 * len(titles), 3.6), layout="constrained")
+    figure = Figure((_PANEL_WIDTH * len(titles), _PANEL_HEIGHT), layout="constrained")
     figure.suptitle(heading, x=0.008, ha="left", fontsize=11, fontweight="bold")
     axes = list(figure.subplots(1, len(titles)))
     for ax, letter, title in zip(axes, "abc", titles, strict=False):

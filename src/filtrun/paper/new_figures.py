@@ -12,6 +12,7 @@ from filtrun.paper.figure_style import (
     GREY,
     INK,
     LIMIT,
+    OPTIMAL_RANGE,
     ORANGE,
     by_dimension,
     landmarks,
@@ -28,6 +29,10 @@ _CLASSIFIERS = {
     "filtrun": ("FilTrun", ORANGE),
     "clipped": ("Clipped", BLUE),
 }
+# The studies' budgets end at d^¾.
+_ALPHA_RANGE = (0, 0.75)
+# Added to a width that is printed to three places, so that it is rounded up.
+_HALF_A_PLACE = 0.0005
 
 
 def transition(table: pl.DataFrame) -> Figure:
@@ -60,7 +65,8 @@ def tradeoff(table: pl.DataFrame) -> Figure:
 
 def filtration(table: pl.DataFrame) -> Figure:
     """FilTrun with every column and with the best F."""
-    bounded, measured = (table.drop_nulls(name) for name in ("paper_upper", "filtered"))
+    bounded = table.drop_nulls("paper_upper")
+    measured = table.drop_nulls("filtered")
     d = measured["d"][0]
     figure, (paper, *axes) = panels(
         "Filtering one strong column helps the bound far more than the error "
@@ -89,7 +95,8 @@ def linear(table: pl.DataFrame) -> Figure:
     for rows, dash in zip(table.partition_by("classifier"), ("-", "-", "--"), strict=True):
         label, colour = _CLASSIFIERS[rows["classifier"][0]]
         pushed.plot(rows["push"], rows["error"], dash, color=colour, label=label)
-        worst.bar_label(worst.bar(label, rows["robust_error"][0], 0.6, color=colour), fmt="%.3f")
+        bar = worst.bar(label, rows["robust_error"][0], width=0.6, color=colour)
+        worst.bar_label(bar, fmt="%.3f")
     pushed.set(xscale="log", xlabel="Size of the push, in standard deviations", ylim=(0, 1.08))
     pushed.legend(loc="upper left")
     worst.set_ylim(0, 1.08)
@@ -107,13 +114,18 @@ def bracket(table: pl.DataFrame) -> Figure:
         *(_EXAMPLES[rows["example"][0]] for rows in parts),
     )
     for ax, rows in zip(axes, parts, strict=True):
-        width = (rows["upper"] - rows["lower"]).to_numpy().max()
-        label = f"Bracket on the optimum, width ≤ {width + 0.0005:.3f}"
-        ax.fill_between(rows["k"], rows["lower"], rows["upper"], color=INK, lw=0.8, label=label)
+        _band(ax, rows)
         _measured(ax, rows, "filtrun", *_CLASSIFIERS["filtrun"], "o-")
         _measured(ax, rows, "clipped", *_CLASSIFIERS["clipped"], "o")
         _budget_axis(ax)
     return figure
+
+
+def _band(ax: Axes, rows: pl.DataFrame) -> None:
+    """The bracket against k, with its greatest width in the legend."""
+    width = (rows["upper"] - rows["lower"]).to_numpy().max()
+    label = f"Bracket on the optimum, width ≤ {width + _HALF_A_PLACE:.3f}"
+    ax.fill_between(rows["k"], rows["lower"], rows["upper"], color=INK, lw=0.8, label=label)
 
 
 def _paper_title(table: pl.DataFrame) -> str:
@@ -121,11 +133,13 @@ def _paper_title(table: pl.DataFrame) -> str:
 
 
 def _growth(growing: Axes, paper: Axes, table: pl.DataFrame) -> None:
-    limit, table = table.filter(pl.col("d").is_null()), table.drop_nulls("d")
-    _optima(growing, table, "alpha")
+    """The optimum at each d on one panel, and the paper's bounds at the largest on another."""
+    limit = table.filter(pl.col("d").is_null())
+    finite = table.drop_nulls("d")
+    _optima(growing, finite, "alpha")
     growing.plot(limit["alpha"], limit["limit"], label="Limit", **LIMIT)
-    growing.set(xlabel=ALPHA, xlim=(0, 0.75))
-    largest = table.filter(pl.col("d") == table["d"][-1])
+    growing.set(xlabel=ALPHA, xlim=_ALPHA_RANGE)
+    largest = finite.filter(pl.col("d") == finite["d"][-1])
     paper.plot(largest["alpha"], largest["upper"], color=BLUE, label="Clipped classifier, or ½")
     _paper_bounds(paper, largest, "Upper (Corollary 3.5)")
 
@@ -138,14 +152,14 @@ def _optima(ax: Axes, table: pl.DataFrame, x: str) -> None:
         else:
             ax.fill_between(rows[x], rows["lower"], rows["upper"], color=colour, alpha=0.4, lw=0)
             ax.plot(rows[x], rows["upper"], "o-", color=colour, lw=1, ms=3, label=f"$d$ = {d:,}")
-    ax.set_ylim(0.1, 0.55)
+    ax.set_ylim(*OPTIMAL_RANGE)
     landmarks(ax)
 
 
 def _paper_bounds(ax: Axes, rows: pl.DataFrame, upper: str) -> None:
     ax.plot(rows["alpha"], rows["paper_upper"], color=ORANGE, label=upper)
     ax.plot(rows["alpha"], rows["paper_lower"], "-.", color=INK, label="Lower (Theorem 3.8)")
-    ax.set(xlabel=ALPHA, xlim=(0, 0.75), ylim=(0, 1.3))
+    ax.set(xlabel=ALPHA, xlim=_ALPHA_RANGE, ylim=(0, 1.3))
     landmarks(ax)
     ax.legend(loc="right", bbox_to_anchor=(1, 0.63))
 

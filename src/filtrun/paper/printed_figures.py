@@ -1,5 +1,7 @@
 """Figures 2 to 5 of the paper."""
 
+from typing import Any
+
 import polars as pl
 from matplotlib.figure import Figure
 
@@ -8,6 +10,7 @@ from filtrun.paper.figure_style import (
     BLUE,
     GREY,
     LIMIT,
+    OPTIMAL_RANGE,
     ORANGE,
     by_dimension,
     landmarks,
@@ -16,7 +19,7 @@ from filtrun.paper.figure_style import (
 
 
 def erasure(table: pl.DataFrame) -> Figure:
-    """Figure 2."""
+    """Figure 2: one column's densities before and after the adversary."""
     figure, (before, after) = panels(
         "Figure 2. The adversary erases what a column says about the label",
         "Before: the shaded overlap is kept",
@@ -26,9 +29,9 @@ def erasure(table: pl.DataFrame) -> Figure:
     overlap = table.select(pl.min_horizontal("density_plus", "density_minus")).to_series()
     before.fill_between(x, overlap, color=GREY, alpha=0.25, lw=0, label="Kept")
     for side, label, colour, marker in (("plus", "+1", BLUE, "o"), ("minus", "-1", ORANGE, "x")):
-        before.plot(x, table[f"density_{side}"], color=colour, label=f"$y = {label}$")
-        sampled = table[f"erased_{side}"]
-        after.plot(x, sampled, marker, color=colour, mfc="none", mew=0.8, label=f"$y = {label}$")
+        look: dict[str, Any] = {"color": colour, "label": f"$y = {label}$"}
+        before.plot(x, table[f"density_{side}"], **look)
+        after.plot(x, table[f"erased_{side}"], marker, mfc="none", mew=0.8, **look)
     after.plot(x, table["erased_exact"], color=GREY, lw=0.9, zorder=0, label="Equation (3.7)")
     for ax, name in ((before, "$x_1$"), (after, "$x_1$, after the adversary")):
         ax.set(xlabel=name, ylabel="Density", ylim=(0, 0.72), xlim=(-4, 4))
@@ -37,7 +40,7 @@ def erasure(table: pl.DataFrame) -> Figure:
 
 
 def scenarios(table: pl.DataFrame) -> Figure:
-    """Figure 3."""
+    """Figure 3: the limiting error with a phase transition, and without one."""
     figure, axes = panels(
         "Figure 3. The optimal robust error as $d$ grows without limit",
         "A phase transition (Example 3.20)",
@@ -46,7 +49,7 @@ def scenarios(table: pl.DataFrame) -> Figure:
     for ax, name in zip(axes, ("uniform", "blocks"), strict=True):
         steps = "steps-pre" if name == "uniform" else "default"
         ax.plot(table["alpha"], table[name], color=BLUE, lw=2, drawstyle=steps)
-        ax.set(xlabel=ALPHA, xlim=(0, 1), ylim=(0.1, 0.55))
+        ax.set(xlabel=ALPHA, xlim=(0, 1), ylim=OPTIMAL_RANGE)
         landmarks(ax)
     return figure
 
@@ -65,7 +68,7 @@ def psi(table: pl.DataFrame) -> Figure:
     forward.plot(rows["c"], rows["psi_limit"], **LIMIT)
     inverse.plot(rows["alpha"], rows["psi_inverse_limit"], label="Limit", **LIMIT)
     forward.set(xlabel="$c$", ylabel=r"$\Psi_d(c)$", xlim=(0, 1))
-    inverse.set(xlabel=r"$\alpha$", xlim=(0, 1), ylim=(0.1, 0.55))
+    inverse.set(xlabel=r"$\alpha$", xlim=(0, 1), ylim=OPTIMAL_RANGE)
     landmarks(inverse, r"$\Psi_d^{-1}(\alpha)$")
     inverse.legend(loc="center right", handlelength=1.5, borderaxespad=0)
     return figure

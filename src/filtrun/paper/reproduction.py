@@ -47,7 +47,24 @@ def reproduce(
     sizes: Sizes = studies.FULL,
     progress: Progress = silent,
 ) -> list[str]:
-    """Write NAME.png, NAME.pdf and NAME.csv for each study, and return the names."""
+    """Write NAME.png, NAME.pdf and NAME.csv for each study.
+
+    Parameters
+    ----------
+    folder : path
+        Where the files go. It is made if it does not exist.
+    only : sequence of str
+        The names of the studies to run. By default all of them run.
+    sizes : Sizes
+        How large the measurements are.
+    progress : callable
+        Is told the share of the jobs that is done, and the current study's name.
+
+    Returns
+    -------
+    list of str
+        The names of the studies that were written.
+    """
     for name in only:
         if name not in STUDIES:
             raise ValueError(f"There is no figure {name!r}. Use one of {', '.join(STUDIES)}.")
@@ -55,10 +72,13 @@ def reproduce(
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"{folder} is a file. Give the name of a folder.")
     folder.mkdir(parents=True, exist_ok=True)
-    plan = {name: study.jobs(sizes) for name, study in STUDIES.items() if name in only or not only}
+    names = [name for name in STUDIES if name in only or not only]
+    plan = {name: STUDIES[name].jobs(sizes) for name in names}
     for name in plan:
         for suffix in (*_FORMATS, "csv"):
             check_output(folder / f"{name}.{suffix}")
+
+    # All jobs share one pool, and a figure is drawn as soon as its own are done.
     everything = [job for jobs in plan.values() for job in jobs]
     with Parallel(thread_count(None), prefer="threads", return_as="generator") as pool:
         results = enumerate(pool(delayed(job)() for job in everything), 1)
@@ -68,8 +88,8 @@ def reproduce(
                 parts.append(pl.DataFrame(columns))
                 progress(done / len(everything), name)
             _write(folder, name, pl.concat(parts, how="diagonal_relaxed"))
-        next(results, None)
-    return list(plan)
+        next(results, None)  # Lets the pool see that its results have run out.
+    return names
 
 
 def _write(folder: Path, name: str, table: pl.DataFrame) -> None:

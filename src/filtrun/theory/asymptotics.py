@@ -18,57 +18,176 @@ _SLACK = 1e-10
 
 @dataclass(frozen=True)
 class BudgetBound:
-    """A bound, `error`, on the optimal robust error at `budget`, which need not be whole."""
+    """A bound on the optimal robust error, and the budget at which it holds.
+
+    Attributes
+    ----------
+    budget : float
+        The number of changed columns, which need not be whole.
+    error : float
+        The bound. It may be below 0 or above 1, and then says nothing.
+
+    Examples
+    --------
+    >>> from filtrun import theory
+    >>> bound = theory.lower_bound_at(theory.uniform(100), c=1)
+    >>> round(bound.budget, 2), round(bound.error, 3)
+    (46.05, 0.283)
+    """
 
     budget: float
     error: float
 
 
 def lambda_c(mix: GaussianMixture, c: Any) -> Any:
-    """λ_c of (3.13): the fewest of the strongest columns that hold a share c of ‖ν‖₂."""
-    return plain(_count(_descending(mix), within(c, "c")))
+    """λ_c of (3.13): the fewest of the strongest columns that hold a share c of ‖ν‖₂.
+
+    Parameters
+    ----------
+    mix : GaussianMixture
+        A model with a diagonal covariance.
+    c : float or array
+        Shares, from 0 to 1.
+
+    Returns
+    -------
+    int or ndarray
+        The number of columns, for each share.
+
+    Examples
+    --------
+    >>> from filtrun import theory
+    >>> theory.lambda_c(theory.uniform(100), 0.5)
+    25
+    """
+    return plain(_columns_holding(_descending(mix), within(c, "c")))
 
 
 def psi(mix: GaussianMixture, c: Any) -> Any:
-    """Ψ_d(c) = log_d ‖ν_[1:λ_c]‖₁ of (3.17). At c = 0 it is its limit from above."""
+    """Ψ_d(c) = log_d ‖ν_[1:λ_c]‖₁ of (3.17).
+
+    Erasing a share c of ‖ν‖₂ takes a budget of about d to this power.
+
+    Parameters
+    ----------
+    mix : GaussianMixture
+        A model with a diagonal covariance.
+    c : float or array
+        Shares, from 0 to 1. At 0 the result is the limit from above.
+
+    Returns
+    -------
+    float or ndarray
+        The power, for each share.
+
+    Examples
+    --------
+    >>> from filtrun import theory
+    >>> round(theory.psi(theory.uniform(100), 1), 3)
+    0.5
+    """
     nu = _descending(mix)
-    count = np.maximum(_count(nu, within(c, "c")), 1)
+    count = np.maximum(_columns_holding(nu, within(c, "c")), 1)
+    # For one share, a plain sum is several times faster than a running one.
     total = np.cumsum(nu)[count - 1] if count.ndim else nu[: int(count)].sum()
     return plain(np.log(total) / log_dim(mix))
 
 
 def psi_inverse(mix: GaussianMixture, alpha: Any) -> Any:
-    """(3.18) for Ψ_d: inf {Φ̄(‖ν‖₂√(1 − c²)) : Ψ_d(c) ≥ α}, or ½ if there is no such c."""
+    """(3.18) for Ψ_d: inf {Φ̄(‖ν‖₂√(1 − c²)) : Ψ_d(c) ≥ α}, or ½ if there is no such c.
+
+    Parameters
+    ----------
+    mix : GaussianMixture
+        A model with a diagonal covariance.
+    alpha : float or array
+        Powers from 0 to 1, each of which stands for the budget d^α.
+
+    Returns
+    -------
+    float or ndarray
+        The Bayes error of the columns that this budget cannot erase, for each power.
+
+    Examples
+    --------
+    >>> from filtrun import theory
+    >>> theory.psi_inverse(theory.uniform(100), [0.25, 0.75]).round(3)
+    array([0.203, 0.5  ])
+    """
     nu = _descending(mix)
-    needed = np.exp(within(alpha, "alpha") * log_dim(mix)) * (1 - _SLACK)
-    first = np.searchsorted(np.cumsum(nu), needed)
-    rest = np.cumsum(np.square(nu[::-1]))[::-1].take(first, mode="clip") * (first < len(nu))
-    return plain(ndtr(-mix.norm * np.sqrt(rest)))
+    budget = np.exp(within(alpha, "alpha") * log_dim(mix))
+    first_left = np.searchsorted(np.cumsum(nu), budget * (1 - _SLACK))
+    squares_from = np.cumsum(np.square(nu[::-1]))[::-1]
+    squares_left = np.where(first_left < len(nu), squares_from.take(first_left, mode="clip"), 0)
+    return plain(ndtr(-mix.norm * np.sqrt(squares_left)))
 
 
 def upper_bound_at(mix: GaussianMixture, c: float) -> BudgetBound:
-    """Theorem 3.13, part 1, for 0 ≤ c < 1: the bound at the budget ‖ν_[1:λ_c]‖₁ / (‖ν‖₂ log d).
+    """Theorem 3.13, part 1: an upper bound at the budget ‖ν_[1:λ_c]‖₁ / (‖ν‖₂ log d).
 
     It is Corollary 3.5 for F = [λ_c : d]. With ‖ν‖₂ = 1 it is the formula as printed.
+
+    Parameters
+    ----------
+    mix : GaussianMixture
+        A model with a diagonal covariance.
+    c : float
+        The share of ‖ν‖₂ that the classifier gives up: 0 or more, and below 1.
+
+    Returns
+    -------
+    BudgetBound
+        The budget, and a number that the optimal error does not exceed there.
+
+    Examples
+    --------
+    >>> from filtrun import theory
+    >>> bound = theory.upper_bound_at(theory.uniform(10_000), 0.5)
+    >>> round(bound.budget, 2), round(bound.error, 2)
+    (2.71, 1.23)
     """
-    nu, log = _descending(mix), log_dim(mix)
-    count = int(_count(nu, within(c, "c")))
+    nu = _descending(mix)
+    log_d = log_dim(mix)
+    count = int(_columns_holding(nu, within(c, "c")))
     if c == 1:
         raise ValueError("Part 1 of Theorem 3.13 needs c below 1.")
-    tail, left = np.sqrt(2 * log), np.sqrt(1 - c * c)
-    loss = 8 * (tail + max(tail, mix.norm * nu[max(count - 1, 0)])) / (left * log)
-    error = 1 / tail + ndtr(loss - mix.norm * left)
-    return BudgetBound(float(nu[:count].sum() / log), float(error))
+    tail = np.sqrt(2 * log_d)
+    share_left = np.sqrt(1 - c * c)
+    strongest_left = mix.norm * nu[max(count - 1, 0)]
+    loss = 8 * (tail + max(tail, strongest_left)) / (share_left * log_d)
+    error = 1 / tail + ndtr(loss - mix.norm * share_left)
+    return BudgetBound(budget=float(nu[:count].sum() / log_d), error=float(error))
 
 
 def lower_bound_at(mix: GaussianMixture, c: float) -> BudgetBound:
-    """Theorem 3.13, part 2, for 0 < c ≤ 1: the bound at the budget ‖ν_[1:λ_c]‖₁ log d."""
-    nu, log = _descending(mix), log_dim(mix)
-    count = int(_count(nu, within(c, "c")))
+    """Theorem 3.13, part 2: a lower bound at the budget ‖ν_[1:λ_c]‖₁ log d.
+
+    Parameters
+    ----------
+    mix : GaussianMixture
+        A model with a diagonal covariance.
+    c : float
+        The share of ‖ν‖₂ that the adversary erases: above 0, and 1 or less.
+
+    Returns
+    -------
+    BudgetBound
+        The budget, and a number that the optimal error is not below there.
+
+    Examples
+    --------
+    >>> from filtrun import theory
+    >>> bound = theory.lower_bound_at(theory.uniform(10_000), 0.5)
+    >>> round(bound.budget), round(bound.error, 3)
+    (230, 0.085)
+    """
+    nu = _descending(mix)
+    log_d = log_dim(mix)
+    count = int(_columns_holding(nu, within(c, "c")))
     if c == 0:
         raise ValueError("Part 2 of Theorem 3.13 needs c above 0.")
-    error = ndtr(-mix.norm * np.sqrt(1 - c * c)) - 1 / log
-    return BudgetBound(float(mix.norm * nu[:count].sum() * log), float(error))
+    error = ndtr(-mix.norm * np.sqrt(1 - c * c)) - 1 / log_d
+    return BudgetBound(budget=float(mix.norm * nu[:count].sum() * log_d), error=float(error))
 
 
 def log_dim(mix: GaussianMixture) -> float:
@@ -92,6 +211,7 @@ def plain(result: Any) -> Any:
 
 
 def _descending(mix: GaussianMixture) -> Array:
+    """|ν| / ‖ν‖₂, from the strongest column down."""
     mix.require_diagonal("Section 3.3")
     if not mix.norm:
         raise ValueError("mean is 0 in every column, so ν has no direction to take λ_c from.")
@@ -101,8 +221,12 @@ def _descending(mix: GaussianMixture) -> Array:
     return nu[::-1]
 
 
-def _count(nu: Array, c: Array) -> Array:
+def _columns_holding(nu: Array, c: Array) -> Array:
+    """λ_c for each share c, from a descending ν."""
     squares = np.square(nu)
     np.cumsum(squares, out=squares)
-    count = np.searchsorted(squares, c * c * squares[-1] * (1 - _SLACK)) + (c > 0)
-    return np.where(c == 1, len(nu) - np.searchsorted(nu[::-1], 0, side="right"), count)
+    last_needed = np.searchsorted(squares, c * c * squares[-1] * (1 - _SLACK))
+    count = np.where(c > 0, last_needed + 1, 0)
+    # The whole norm takes every column that is not 0, even one that the slack would let go.
+    zeros = np.searchsorted(nu[::-1], 0, side="right")
+    return np.where(c == 1, len(nu) - zeros, count)

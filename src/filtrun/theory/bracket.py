@@ -10,18 +10,38 @@ from filtrun.data import limits
 from filtrun.data.batching import thread_count
 from filtrun.theory.clipping import best_level, clipped_error_bound
 from filtrun.theory.correlated import easier_models, sampled_upper_bound
-from filtrun.theory.coupling import coupling_bound
+from filtrun.theory.coupling_bound import coupling_bound
 from filtrun.theory.mixture import GaussianMixture
 from filtrun.theory.paper_bounds import lower_bound, upper_bound
 from filtrun.theory.sampling import check_run, seed_of
 
 # The coupling keeps one number for each row.
 _MOST_ROWS = 10**7
+_FOUR_PLACES = 1e4
 
 
 @dataclass(frozen=True)
 class Bracket:
-    """`lower` ≤ L*(k) ≤ `upper`, with a probability of at least `confidence`."""
+    """Two numbers between which the optimal robust error L*(k) lies.
+
+    Attributes
+    ----------
+    lower : float
+        No classifier has a robust error below this.
+    upper : float
+        Some classifier has a robust error of this or less.
+    confidence : float
+        Both statements hold with at least this probability, over the samples that were drawn.
+
+    Examples
+    --------
+    >>> from filtrun import theory
+    >>> bracket = theory.Bracket(0.25, 0.28125, confidence=0.99)
+    >>> bracket
+    Bracket(0.2500 to 0.2813, confidence 0.99)
+    >>> bracket.width
+    0.03125
+    """
 
     lower: float
     upper: float
@@ -29,6 +49,7 @@ class Bracket:
 
     @property
     def width(self) -> float:
+        """The distance between the two ends."""
         return self.upper - self.lower
 
     def __repr__(self) -> str:
@@ -36,8 +57,15 @@ class Bracket:
         return f"Bracket({low:.4f} to {high:.4f}, confidence {self.confidence:g})"
 
     def rounded(self) -> tuple[float, float]:
-        """The two ends to four places, rounded outwards so that they still hold."""
-        return float(np.floor(self.lower * 1e4) / 1e4), float(np.ceil(self.upper * 1e4) / 1e4)
+        """The two ends to four places, rounded outwards so that they still hold.
+
+        Returns
+        -------
+        lower, upper : float
+        """
+        lower = np.floor(self.lower * _FOUR_PLACES) / _FOUR_PLACES
+        upper = np.ceil(self.upper * _FOUR_PLACES) / _FOUR_PLACES
+        return float(lower), float(upper)
 
 
 def optimal_error(
@@ -53,15 +81,42 @@ def optimal_error(
 
     The upper end is the clipped classifier's robust error, which for a diagonal Σ needs no
     sample. The lower end is the coupling bound. What is sampled is tuned on one sample and measured
-    on another, of `rows` rows. By default that is enough for a margin of 0.001, within a limit on
-    the work. The confidence holds at every sample size.
+    on another.
+
+    Parameters
+    ----------
+    mix : GaussianMixture
+        The model.
+    budget : int
+        k, the number of changed columns. It must be below d / 2.
+    rows : int, optional
+        How many rows each end is measured on. The default aims at a confidence margin of 0.001,
+        within a limit on the work.
+    confidence : float
+        The probability that the bracket holds. It is kept at every sample size.
+    random_state : int, Generator or None
+        The seed of the samples.
+    n_jobs : int or None
+        The number of workers. None takes every core. The result does not depend on it.
+
+    Returns
+    -------
+    Bracket
+        The two ends, with their confidence margins included.
+
+    Examples
+    --------
+    >>> from filtrun import theory
+    >>> bracket = theory.optimal_error(theory.uniform(255), budget=2, rows=20_000)
+    >>> round(bracket.lower, 2), round(bracket.upper, 2)
+    (0.27, 0.27)
     """
     k = limits.check_budget(budget, mix.dim)
     check_run(rows, confidence, _MOST_ROWS)
     thread_count(n_jobs)
     if not k or not mix.norm:
         return Bracket(mix.bayes_error, mix.bayes_error, confidence)
-    diagonal = mix.correlation is None
+    diagonal = mix.is_diagonal
     if diagonal and np.count_nonzero(mix.u) <= 2 * k:
         return Bracket(0.5, 0.5, confidence)  # Flipping those columns pairs every row.
     risk = (1 - confidence) / (1 if diagonal else 2)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from scipy.special import betaincinv
 
 from filtrun.arrays import Array
+from filtrun.theory.confidence import share_from_above
 from filtrun.theory.filtration import nested_sets
 from filtrun.theory.mixture import GaussianMixture
 from filtrun.theory.sampling import in_chunks
@@ -47,7 +47,7 @@ def sampled_upper_bound(
     rows = rows or int(np.clip(_REPORT_PRODUCTS // mix.dim**2, 2000, 200_000))
     draw = partial(_errors, mix, weights, budget, level)
     wrong = int(in_chunks(draw, rows, mix.dim, reporting, n_jobs).sum())
-    return float(betaincinv(wrong + 1, rows - wrong, 1 - risk)) if wrong < rows else 1.0
+    return share_from_above(wrong, rows, risk)
 
 
 def _tuned(mix: GaussianMixture, k: int, rng: np.random.Generator) -> tuple[Array, float]:

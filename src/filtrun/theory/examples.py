@@ -12,19 +12,74 @@ from filtrun.theory.mixture import GaussianMixture
 
 
 def uniform(d: int) -> GaussianMixture:
-    """Example 3.6: every column has the mean 1/√d."""
-    return GaussianMixture(np.ones(_dimension(d, least=1)) / np.sqrt(d))
+    """Example 3.6: every column has the mean 1/√d.
+
+    Parameters
+    ----------
+    d : int
+        The number of columns.
+
+    Returns
+    -------
+    GaussianMixture
+        The model, with Σ = I and ‖ν‖₂ = 1.
+
+    Examples
+    --------
+    >>> from filtrun import theory
+    >>> theory.uniform(4).mean
+    array([0.5, 0.5, 0.5, 0.5])
+    """
+    d = _dimension(d, least=1)
+    return GaussianMixture(np.ones(d) / np.sqrt(d))
 
 
 def spike(d: int) -> GaussianMixture:
-    """Example 3.7: the first column has the mean d^(−1/3), and the others share the rest."""
-    mean = np.full(_dimension(d, least=2), np.sqrt((1 - d ** (-2 / 3)) / (d - 1)))
+    """Example 3.7: the first column has the mean d^(−1/3), and the others share the rest.
+
+    Parameters
+    ----------
+    d : int
+        The number of columns, 2 or more.
+
+    Returns
+    -------
+    GaussianMixture
+        The model, with Σ = I and ‖ν‖₂ = 1.
+
+    Examples
+    --------
+    >>> from filtrun import theory
+    >>> theory.spike(1000).mean[:3].round(3)
+    array([0.1  , 0.031, 0.031])
+    """
+    d = _dimension(d, least=2)
+    mean = np.full(d, np.sqrt((1 - d ** (-2 / 3)) / (d - 1)))
     mean[0] = d ** (-1 / 3)
     return GaussianMixture(mean)
 
 
 def blocks(d: int) -> GaussianMixture:
-    """Example 3.21: for d = 2ⁿ − 1, block i = 1…n has 2^(i−1) columns of (n·2^(i−1))^(−1/2)."""
+    """Example 3.21: n blocks of 1, 2, 4, … equal columns, each block with the same share of ‖ν‖₂².
+
+    Block i = 1, …, n has 2^(i−1) columns, with the mean (n·2^(i−1))^(−1/2).
+
+    Parameters
+    ----------
+    d : int
+        The number of columns, which must be 2ⁿ − 1.
+
+    Returns
+    -------
+    GaussianMixture
+        The model, with Σ = I and ‖ν‖₂ = 1.
+
+    Examples
+    --------
+    >>> from filtrun import theory
+    >>> theory.blocks(7).mean.round(2)
+    array([0.58, 0.41, 0.41, 0.29, 0.29, 0.29, 0.29])
+    """
     n = _dimension(d, least=1).bit_length()
     if d != 2**n - 1:
         raise ValueError(
@@ -47,19 +102,60 @@ def example(name: str, d: int) -> GaussianMixture:
 
 
 def psi_limit(name: str, c: Any) -> Any:
-    """Ψ∞(c) of Theorem 3.18 for an example: c²/2 for "blocks", and ½ for the other two."""
+    """Ψ∞(c) of Theorem 3.18: the limit of `psi` for an example, as d grows.
+
+    Parameters
+    ----------
+    name : "uniform", "spike" or "blocks"
+        The example.
+    c : float or array
+        Shares of ‖ν‖₂, from 0 to 1.
+
+    Returns
+    -------
+    float or ndarray
+        c²/2 for "blocks", and ½ for the other two.
+
+    Examples
+    --------
+    >>> from filtrun import theory
+    >>> theory.psi_limit("blocks", 0.5)
+    0.125
+    """
     c = within(c, "c")
-    return plain(c**2 / 2 if _known(name) == "blocks" else np.full(c.shape, 0.5))
+    if _known(name) == "blocks":
+        return plain(c**2 / 2)
+    return plain(np.full(c.shape, 0.5))
 
 
 def error_limit(name: str, alpha: Any) -> Any:
-    """Ψ∞⁻¹(α) of Corollary 3.19 for an example: the limit of L*(d^α), away from a jump.
+    """Ψ∞⁻¹(α) of Corollary 3.19: the limit of L*(d^α) for an example, away from a jump.
 
-    Up to α = ½ it is Φ̄(√(1 − 2α)) for "blocks" and Φ̄(1) for the other two, and then it is ½.
+    Parameters
+    ----------
+    name : "uniform", "spike" or "blocks"
+        The example.
+    alpha : float or array
+        Powers from 0 to 1, each of which stands for the budget d^α.
+
+    Returns
+    -------
+    float or ndarray
+        Up to α = ½, it is Φ̄(√(1 − 2α)) for "blocks" and Φ̄(1) for the other two. Above that it
+        is ½. The square root corrects the formula that Example 3.21 prints.
+
+    Examples
+    --------
+    >>> from filtrun import theory
+    >>> theory.error_limit("uniform", [0.4, 0.6]).round(3)
+    array([0.159, 0.5  ])
     """
     alpha = within(alpha, "alpha")
-    left = 1 - 2 * alpha if _known(name) == "blocks" else alpha <= 0.5
-    return plain(ndtr(-np.sqrt(np.maximum(left, 0.0))))
+    if _known(name) == "blocks":
+        squares_left = np.maximum(1 - 2 * alpha, 0.0)
+    else:
+        squares_left = np.where(alpha <= 0.5, 1.0, 0.0)
+    return plain(ndtr(-np.sqrt(squares_left)))
 
 
 def _known(name: str) -> str:

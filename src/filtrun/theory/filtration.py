@@ -15,6 +15,18 @@ from filtrun.arrays import Array
 from filtrun.theory.clipping import Strengths, density
 from filtrun.theory.mixture import GaussianMixture
 
+# A search over r steps by half of r, but by no more than this part of the whole range.
+_FEWEST_STEPS = 8
+# Strengths within this share of each other rank the sets alike, and are counted as one.
+_RANKING_STEP = 0.01
+# No term is this many standard deviations from its mean.
+_FAR = 10
+# A threshold is found to this share of the weakest column's standard deviation.
+_THRESHOLD_TOLERANCE = 1e-6
+# These keep a quotient finite where no term is near the threshold, or none varies.
+_LEAST_CROWDING = 1e-300
+_LEAST_SPREAD = 1e-9
+
 
 def without_strongest(strength: Array, r: int) -> Array:
     """The mask of the units that remain when the r strongest are dropped."""
@@ -25,10 +37,11 @@ def without_strongest(strength: Array, r: int) -> Array:
 
 def drop_counts(strength: Array, budget: int) -> Iterator[int]:
     """Values of r that leave more than 2k units: each of the first few, then ever further apart."""
-    most, r = int(np.count_nonzero(strength)) - 2 * budget - 1, 0
+    most = int(np.count_nonzero(strength)) - 2 * budget - 1
+    r = 0
     while r <= max(most, 0):
         yield r
-        r += max(1, min(r // 2, most // 8))
+        r += max(1, min(r // 2, most // _FEWEST_STEPS))
 
 
 def nested_sets(strength: Array, budget: int) -> Iterator[Array]:
@@ -38,12 +51,13 @@ def nested_sets(strength: Array, budget: int) -> Iterator[Array]:
 
 def keep_by_error(strength: Array, budget: int) -> Array:
     """The nested F with the lowest robust error under a diagonal covariance, without sampling."""
-    nu = np.sort(strength[strength > 0])
-    if len(nu) <= 2 * budget or not budget:
+    ascending = np.sort(strength[strength > 0])
+    if len(ascending) <= 2 * budget or not budget:
         return strength > 0
 
     def score(r: int) -> float:
-        return _worst_margin_score(Strengths.rounded_down(nu[: len(nu) - r], 0.01), 2 * budget)
+        remaining = Strengths.rounded_down(ascending[: len(ascending) - r], _RANKING_STEP)
+        return _worst_margin_score(remaining, 2 * budget)
 
     return without_strongest(strength, max(drop_counts(strength, budget), key=score))
 
@@ -54,21 +68,29 @@ def _worst_margin_score(columns: Strengths, cut: int) -> float:
     That sum is the maximum over t of Σ min(zᵢ, t) − cut·t, which is expanded to second order about
     the t that `cut` terms exceed on average.
     """
-    nu, count = columns.nu, columns.count
+    nu = columns.nu
+    count = columns.count
     if count.sum() <= cut:
         return -np.inf
-    far = nu[-1] * (nu[-1] + 10)
-    t = brentq(lambda t: count @ ndtr(nu - t / nu) - cut, -far, far, xtol=1e-6 * nu[0], disp=False)
+
+    def surplus(t: float) -> float:
+        return count @ ndtr(nu - t / nu) - cut
+
+    far = nu[-1] * (nu[-1] + _FAR)
+    t = brentq(surplus, -far, far, xtol=_THRESHOLD_TOLERANCE * nu[0], disp=False)
     mean, variance = columns.moments(-far, t)
-    above, crowding = ndtr(nu - t / nu), count @ (density(t / nu - nu) / nu)
-    gain = count @ (above * (1 - above)) / (2 * crowding + 1e-300)
-    return float((mean - cut * t + gain) / (np.sqrt(variance) + 1e-9 * nu[0]))
+    above = ndtr(nu - t / nu)
+    crowding = count @ (density(t / nu - nu) / nu)
+    # What each row gains by its own best t, over the t that is best on average.
+    gain = count @ (above * (1 - above)) / (2 * crowding + _LEAST_CROWDING)
+    return float((mean - cut * t + gain) / (np.sqrt(variance) + _LEAST_SPREAD * nu[0]))
 
 
 def keep_by_rule(strength: Array, budget: int) -> Array:
     """Remark 3.15: F = [r(k) : d], with r(k) the first r at which ‖ν_[1:r]‖₁ ≥ k log d."""
-    nu = -np.sort(-strength) / (np.linalg.norm(strength) or 1)
-    kept = without_strongest(strength, int(np.searchsorted(nu.cumsum(), budget * np.log(len(nu)))))
+    descending = -np.sort(-strength) / (np.linalg.norm(strength) or 1)
+    dropped = int(np.searchsorted(descending.cumsum(), budget * np.log(len(strength))))
+    kept = without_strongest(strength, dropped)
     if budget and kept.sum() <= 2 * budget:
         raise ValueError(
             f'keep="rule" (Remark 3.15) leaves {kept.sum()} columns, and budget={budget} needs '
@@ -89,9 +111,10 @@ def bound_argument(norm: Any, peak: Any, u_peak: Any, budget: int, d: int) -> An
 def full_bound_argument(mix: GaussianMixture, kept: Array, budget: int) -> float:
     """`bound_argument` for one F under a full covariance."""
     values, vectors = np.linalg.eigh(mix.covariance[np.ix_(kept, kept)])
-    root = (vectors / np.sqrt(values)) @ vectors.T
-    nu = root @ mix.mean[kept]
-    peak = (mix.sigma[kept] * np.abs(root).sum(axis=1)).max() * np.abs(nu).max()
+    inverse_root = (vectors / np.sqrt(values)) @ vectors.T
+    nu = inverse_root @ mix.mean[kept]
+    row_sums = mix.sigma[kept] * np.abs(inverse_root).sum(axis=1)
+    peak = row_sums.max() * np.abs(nu).max()
     u_peak = np.abs(mix.u[kept]).max()
     return float(bound_argument(np.linalg.norm(nu), peak, u_peak, budget, mix.dim))
 
@@ -104,16 +127,19 @@ def keep_by_bound(strength: Array, budget: int, mix: GaussianMixture | None = No
     """
     if not strength.any():
         return strength > 0
-    if mix is not None and mix.correlation is not None:
+    if mix is not None and not mix.is_diagonal:
         return max(nested_sets(strength, budget), key=lambda F: full_bound_argument(mix, F, budget))
     return without_strongest(strength, int(np.argmax(nested_arguments(strength, budget))))
 
 
 def nested_arguments(strength: Array, budget: int) -> Array:
     """Corollary 3.5's argument for r = 0, 1, …, while more than 2k units remain."""
-    nu = np.sort(strength)
-    nu = nu[np.searchsorted(nu, 0, side="right") :]
-    norm, first = np.sqrt(np.cumsum(nu * nu)), min(2 * budget, len(nu) - 1)
-    nu, norm = nu[first:], np.maximum(norm[first:], nu[first:])  # Squares may underflow.
-    u_peak = nu if nu[-1] > 1 else 0
-    return bound_argument(norm, nu, u_peak, budget, max(len(strength), 2))[::-1]
+    ascending = np.sort(strength)
+    ascending = ascending[np.searchsorted(ascending, 0, side="right") :]
+    norms = np.sqrt(np.cumsum(ascending * ascending))
+    smallest_set = min(2 * budget, len(ascending) - 1)
+    peaks = ascending[smallest_set:]
+    norms = np.maximum(norms[smallest_set:], peaks)  # Squares may underflow.
+    # ‖u_F‖∞ matters only above √(2 log d), which is above 1. Leaving it out spares a pass.
+    u_peaks = peaks if peaks[-1] > 1 else 0
+    return bound_argument(norms, peaks, u_peaks, budget, max(len(strength), 2))[::-1]

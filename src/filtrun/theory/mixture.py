@@ -12,13 +12,37 @@ from filtrun.data import limits
 
 # Past this, the squares of the terms νᵢxᵢ would overflow.
 _FARTHEST = 1e50
+# A correlation matrix may differ from its transpose by this much, as rounded input does.
+_ASYMMETRY = 1e-8
+# Stands for an eigenvalue that rounding cannot tell from 0, so that formulas can divide by it.
+_VANISHING = 1e-100
 
 
 class GaussianMixture:
-    """x ~ N(y·mean, covariance) for y = ±1 (Section 2).
+    """The model of Section 2: y is −1 or 1 with equal chances, and x ~ N(yμ, Σ).
 
-    `covariance` is None (the identity), a number, a diagonal or a full matrix. It is kept as
-    `sigma`, the standard deviations, and `correlation`, which is None if Σ is diagonal.
+    Parameters
+    ----------
+    mean : array of shape (d,)
+        μ, the mean of the rows whose label is 1.
+    covariance : None, float, or array of shape (d,) or (d, d)
+        Σ: the identity, one variance for every column, a diagonal or a full matrix.
+
+    Attributes
+    ----------
+    mean : ndarray of shape (d,)
+        μ.
+    sigma : ndarray of shape (d,)
+        Each column's standard deviation.
+
+    Examples
+    --------
+    >>> from filtrun import theory
+    >>> mix = theory.GaussianMixture([3, 4], covariance=25)
+    >>> mix
+    GaussianMixture(2 columns, diagonal covariance, ‖ν‖₂ = 1)
+    >>> round(mix.bayes_error, 3)
+    0.159
     """
 
     def __init__(self, mean: Any, covariance: Any = None) -> None:
@@ -38,28 +62,33 @@ class GaussianMixture:
         self.sigma = frozen(np.sqrt(variance))
         if (np.abs(self.mean) / _FARTHEST > self.sigma).any():
             raise ValueError(f"mean is over {_FARTHEST:g} standard deviations: check its scale.")
-        self.correlation: Array | None = None
+        self._correlation: Array | None = None
         if matrix.ndim == 2 and np.count_nonzero(matrix) > d:
-            correlation = matrix / np.outer(self.sigma, self.sigma)
-            if not np.allclose(correlation, correlation.T, rtol=0, atol=1e-8):
-                raise ValueError("covariance is not symmetric. Try (Σ + Σᵀ) / 2.")
-            self.correlation = frozen((correlation + correlation.T) / 2)
-            try:
-                self._cholesky = np.linalg.cholesky(self.correlation)
-            except np.linalg.LinAlgError:
-                message = "covariance is not positive definite. Add a little to its diagonal."
-                raise ValueError(message) from None
+            self._correlation = _symmetric(matrix / np.outer(self.sigma, self.sigma))
+            self._cholesky = _cholesky(self._correlation)
 
     @property
     def dim(self) -> int:
+        """d, the number of columns."""
         return len(self.mean)
+
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether Σ is diagonal, so that the columns of a class are independent."""
+        return self._correlation is None
+
+    @property
+    def correlation(self) -> Array | None:
+        """The correlation matrix of (3.10), or None if Σ is diagonal."""
+        return self._correlation
 
     @property
     def covariance(self) -> Array:
         """Σ: its diagonal if it is diagonal, and otherwise the matrix."""
-        if self.correlation is None:
+        correlation = self.correlation
+        if correlation is None:
             return self.sigma**2
-        return self.correlation * np.outer(self.sigma, self.sigma)
+        return correlation * np.outer(self.sigma, self.sigma)
 
     @cached_property
     def u(self) -> Array:
@@ -69,45 +98,94 @@ class GaussianMixture:
     @cached_property
     def zeta_min(self) -> float:
         """ζ_min, the smallest eigenvalue of the correlation matrix, rounded down."""
-        if self.correlation is None:
+        if self._correlation is None:
             return 1.0
-        values = np.linalg.eigvalsh(self.correlation)
-        return float(max(values[0] - self.dim * np.finfo(float).eps * values[-1], 1e-100))
-
-    def require_diagonal(self, what: str) -> None:
-        """Refuse a full covariance."""
-        if self.correlation is not None:
-            raise ValueError(
-                f"{what} is defined for a diagonal covariance, and this one is full. "
-                "To ignore the correlations, use GaussianMixture(mix.mean, mix.sigma**2)."
-            )
-
-    def solve(self, columns: Array) -> Array:
-        """w(F) = Σ_F⁻¹ μ_F of (3.2) for the columns in a mask, and 0 for the others."""
-        w = np.where(columns, self.u, 0.0)
-        if self.correlation is not None and columns.any():
-            part = self.correlation[np.ix_(columns, columns)]
-            w[columns] = linalg.cho_solve(linalg.cho_factor(part), w[columns])
-        return w / self.sigma
+        return max(least_eigenvalue(self._correlation), _VANISHING)
 
     @cached_property
     def norm(self) -> float:
-        """‖ν‖₂ = ‖Σ^(−1/2) μ‖₂."""
-        if self.correlation is None:
+        """‖ν‖₂ = ‖Σ^(−1/2) μ‖₂: half the distance between the classes, in standard deviations."""
+        if self.is_diagonal:
             return float(linalg.norm(self.u, check_finite=False))
-        return float(np.sqrt(self.solve(np.ones(self.dim, bool)) @ self.mean))
+        weights = self.solve(np.ones(self.dim, bool))
+        return float(np.sqrt(weights @ self.mean))
 
     @property
     def bayes_error(self) -> float:
         """Φ̄(‖ν‖₂): the lowest error of any classifier, with no adversary."""
         return float(ndtr(-self.norm))
 
+    def require_diagonal(self, what: str) -> None:
+        """Refuse correlated columns.
+
+        Parameters
+        ----------
+        what : str
+            The result that needs a diagonal covariance, for the message.
+
+        Raises
+        ------
+        ValueError
+            If Σ is not diagonal.
+        """
+        if not self.is_diagonal:
+            raise ValueError(
+                f"{what} is defined for a diagonal covariance, and this one is full. "
+                "To ignore the correlations, use GaussianMixture(mix.mean, mix.sigma**2)."
+            )
+
+    def solve(self, columns: Array) -> Array:
+        """w(F) = Σ_F⁻¹ μ_F of (3.2): the weights of the best linear classifier on some columns.
+
+        Parameters
+        ----------
+        columns : bool array of shape (d,)
+            F, as a mask.
+
+        Returns
+        -------
+        ndarray of shape (d,)
+            The weights, with 0 outside F.
+
+        Examples
+        --------
+        >>> mix = GaussianMixture([1, 1], [[1, 0.25], [0.25, 1]])
+        >>> mix.solve(np.array([True, True]))
+        array([0.8, 0.8])
+        """
+        weights = np.where(columns, self.u, 0.0)
+        if self._correlation is not None and columns.any():
+            part = self._correlation[np.ix_(columns, columns)]
+            weights[columns] = linalg.cho_solve(linalg.cho_factor(part), weights[columns])
+        return weights / self.sigma
+
     def sample(self, n: int, random_state: Any = 0) -> tuple[Array, Array]:
-        """n rows X, and their labels y, which are −1 or 1."""
+        """Draw rows and their labels.
+
+        Parameters
+        ----------
+        n : int
+            The number of rows.
+        random_state : int, Generator or None
+            The seed.
+
+        Returns
+        -------
+        X : ndarray of shape (n, d)
+            The rows.
+        y : ndarray of shape (n,)
+            Their labels, which are −1 or 1.
+
+        Examples
+        --------
+        >>> X, y = GaussianMixture([1, 2, 3]).sample(50)
+        >>> X.shape, np.unique(y)
+        ((50, 3), array([-1,  1]))
+        """
         rng = np.random.default_rng(random_state)
         y = 2 * rng.integers(2, size=limits.whole_number(n, "n")) - 1
         X = rng.standard_normal((n, self.dim))
-        if self.correlation is not None:
+        if self._correlation is not None:
             X = X @ self._cholesky.T
         # The noise is symmetric, so its sign may follow y, which spares a temporary array.
         X *= self.sigma
@@ -116,5 +194,26 @@ class GaussianMixture:
         return X, y
 
     def __repr__(self) -> str:
-        kind = "diagonal" if self.correlation is None else "full"
+        kind = "diagonal" if self.is_diagonal else "full"
         return f"GaussianMixture({self.dim} columns, {kind} covariance, ‖ν‖₂ = {self.norm:.4g})"
+
+
+def least_eigenvalue(matrix: Array) -> float:
+    """The smallest eigenvalue of a positive definite matrix, less all that rounding can add."""
+    values = np.linalg.eigvalsh(matrix)
+    rounding = len(matrix) * np.finfo(float).eps * values[-1]
+    return float(values[0] - rounding)
+
+
+def _symmetric(correlation: Array) -> Array:
+    if not np.allclose(correlation, correlation.T, rtol=0, atol=_ASYMMETRY):
+        raise ValueError("covariance is not symmetric. Try (Σ + Σᵀ) / 2.")
+    return frozen((correlation + correlation.T) / 2)
+
+
+def _cholesky(correlation: Array) -> Array:
+    try:
+        return np.linalg.cholesky(correlation)
+    except np.linalg.LinAlgError:
+        message = "covariance is not positive definite. Add a little to its diagonal."
+        raise ValueError(message) from None

@@ -13,42 +13,89 @@ from filtrun.theory.asymptotics import log_dim
 from filtrun.theory.mixture import GaussianMixture
 from filtrun.threat.units import select_columns
 
+# A budget that was calculated from a set of columns must still pay for it after rounding.
+_SLACK = 1e-12
+
 
 def upper_bound(mix: GaussianMixture, budget: int, keep: Any = None) -> float:
-    """1/√(2 log d) + Φ̄(‖ν(F)‖₂ − 16k√(2 log d) ‖Σ̃_F^(1/2) Σ_F^(−1/2)‖∞ ‖ν(F)‖∞ / ‖ν(F)‖₂).
+    """Theorem 3.2, and for a diagonal Σ Corollary 3.5: a bound on FilTrun's robust error.
 
-    This is Theorem 3.2, and for a diagonal Σ Corollary 3.5, with F the columns in `keep` (indices
-    or a mask). Without `keep` it is the minimum over F: exact for a diagonal Σ, and a search over
-    nested sets for a full one. Where ‖u_F‖∞ is above √(2 log d), it replaces one half of that term.
+    It is 1/√(2 log d) + Φ̄(‖ν(F)‖₂ − 16k√(2 log d) ‖Σ̃_F^(1/2) Σ_F^(−1/2)‖∞ ‖ν(F)‖∞ / ‖ν(F)‖₂),
+    where Σ̃ is the diagonal of Σ. Where ‖u_F‖∞ is above √(2 log d), it takes the place of that root
+    in one half of the second term.
+
+    Parameters
+    ----------
+    mix : GaussianMixture
+        The model.
+    budget : int
+        k, the number of changed columns.
+    keep : indices or a mask, optional
+        F, the columns that the classifier keeps. Without it the result is the minimum over F,
+        which is exact for a diagonal Σ, and otherwise a search that drops the strongest columns.
+
+    Returns
+    -------
+    float
+        A number that the optimal error does not exceed. Above ½ it says nothing.
+
+    Examples
+    --------
+    >>> from filtrun import theory
+    >>> round(theory.upper_bound(theory.uniform(2**18), budget=1), 3)
+    0.4
     """
-    log, k = log_dim(mix), limits.check_budget(budget, mix.dim)
+    log_d = log_dim(mix)
+    budget = limits.check_budget(budget, mix.dim)
     if keep is None:
-        argument = _best_argument(mix, k)
+        argument = _best_argument(mix, budget)
     else:
         kept = column_mask(mix, keep, "keep")
-        limits.check_budget(k, int(kept.sum()), "columns in keep")
-        argument = _argument(mix, kept, k)
-    return float(1 / np.sqrt(2 * log) + ndtr(-argument))
+        limits.check_budget(budget, int(kept.sum()), "columns in keep")
+        argument = _argument(mix, kept, budget)
+    return float(1 / np.sqrt(2 * log_d) + ndtr(-argument))
 
 
 def lower_bound(mix: GaussianMixture, budget: float, columns: Any = None) -> float:
-    """Φ̄(‖u_{A^c}‖₂ / √ζ_min) − 1/log d, for a set A with ‖u_A‖₁ log d / √ζ_min ≤ `budget`.
+    """Theorem 3.8, and for a full Σ Theorem 3.11, corrected: the error once a set A is erased.
 
-    This is Theorem 3.8 for a diagonal Σ, and Theorem 3.11, corrected, for a full one. A is
-    `columns` (indices or a mask), or else is filled greedily from the strongest column down.
+    It is Φ̄(‖u_{A^c}‖₂ / √ζ_min) − 1/log d, for a set with ‖u_A‖₁ log d / √ζ_min ≤ `budget`.
+
+    Parameters
+    ----------
+    mix : GaussianMixture
+        The model.
+    budget : float
+        k, the number of changed columns, which need not be whole.
+    columns : indices or a mask, optional
+        A, the columns that the adversary erases. Without it, A is filled from the strongest column
+        down, with each column that still fits the budget.
+
+    Returns
+    -------
+    float
+        A number that the optimal error is not below. Below the Bayes error it says nothing.
+
+    Examples
+    --------
+    >>> from filtrun import theory
+    >>> round(theory.lower_bound(theory.uniform(10_000), budget=1000), 3)
+    0.391
     """
-    log, strength = log_dim(mix), np.abs(mix.u)
-    room = check_real_budget(budget) * np.sqrt(mix.zeta_min) / log * (1 + 1e-12)
+    log_d = log_dim(mix)
+    strength = np.abs(mix.u)
+    room = check_real_budget(budget) * np.sqrt(mix.zeta_min) / log_d * (1 + _SLACK)
     if columns is None:
         strength.sort()
-        rest = _left_out(strength, room)
+        squares_left = _left_out(strength, room)
     else:
         erased = column_mask(mix, columns, "columns")
-        if (cost := strength[erased].sum()) > room:
-            needed = cost * log / np.sqrt(mix.zeta_min)
+        cost = strength[erased].sum()
+        if cost > room:
+            needed = cost * log_d / np.sqrt(mix.zeta_min)
             raise ValueError(f"Erasing these columns takes budget={needed:.6g}, not {budget}.")
-        rest = float(np.sum(strength[~erased] ** 2))
-    return float(ndtr(-np.sqrt(rest / mix.zeta_min)) - 1 / log)
+        squares_left = float(np.sum(strength[~erased] ** 2))
+    return float(ndtr(-np.sqrt(squares_left / mix.zeta_min)) - 1 / log_d)
 
 
 def column_mask(mix: GaussianMixture, columns: Any, what: str) -> Array:
@@ -60,35 +107,40 @@ def column_mask(mix: GaussianMixture, columns: Any, what: str) -> Array:
         mask = np.zeros(mix.dim, bool)
         mask[given] = True
         return mask
-    return select_columns(columns, [f"x{j}" for j in range(mix.dim)], what)
+    # Naming a million columns is slow, so the general check is left for the unusual cases.
+    names = [f"x{column}" for column in range(mix.dim)]
+    return select_columns(columns, names, what)
 
 
 def check_real_budget(budget: Any) -> float:
     """The adversary's budget, which in the paper's lower bounds need not be whole, or below d."""
-    if isinstance(budget, bool) or not isinstance(budget, Real) or not 0 <= float(budget) < np.inf:
+    is_number = isinstance(budget, Real) and not isinstance(budget, bool)
+    if not is_number or not 0 <= float(budget) < np.inf:
         raise ValueError(f"budget must be a finite number, 0 or more, and is {budget!r}.")
     return float(budget)
 
 
-def _argument(mix: GaussianMixture, kept: Array, k: int) -> float:
+def _argument(mix: GaussianMixture, kept: Array, budget: int) -> float:
+    """The argument of Φ̄ in Theorem 3.2, for one F."""
     strength = np.abs(mix.u[kept])
     if not strength.any():
         raise ValueError("Theorem 3.2 divides by ‖ν(F)‖₂: keep a column whose mean is not 0.")
-    if mix.correlation is not None:
-        return filtration.full_bound_argument(mix, kept, k)
+    if not mix.is_diagonal:
+        return filtration.full_bound_argument(mix, kept, budget)
     peak = strength.max()
-    norm = peak * np.linalg.norm(strength / peak)
-    return float(filtration.bound_argument(norm, peak, peak, k, mix.dim))
+    norm = peak * np.linalg.norm(strength / peak)  # Unscaled squares may underflow.
+    return float(filtration.bound_argument(norm, peak, peak, budget, mix.dim))
 
 
-def _best_argument(mix: GaussianMixture, k: int) -> float:
+def _best_argument(mix: GaussianMixture, budget: int) -> float:
+    """The highest `_argument` among the nested sets."""
     strength = np.abs(mix.u)
-    if strength.any() and mix.correlation is None:
-        return float(filtration.nested_arguments(strength, k).max())
-    sets = [kept for kept in filtration.nested_sets(strength, k) if kept.sum() > 2 * k]
+    if strength.any() and mix.is_diagonal:
+        return float(filtration.nested_arguments(strength, budget).max())
+    sets = [kept for kept in filtration.nested_sets(strength, budget) if kept.sum() > 2 * budget]
     if not strength.all():  # Under correlation a column with the mean 0 can cancel another's noise.
         sets.append(np.ones(mix.dim, bool))
-    return max(_argument(mix, kept, k) for kept in sets)
+    return max(_argument(mix, kept, budget) for kept in sets)
 
 
 def _left_out(ascending: Array, room: float) -> float:
@@ -96,13 +148,15 @@ def _left_out(ascending: Array, room: float) -> float:
 
     A column's worth over its cost is u² / |u|, so this is the knapsack's usual greedy order.
     """
-    rest = 0.0
+    squares_left = 0.0
     while len(ascending):
-        fits = int(np.searchsorted(ascending, room, side="right"))
-        rest += float(ascending[fits:] @ ascending[fits:])
-        if not fits:
+        fitting = int(np.searchsorted(ascending, room, side="right"))
+        too_strong = ascending[fitting:]
+        squares_left += float(too_strong @ too_strong)
+        if not fitting:
             break
-        costs = np.cumsum(ascending[:fits][::-1])
+        costs = np.cumsum(ascending[:fitting][::-1])
         taken = int(np.searchsorted(costs, room, side="right"))
-        ascending, room = ascending[: fits - taken], room - costs[taken - 1]
-    return rest
+        room -= costs[taken - 1]
+        ascending = ascending[: fitting - taken]
+    return squares_left

@@ -16,9 +16,12 @@ from filtrun.theory.mixture import GaussianMixture
 # A chunk is one task, with its own seed. A tile is the part of it that is in memory at a time.
 _CHUNK_CELLS = 2**23
 _TILE_CELLS = 2**18
+# By default `robust_error` draws a few seconds' worth of cells, within these numbers of rows.
 _DEFAULT_CELLS = 2**28
+_DEFAULT_ROWS = (1000, 100_000)
 MOST_ROWS = 10**9
 
+# Measures a number of fresh rows, and gives one value for each of them, or one for all.
 Draw = Callable[[int, np.random.Generator], Any]
 
 
@@ -29,19 +32,28 @@ def in_chunks(
 
     Chunks run in threads, or in the backend that `joblib.parallel_config` has set.
     """
-    size = max(1, _CHUNK_CELLS // width)
-    counts = [min(size, rows - start) for start in range(0, rows, size)]
+    counts = _pieces(rows, _CHUNK_CELLS // width)
     threads = thread_count(n_jobs)
-    if n_jobs is None and isinstance(get_active_backend(prefer="threads")[0], ThreadingBackend):
-        n_jobs = get_active_backend()[1] or threads
-    seeds = seed.spawn(len(counts))
-    tasks = (delayed(_chunk)(draw, n, width, s) for n, s in zip(counts, seeds, strict=True))
+    backend, _ = get_active_backend(prefer="threads")
+    if n_jobs is None and isinstance(backend, ThreadingBackend):
+        _, configured = get_active_backend()
+        n_jobs = configured or threads
+    tasks = (
+        delayed(_chunk)(draw, count, width, chunk_seed)
+        for count, chunk_seed in zip(counts, seed.spawn(len(counts)), strict=True)
+    )
     return np.hstack(Parallel(n_jobs, prefer="threads")(tasks))
 
 
 def _chunk(draw: Draw, rows: int, width: int, seed: np.random.SeedSequence) -> Array:
-    rng, size = np.random.Generator(np.random.SFC64(seed)), max(1, _TILE_CELLS // width)
-    return np.hstack([draw(min(size, rows - start), rng) for start in range(0, rows, size)])
+    rng = np.random.Generator(np.random.SFC64(seed))  # NumPy's fastest generator.
+    return np.hstack([draw(count, rng) for count in _pieces(rows, _TILE_CELLS // width)])
+
+
+def _pieces(rows: int, size: int) -> list[int]:
+    """Counts that add up to `rows`: all but the last are `size`, or 1 if that is 0."""
+    size = max(size, 1)
+    return [min(size, rows - start) for start in range(0, rows, size)]
 
 
 def seed_of(random_state: Any) -> np.random.SeedSequence:
@@ -72,25 +84,62 @@ def robust_error(
     """(2.1): the share of fresh rows that are wrong, or whose radius is below `budget`.
 
     That is the robust error where radii are exact, as the two Gaussian classifiers' are, and
-    otherwise an upper bound on it. `clf`'s two classes stand for y = −1 and 1, in that order.
-    `rows` is 100,000 by default, and fewer past 2,684 columns. Memory does not grow with it.
+    otherwise an upper bound on it.
+
+    Parameters
+    ----------
+    clf : a fitted filtrun classifier
+        Its two classes stand for y = −1 and 1, in that order.
+    mix : GaussianMixture
+        The model that the rows are drawn from.
+    budget : int
+        k, the number of changed columns.
+    rows : int, optional
+        How many rows to draw: 100,000 by default, and fewer past 2,684 columns. Memory does not
+        grow with it.
+    confidence : float
+        The confidence of the interval.
+    random_state : int, Generator or None
+        The seed of the rows.
+    n_jobs : int or None
+        The number of workers. None takes every core. The result does not depend on it.
+
+    Returns
+    -------
+    Estimate
+        The share, with Wilson's interval.
+
+    Examples
+    --------
+    One changed cell defeats a linear classifier on every row:
+
+    >>> from filtrun import FilTrunClassifier, theory
+    >>> mix = theory.uniform(63)
+    >>> linear = FilTrunClassifier.from_mixture(mix, budget=0)
+    >>> theory.robust_error(linear, mix, budget=1, rows=1000).value
+    1.0
     """
-    k = limits.whole_number(budget, "budget")
+    budget = limits.whole_number(budget, "budget")
     check_run(rows, confidence)
     if not hasattr(clf, "certify") or len(getattr(clf, "classes_", ())) != 2:
         raise ValueError("clf must be a fitted filtrun classifier with two classes.")
     if clf.n_features_in_ != mix.dim:
         raise ValueError(f"clf has {clf.n_features_in_} columns and mix has {mix.dim}.")
-    if k > mix.dim:
-        raise ValueError(f"budget={k} is more than the {mix.dim} columns. Use {mix.dim} or less.")
-    rows = rows or int(np.clip(_DEFAULT_CELLS // mix.dim, 1000, 100_000))
-    draw = partial(_uncertified, clf, mix, k)
-    wrong = in_chunks(draw, rows, mix.dim, seed_of(random_state), n_jobs)
-    return Estimate.of_share(int(wrong.sum()), rows, confidence)
+    if budget > mix.dim:
+        raise ValueError(
+            f"budget={budget} is more than the {mix.dim} columns. Use {mix.dim} or less."
+        )
+    if rows is None:
+        rows = int(np.clip(_DEFAULT_CELLS // mix.dim, *_DEFAULT_ROWS))
+    draw = partial(_count_uncertified, clf, mix, budget)
+    counts = in_chunks(draw, rows, mix.dim, seed_of(random_state), n_jobs)
+    return Estimate.of_share(int(counts.sum()), rows, confidence)
 
 
-def _uncertified(
-    clf: Any, mix: GaussianMixture, k: int, rows: int, rng: np.random.Generator
+def _count_uncertified(
+    clf: Any, mix: GaussianMixture, budget: int, rows: int, rng: np.random.Generator
 ) -> int:
     X, y = mix.sample(rows, rng)
-    return int(np.count_nonzero(clf.certify(X).radius_if_right(clf.classes_[(y + 1) // 2]) < k))
+    labels = clf.classes_[(y + 1) // 2]
+    radius = clf.certify(X).radius_if_right(labels)
+    return int(np.count_nonzero(radius < budget))

@@ -11,16 +11,42 @@ from filtrun.data.limits import whole_number
 from filtrun.simd.selection import scratch
 from filtrun.theory.kernels.trimmed_products import trimmed_dots
 
+# NumPy's kinds of booleans, integers and floats.
+_REAL_KINDS = "biuf"
+
 
 def truncated_dot(X: Any, w: Any, k: int, *, n_jobs: int | None = None) -> Any:
     """⟨w, x⟩_k of (3.1): the sum of the products wᵢxᵢ without the k largest and k smallest.
 
-    X is one row, which gives a float, or a matrix, which gives a float64 for each row. Products
-    are float32 if X and w both fit in it, and float64 otherwise; sums are float64. A NaN product
-    counts as 0, and infinite ones are cut like any other. `n_jobs` threads share the rows.
+    Products are float32 if X and w both fit in it, and float64 otherwise. Sums are float64. A NaN
+    product counts as 0, and infinite ones are cut like any other.
+
+    Parameters
+    ----------
+    X : array of shape (d,) or (rows, d)
+        One row, or a matrix of rows.
+    w : array of shape (d,)
+        The weights.
+    k : int
+        How many products are cut from each end. It must be below d / 2.
+    n_jobs : int or None
+        The number of threads that share the rows. None takes every core.
+
+    Returns
+    -------
+    float or ndarray of shape (rows,)
+        The truncated sum of each row.
+
+    Examples
+    --------
+    >>> from filtrun import truncated_dot
+    >>> truncated_dot([1.0, 2.0, 3.0, 4.0, 1e9], np.ones(5), k=1)
+    9.0
     """
-    X, w, k = np.asarray(unmasked(X)), np.asarray(w), whole_number(k, "k")
-    if X.dtype.kind not in "biuf" or w.dtype.kind not in "biuf":
+    X = np.asarray(unmasked(X))
+    w = np.asarray(w)
+    k = whole_number(k, "k")
+    if X.dtype.kind not in _REAL_KINDS or w.dtype.kind not in _REAL_KINDS:
         raise ValueError(f"X and w must hold real numbers, and hold {X.dtype} and {w.dtype}.")
     if X.ndim not in (1, 2) or w.shape != X.shape[-1:]:
         raise ValueError(
@@ -39,14 +65,16 @@ def trimmed_sums(
 ) -> Array:
     """Each row's sum of wᵢxᵢ (or xᵢ) without its `below` lowest and `above` highest terms."""
     n, d = X.shape
-    w = np.ones(d, X.dtype) if w is None else w
+    if w is None:
+        w = np.ones(d, X.dtype)
     dtype = np.result_type(kernel_type(X.dtype), kernel_type(w.dtype))
-    weights, out = frozen(w, dtype), np.empty(n)
+    weights = frozen(w, dtype)
+    sums = np.empty(n)
 
     def work(rows: slice) -> None:
         buffers = scratch(2, d, dtype)
         for part, tile in tiles(X[rows], dtype):
-            trimmed_dots(tile, weights, below, above, buffers, out[rows][part])
+            trimmed_dots(tile, weights, below, above, buffers, sums[rows][part])
 
     in_threads(work, blocks(n, d, n_jobs, effort=2), n_jobs)
-    return out
+    return sums
