@@ -59,14 +59,15 @@ def main():
     print("|---" * 8 + "|")
     for title in given.only:
         data = np.load(given.folder / f"{title}.npz")
-        train, budget = data["X_train"].astype(float), BUDGETS[title]
+        train = data["X_train"].astype(float)
+        budget = BUDGETS[title]
         X = np.random.default_rng(0).permutation(data["X_test"])[: given.rows].astype(float)
         for name, model in models():
-            peer, *ours = compare(
-                model.fit(train, data["y_train"]), X, train, budget, given.queries
-            )
+            model.fit(train, data["y_train"])
+            peer, *ours = compare(model, X, train, budget, given.queries)
+            _, peer_seconds = peer
             shares = [f"{moved:.1%}" for moved, _ in (peer, *ours)]
-            ratios = [f"{seconds / peer[1]:.2f}×" for _, seconds in ours]
+            ratios = [f"{seconds / peer_seconds:.2f}×" for _, seconds in ours]
             print("|", " | ".join([title, str(budget), name, *shares, *ratios]), "|", flush=True)
 
 

@@ -11,6 +11,9 @@ import numpy as np
 from foolbox import Misclassification, NumPyModel
 from foolbox.attacks import PointwiseAttack, SaltAndPepperNoiseAttack
 
+# The share of the queries that one search for a noisy starting point may take.
+NOISE_SHARE = 0.1
+
 
 class _OutOfQueries(Exception):
     pass
@@ -22,16 +25,26 @@ def fewest_changes(predict, X, domain, queries, enough=0, units=None, seed=0):
     Values lie in the range of `domain`. A row is left alone once `enough` changes have moved it.
     """
     np.random.seed(seed)  # noqa: NPY002 (Foolbox draws from the global generator.)
-    low, high = np.nanmin(domain, axis=0), np.nanmax(domain, axis=0)
+    low = np.nanmin(domain, axis=0)
+    high = np.nanmax(domain, axis=0)
     span = np.where(high > low, high - low, 1)
-    clean, donors = (np.nan_to_num((each - low) / span, nan=0.5).clip(0, 1) for each in (X, domain))
-    label, donor_label = predict(X), predict(domain)
-    fewest, left = np.full(len(X), np.inf), queries - 1
+
+    def unit_scaled(values):
+        """Values from 0 to 1, as Foolbox takes them. A gap goes to the middle."""
+        return np.nan_to_num((values - low) / span, nan=0.5).clip(0, 1)
+
+    clean = unit_scaled(X)
+    donors = unit_scaled(domain)
+    label = predict(X)
+    donor_label = predict(domain)
+    fewest = np.full(len(X), np.inf)
+    left = queries - 1
 
     def logits(scaled):
         """Foolbox sees two classes: the row's own label, and any other."""
         nonlocal left
-        if (left := left - 1) < 0:
+        left -= 1
+        if left < 0:
             raise _OutOfQueries
         changed = scaled != clean[rows]
         moved = predict(np.where(changed, low + scaled * (high - low), X[rows])) != label[rows]
@@ -42,17 +55,19 @@ def fewest_changes(predict, X, domain, queries, enough=0, units=None, seed=0):
     model = NumPyModel(logits, bounds=(0, 1))
     with suppress(_OutOfQueries):
         for attempt in count():
-            if not len(rows := np.flatnonzero(fewest > enough)):
+            rows = np.flatnonzero(fewest > enough)
+            if not len(rows):
                 break
             # It needs a moved label to start from: its default, noise, or else another class's row.
             other = np.random.random((len(rows), len(donors)))  # noqa: NPY002
             start = donors[np.argmax(other + (label[rows, None] != donor_label), axis=1)]
             if attempt % 2 == 0:
-                noise = SaltAndPepperNoiseAttack(steps=queries // 10)
+                noise = SaltAndPepperNoiseAttack(steps=int(NOISE_SHARE * queries))
                 noisy = noise.run(model, clean[rows], Misclassification(np.zeros(len(rows), int)))
                 start = np.where((noisy != clean[rows]).any(axis=1)[:, None], noisy, start)
             usable = logits(start)[:, 1] > 0
-            rows, start = rows[usable], start[usable]
+            rows = rows[usable]
+            start = start[usable]
             if len(rows):
                 goal = Misclassification(np.zeros(len(rows), int))
                 attack = PointwiseAttack(l2_binary_search=False)

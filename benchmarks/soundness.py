@@ -15,22 +15,31 @@ import numpy as np
 from pointwise import fewest_changes
 
 from filtrun import sparse_attack
+from filtrun.attacks.black_box import BlackBox
 from filtrun.attacks.domain import DEFAULT_REACH, Domain
-from filtrun.attacks.faults import FAULTS, inject
+from filtrun.attacks.faults import FAULTS, Faults, Strikes
+from filtrun.attacks.probing import accepted_domain
 from filtrun.data.frames import as_table
 from filtrun.models.registry import KINDS
+
+# The attacks take their values from this many training rows.
+DOMAIN_ROWS = 500
 
 
 def moved(model, X, budget, train, queries):
     """The rows whose label our attacks or faults move with `budget` changes."""
-    table, units = as_table(X), model.units_
-    domain = Domain.of(table, as_table(train), DEFAULT_REACH, np.random.default_rng(0))
-    domain = domain.accepted_by(model.predict, table, units)
-    scores, groups = model.decision_function, model.groups
+    table = as_table(X)
+    rng = np.random.default_rng(0)
+    threat = model.threat_.with_budget(budget)
+    domain = Domain.of(table, as_table(train), DEFAULT_REACH, rng)
+    faults = Faults(table, accepted_domain(domain, model.predict, table, threat), threat)
+    strikes = Strikes.at_random(np.arange(len(table)), threat, rng)
+    scores = model.decision_function
+    box = BlackBox.of(model.predict, scores, table)
     hits = [
         model.attack(X, budget),
-        sparse_attack(model.predict, X, budget, train, scores, groups, max_queries=queries),
-        *(inject(fault, model.predict, table, domain, units, budget, 0) for fault in FAULTS),
+        sparse_attack(model.predict, X, budget, train, scores, model.groups, max_queries=queries),
+        *(faults.inject(fault, strikes, box) for fault in FAULTS),
     ]
     return np.any([hit.success for hit in hits], axis=0)
 
@@ -39,7 +48,8 @@ def check(model, X, train, queries):
     """Each row's radius, whether its label moved within it, and whether with one more change."""
     radius = model.certify(X).radius
     fewest = fewest_changes(model.predict, X, train, queries, units=model.units_)
-    within, past = fewest <= radius, fewest <= radius + 1
+    within = fewest <= radius
+    past = fewest <= radius + 1
     for r in np.unique(radius):
         rows = radius == r
         within[rows] |= moved(model, X[rows], r, train, queries)
@@ -55,22 +65,27 @@ def main():
     parser.add_argument("--rows", type=int, default=40)
     parser.add_argument("--train-rows", type=int, default=3000)
     parser.add_argument("--queries", type=int, default=500)
-    given, violations = parser.parse_args(), 0
+    given = parser.parse_args()
+    violations = 0
     print("| Data | Model | Budget | Median radius | Moved within radius | Moved at radius + 1 |")
     print("|---" * 6 + "|")
     for title in given.only or sorted(path.stem for path in given.folder.glob("*.npz")):
         data = np.load(given.folder / f"{title}.npz")
         rng = np.random.default_rng(0)
         rows = rng.permutation(len(data["y_train"]))[: given.train_rows]
-        train, y = data["X_train"][rows].astype(np.float32), data["y_train"][rows]
+        train = data["X_train"][rows].astype(np.float32)
+        y = data["y_train"][rows]
         X = rng.permutation(data["X_test"])[: given.rows].astype(np.float32)
-        for groups in [None, data["groups"]] if "groups" in data else [None]:
+        groupings = [None, data["groups"]] if "groups" in data else [None]
+        for groups in groupings:
             for kind in given.models:
                 model = KINDS[kind](groups=groups).fit(train, y)
-                radius, within, past = check(model, X, train[:500], given.queries)
+                radius, within, past = check(model, X, train[:DOMAIN_ROWS], given.queries)
                 violations += within.sum()
-                cells = [title, kind, model.units_.describe(model.budget_)]
-                cells += [
+                cells = [
+                    title,
+                    kind,
+                    model.threat_.describe(),
                     f"{np.median(radius):g}",
                     f"{within.sum()} of {len(X)}",
                     f"{past.mean():.0%}",

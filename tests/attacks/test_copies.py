@@ -8,7 +8,8 @@ from helpers import mixed_frame
 from filtrun.attacks.copies import copier
 from filtrun.attacks.domain import DEFAULT_REACH, Domain
 from filtrun.data.frames import as_table
-from filtrun.threat.enforcement import Changes
+from filtrun.threat.changes import Changes
+from filtrun.threat.threat_model import Threat
 from filtrun.threat.units import Units
 
 FRAME = mixed_frame(40)[0].assign(serial=2**60 + np.arange(40)).set_axis(np.arange(40)[::-1])
@@ -28,8 +29,8 @@ def test_quick_copies_are_what_editing_the_table_gives(name):
     table, rng = as_table(FRAMES[name]), np.random.default_rng(0)
     domain = Domain.of(table, table, DEFAULT_REACH, rng)
     rows, (at, columns) = rng.integers(40, size=90), np.nonzero(rng.random((90, table.width)) < 0.4)
-    changes = Changes(at, columns, domain.palette[rng.integers(12, size=len(at)), columns])
-    quick = copier(table, domain, Units.build(domain.schema.labels))(rows, changes)
+    changes = Changes(at, columns, domain.palette.table[rng.integers(12, size=len(at)), columns])
+    quick = copier(table, domain, Threat.of(Units.build(domain.schema.labels), 1))(rows, changes)
     slow = table.take(rows).edited(domain.schema.edits(*changes))
     (polars if name == "polars" else pd).testing.assert_frame_equal(quick, slow, check_exact=True)
     assert list(quick.dtypes) == list(table.data.dtypes)

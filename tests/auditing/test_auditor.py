@@ -46,7 +46,7 @@ def test_a_linear_baseline_falls_to_one_change_and_has_no_certificate(report):
     assert report.finding.endswith("accuracy to 0.0%.")
 
 
-@pytest.mark.parametrize("fault", ["spike", "stuck", "dropout", "slip", "swap"])
+@pytest.mark.parametrize("fault", ["spike", "stuck", "dropout", "slip", "swap", "drift"])
 def test_no_fault_does_more_harm_than_the_best_attack_and_each_has_an_interval(report, fault):
     table = report.table
     assert (table["attacked"] <= table[fault]).all()

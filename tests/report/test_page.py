@@ -16,7 +16,8 @@ from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 
 from filtrun import ClippedClassifier, audit
-from filtrun.report import plots
+from filtrun.phrases import printable
+from filtrun.report import plots, wording
 from filtrun.report.wording import percent
 
 COLUMNS = ["<script>", "$x^$", '"><img src=x>', "温度", "bell\a", "long" * 40, "{{ 7 * 7 }}"]
@@ -105,10 +106,30 @@ def test_a_plot_draws_the_audits_figures_on_the_axes_that_it_is_given(report):
         plots.plot_radii(report, radii, model=1)
 
 
-def test_a_constant_model_is_shown_beside_the_majority_share():
+def test_the_page_names_the_worst_unit_and_has_a_row_for_each(report, page):
+    text = html.unescape(page.read_text("utf-8"))
+    for model in report.models:
+        assert printable(wording.lasting(report, model)) in text
+    assert text.count('class="figure worst"') == 2
+    assert all(text.count(f'<th scope="row">{printable(name)}</th>') >= 2 for name in COLUMNS)
+
+
+def test_both_models_charts_have_the_same_classes_in_the_same_order():
+    X, y = blobs(140, 4, classes=14, shift=3)
+    blind = [LogisticRegression().fit(X, np.where(y == c, 0, y)) for c in (5, 9)]
+    report = audit(blind[0], X, y, blind[1], budgets=1, max_queries=10, reach=0)
+    charts = [plots.plot_classes(report, Figure().add_subplot(), model) for model in (0, 1)]
+    first, second = ([label.get_text() for label in ax.get_yticklabels()] for ax in charts)
+    assert first == second
+    assert len(first) == 10
+    assert {"5", "9"} <= set(first)
+
+
+def test_a_constant_model_is_the_pages_headline():
     X, y = blobs(30, 4, classes=3)
     page = audit(DummyClassifier().fit(X, y), X, y, budgets=1, max_queries=10).to_html()
-    assert "no attack was found that takes DummyClassifier below its 33.3% accuracy" in page
+    assert "<h1>DummyClassifier is no better than always answering with the commonest" in page
+    assert 'class="warning"' in page
     assert "commonest class scores 33.3%" in page
 
 

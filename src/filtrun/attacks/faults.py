@@ -1,78 +1,146 @@
-"""Simulated faults: what broken sensors and pipelines do to random units."""
+"""Simulated faults: what broken sensors and pipelines do to a row's units."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.attacks.black_box import BlackBox
 from filtrun.attacks.domain import Domain
-from filtrun.attacks.oracle import Function
 from filtrun.data.tables import Table
-from filtrun.threat.enforcement import Attack, Changes, carry_out
-from filtrun.threat.threat_model import Threat
-from filtrun.threat.units import Units
+from filtrun.threat.changes import Changes, differ, encoded_cells, values_at
+from filtrun.threat.enforcement import Attack, carry_out
+from filtrun.threat.threat_model import ANY_WAY, DOWN, UP, Threat
 
-# A fault maps cells as they are, and a number in [0, 1) for each that its unit shares, to values.
-Fault = Callable[[Domain, Changes, Array], Array]
+# A spike lands this many times the column's range beyond it.
 _SPIKE_RANGES = 10
-_SLIP = 1000
+# Grams for kilograms, or millivolts for volts.
+_SLIP_FACTOR = 1000
 
 
-def _spike(domain: Domain, cells: Changes, luck: Array) -> Array:
+@dataclass(frozen=True, eq=False)
+class Struck:
+    """The cells that a fault strikes.
+
+    Attributes
+    ----------
+    columns, values : ndarray
+        Each cell's column, and its encoded value before the fault.
+    luck : ndarray
+        A number in [0, 1), which the cells of one unit in one row share.
+    way : ndarray
+        `UP` or `DOWN`: the column's own direction if it has one, and otherwise as luck has it.
+    """
+
+    columns: Array
+    values: Array
+    luck: Array
+    way: Array
+
+
+def _spike(domain: Domain, cells: Struck) -> Array:
     """Ten times the column's range above it or below it. A category becomes a random one."""
-    low, high = domain.schema.low[cells.columns], domain.schema.high[cells.columns]
+    low = domain.schema.low[cells.columns]
+    high = domain.schema.high[cells.columns]
     jump = _SPIKE_RANGES * np.where(high > low, high - low, 1)
-    number = np.where(luck < 0.5, low - jump, high + jump)
-    return np.where(domain.schema.categorical[cells.columns], np.floor(luck * (high + 1)), number)
+    number = np.where(cells.way == UP, high + jump, low - jump)
+    category = np.floor(cells.luck * (high + 1))
+    return np.where(domain.schema.categorical[cells.columns], category, number)
 
 
-def _stuck(domain: Domain, cells: Changes, luck: Array) -> Array:
+def _stuck(domain: Domain, cells: Struck) -> Array:
     """One real value, the same in every row."""
-    return domain.rows[0, cells.columns]
+    return values_at(domain.rows, np.zeros_like(cells.columns), cells.columns)
 
 
-def _dropout(domain: Domain, cells: Changes, luck: Array) -> Array:
+def _dropout(domain: Domain, cells: Struck) -> Array:
     """A missing cell, or where that is not allowed, 0 or the commonest category."""
     return np.where(domain.gaps[cells.columns], np.nan, 0)
 
 
-def _slip(domain: Domain, cells: Changes, luck: Array) -> Array:
+def _slip(domain: Domain, cells: Struck) -> Array:
     """A number in the wrong unit: 1000 times too large. A category stays as it is."""
-    return cells.values * np.where(domain.schema.categorical[cells.columns], 1, _SLIP)
+    return cells.values * np.where(domain.schema.categorical[cells.columns], 1, _SLIP_FACTOR)
 
 
-def _swap(domain: Domain, cells: Changes, luck: Array) -> Array:
+def _swap(domain: Domain, cells: Struck) -> Array:
     """The value that a random other row has."""
-    return domain.rows[(luck * len(domain.rows)).astype(int), cells.columns]
+    donors = (cells.luck * domain.rows.shape[0]).astype(int)
+    return values_at(domain.rows, donors, cells.columns)
 
 
-FAULTS: dict[str, Fault] = {
+def _drift(domain: Domain, cells: Struck) -> Array:
+    """A number off by its column's standard deviation. A category stays as it is."""
+    spread = domain.spread[cells.columns]
+    offset = np.where(domain.schema.integer[cells.columns], np.rint(spread), spread)
+    return cells.values + np.where(domain.schema.categorical[cells.columns], 0, cells.way * offset)
+
+
+# To add a fault, write its function, list it here, and describe it in `report/wording.py`.
+FAULTS: dict[str, Callable[[Domain, Struck], Array]] = {
     "spike": _spike,
     "stuck": _stuck,
     "dropout": _dropout,
     "slip": _slip,
     "swap": _swap,
+    "drift": _drift,
 }
 
 
-def inject(
-    fault: str,
-    predict: Function,
-    table: Table,
-    domain: Domain,
-    units: Units,
-    budget: int,
-    seed: int,
-) -> Attack:
-    """One of `FAULTS` on `budget` random units of each row.
+@dataclass(frozen=True, eq=False)
+class Strikes:
+    """Where faults strike: a list of (row, unit) pairs, each with a number in [0, 1) for luck."""
 
-    A seed fixes the units: they are the same for every fault, and a larger budget adds to them.
+    rows: Array
+    units: Array
+    luck: Array
+
+    @classmethod
+    def at_random(cls, rows: Array, threat: Threat, rng: np.random.Generator) -> Self:
+        """As many random units as the budget in each of these rows."""
+        count = min(threat.budget, len(threat.units))
+        units = np.array([rng.choice(len(threat.units), count, replace=False) for _ in rows], int)
+        return cls(np.tile(rows, count), units.T.ravel(), rng.random(units.size))
+
+    def first(self, count: int) -> Self:
+        """The first `count` units of each row, of those that `at_random` drew."""
+        stop = count * len(np.unique(self.rows))
+        return type(self)(self.rows[:stop], self.units[:stop], self.luck[:stop])
+
+
+class Faults:
+    """Faults on the rows of one table, as far as a threat permits them.
+
+    Attributes
+    ----------
+    cells : ndarray or sparse array
+        The table's encoded values before any fault.
     """
-    k, schema = min(budget, len(units)), domain.schema
-    order, luck = np.random.default_rng(seed).random((2, len(table), len(units)))
-    rows, columns = units.cells(np.arange(len(table)).repeat(k), order.argsort()[:, :k].ravel())
-    old = Changes(rows, columns, schema.encode(table)[rows, columns].astype(float))
-    with np.errstate(over="ignore"):
-        values = FAULTS[fault](domain, old, luck[rows, units.of_column[columns]])
-    values = values.clip(domain.floor[columns], domain.ceiling[columns])
-    return carry_out(old._replace(values=values), predict, table, schema, Threat.of(units, k))
+
+    def __init__(self, table: Table, domain: Domain, threat: Threat) -> None:
+        self._table = table
+        self._domain = domain
+        self._threat = threat
+        self.cells = encoded_cells(table, domain.schema)
+
+    def changes(self, fault: str, strikes: Strikes) -> Changes:
+        """What one of `FAULTS` changes. A cell that it would move the wrong way stays as it is."""
+        pairs, columns = self._threat.units.cells(np.arange(len(strikes.rows)), strikes.units)
+        rows = strikes.rows[pairs]
+        luck = strikes.luck[pairs]
+        old = values_at(self.cells, rows, columns)
+        direction = self._threat.directions[columns]
+        way = np.where(direction == ANY_WAY, np.where(luck < 0.5, DOWN, UP), direction)
+        with np.errstate(over="ignore", invalid="ignore"):
+            new = FAULTS[fault](self._domain, Struck(columns, old, luck, way))
+        written = new.clip(self._domain.floor[columns], self._domain.ceiling[columns])
+        kept = differ(old, new) & differ(old, written) & self._threat.permits(columns, old, written)
+        return Changes(rows, columns, written).where(kept)
+
+    def inject(self, fault: str, strikes: Strikes, model: BlackBox) -> Attack:
+        """The table after one of `FAULTS`, with the model's answer to it."""
+        changes = self.changes(fault, strikes)
+        schema = self._domain.schema
+        return carry_out(changes, model.predict, self._table, schema, self._threat, model.label)

@@ -1,26 +1,33 @@
 """What an attack would do to each row, and the random steps from one plan to the next."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.attacks.domain import PALETTE_SHARES
-from filtrun.threat.enforcement import Changes
-from filtrun.threat.units import Units
+from filtrun.attacks.domain import Domain
+from filtrun.attacks.palette import draw_options, draw_real_options
+from filtrun.attacks.unit_draws import UnitDraws
+from filtrun.threat.changes import Changes, values_at
+from filtrun.threat.threat_model import Threat
 
 EMPTY = -1
 # The shares of steps that take a change from another row, and that keep a unit for a new value.
-_BORROW, _REVALUE = 0.5, 0.15
-_OPTIONS = np.searchsorted(np.cumsum(PALETTE_SHARES), (np.arange(4096) + 0.5) / 4096).astype(
-    np.uint8
-)
+_BORROW = 0.5
+_REVALUE = 0.15
+# The share of a group's new values in which all its cells get the same option.
+_TOGETHER = 0.5
+# When a group is revalued, one cell gets a new value, and this share of the others.
+_MORE_CELLS = 0.15
+# On 0/1 columns half of all draws would change nothing. A direction rules out half of the rest.
+_REDRAWS = 2
+_ONE_WAY_REDRAWS = 5
 
 
 @dataclass(frozen=True, eq=False)
 class Plans:
-    """Each row has slots. A slot is `EMPTY`, or has a unit and a palette row for each cell."""
+    """Each row has slots. A slot is `EMPTY`, or has a unit and an option for each of its cells."""
 
     unit: Array  # rows × slots; no unit is twice in a row
     option: Array  # rows × slots × the size of the largest unit
@@ -29,45 +36,71 @@ class Plans:
         return type(self)(self.unit[rows], self.option[rows])
 
     def __setitem__(self, rows: Array, other: "Plans") -> None:
-        self.unit[rows], self.option[rows] = other.unit, other.option
+        self.unit[rows] = other.unit
+        self.option[rows] = other.option
+
+    @property
+    def slots(self) -> int:
+        """The most units that one plan can change."""
+        return int(self.unit.shape[1])
 
     @property
     def size(self) -> Array:
+        """The number of units that each plan changes."""
         return np.count_nonzero(self.unit != EMPTY, axis=1)
 
 
 class Planner:
-    """Draws and varies plans for encoded rows X. Rows of one `kind` share what they find."""
+    """Draws and varies plans for encoded rows. Rows of one `kind` share what they find.
+
+    Attributes
+    ----------
+    real_groups : bool
+        While this is set, a group gets only the values that it has in some real row. So a one-hot
+        group stays one-hot.
+    """
 
     def __init__(
-        self, X: Array, kind: Array, palette: Array, units: Units, rng: np.random.Generator
-    ):
-        self.X, self.kind, self.palette, self.units, self.rng = X, kind, palette, units, rng
-        self.depth = int(units.sizes.max())
-        starts = np.append(0, np.cumsum(units.sizes))
-        self._first = units.members[starts[:-1]]
-        self._place = np.argsort(units.members) - starts[units.slots]
-        self._by_kind, self._counts = np.argsort(kind, kind="stable"), np.bincount(kind)
+        self, cells: Any, kind: Array, domain: Domain, threat: Threat, rng: np.random.Generator
+    ) -> None:
+        units = threat.units
+        self.threat = threat
+        self.rng = rng
+        self._cells = cells
+        self._palette = domain.palette
+        self._draws = UnitDraws(cells, domain, threat, rng)
+        self._depth = int(units.sizes.max())
+        self.real_groups = self._depth > 1
+        self._first_column = units.members[units.bounds[:-1]]
+        self._place_in_unit = np.argsort(units.members) - units.bounds[units.slots]
+        self._kind = kind
+        self._rows_by_kind = np.argsort(kind, kind="stable")
+        self._kind_sizes = np.bincount(kind)
+        self._kind_starts = np.cumsum(self._kind_sizes) - self._kind_sizes
 
     def random(self, rows: Array, slots: int) -> Plans:
         """A plan for each of some rows, with every slot filled."""
-        count = len(rows)
-        unit = self.rng.random((count, len(self.units))).argpartition(slots - 1)[:, :slots].copy()
+        unit = self._draws.distinct(rows, slots)
         option = self._options(rows.repeat(slots), unit.ravel())
-        return Plans(unit, option.reshape(count, slots, self.depth))
+        return Plans(unit, option.reshape(len(rows), slots, self._depth))
 
-    def changes(self, plans: Plans) -> Changes:
-        rows, slots = np.nonzero(plans.unit != EMPTY)
-        pairs, columns = self.units.cells(np.arange(len(rows)), plans.unit[rows, slots])
-        rows = rows[pairs]
-        option = plans.option[rows, slots[pairs], self._place[columns]]
-        return Changes(rows, columns, self.palette[option, columns])
+    def changes(self, rows: Array, plans: Plans) -> Changes:
+        """What these rows' plans write, as far as the threat permits. Changes index the plans."""
+        filled, slots = np.nonzero(plans.unit != EMPTY)
+        pairs, columns = self.threat.units.cells(np.arange(len(filled)), plans.unit[filled, slots])
+        copies = filled[pairs]
+        option = plans.option[copies, slots[pairs], self._place_in_unit[columns]]
+        changes = Changes(copies, columns, self._palette.values(option, columns))
+        if not self.threat.one_way:
+            return changes
+        old = values_at(self._cells, rows[copies], columns)
+        return changes.where(self.threat.permits(columns, old, changes.values))
 
     def peers(self, rows: Array) -> Array:
         """For each row, a random one of its kind."""
-        kind = self.kind[rows]
-        back = (self.rng.random(len(rows)) * self._counts[kind]).astype(int)
-        return self._by_kind[np.cumsum(self._counts)[kind] - 1 - back]
+        kind = self._kind[rows]
+        offset = (self.rng.random(len(rows)) * self._kind_sizes[kind]).astype(int)
+        return self._rows_by_kind[self._kind_starts[kind] + offset]
 
     def filled_slot(self, unit: Array) -> Array:
         """A random slot of each row that is not empty."""
@@ -82,41 +115,69 @@ class Planner:
 
     def _step(self, plans: Plans, best: Plans, rows: Array, at: Array) -> None:
         """Rewrite one slot of the plans `at`: with a new unit, new values or a peer's change."""
-        rows, held, luck = rows[at], plans.unit[at], self.rng.random(len(at))
+        rows = rows[at]
+        held = plans.unit[at]
         slot = self.filled_slot(held)
-        revalue, borrow = luck < _REVALUE, np.flatnonzero(luck > 1 - _BORROW)
-        unit = np.where(
-            revalue, plans.unit[at, slot], self.rng.integers(len(self.units), size=len(at))
-        )
+        luck = self.rng.random(len(at))
+
+        revalue = luck < _REVALUE
+        unit = np.where(revalue, plans.unit[at, slot], self._draws.one_each(rows))
         option = self._options(rows, unit)
-        if self.depth > 1:
+        if self._depth > 1 and not self.real_groups:
             self._keep_most(option, plans.option[at, slot], unit, revalue)
+
+        borrow = np.flatnonzero(luck > 1 - _BORROW)
         peer = self.peers(rows[borrow])
-        theirs = self.filled_slot(best.unit[peer])
-        lent, values = best.unit[peer, theirs], best.option[peer, theirs]
-        own = (held[borrow] == lent[:, None]) & (plans.option[at[borrow], :, 0] == values[:, :1])
-        new = ~own.any(axis=1) | ((self.depth > 1) & (peer != rows[borrow]))
-        unit[borrow[new]], option[borrow[new]] = lent[new], values[new]
+        peer_slot = self.filled_slot(best.unit[peer])
+        lent_unit = best.unit[peer, peer_slot]
+        lent_option = best.option[peer, peer_slot]
+        same_unit = held[borrow] == lent_unit[:, None]
+        same_first_cell = plans.option[at[borrow], :, 0] == lent_option[:, :1]
+        new = ~(same_unit & same_first_cell).any(axis=1)
+        if self._depth > 1:  # Another row's group may differ in its later cells.
+            new |= peer != rows[borrow]
+        elif self.threat.one_way:
+            new &= ~self._idle(rows[borrow], self._first_column[lent_unit], lent_option[:, 0])
+        unit[borrow[new]] = lent_unit[new]
+        option[borrow[new]] = lent_option[new]
+
+        # A unit that the plan has already goes back to its own slot.
         twice = held == unit[:, None]
         slot = np.where(twice.any(axis=1), twice.argmax(axis=1), slot)
-        plans.unit[at, slot], plans.option[at, slot] = unit, option
+        plans.unit[at, slot] = unit
+        plans.option[at, slot] = option
 
     def _options(self, rows: Array, unit: Array) -> Array:
-        """Palette rows for the cells of these units: one for a whole group, or each its own."""
-        option = self._draw(len(rows), self.depth)
-        column = self._first[unit]
-        for _ in range(2):  # On 0/1 columns half of all draws would change nothing.
-            idle = np.flatnonzero(self.palette[option[:, 0], column] == self.X[rows, column])
-            option[idle, 0] = self._draw(len(idle))
-        together = self.rng.random((len(rows), 1)) < 0.5
+        """Options for the cells of these units: one for a whole group, or each its own."""
+        option = draw_options(self.rng, len(rows), self._depth)
+        option[:, 0] = self._telling_options(rows, self._first_column[unit], option[:, 0])
+        if self._depth == 1:
+            return option
+        if self.real_groups:
+            is_group = self.threat.units.sizes[unit, None] > 1
+            return np.where(is_group, draw_real_options(self.rng, len(rows), 1), option)
+        together = self.rng.random((len(rows), 1)) < _TOGETHER
         return np.where(together, option[:, :1], option)
+
+    def _telling_options(self, rows: Array, columns: Array, option: Array) -> Array:
+        """Options for some cells, drawn again a few times where they would change nothing."""
+        idle = np.arange(len(rows))
+        for _ in range(_ONE_WAY_REDRAWS if self.threat.one_way else _REDRAWS):
+            idle = idle[self._idle(rows[idle], columns[idle], option[idle])]
+            option[idle] = draw_options(self.rng, len(idle))
+        return option
+
+    def _idle(self, rows: Array, columns: Array, option: Array) -> Array:
+        """Which of some cells an option would leave as they are."""
+        old = values_at(self._cells, rows, columns)
+        new = self._palette.values(option, columns)
+        if self.threat.one_way:
+            return (new == old) | ~self.threat.permits(columns, old, new)
+        return new == old
 
     def _keep_most(self, option: Array, old: Array, unit: Array, where: Array) -> None:
         """Let a group's new values replace only a few of its old ones."""
-        place = self.rng.random(len(unit)) * self.units.sizes[unit]
-        new = np.arange(self.depth) == place.astype(int)[:, None]
-        new |= self.rng.random(option.shape) < 0.15
+        place = self.rng.random(len(unit)) * self.threat.units.sizes[unit]
+        new = np.arange(self._depth) == place.astype(int)[:, None]
+        new |= self.rng.random(option.shape) < _MORE_CELLS
         np.copyto(option, old, where=where[:, None] & ~new)
-
-    def _draw(self, *shape: int) -> Array:
-        return _OPTIONS[self.rng.integers(len(_OPTIONS), size=shape)]

@@ -9,37 +9,49 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.attacks.domain import SOFTER
+from filtrun.attacks.margins import Margins
 from filtrun.attacks.oracle import Oracle
+from filtrun.attacks.palette import SOFTER
 from filtrun.attacks.plans import EMPTY, Planner, Plans
-from filtrun.data.batching import BLOCK_CELLS
-from filtrun.threat.enforcement import Changes
+from filtrun.threat.changes import Changes
+from filtrun.threat.threat_model import Threat
 
 # A call to a model costs about as much as some hundreds of rows, so few rows ask several at once.
-_BATCH_ROWS = 2048
 _MOST_TRIES = 16
+# Tries of one round cannot build on each other, so a search keeps at least this many rounds.
+_FEWEST_ROUNDS = 16
+_ROUNDS_FOR_EACH_UNIT = 8
 # A row starts afresh after this many queries without progress, for each unit of the budget.
 _PATIENCE = 50
-# The shares of proposals that take a second step, late in the search, and that are a peer's plan.
-_SECOND_STEP, _COPY = 0.3, 0.1
+# Groups get only real rows' values for this share of the queries.
+_REAL_GROUPS_SHARE = 0.25
+# One query stays in hand, to confirm a success.
+_IN_HAND = 1
+
+
+def generous_slots(threat: Threat) -> int:
+    """A number of units past the budget, with which random changes move many labels."""
+    return min(len(threat.units), 8 + 4 * threat.budget)
 
 
 class Search(ABC):
-    """The loop that both searches share. They differ in how they propose and judge a plan."""
+    """The loop that both searches share. They differ in how they propose and judge a plan.
 
-    def __init__(self, oracle: Oracle, planner: Planner, budget: int) -> None:
-        self.oracle, self.planner, self.budget, self.rng = oracle, planner, budget, planner.rng
-        self.best = planner.random(
-            np.arange(len(oracle.left)), self.slots(budget, len(planner.units))
-        )
-        self.loss = np.full(len(oracle.left), np.inf)
-        self.solved = np.zeros(len(oracle.left), bool)
-        self.idle = np.zeros(len(oracle.left), int)
+    A plan changes up to `slots` units, and one call to the model has about `batch` rows.
+    """
 
-    @staticmethod
-    @abstractmethod
-    def slots(budget: int, units: int) -> int:
-        """The most units that a plan changes."""
+    def __init__(self, oracle: Oracle, planner: Planner, slots: int, batch: int) -> None:
+        self.oracle = oracle
+        self.planner = planner
+        self.rng = planner.rng
+        self.budget = planner.threat.budget
+        self.batch = batch
+        self.rows = np.arange(len(oracle.left))
+        self.allowed = oracle.left.copy()
+        self.best = planner.random(self.rows, slots)
+        self.loss = np.full(len(self.rows), np.inf)
+        self.solved = np.zeros(len(self.rows), bool)
+        self.idle = np.zeros(len(self.rows), int)
 
     @abstractmethod
     def _propose(self, rows: Array, spent: float) -> Plans:
@@ -55,43 +67,80 @@ class Search(ABC):
 
     def run(self) -> Changes:
         """The best changes found for each row, within the budget."""
-        left, allowed = self.oracle.left, int(self.oracle.left.max())
-        batch = min(_BATCH_ROWS, BLOCK_CELLS // self.oracle.table.width)
-        most = min(_MOST_TRIES, allowed // (16 + 8 * self.budget))
-        # One query stays in hand, to confirm a success.
-        while len(rows := np.flatnonzero(~self.solved & (left > 1))):
-            tries = max(1, min(batch // len(rows), most, left[rows].min() - 1))
-            self._restart_stalled(rows)
-            self._round(rows, tries, 1 - left[rows].max() / allowed)
+        if self.planner.real_groups:
+            self._search_real_groups_first()
+        else:
+            self._search(1.0)
         self._prune()
         self._soften()
         self.best.unit[self.best.size > self.budget] = EMPTY
-        return self.planner.changes(self.best)
+        return self.planner.changes(self.rows, self.best)
 
-    def _round(self, rows: Array, tries: int, spent: float) -> None:
+    def moves_any_label(self, share: float) -> bool:
+        """Whether some row is solved within this share of the queries. It stops at the first."""
+        while not self.solved.any() and len(rows := self._open_rows(share)):
+            self._round(rows)
+        return bool(self.solved.any())
+
+    def _search_real_groups_first(self) -> None:
+        """A row ends with made-up values in a group only if those move its label."""
+        self._search(_REAL_GROUPS_SHARE)
+        real = self.best[self.rows]
+        self.planner.real_groups = False
+        self._search(1.0)
+        self.best[~self.solved] = real[~self.solved]
+
+    def _search(self, share: float) -> None:
+        while len(rows := self._open_rows(share)):
+            self._round(rows)
+
+    def _open_rows(self, share: float) -> Array:
+        """The rows that are not solved, and have spent less than this share of their queries."""
+        reserve = np.maximum((1 - share) * self.allowed, _IN_HAND)
+        return np.flatnonzero(~self.solved & (self.oracle.left > reserve))
+
+    def _round(self, rows: Array) -> None:
+        tries = self._tries(rows)
+        spent = 1 - self.oracle.left[rows].max() / self.allowed.max()
+        self._restart_stalled(rows)
         plans = self._propose(rows.repeat(tries), spent)
         losses = self._losses(rows.repeat(tries), plans)
         pick = losses.reshape(-1, tries).argmin(axis=1) + tries * np.arange(len(rows))
-        better, kept = rows[losses[pick] < self.loss[rows]], losses[pick] <= self.loss[rows]
-        self.best[rows[kept]], self.loss[rows[kept]] = plans[pick[kept]], losses[pick[kept]]
+        better = rows[losses[pick] < self.loss[rows]]
+        no_worse = losses[pick] <= self.loss[rows]
+        self.best[rows[no_worse]] = plans[pick[no_worse]]
+        self.loss[rows[no_worse]] = losses[pick[no_worse]]
         self.solved[better] = self._succeeds(better)
         self.idle[rows] += tries
         self.idle[better] = 0
 
+    def _tries(self, rows: Array) -> int:
+        """How many plans each of these rows tries in the next round."""
+        rounds = _FEWEST_ROUNDS + _ROUNDS_FOR_EACH_UNIT * self.budget
+        limits = (
+            _MOST_TRIES,
+            self.batch // len(rows),
+            self.allowed.max() // rounds,
+            self.oracle.left[rows].min() - _IN_HAND,
+        )
+        return max(1, int(min(limits)))
+
     def _restart_stalled(self, rows: Array) -> None:
         patience = _PATIENCE * self.budget
         rows = rows[(self.idle[rows] > patience) & (self.oracle.left[rows] > patience)]
-        self.best[rows] = self.planner.random(rows, self.best.unit.shape[1])
-        self.loss[rows], self.idle[rows] = np.inf, 0
+        if len(rows):
+            self.best[rows] = self.planner.random(rows, self.best.slots)
+            self.loss[rows] = np.inf
+            self.idle[rows] = 0
 
     def _moved(self, rows: Array, plans: Plans) -> Array:
         if not len(rows):
             return np.zeros(0, bool)
-        return self.oracle.moved(rows, self.planner.changes(plans))
+        return self.oracle.moved(rows, self.planner.changes(rows, plans))
 
     def _prune(self) -> None:
         """Undo each change that a success does not need."""
-        for slot in range(self.best.unit.shape[1]):
+        for slot in range(self.best.slots):
             spare = (self.best.unit[:, slot] != EMPTY) & (self.best.size > 1)
             rows = np.flatnonzero(self.solved & spare & (self.oracle.left > 0))
             plans = self.best[rows]
@@ -108,49 +157,65 @@ class Search(ABC):
 
 
 class ScoreSearch(Search):
-    """Changes `budget` units, and lowers the margin of the row's label."""
+    """Changes a unit in every slot, and lowers the margin of the row's label."""
 
-    @staticmethod
-    def slots(budget: int, units: int) -> int:
-        return budget
+    # A proposal rewrites this share of a plan at first, and the share then falls at this rate.
+    _FIRST_SHARE = 0.3
+    _COOLING = 30
+    # The shares of proposals that take a second step late in the search, and that copy a peer.
+    _SECOND_STEP = 0.3
+    _COPY = 0.1
+
+    def __init__(
+        self, oracle: Oracle, planner: Planner, slots: int, batch: int, margins: Margins
+    ) -> None:
+        super().__init__(oracle, planner, slots, batch)
+        self.margins = margins
 
     def _propose(self, rows: Array, spent: float) -> Plans:
-        share = 0.3 / (1 + 30 * spent)
-        steps = 1 + self.rng.binomial(
-            self.budget - 1, max(share, _SECOND_STEP / self.budget), len(rows)
-        )
+        slots = self.best.slots
+        share = max(self._FIRST_SHARE / (1 + self._COOLING * spent), self._SECOND_STEP / slots)
+        steps = 1 + self.rng.binomial(slots - 1, share, len(rows))
         plans = self.planner.varied(self.best, rows, steps)
-        whole = np.flatnonzero(self.rng.random(len(rows)) < _COPY)
-        peers = self.planner.peers(rows[whole])
-        plans[whole[peers != rows[whole]]] = self.best[peers[peers != rows[whole]]]
+        copying = np.flatnonzero(self.rng.random(len(rows)) < self._COPY)
+        peers = self.planner.peers(rows[copying])
+        other = peers != rows[copying]
+        plans[copying[other]] = self.best[peers[other]]
         return plans
 
     def _losses(self, rows: Array, plans: Plans) -> Array:
-        return self.oracle.margins(rows, self.planner.changes(plans))
+        return self.margins.of(rows, self.planner.changes(rows, plans))
 
     def _succeeds(self, rows: Array) -> Array:
-        crossed = self.loss[rows] <= 0
-        crossed[crossed] = self._moved(rows[crossed], self.best[rows[crossed]])
-        return crossed
+        moved = self.margins.may_have_moved(rows, self.loss[rows])
+        asked = rows[moved]
+        answers = self._moved(asked, self.best[asked])
+        self.margins.note_held(asked[~answers], self.loss[asked[~answers]])
+        moved[moved] = answers
+        return moved
 
 
 class LabelSearch(Search):
     """Moves the label with more changes than the budget, then sheds them while it stays moved."""
 
-    @staticmethod
-    def slots(budget: int, units: int) -> int:
-        return min(units, 8 + 4 * budget)
+    # A plan that moves nothing is shaken up by this many steps.
+    _SHAKE = 6
+    # One that does swaps a change if its luck is under the first, and sheds one if over the second.
+    _SWAP_BELOW = 0.7
+    _SHED_ABOVE = 0.35
+    # The share of proposals that copy a peer's plan, where that is the smaller.
+    _COPY = 0.2
 
     def _propose(self, rows: Array, spent: float) -> Plans:
-        lost, luck = np.isinf(self.loss[rows]), self.rng.random(len(rows))
-        # A plan that moves nothing is shaken up. One that does swaps a change, sheds one, or both.
-        steps = np.where(lost, min(6, self.best.unit.shape[1]), luck < 0.7)
+        unmoved = np.isinf(self.loss[rows])
+        luck = self.rng.random(len(rows))
+        steps = np.where(unmoved, min(self._SHAKE, self.best.slots), luck < self._SWAP_BELOW)
         plans = self.planner.varied(self.best, rows, steps)
-        shed = np.flatnonzero(~lost & (luck > 0.35))
+        shed = np.flatnonzero(~unmoved & (luck > self._SHED_ABOVE))
         plans.unit[shed, self.planner.filled_slot(plans.unit[shed])] = EMPTY
         peers = self.planner.peers(rows)
-        copy = (self.loss[peers] < self.loss[rows]) & (self.rng.random(len(rows)) < 0.2)
-        plans[copy] = self.best[peers[copy]]
+        copying = (self.loss[peers] < self.loss[rows]) & (self.rng.random(len(rows)) < self._COPY)
+        plans[copying] = self.best[peers[copying]]
         return plans
 
     def _losses(self, rows: Array, plans: Plans) -> Array:

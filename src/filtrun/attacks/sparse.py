@@ -4,23 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from filtrun.arrays import Array
-from filtrun.attacks.copies import copier
+from filtrun.attacks.black_box import BlackBox
+from filtrun.attacks.boosters import Function
+from filtrun.attacks.campaign import check_queries, search_attack
 from filtrun.attacks.domain import DEFAULT_REACH, Domain
-from filtrun.attacks.oracle import Function, Oracle
-from filtrun.attacks.plans import Planner
-from filtrun.attacks.search import LabelSearch, ScoreSearch
-from filtrun.data.batching import blocks
+from filtrun.attacks.own_threat import (
+    OwnThreat,
+    chosen_directions,
+    classifier_of,
+    numeric_columns,
+)
 from filtrun.data.frames import as_table
 from filtrun.data.limits import whole_number
-from filtrun.data.tables import Table
-from filtrun.threat.enforcement import Attack, Changes, carry_out
+from filtrun.threat.enforcement import Attack
 from filtrun.threat.threat_model import Threat
 from filtrun.threat.units import Units
-
-FEWEST_QUERIES = 10
-# `carry_out` asks about each row twice: as it was, and as it is.
-_CHECKING_QUERIES = 2
 
 
 def sparse_attack(
@@ -35,54 +33,71 @@ def sparse_attack(
     random_state: Any = 0,
     *,
     reach: float = DEFAULT_REACH,
+    directions: Any = None,
 ) -> Attack:
-    """Try to move any model's label for each row of X, by changing `budget` units of it.
+    """Try to move any model's label for each row of X, by changing a few of the row's units.
 
-    `predict` takes rows in X's container and types. `scores`, such as `decision_function` or
-    `predict_proba`, makes the search stronger. The two together see at most `max_queries` versions
-    of each row, the final check included.
+    Parameters
+    ----------
+    predict : callable
+        Takes rows in X's container and types, and gives a label for each. Probabilities are read
+        as the labels 0 to n − 1, and guide the search. If this is the `predict` of a filtrun
+        classifier that protects a class, only the rows that it gives that class are attacked.
+    X : array, sparse matrix or data frame
+        The rows to attack.
+    budget : int
+        The most units to change in one row. A unit is a group, or a column outside any group.
+    domain : array, sparse matrix or data frame, optional
+        The rows whose values may be written, such as the training rows. By default, X.
+    scores : callable, optional
+        The model's `decision_function` or `predict_proba`, which makes the search stronger.
+    groups : dict or sequence, optional
+        Columns that change together: a dict of name → columns, or a label for each column.
+    trusted : sequence, optional
+        Columns that cannot change, by name, index or mask.
+    max_queries : int, default=1000
+        The most versions of one row that `predict` and `scores` see, the final check included.
+    random_state : int or numpy.random.Generator, default=0
+        Fixes the search.
+    reach : float, default=1000
+        A cell may also get an extreme: this many times its column's largest size past the column's
+        range, as far as its type allows. 0 keeps to the values in `domain`.
+    directions : "up", "down" or dict, optional
+        The one way in which all columns can move, or a dict of column → way. By default, those of
+        the filtrun classifier that `predict` belongs to. `{}` lets every column move either way.
 
-    A changed cell gets a value that its column has in `domain` (the training rows; by default, X),
-    or an extreme: `reach` times the column's largest size past its range, as far as its type
-    allows. `reach=0` keeps to the values in `domain`.
+    Returns
+    -------
+    Attack
+        The changed rows, their labels, and which of those moved.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> X, y = load_wine(return_X_y=True)
+    >>> tree = DecisionTreeClassifier(random_state=0).fit(X, y)
+    >>> sparse_attack(tree.predict, X, budget=2)
+    Attack(178 rows, 178 labels moved)
+    >>> attack = sparse_attack(tree.predict, X, budget=2, max_queries=50, directions="up")
+    >>> bool((attack.X >= X).all())
+    True
     """
     if not callable(predict):
         raise TypeError("predict must be a function of rows, such as model.predict.")
-    budget, table = whole_number(budget, "budget"), as_table(X)
-    rng = np.random.default_rng(random_state)
-    allowed = Domain.of(table, table if domain is None else as_table(domain), reach, rng)
-    units = Units.build(table.names or allowed.schema.labels, groups, trusted)
-    allowed.require_writable(units)
+    budget = whole_number(budget, "budget")
+    table = as_table(X)
     queries = np.full(len(table), check_queries(max_queries))
-    return search_attack(predict, scores, table, allowed, units, budget, queries, rng)
+    rng = np.random.default_rng(random_state)
+    model = BlackBox.of(predict, scores, table)
 
-
-def check_queries(max_queries: object) -> int:
-    """A query limit, if it leaves room for a search."""
-    if (count := whole_number(max_queries, "max_queries")) < FEWEST_QUERIES:
-        raise ValueError(f"max_queries must be at least {FEWEST_QUERIES}, and is {count}.")
-    return count
-
-
-def search_attack(
-    predict: Function,
-    scores: Function | None,
-    table: Table,
-    domain: Domain,
-    units: Units,
-    budget: int,
-    queries: Array,
-    rng: np.random.Generator,
-) -> Attack:
-    """`sparse_attack` on checked arguments, with a query limit for each row."""
-    schema, k = domain.schema, min(budget, len(units))
-    search = LabelSearch if scores is None else ScoreSearch
-    plan_cells = search.slots(k, len(units)) * int(units.sizes.max(initial=0))
-    found = [Changes(np.zeros(0, int), np.zeros(0, int), np.zeros(0))]
-    for rows in blocks(len(table), max(table.width, plan_cells)) if k else []:
-        part, left = table.take(rows), queries[rows] - _CHECKING_QUERIES
-        oracle = Oracle(predict, scores, part, copier(part, domain, units), left)
-        planner = Planner(schema.sample(table, rows), oracle.kind, domain.palette, units, rng)
-        changes = search(oracle, planner, k).run()
-        found.append(changes._replace(rows=changes.rows + rows.start))
-    return carry_out(Changes.join(found), predict, table, schema, Threat.of(units, k))
+    owner = getattr(predict, "__self__", None)
+    source = table if domain is None else as_table(domain)
+    allowed = Domain.of(table, source, reach, rng, numeric_columns(owner))
+    units = Units.build(allowed.schema.labels, groups, trusted)
+    ways = chosen_directions(directions, OwnThreat.of(owner, table), allowed, units)
+    classifier = classifier_of(owner)
+    protect = None if classifier is None else classifier.threat_.protect
+    threat = Threat(units, budget, ways, protect)
+    allowed.require_writable(threat)
+    return search_attack(model, table, allowed, threat, queries, rng)

@@ -1,6 +1,5 @@
-"""`audit`: checks its arguments, settles the terms, and tries each model under them."""
+"""`audit`: checks its arguments, settles the terms, and examines each model under them."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -8,21 +7,19 @@ from typing import Any
 import numpy as np
 from rich.console import Console
 from rich.progress import track
-from sklearn.utils import column_or_1d
 
 from filtrun.arrays import Array
+from filtrun.attacks.campaign import check_queries
 from filtrun.attacks.domain import DEFAULT_REACH, Domain
-from filtrun.attacks.sparse import check_queries
-from filtrun.auditing.examination import Terms, Trial
+from filtrun.attacks.own_threat import classifier_of, numeric_columns
+from filtrun.auditing.examination import Examination
 from filtrun.auditing.subject import Subject
-from filtrun.data import cells, limits
+from filtrun.auditing.terms import Terms, settle_budgets, settle_threat
+from filtrun.auditing.true_labels import checked_labels
+from filtrun.data import limits
 from filtrun.data.frames import as_table
-from filtrun.data.tables import factorize
 from filtrun.report.audit_result import Audit
-from filtrun.threat.units import Units
-
-_BUDGETS = 6
-_MOST_BUDGETS = 100
+from filtrun.report.findings import Findings
 
 
 def audit(
@@ -35,98 +32,136 @@ def audit(
     trusted: Any = None,
     domain: Any = None,
     *,
+    directions: Any = None,
+    protect: Any = None,
     reach: float = DEFAULT_REACH,
     max_queries: int = 200,
     max_rows: int = 2000,
     random_state: Any = 0,
     progress: bool = True,
 ) -> Audit:
-    """Measure a fitted classifier or pipeline under faults and attacks, on rows it has not seen.
+    """Measure a fitted classifier under faults and attacks, and certify it if it is filtrun's.
 
-    A filtrun classifier is also certified. `baseline` is a second model, which faces the same rows,
-    units and budgets. `groups` and `trusted` default to those of the filtrun classifier, and
-    `budgets` to a few up to twice its own. `domain` and `reach` say what may be written, as in
-    `sparse_attack`, and `max_queries` is its limit for each row at each budget. More than
-    `max_rows` rows are sampled. `progress` shows a bar, if standard error is a terminal.
+    `groups`, `trusted`, `directions` and `protect` say what the attacker may do. Each that is None
+    is taken from the filtrun classifier, if the model or the baseline is one. An empty list or dict
+    turns it off.
+
+    Parameters
+    ----------
+    model : object
+        A fitted classifier, pipeline or booster, or a function of rows. It must give labels, or
+        probabilities of the labels 0 to n − 1.
+    X : array, sparse matrix or data frame
+        Rows that the model was not fitted on.
+    y : array-like
+        Their true labels.
+    baseline : object, optional
+        A second model, which faces the same rows, threat and budgets.
+    budgets : int or iterable of int, optional
+        How many units to change in a row. By default, about six budgets up to twice the model's.
+    groups : dict or sequence, optional
+        Columns that change together: a dict of name → columns, or a label for each column.
+    trusted : sequence, optional
+        Columns that cannot change, by name, index or mask.
+    domain : array, sparse matrix or data frame, optional
+        The rows whose values may be written, such as the training rows. By default, X.
+    directions : "up", "down" or dict, optional
+        The one way in which all columns can move, or a dict of column → way.
+    protect : label, optional
+        The class that the attacker wants to escape. Only its rows are corrupted, and the figures
+        are theirs. The other rows give the rate of false alarms.
+    reach : float, default=1000
+        How far past its range a cell may go, as in `sparse_attack`.
+    max_queries : int, default=200
+        The search's limit for each row at each budget.
+    max_rows : int, default=2000
+        A longer X is sampled.
+    random_state : int or numpy.random.Generator, default=0
+        Fixes the sample, the faults and the search.
+    progress : bool, default=True
+        Show a bar, if standard error is a terminal.
+
+    Returns
+    -------
+    Audit
+        The figures, which print as a finding and can be written as a page.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> X, y = load_wine(return_X_y=True)
+    >>> tree = DecisionTreeClassifier(random_state=0).fit(X[::2], y[::2])
+    >>> report = audit(tree, X[1::2], y[1::2], budgets=2)
+    >>> report.finding  # doctest: +ELLIPSIS
+    'With 2 of 13 columns corrupted, an attack takes DecisionTreeClassifier from ... to 0.0%.'
     """
-    table, rng = as_table(X), np.random.default_rng(random_state)
-    y, queries = _labels(y, len(table)), check_queries(max_queries)
+    whole = as_table(X)
+    y = checked_labels(y, len(whole))
+    queries = check_queries(max_queries)
+    rng = np.random.default_rng(random_state)
+    rows = _sample(len(whole), max_rows, rng)
+    table = whole.take(rows)
+
+    models = [model] if baseline is None else [model, baseline]
+    subjects = _named_apart([Subject.of(each, table, y[rows]) for each in models])
+    ours = (subject for subject in subjects if classifier_of(subject.model) is not None)
+    lead = next(ours, subjects[0])
+
+    source = whole if domain is None else as_table(domain)
+    allowed = Domain.of(table, source, reach, rng, numeric_columns(lead.model))
+    threat = settle_threat(
+        lead,
+        allowed,
+        y[rows],
+        groups=groups,
+        trusted=trusted,
+        directions=directions,
+        protect=protect,
+    )
+    allowed.require_writable(threat)
+    levels = settle_budgets(budgets, threat)
+    nearest = min(levels[1:], key=lambda budget: abs(budget - threat.budget))
+    terms = Terms(
+        table=table,
+        y=y[rows],
+        source_rows=rows,
+        threat=threat.with_budget(nearest),
+        budgets=levels,
+        domain=allowed,
+        max_queries=queries,
+        seed=int(rng.integers(2**32)),
+    )
+    return Audit(
+        models=_examine(subjects, terms, progress),
+        budgets=levels,
+        threat=terms.threat,
+        y=terms.y,
+        total_rows=len(whole),
+        max_queries=queries,
+        reach=float(reach),
+    )
+
+
+def _sample(rows: int, max_rows: int, rng: np.random.Generator) -> Array:
+    """The places of the rows to audit, in their order."""
     if not limits.whole_number(max_rows, "max_rows"):
         raise ValueError("max_rows must be 1 or more.")
-    subjects = _named([Subject.of(each, table) for each in (model, baseline) if each is not None])
-    for subject in subjects:
-        _require_known_labels(subject, y)
-    lead = next((subject for subject in subjects if subject.ours), subjects[0])
-
-    numeric = None if lead.bare is None else ~lead.bare.schema_.categorical
-    allowed = Domain.of(table, table if domain is None else as_table(domain), reach, rng, numeric)
-    own_groups, own_trusted = lead.own_units()
-    units = Units.build(
-        table.names or allowed.schema.labels,
-        own_groups if groups is None else groups,
-        own_trusted if trusted is None else trusted,
-    )
-    allowed.require_writable(units)
-    levels, headline = _budgets(budgets, lead, units)
-
-    rows = np.sort(rng.choice(len(table), min(len(table), max_rows), replace=False))
-    terms = Terms(
-        table.take(rows), y[rows], rows, units, allowed, queries, int(rng.integers(2**32))
-    )
-    trials = [Trial(subject, terms) for subject in subjects]
-    steps = [(trial, budget) for trial in trials for budget in levels[1:]]
-    screen = Console(stderr=True)
-    hidden = not (progress and screen.file.isatty())
-    for trial, budget in track(steps, "Auditing", console=screen, transient=True, disable=hidden):
-        trial.attack(budget)
-        trial.fault(budget)
-    found = tuple(trial.findings() for trial in trials)
-    return Audit(found, levels, headline, units, terms.y, len(table), queries, float(reach))
+    return np.sort(rng.choice(rows, min(rows, max_rows), replace=False))
 
 
-def _labels(y: Any, rows: int) -> Array:
-    y = column_or_1d(np.asarray(y))
-    if len(y) != rows:
-        raise ValueError(f"X has {rows} rows and y has {len(y)} labels. Give one label a row.")
-    values = factorize(y.tolist())[1]
-    if any(not isinstance(value, str) and cells.meaning(value) is None for value in values):
-        raise ValueError("y has missing labels. Drop those rows.")
-    limits.require(len(values), limits.CLASSES, "classes", "An audit needs class labels.")
-    return y
-
-
-def _require_known_labels(subject: Subject, y: Array) -> None:
-    classes = np.asarray(getattr(subject.model, "classes_", y)).tolist()
-    if set(classes).isdisjoint(y.tolist()):
-        raise ValueError(
-            f"y has labels like {y[:1].tolist()[0]!r}, and those of {subject.name} are like "
-            f"{classes[0]!r}. Give y as the model was fitted with it."
-        )
-
-
-def _named(subjects: list[Subject]) -> list[Subject]:
+def _named_apart(subjects: list[Subject]) -> list[Subject]:
     """The subjects, with names that differ."""
     if len(subjects) == 2 and subjects[0].name == subjects[1].name:
         return [subjects[0], replace(subjects[1], name=f"{subjects[1].name} (baseline)")]
     return subjects
 
 
-def _budgets(given: Any, lead: Subject, units: Units) -> tuple[tuple[int, ...], int]:
-    """The budgets to try, from 0 up, and the one that the finding is about."""
-    if not len(units):
-        raise ValueError("Every column is trusted, so there is nothing to audit. Trust fewer.")
-    natural = math.isqrt(len(units)) // 2 if lead.ours is None else lead.ours.budget_
-    natural = min(max(natural, 1), len(units))
-    if given is None:
-        step = math.ceil(2 * natural / _BUDGETS)
-        steps = np.arange(natural % step, max(2 * natural, 3) + 1, step)
-        given = [1, *steps[steps <= len(units)]]
-    listed = given if isinstance(given, Iterable) else [given]
-    levels = sorted({0, *(limits.whole_number(k, "Each budget") for k in listed)})
-    if len(levels) == 1 or levels[-1] > len(units):
-        raise ValueError(
-            f"Budgets must be from 1 to {len(units)}, the number of {units.noun} that can change. "
-            f"The largest here is {levels[-1]}."
-        )
-    limits.require(len(levels) - 1, _MOST_BUDGETS, "budgets", "Choose a few.")
-    return tuple(levels), min(levels[1:], key=lambda k: abs(k - natural))
+def _examine(subjects: list[Subject], terms: Terms, progress: bool) -> tuple[Findings, ...]:
+    examinations = [Examination(subject, terms) for subject in subjects]
+    steps = [step for examination in examinations for step in examination.steps()]
+    screen = Console(stderr=True)
+    hidden = not (progress and screen.file.isatty())
+    for step in track(steps, "Auditing", console=screen, transient=True, disable=hidden):
+        step()
+    return tuple(examination.findings() for examination in examinations)

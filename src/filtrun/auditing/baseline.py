@@ -12,6 +12,8 @@ from filtrun.models.certified_classifier import CertifiedClassifier
 
 # The trees take no more; a column with more categories is split by their order.
 _MOST_CATEGORIES = 255
+# Without a penalty, boosting diverges on tables with a rare class.
+_PENALTY = 1
 
 
 class BoostedTrees:
@@ -22,10 +24,9 @@ class BoostedTrees:
         encoded = self._schema.encode(as_table(X))
         self._columns = np.flatnonzero(np.isfinite(encoded).any(axis=0))
         categorical = self._schema.categorical & (self._schema.high < _MOST_CATEGORIES)
-        # Without a penalty, boosting diverges on tables with a rare class.
         self._trees = HistGradientBoostingClassifier(
             categorical_features=categorical[self._columns],
-            l2_regularization=1,
+            l2_regularization=_PENALTY,
             early_stopping=False,
             random_state=0,
         )
@@ -35,9 +36,11 @@ class BoostedTrees:
         self.classes_ = self._trees.classes_
 
     def predict(self, X: Any) -> Array:
+        """Each row's label."""
         return self._trees.predict(self._encoded(X))
 
     def decision_function(self, X: Any) -> Array:
+        """The margin of `classes_[1]` for two classes, and otherwise each class's score."""
         return self._trees.decision_function(self._encoded(X))
 
     def _encoded(self, X: Any) -> Array:

@@ -1,135 +1,141 @@
 """Putting one model through the attacks and faults, budget by budget."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.attacks.domain import Domain
-from filtrun.attacks.faults import FAULTS, inject
-from filtrun.attacks.sparse import search_attack
+from filtrun.attacks.campaign import search_attack
+from filtrun.attacks.faults import FAULTS, Faults
+from filtrun.attacks.probing import accepted_domain
+from filtrun.auditing.lasting_faults import LastingFaults
+from filtrun.auditing.ledger import Ledger
 from filtrun.auditing.subject import Subject
+from filtrun.auditing.terms import Terms
 from filtrun.data import cells
 from filtrun.data.frames import as_table
 from filtrun.data.tables import Table
-from filtrun.models.results import Certificate
-from filtrun.report.findings import Example, Findings
+from filtrun.report.findings import Example, Findings, LastingFindings
+from filtrun.threat.changes import values_at
 from filtrun.threat.enforcement import Attack
-from filtrun.threat.units import Units
+from filtrun.threat.threat_model import Threat
 
 # A certified row is attacked too, as a check of the certificate, but only briefly.
 _CERTIFIED_QUERIES = 16
 _EXAMPLES = 3
 
 
-@dataclass(frozen=True, eq=False)
-class Terms:
-    """What every model in an audit faces."""
+class Examination:
+    """One model's audit in progress."""
 
-    table: Table
-    y: Array
-    source_rows: Array  # each row's place in the user's X
-    units: Units
-    domain: Domain
-    max_queries: int
-    seed: int
-
-
-class Trial:
-    """One model's audit in progress. Budgets come in rising order, and a broken row stays so."""
+    lasting: LastingFindings
 
     def __init__(self, subject: Subject, terms: Terms) -> None:
-        self.subject, self.terms, self.predict = subject, terms, subject.model.predict
-        table = terms.table
-        label = np.asarray(self.predict(table.data))
-        right = Certificate(label, np.zeros(len(label), int)).radius_if_right(terms.y) == 0
-        proof = subject.certify(table, terms.units)
-        self.why_unproved = proof if isinstance(proof, str) else None
-        self.radius = None if isinstance(proof, str) else proof.radius_if_right(terms.y)
-        self.domain = terms.domain.accepted_by(self.predict, table, terms.units)
+        self.subject = subject
+        self.terms = terms
+        self.ledger = Ledger(subject, terms)
+        self.domain = accepted_domain(terms.domain, subject.box.predict, terms.table, terms.threat)
+        self.faults = Faults(terms.table, self.domain, terms.threat.with_budget(terms.budgets[-1]))
         self.rng = np.random.default_rng(terms.seed)
-        self.broken_at = np.where(right, np.inf, 0)
-        self.faults = {fault: {0: right} for fault in FAULTS}
-        self.uses, self.broken = np.zeros(len(terms.units), int), 0
+        self.right_under = {fault: {0: self.ledger.right} for fault in FAULTS}
+        self.uses = np.zeros(len(terms.threat.units), int)
+        self.broken = 0
         self.examples: list[Example] = []
 
-    def attack(self, budget: int) -> None:
-        """The model's own attack, and then the black-box one on the rows that still stand."""
-        terms, bare = self.terms, self.subject.bare
-        if bare is not None and len(rows := self._standing()):
-            self._record(rows, bare.attack(terms.table.take(rows).data, budget), budget)
-        if len(rows := self._standing()):
-            queries = np.full(len(rows), terms.max_queries)
-            if self.radius is not None:
-                queries[self.radius[rows] >= budget] = min(_CERTIFIED_QUERIES, terms.max_queries)
-            model, part = (self.predict, self.subject.scores), terms.table.take(rows)
-            hit = search_attack(*model, part, self.domain, terms.units, budget, queries, self.rng)
-            self._record(rows, hit, budget)
-
-    def fault(self, budget: int) -> None:
-        """Each fault, on every row."""
-        table, units = self.terms.table, self.terms.units
-        for fault, right in self.faults.items():
-            hit = inject(fault, self.predict, table, self.domain, units, budget, self.terms.seed)
-            right[budget] = hit.label == self.terms.y
-            self._break(np.arange(len(table)), hit, budget)
+    def steps(self) -> Iterator[Callable[[], None]]:
+        """The work, in pieces that must be called in this order."""
+        for budget in self.terms.budgets[1:]:
+            threat = self.terms.threat.with_budget(budget)
+            yield partial(self._own_attack, threat)
+            yield partial(self._search, threat)
+            yield partial(self._random_faults, threat)
+        yield self._lasting_faults
 
     def findings(self) -> Findings:
+        """The results, once every step has been taken."""
         return Findings(
-            self.subject.name,
-            self.radius,
-            self.why_unproved,
-            self.broken_at,
-            self.faults,
-            self.uses,
-            self.broken,
-            tuple(self.examples),
+            name=self.subject.name,
+            label=self.subject.box.label,
+            exposed=self.terms.exposed,
+            radius=self.ledger.radius,
+            why_unproved=self.ledger.why_unproved,
+            broken_at=self.ledger.broken_at,
+            faults=self.right_under,
+            lasting=self.lasting,
+            uses=self.uses,
+            broken=self.broken,
+            examples=tuple(self.examples),
         )
 
-    def _standing(self) -> Array:
-        return np.flatnonzero(np.isinf(self.broken_at))
+    def _own_attack(self, threat: Threat) -> None:
+        """A filtrun classifier's attack on itself, where it keeps to the audit's threat too."""
+        rows = self.ledger.standing()
+        if self.subject.bare is None or not len(rows):
+            return
+        hit = self.subject.bare.attack(self.terms.table.take(rows).data, threat.budget)
+        changes = hit.changes
+        touched, _ = changes.units_touched(threat.units)
+        fair = np.bincount(touched, minlength=len(rows)) <= threat.budget
+        old = values_at(self.faults.cells, rows[changes.rows], changes.columns)
+        fair[changes.rows[~threat.permits(changes.columns, old, changes.values)]] = False
+        self._record(rows, hit, hit.success & fair)
 
-    def _break(self, rows: Array, hit: Attack, budget: int) -> tuple[Array, Array]:
-        """Note the successes that keep to the audit's units. Returns them, and their units."""
-        units = self.terms.units
-        touched = units.total(hit.changed) > 0
-        size = touched.sum(axis=1)
-        # A model's own attack counts the model's units, which may not be the audit's.
-        fair = (size <= budget) & ~hit.changed[:, units.trusted].any(axis=1)
-        won = np.flatnonzero(hit.success & fair)
-        if (size[won] == 0).any():
-            raise ValueError(
-                f"{self.subject.name} gave two labels for the same row. An audit needs a predict "
-                "that depends on the row alone."
-            )
-        if self.radius is not None and len(false := won[size[won] <= self.radius[rows[won]]]):
-            raise RuntimeError(
-                f"The label of row {self.terms.source_rows[rows[false[0]]]} moved within its "
-                "radius. That is a bug in filtrun: please report it."
-            )
-        self.broken_at[rows[won]] = np.minimum(self.broken_at[rows[won]], size[won])
-        return won, touched[won]
+    def _search(self, threat: Threat) -> None:
+        """The black-box attack."""
+        rows = self.ledger.standing()
+        if not len(rows):
+            return
+        most = self.terms.max_queries
+        proved = self.ledger.proved(rows, threat.budget)
+        queries = np.where(proved, min(_CERTIFIED_QUERIES, most), most)
+        model = self.subject.box.take(rows)
+        table = self.terms.table.take(rows)
+        hit = search_attack(model, table, self.domain, threat, queries, self.rng)
+        self._record(rows, hit, hit.success)
 
-    def _record(self, rows: Array, hit: Attack, budget: int) -> None:
-        won, touched = self._break(rows, hit, budget)
-        self.uses += touched.sum(axis=0)
-        self.broken += len(won)
+    def _random_faults(self, threat: Threat) -> None:
+        """Each fault, on random units of every exposed row."""
+        strikes = self.terms.strikes.first(threat.budget)
+        for fault, right in self.right_under.items():
+            hit = self.faults.inject(fault, strikes, self.subject.box)
+            right[threat.budget] = hit.label == self.terms.y
+            self.ledger.note(np.arange(len(hit.label)), hit.changes, hit.success)
+
+    def _lasting_faults(self) -> None:
+        """Each fault, on the same units of every exposed row."""
+        trials = LastingFaults(self.subject.box, self.terms, self.faults, self.ledger)
+        self.lasting = trials.findings(self.uses)
+
+    def _record(self, rows: Array, hit: Attack, won: Array) -> None:
+        """Enter an attack on these rows, and the mask of its successes."""
+        self.ledger.note(rows, hit.changes, won)
+        _, units = hit.changes.where(won[hit.changes.rows]).units_touched(self.terms.threat.units)
+        self.uses += np.bincount(units, minlength=len(self.uses))
+        self.broken += int(won.sum())
         # Examples from different classes say more.
-        firsts = np.unique(self.terms.y[rows[won]].astype(str), return_index=True)[1]
-        for i in [*won[firsts], *np.delete(won, firsts)][: _EXAMPLES - len(self.examples)]:
-            self.examples.append(self._example(rows[i], hit, i))
+        places = np.flatnonzero(won)
+        firsts = np.unique(self.terms.y[rows[places]].astype(str), return_index=True)[1]
+        varied = [*places[firsts], *np.delete(places, firsts)]
+        for place in varied[: _EXAMPLES - len(self.examples)]:
+            self.examples.append(self._example(rows[place], hit, place))
 
     def _example(self, row: int, hit: Attack, place: int) -> Example:
-        terms = self.terms
-        before, after = terms.table.take(np.array([row])), as_table(hit.X).take(np.array([place]))
-        labels = terms.table.names or terms.domain.schema.labels
-        changed = np.flatnonzero(hit.changed[place]).tolist()
-        shown = tuple((labels[j], _shown(before, j), _shown(after, j)) for j in changed)
-        return Example(int(terms.source_rows[row]), str(terms.y[row]), str(hit.label[place]), shown)
+        before = self.terms.table.take(np.array([row]))
+        after = as_table(hit.X).take(np.array([place]))
+        names = self.domain.schema.labels
+        changed = np.sort(hit.changes.columns[hit.changes.rows == place]).tolist()
+        return Example(
+            row=int(self.terms.source_rows[row]),
+            label=str(self.terms.y[row]),
+            attacked_label=str(hit.label[place]),
+            cells=tuple((names[j], _shown(before, j), _shown(after, j)) for j in changed),
+        )
 
 
 def _shown(row: Table, column: int) -> str:
+    """One cell of a table of one row, as the report quotes it."""
     index, values = row.distinct(column)
     cell: Any = values[index[0]]
     if cells.meaning(cell) is None:

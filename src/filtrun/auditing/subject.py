@@ -1,4 +1,4 @@
-"""A model under audit, and what its certificates mean in the audit's units."""
+"""A model under audit, and what its certificates mean under the audit's threat."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -6,80 +6,83 @@ from typing import Any, Self
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.attacks.oracle import Function
+from filtrun.attacks.black_box import BlackBox, classes_of
+from filtrun.attacks.boosters import scores_of
+from filtrun.attacks.own_threat import OwnThreat
+from filtrun.auditing.true_labels import require_same_coding
 from filtrun.data.tables import Table
 from filtrun.models.certified_classifier import CertifiedClassifier
 from filtrun.models.pipelines import certify_through, steps_of
-from filtrun.models.results import Certificate
+from filtrun.threat.threat_model import ANY_WAY, Threat
 from filtrun.threat.units import Units
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """Any classifier or pipeline. `ours` is its last step, if that certifies the whole."""
+    """Any classifier, pipeline, or function from rows to labels.
+
+    Attributes
+    ----------
+    model : object
+        The model as it was given.
+    name : str
+        What the report calls it.
+    box : BlackBox
+        The model as attacks see it, with its labels for the audit's rows.
+    own : OwnThreat or str
+        The threat that it gives certificates for, or the reason that it gives none.
+    """
 
     model: Any
     name: str
-    ours: CertifiedClassifier | None = None
-    # For each of the table's columns, its unit in `ours`: −1 if trusted, and −2 if dropped before.
-    unit_of: Array | None = None
-    why_unproved: str = "it is not a filtrun classifier"
+    box: BlackBox
+    own: OwnThreat | str
 
     @classmethod
-    def of(cls, model: Any, table: Table) -> Self:
-        if not callable(getattr(model, "predict", None)):
+    def of(cls, model: Any, table: Table, y: Array) -> Self:
+        """A model that answers the table's rows with labels of the same kind as y."""
+        predict = getattr(model, "predict", model)
+        if not callable(predict):
             raise TypeError(f"A {type(model).__name__} has no predict method to audit.")
-        *steps, last = steps_of(model)
-        name = type(last).__name__
-        if not isinstance(last, CertifiedClassifier):
-            return cls(model, name)
-        first = table.take(slice(0, 1)).data
-        model.predict(first)  # Its own error for the wrong columns is not one about certificates.
-        try:
-            certify_through(model, first)
-        except ValueError as error:
-            return cls(model, name, why_unproved=str(error).removesuffix("."))
-        unit_of = np.full(table.width, -2)
-        unit_of[_surviving(steps, table.width)] = last.units_.of_column
-        return cls(model, name, last, unit_of)
-
-    @property
-    def scores(self) -> Function | None:
-        return getattr(self.model, "decision_function", getattr(self.model, "predict_proba", None))
+        last = steps_of(model)[-1]
+        name = getattr(last, "__name__", type(last).__name__)
+        box = BlackBox.of(predict, scores_of(model), table, y)
+        require_same_coding(y, box.label, classes_of(model), name)
+        return cls(model, name, box, OwnThreat.of(model, table))
 
     @property
     def bare(self) -> CertifiedClassifier | None:
-        """`ours`, if it reads the table itself: only then is its own attack one on the table."""
-        return self.ours if len(steps_of(self.model)) == 1 else None
+        """The filtrun classifier, if no step comes before it: then its attack is on the table."""
+        if isinstance(self.own, str) or len(steps_of(self.model)) > 1:
+            return None
+        return self.own.classifier
 
-    def own_units(self) -> tuple[list[str | None] | None, Array | None]:
-        """The groups and trusted columns that the model was built for, in the table's columns."""
-        if self.ours is None or self.unit_of is None:
-            return None, None
-        units = self.ours.units_
-        groups = [units.names[u] if u >= 0 and units.sizes[u] > 1 else None for u in self.unit_of]
-        return groups, self.unit_of == -1
-
-    def certify(self, table: Table, units: Units) -> Certificate | str:
-        """The certificate with its radii counted in `units`, or the reason that there is none."""
-        if self.ours is None or self.unit_of is None:
-            return self.why_unproved
-        if (self.unit_of[~units.trusted] == -1).any():
-            return "it trusts a column that this audit changes"
-        # One of the audit's units may span several of the model's: assume the widest change.
-        read = ~units.trusted & (self.unit_of >= 0)
-        pairs = np.unique(np.column_stack([units.of_column, self.unit_of])[read], axis=0)
-        spans = np.sort(np.bincount(pairs[:, 0], minlength=len(units)))[::-1]
-        cost = np.minimum(np.cumsum(spans), len(np.unique(pairs[:, 1])))
-        own = certify_through(self.model, table.data)
-        return Certificate(own.label, np.searchsorted(cost, own.radius, side="right"))
+    def radii(self, table: Table, threat: Threat) -> Array | str:
+        """Each row's radius under the audit's threat, or the reason that none is proved."""
+        if isinstance(self.own, str):
+            return self.own
+        if (reason := _why_not_covered(threat, self.own)) is not None:
+            return reason
+        own_radius = certify_through(self.model, table.data).radius
+        return np.searchsorted(_costs(threat.units, self.own), own_radius, side="right")
 
 
-def _surviving(steps: list[Any], width: int) -> Array:
-    """The input column behind each output column of steps that keep or drop columns."""
-    columns = np.arange(width)
-    for step in steps:
-        names = list(getattr(step, "feature_names_in_", map(str, range(len(columns)))))
-        place = {name: j for j, name in enumerate(names)}
-        columns = columns[[place[name] for name in step.get_feature_names_out(names)]]
-    return columns
+def _why_not_covered(threat: Threat, own: OwnThreat) -> str | None:
+    """What the audit's attacker can do that the model's own cannot, if there is anything."""
+    changeable = ~threat.units.trusted
+    if (changeable & own.trusted).any():
+        return "it trusts a column that this audit changes"
+    one_way = changeable & (own.directions != ANY_WAY)
+    if one_way.any() and own.reordering_step is not None:
+        return f"its proof is for one-way changes, which {own.reordering_step} might turn round"
+    if (threat.directions != own.directions)[one_way].any():
+        return "its proof is for one-way changes, and this audit moves a column the other way"
+    return None
+
+
+def _costs(units: Units, own: OwnThreat) -> Array:
+    """The most of the model's units that 1, 2, … of the audit's units can span."""
+    read = ~units.trusted & (own.unit_of >= 0)
+    pairs = np.unique(np.column_stack([units.of_column, own.unit_of])[read], axis=0)
+    widest_first = np.sort(np.bincount(pairs[:, 0], minlength=len(units)))[::-1]
+    return np.minimum(np.cumsum(widest_first), len(np.unique(pairs[:, 1])))

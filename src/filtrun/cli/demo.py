@@ -25,6 +25,7 @@ def demo(
         report = run_demo(update)
     terminal.say()
     show_audit(report)
-    report.to_html(page := output or unused_path())
+    page = output or unused_path()
+    report.to_html(page)
     terminal.say()
     terminal.say(f"Wrote {page}. Open it in a browser for the plots and some attacked rows.")

@@ -1,6 +1,6 @@
 """The demo: an ordinary model and ours, audited on a real table that scikit-learn ships."""
 
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,7 @@ ABOUT = (
     "and are audited on the rest."
 )
 _BUDGET = 3
+_FOLDS = 3
 
 
 def run_demo(progress: Progress = silent) -> Audit:
@@ -27,8 +28,9 @@ def run_demo(progress: Progress = silent) -> Audit:
     data = load_breast_cancer()
     X = pl.DataFrame(data.data, data.feature_names.tolist(), orient="row")
     y = np.asarray(data.target_names)[data.target]
-    held = folds(y, 3) == 0
-    train, labels = X.filter(~held), y[~held]
+    held = folds(y, _FOLDS) == 0
+    train = X.filter(~held)
+    labels = y[~held]
     model = choose_model(train, labels, budget=_BUDGET, progress=progress).model
     progress(None, "boosted trees, and auditing both")
     trees = BoostedTrees(model, train, labels)
@@ -37,5 +39,6 @@ def run_demo(progress: Progress = silent) -> Audit:
 
 def unused_path() -> Path:
     """A name for the demo's page that nothing in this folder has."""
-    paths = (Path(f"filtrun-demo{f'-{n}' * (n > 1)}.html") for n in count(1))
+    numbered = (f"filtrun-demo-{number}.html" for number in count(2))
+    paths = map(Path, chain(["filtrun-demo.html"], numbered))
     return next(path for path in paths if not (path.exists() or path.is_symlink()))

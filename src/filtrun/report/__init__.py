@@ -1,1 +1,1 @@
-"""Plots and the HTML page."""
+"""An audit's results: the figures, their wording, the plots and the page."""

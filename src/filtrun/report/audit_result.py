@@ -2,43 +2,68 @@
 
 import html
 import os
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import asdict
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-from filtrun.arrays import Array
 from filtrun.atomic import replacing
-from filtrun.estimates import Estimate
+from filtrun.report import wording
 from filtrun.report.findings import Findings
-from filtrun.report.wording import finding, scope
-from filtrun.threat.units import Units
+from filtrun.report.measurements import Figures, Measurements
 
-Figures = dict[str, Estimate | None]
+# The columns of `Audit.table` for one figure: the end of each name, and the field that it holds.
+_VALUE = {"": "value"}
+_INTERVAL = {"_low": "low", "_high": "high"}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Audit:
-    """The findings for a model and then its baseline, on the rows whose labels are `y`.
+class Audit(Measurements):
+    """What `audit` found, for a model and then its baseline.
 
-    `budget` is the one of `budgets` that the finding and the figures by class are about.
+    Attributes
+    ----------
+    finding : str
+        The result in a sentence or two.
+    table : polars.DataFrame
+        Each model's accuracy at each budget.
+    unit_table : polars.DataFrame
+        Each model's accuracy with one unit broken in every row.
+    models : tuple of Findings
+        Each model's figures: `clean()`, `certified(k)`, `attacked(k)`, `faulted(name, k)`,
+        `lasting` and `examples`.
+    budgets : tuple of int
+        The budgets that were tried, from 0 up.
+    threat : Threat
+        What the attacker could do. Its budget, `budget`, is the one that the finding is about.
+    y : ndarray
+        The true labels of the rows that were audited.
+    classes : dict
+        Each class's places in `y`.
+    total_rows : int
+        The number of rows before they were sampled.
+    max_queries, reach
+        As they were given to `audit`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from filtrun import ClippedClassifier, audit
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = ClippedClassifier(budget=1).fit(X[::2], y[::2])
+    >>> report = audit(model, X[1::2], y[1::2], budgets=[1, 2], max_queries=20)
+    >>> report.threat.describe()
+    '1 of 13 columns'
+    >>> report.table["budget"].to_list()
+    [0, 1, 2]
+    >>> found = report.models[0]
+    >>> found.certified(1).value <= found.attacked(1).value <= found.clean().value
+    True
     """
-
-    models: tuple[Findings, ...]
-    budgets: tuple[int, ...]
-    budget: int
-    units: Units
-    y: Array
-    total_rows: int  # before sampling
-    max_queries: int
-    reach: float
 
     @property
     def finding(self) -> str:
-        """The result in one sentence."""
-        return finding(self)
+        """The result in a sentence or two."""
+        return wording.finding(self)
 
     @property
     def table(self) -> pl.DataFrame:
@@ -46,40 +71,31 @@ class Audit:
         rows = []
         for model in self.models:
             for budget in self.budgets:
-                figures = self.by_budget(model, budget).items()
-                row: dict[str, Any] = {"model": model.name, "budget": budget}
-                row |= {name: each and each.value for name, each in figures}
-                for name, each in figures:
-                    row |= {f"{name}_low": each and each.low, f"{name}_high": each and each.high}
-                rows.append(row)
-        return pl.DataFrame(rows, {"model": str, "budget": int} | dict.fromkeys([*row][2:], float))
-
-    @cached_property
-    def classes(self) -> dict[Any, Array]:
-        """Each class's rows."""
-        labels, index = np.unique(self.y, return_inverse=True)
-        return {label: np.flatnonzero(index == i) for i, label in enumerate(labels.tolist())}
+                figures = self.by_budget(model, budget)
+                cells = _columns(figures, _VALUE) | _columns(figures, _INTERVAL)
+                rows.append({"model": model.name, "budget": budget, **cells})
+        return pl.DataFrame(rows, {"model": str, "budget": int, **dict.fromkeys(cells, float)})
 
     @property
-    def majority_share(self) -> float:
-        """The accuracy, under any attack, of always answering with the commonest class."""
-        return max(map(len, self.classes.values())) / len(self.y)
-
-    def by_budget(self, model: Findings, budget: int) -> Figures:
-        """Accuracy at one budget: certified, attacked, and under each fault."""
-        faults = {fault: model.faulted(fault, budget) for fault in model.faults}
-        return {"certified": model.certified(budget), "attacked": model.attacked(budget), **faults}
-
-    def by_class(self, model: Findings, rows: Array | None = None) -> Figures:
-        """Clean, certified and attacked accuracy at `budget`, on one class's rows or on all."""
-        return {
-            "clean": model.clean(rows),
-            "certified": model.certified(self.budget, rows),
-            "attacked": model.attacked(self.budget, rows),
-        }
+    def unit_table(self) -> pl.DataFrame:
+        """A row for each model and unit, worst first: accuracy under each fault on that unit."""
+        return pl.DataFrame(
+            [
+                {"model": model.name, "unit": unit, **accuracies}
+                for model in self.models
+                for unit, accuracies in model.lasting.by_unit.items()
+            ]
+        )
 
     def to_dict(self) -> dict[str, Any]:
-        """Every figure, in the types of JSON."""
+        """Every figure, in the types of JSON.
+
+        Returns
+        -------
+        dict
+            What `filtrun audit --json` prints.
+        """
+        protect = self.threat.protect
         return {
             "finding": self.finding,
             "rows": len(self.y),
@@ -88,11 +104,24 @@ class Audit:
             "budget": self.budget,
             "units": len(self.units),
             "unit": self.units.noun,
+            "threat": self.threat.describe(),
+            "protect": None if protect is None else str(protect),
             "models": [self._model_dict(model) for model in self.models],
         }
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
-        """The report as one self-contained page, which is also written to `path` if it is given."""
+        """The report as one page, with no script and nothing to fetch.
+
+        Parameters
+        ----------
+        path : path-like, optional
+            A file to write the page to.
+
+        Returns
+        -------
+        str
+            The page.
+        """
         from filtrun.report.page import render  # Matplotlib takes a while to import.
 
         page = render(self)
@@ -106,23 +135,35 @@ class Audit:
         return {
             "name": model.name,
             "why_unproved": model.why_unproved,
+            "beats_commonest_class": self.beats_commonest_class(model),
+            **_plain({"false_alarms": self.false_alarms(model)}),
             "budgets": [{"budget": k, **_plain(self.by_budget(model, k))} for k in self.budgets],
             "classes": [
                 {"class": str(label), "rows": len(rows), **_plain(self.by_class(model, rows))}
                 for label, rows in self.classes.items()
             ],
+            "lasting": asdict(model.lasting),
             "uses": [{"unit": self.units.names[u], "attacks": int(model.uses[u])} for u in used],
             "examples": [asdict(example) for example in model.examples],
         }
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles and the notebook's apart.
-        page, style = html.escape(self.to_html()), "width:100%;height:46rem;border:0"
+        page = html.escape(self.to_html())
+        style = "width:100%;height:46rem;border:0"
         return f'<iframe title="Audit" sandbox style="{style}" srcdoc="{page}"></iframe>'
 
     def __repr__(self) -> str:
-        return f"{self.finding}\n{scope(self)}"
+        return f"{self.finding}\n{wording.scope(self)}"
+
+
+def _columns(figures: Figures, fields: dict[str, str]) -> dict[str, float | None]:
+    return {
+        name + ending: None if figure is None else getattr(figure, field)
+        for name, figure in figures.items()
+        for ending, field in fields.items()
+    }
 
 
 def _plain(figures: Figures) -> dict[str, Any]:
-    return {name: each and asdict(each) for name, each in figures.items()}
+    return {name: None if figure is None else asdict(figure) for name, figure in figures.items()}

@@ -1,60 +1,150 @@
 """An audit in words, the same on the page and in the terminal."""
 
-from typing import TYPE_CHECKING
-
 from filtrun.estimates import Estimate
+from filtrun.phrases import listed
+from filtrun.report.findings import Findings, LastingFault
+from filtrun.report.measurements import Measurements
 
-if TYPE_CHECKING:
-    from filtrun.report.audit_result import Audit
-    from filtrun.report.findings import Findings
+FAULTS = {
+    "spike": "A value ten times the column's range above it or below it, or a random category.",
+    "stuck": "One real value, the same in every row.",
+    "dropout": "A missing cell. Where the column or the model takes none, 0 or the commonest "
+    "category.",
+    "slip": "A number in the wrong unit of measurement: 1,000 times too large.",
+    "swap": "The value from another row.",
+    "drift": "A number that is too high or too low by its column's standard deviation.",
+}
+# The smallest step that one decimal place of a percentage can show.
+_STEP = 0.001
 
 
 def percent(share: float) -> str:
     """A share to one decimal place. Only none is 0%, and only all is 100%."""
-    return f"{min(max(share, 0.001), 0.999) if 0 < share < 1 else share:.1%}"
+    if 0 < share < 1:
+        share = min(max(share, _STEP), 1 - _STEP)
+    return f"{share:.1%}"
 
 
 def interval(estimate: Estimate) -> str:
+    """The ends of a confidence interval, in whole percent."""
     return f"{100 * estimate.low:.0f}–{100 * estimate.high:.0f}"
 
 
-def printable(text: object, most: int | None = None) -> str:
-    """Users' text with its control characters spelled out, and its middle cut to fit `most`."""
-    text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
-    if most is None or len(text) <= most:
-        return text
-    return f"{text[: most // 2]}…{text[most // 2 + 1 - most :]}"
+def finding(audit: Measurements) -> str:
+    """The headline. A model that a constant answer equals is named first, and gets no praise."""
+    trivial = [model for model in audit.models if not audit.beats_commonest_class(model)]
+    sentences = [_no_better(audit, model) for model in trivial]
+    clauses = [_clause(audit, model) for model in audit.models if model not in trivial]
+    if clauses:
+        sentences.append(f"{_conditions(audit)}, {', while '.join(clauses)}.")
+    return " ".join(sentences)
 
 
-def finding(audit: "Audit") -> str:
-    clauses = ", while ".join(_clause(model, audit.budget) for model in audit.models)
-    return f"With {audit.units.describe(audit.budget)} corrupted, {clauses}."
-
-
-def _clause(model: "Findings", budget: int) -> str:
-    clean, attacked = (percent(model.attacked(k).value) for k in (0, budget))
-    if proved := model.certified(budget):
-        return f"{model.name} is proved right on {percent(proved.value)} of rows ({clean} if clean)"
-    if attacked == clean:
-        return f"no attack was found that takes {model.name} below its {clean} accuracy"
-    return f"an attack takes {model.name} from {clean} accuracy to {attacked}"
-
-
-def scope(audit: "Audit") -> str:
+def scope(audit: Measurements) -> str:
     """Which rows were used, and what a constant answer would score on them."""
     rows = f"{len(audit.y):,} rows"
     if len(audit.y) < audit.total_rows:
         rows = f"a random sample of {len(audit.y):,} of the {audit.total_rows:,} rows"
-    majority = percent(audit.majority_share)
-    return f"Measured on {rows}. Always answering with the commonest class scores {majority}."
+    sentences = [
+        f"Measured on {rows}.",
+        f"Always answering with the commonest class scores {percent(audit.majority_share)}.",
+    ]
+    if audit.threat.protect is not None:
+        sentences.append(
+            f"Only the {len(audit.models[0].exposed):,} rows of class {audit.threat.protect} were "
+            "corrupted, and the figures are theirs unless they say otherwise."
+        )
+    return " ".join(sentences)
 
 
-def gap(audit: "Audit", model: "Findings") -> str:
+def worst_case(audit: Measurements, model: Findings) -> str:
     """What is known of a model's accuracy in the worst case."""
+    proved = model.certified(audit.budget)
+    attacked = model.attacked(audit.budget)
+    ceiling = percent(attacked.value)
+    if proved is None:
+        known = f"{ceiling} at most. It has no certificate: {model.why_unproved}"
+    elif proved == attacked:
+        known = f"exactly {ceiling}: every row without a certificate was broken"
+    else:
+        known = f"between {percent(proved.value)} (certified) and {ceiling} (attacked)"
+    sentence = f"The worst-case accuracy of {model.name} on these rows is {known}."
+    if audit.beats_commonest_class(model):
+        return sentence
+    return f"{sentence} A constant answer keeps {percent(audit.majority_share)} under any attack."
+
+
+def lasting(audit: Measurements, model: Findings) -> str:
+    """The worst unit to lose, and the worst few."""
+    clean = model.clean().value
+    worst_unit = model.lasting.worst_unit
+    worst_day = model.lasting.worst_day
+    unit = audit.units.noun.removesuffix("s")
+    if worst_unit.accuracy.value < clean:
+        sentences = [
+            f"The worst {unit} for {model.name} to lose is {worst_unit.units[0]}: "
+            f"{worst_unit.fault} in every row takes it from {percent(clean)} to "
+            f"{percent(worst_unit.accuracy.value)}."
+        ]
+    else:
+        sentences = [f"No fault on one {unit} takes {model.name} below {percent(clean)}."]
+    if worst_day.accuracy.value < min(worst_unit.accuracy.value, clean):
+        sentences.append(
+            f"On the worst day found, {worst_day.fault} on {units_of(worst_day)} leaves "
+            f"{percent(worst_day.accuracy.value)}."
+        )
+    if len(model.lasting.by_unit) < len(audit.units):
+        sentences.append(
+            f"Of the {len(audit.units):,} {audit.units.noun}, only the "
+            f"{len(model.lasting.by_unit):,} likeliest to matter were tried."
+        )
+    return " ".join(sentences)
+
+
+def units_of(fault: LastingFault) -> str:
+    """The units that a lasting fault strikes, or the first few of them."""
+    return listed(fault.units)
+
+
+def _conditions(audit: Measurements) -> str:
+    threat = audit.threat
+    if threat.one_way:
+        return f"With changes to {threat.describe()}"
+    return f"With {threat.describe()} corrupted"
+
+
+def _no_better(audit: Measurements, model: Findings) -> str:
+    summary = audit.summaries[model]
+    accuracy = summary.overall.clean.value
+    how_much = "no" if accuracy <= summary.majority else "hardly"
+    sentence = (
+        f"{model.name} is {how_much} better than always answering with the commonest class, "
+        f"{summary.commonest_class}: it is right on {percent(accuracy)} of the clean rows, and "
+        f"that answer on {percent(summary.majority)}."
+    )
+    if not summary.beats_chance:
+        return sentence
+    return f"{sentence} Its mean accuracy over the classes is {percent(summary.mean_recall)}."
+
+
+def _clause(audit: Measurements, model: Findings) -> str:
+    clean = percent(model.clean().value)
     attacked = percent(model.attacked(audit.budget).value)
-    subject = f"The worst-case accuracy of {model.name} on these rows"
-    if (proved := model.certified(audit.budget)) is None:
-        return f"{subject} is {attacked} at most. It has no certificate: {model.why_unproved}."
-    if proved == model.attacked(audit.budget):
-        return f"{subject} is exactly {attacked}: every row without a certificate was broken."
-    return f"{subject} is between {percent(proved.value)} (certified) and {attacked} (attacked)."
+    proved = model.certified(audit.budget)
+    rows = "rows"
+    accuracy = "accuracy"
+    if audit.threat.protect is not None:
+        rows = f"the rows of class {audit.threat.protect}"
+        accuracy = f"accuracy on class {audit.threat.protect}"
+    if proved is not None:
+        clause = (
+            f"{model.name} is proved right on {percent(proved.value)} of {rows} ({clean} if clean)"
+        )
+    elif attacked == clean:
+        clause = f"no attack was found that takes {model.name} below its {clean} {accuracy}"
+    else:
+        clause = f"an attack takes {model.name} from {clean} {accuracy} to {attacked}"
+    false_alarms = audit.false_alarms(model)
+    if false_alarms is None:
+        return clause
+    return f"{clause} at {percent(false_alarms.value)} false alarms"

@@ -1,14 +1,16 @@
 """The one wrapper around every attack. An attack only proposes; this decides what happened."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
+from filtrun.threat.changes import Changes, differ, edited, encoded_cells, stays_sparse, values_at
 from filtrun.threat.threat_model import Threat
 
 
@@ -22,10 +24,12 @@ class Attack:
         The changed rows, in the container that the original rows came in.
     changed : ndarray of bool, shape (rows, columns)
         The cells that differ from the original.
+    changes : Changes
+        The same cells as two lists, `.rows` and `.columns`, which stay small for a wide table.
     label : ndarray, shape (rows,)
-        What the model's `predict` returns for `X`.
+        The model's labels for `X`.
     success : ndarray of bool, shape (rows,)
-        Where `label` is not what the model returned for the original row.
+        Where `label` is not what the model gave the original row.
 
     Examples
     --------
@@ -38,62 +42,56 @@ class Attack:
     """
 
     X: Any
-    changed: Array
+    changes: Changes
     label: Array
     success: Array
+
+    @cached_property
+    def changed(self) -> Array:
+        mask = np.zeros(self.X.shape, bool)
+        mask[self.changes.rows, self.changes.columns] = True
+        return mask
 
     def __repr__(self) -> str:
         return f"Attack({len(self.label)} rows, {self.success.sum()} labels moved)"
 
 
-class Changes(NamedTuple):
-    """New encoded values for single cells."""
-
-    rows: Array
-    columns: Array
-    values: Array
-
-    @classmethod
-    def join(cls, parts: Sequence["Changes"]) -> "Changes":
-        """The changes of all the parts, in their order."""
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
-
-    def where(self, mask: Array) -> "Changes":
-        """The changes that a mask selects."""
-        return Changes(*(field[mask] for field in self))
-
-
 def carry_out(
-    changes: Changes, predict: Callable[[Any], Any], table: Table, schema: Schema, threat: Threat
+    changes: Changes,
+    predict: Callable[[Any], Any],
+    table: Table,
+    schema: Schema,
+    threat: Threat,
+    label_before: Array | None = None,
 ) -> Attack:
     """Make the proposed changes, and ask `predict` about the table before and after.
 
     Cells that already hold the proposed value stay as they are. A proposal that the threat does
-    not allow is a bug in the attack, and raises.
+    not allow is a bug in the attack, and raises. `label_before` saves the first question.
     """
     old = _present_values(changes, table, schema)
-    same = (old == changes.values) | (np.isnan(old) & np.isnan(changes.values))
-    changes = changes.where(~same)
-    _require_allowed(changes, old[~same], threat)
-    changed = np.zeros((len(table), table.width), bool)
-    changed[changes.rows, changes.columns] = True
-    attacked = table.edited(schema.edits(*changes))
+    new = differ(old, changes.values)
+    changes = changes.where(new)
+    _require_allowed(changes, old[new], threat)
+    attacked = edited(table, schema, changes)
     label = np.asarray(predict(attacked))
-    original = np.asarray(predict(table.data))
-    return Attack(attacked, changed, label, label != original)
+    if label_before is None:
+        label_before = np.asarray(predict(table.data))
+    return Attack(attacked, changes, label, label != label_before)
 
 
 def _require_allowed(changes: Changes, old: Array, threat: Threat) -> None:
     if not threat.permits(changes.columns, old, changes.values).all():
         raise RuntimeError("An attack changed a trusted column, or went against a direction.")
-    width = len(threat.units.of_column)
-    rows_and_units = np.unique(changes.rows * width + threat.units.of_column[changes.columns])
-    if np.bincount(rows_and_units // width).max(initial=0) > threat.budget:
+    rows, _ = changes.units_touched(threat.units)
+    if np.bincount(rows).max(initial=0) > threat.budget:
         raise RuntimeError("An attack went past its budget.")
 
 
 def _present_values(changes: Changes, table: Table, schema: Schema) -> Array:
     """The encoded value that each of the cells holds now."""
+    if stays_sparse(table, schema):
+        return values_at(encoded_cells(table, schema), changes.rows, changes.columns)
     order = np.argsort(changes.rows, kind="stable")
     rows = changes.rows[order]
     values = np.empty(len(order))

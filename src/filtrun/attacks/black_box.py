@@ -1,0 +1,146 @@
+"""Any model as a function from rows to labels, whatever form its `predict` answers in."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_regressor
+
+from filtrun.arrays import Array
+from filtrun.attacks.boosters import Function, plain_predict
+from filtrun.data.tables import Table
+from filtrun.phrases import listed
+
+_WAY_OUT = "Pass a function that turns its answers into labels."
+
+
+@dataclass(frozen=True, eq=False)
+class BlackBox:
+    """A model, and its labels for the rows of one table.
+
+    Attributes
+    ----------
+    predict : callable
+        From rows to one label a row.
+    scores : callable or None
+        From rows to a number for each row, or for each row and class.
+    score_classes : ndarray or None
+        The label of each column of `scores`, where that is known.
+    label : ndarray
+        What `predict` gives for the table.
+    """
+
+    predict: Function
+    scores: Function | None
+    score_classes: Array | None
+    label: Array
+
+    @classmethod
+    def of(
+        cls, predict: Function, scores: Function | None, table: Table, y: Array | None = None
+    ) -> Self:
+        """Ask `predict` about the table once, and settle how its answers are read.
+
+        Probabilities are read as the labels 0 to n − 1, and also serve as scores. `y` has the true
+        labels, where there are any.
+        """
+        owner = getattr(predict, "__self__", None)
+        if isinstance(owner, BaseEstimator) and is_regressor(owner):
+            raise ValueError(
+                f"{type(owner).__name__} is a regressor, and its numbers are not labels. {_WAY_OUT}"
+            )
+        predict = plain_predict(predict)
+        answers = _answers(predict(table.data), len(table))
+        score_classes = classes_of(getattr(scores, "__self__", None))
+        known = y if classes_of(owner) is None else classes_of(owner)
+        if _are_labels(answers, known):
+            return cls(partial(_labels, predict, known), scores, score_classes, answers)
+
+        classes = np.arange(_count_probabilities(answers))
+        if y is not None and not set(y.tolist()) <= set(classes.tolist()):
+            raise ValueError(
+                f"predict gives probabilities, which stand for the labels 0 to {classes[-1]}, and "
+                f"y has {listed(np.unique(y).tolist())}. {_WAY_OUT}"
+            )
+        if scores is None:
+            scores = predict
+            score_classes = classes
+        return cls(
+            lambda rows: _likeliest(predict(rows)), scores, score_classes, _likeliest(answers)
+        )
+
+    def take(self, rows: Array | slice) -> Self:
+        """The same model, for some of the table's rows."""
+        return replace(self, label=self.label[rows])
+
+
+def classes_of(model: Any) -> Array | None:
+    """A model's `classes_`, if it has any."""
+    classes = getattr(model, "classes_", None)
+    return None if classes is None or not len(classes) else np.asarray(classes)
+
+
+def _answers(given: Any, rows: int) -> Array:
+    answers = _flattened(given)
+    if answers.ndim not in (1, 2) or len(answers) != rows:
+        raise _wrong_shape(answers)
+    return answers
+
+
+def _flattened(given: Any) -> Array:
+    """Answers as an array, with a single column laid flat."""
+    answers = np.asarray(given)
+    return answers[:, 0] if answers.shape[1:] == (1,) else answers
+
+
+def _are_labels(answers: Array, known: Array | None) -> bool:
+    """Whether there is one answer a row, and none is a fraction other than a `known` label."""
+    if answers.ndim != 1:
+        return False
+    if answers.dtype.kind != "f":
+        return True
+    fractions = answers[answers != np.floor(answers)]
+    return not len(fractions) or (known is not None and bool(np.isin(fractions, known).all()))
+
+
+def _labels(predict: Function, known: Array | None, rows: Any) -> Array:
+    """The answers of a model that gave labels for the clean rows.
+
+    Probabilities can all be exactly 0 or 1 on those, and show what they are only under attack.
+    """
+    answers = _flattened(predict(rows))
+    if _are_labels(answers, known):
+        return answers
+    _count_probabilities(answers)
+    return _likeliest(answers).astype(answers.dtype)
+
+
+def _count_probabilities(answers: Array) -> int:
+    """The number of classes that some answers are the probabilities of."""
+    in_range = answers.dtype.kind in "biuf" and ((answers >= 0) & (answers <= 1)).all()
+    if in_range:
+        return 2 if answers.ndim == 1 else answers.shape[1]
+    if answers.ndim > 1:
+        raise _wrong_shape(answers)
+    example = answers[~((answers >= 0) & (answers <= 1))][0]
+    raise ValueError(
+        f"predict gives numbers such as {example:.4g}, which are neither labels nor probabilities. "
+        f"{_WAY_OUT}"
+    )
+
+
+def _likeliest(probabilities: Any) -> Array:
+    probabilities = _flattened(probabilities)
+    if np.isnan(probabilities).any():
+        raise ValueError("predict gave NaN in place of a probability.")
+    if probabilities.ndim == 1:
+        return (probabilities > 0.5).astype(np.intp)
+    return probabilities.argmax(axis=1)
+
+
+def _wrong_shape(answers: Array) -> ValueError:
+    return ValueError(
+        "predict must return one label a row, or probabilities, and gave other answers of shape "
+        f"{answers.shape}. Pass a function that gives scores as scores=."
+    )

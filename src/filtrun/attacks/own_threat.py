@@ -1,0 +1,119 @@
+"""The threat that a filtrun classifier was built for, in the columns of the table before it."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn import feature_selection, preprocessing
+
+from filtrun.arrays import Array
+from filtrun.attacks.domain import Domain
+from filtrun.data.tables import Table
+from filtrun.models.certified_classifier import CertifiedClassifier
+from filtrun.models.pipelines import certify_through, steps_of
+from filtrun.threat.threat_model import ANY_WAY, column_directions
+from filtrun.threat.units import Units
+
+# In `OwnThreat.unit_of`: a column that the classifier trusts, and one that never reaches it.
+TRUSTED = -1
+DROPPED = -2
+
+# A cell that rises before one of these steps does not fall after it, and a gap stays a gap.
+_ORDER_KEEPING = (
+    preprocessing.Binarizer,
+    preprocessing.MaxAbsScaler,
+    preprocessing.MinMaxScaler,
+    preprocessing.RobustScaler,
+    preprocessing.StandardScaler,
+    feature_selection.SelectKBest,
+    feature_selection.SelectPercentile,
+    feature_selection.VarianceThreshold,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class OwnThreat:
+    """A classifier's threat, with an entry for each column of the table that its pipeline reads.
+
+    Attributes
+    ----------
+    classifier : CertifiedClassifier
+        The last step.
+    unit_of : ndarray of int
+        The column's unit in the classifier, or `TRUSTED`, or `DROPPED`.
+    directions : ndarray of int8
+        The way in which the classifier takes the column to move.
+    reordering_step : str or None
+        The name of a step after which a cell may have moved the other way.
+    """
+
+    classifier: CertifiedClassifier
+    unit_of: Array
+    directions: Array
+    reordering_step: str | None
+
+    @classmethod
+    def of(cls, model: Any, table: Table) -> Self | str:
+        """The threat of a filtrun classifier or pipeline, or the reason that it has none."""
+        classifier = classifier_of(model)
+        if classifier is None:
+            return "it is not a filtrun classifier"
+        try:
+            certify_through(model, table.take(slice(0, 1)).data)
+        except ValueError as error:
+            return str(error).removesuffix(".")
+        steps = steps_of(model)[:-1]
+        surviving = _surviving(steps, table.width)
+        unit_of = np.full(table.width, DROPPED)
+        unit_of[surviving] = classifier.units_.of_column
+        directions = np.full(table.width, ANY_WAY, np.int8)
+        directions[surviving] = classifier.threat_.directions
+        reordering = (type(step).__name__ for step in steps if type(step) not in _ORDER_KEEPING)
+        return cls(classifier, unit_of, directions, next(reordering, None))
+
+    @property
+    def groups(self) -> list[str | None]:
+        """Each column's group, as `groups=` takes them."""
+        units = self.classifier.units_
+        return [
+            units.names[unit] if unit >= 0 and units.sizes[unit] > 1 else None
+            for unit in self.unit_of.tolist()
+        ]
+
+    @property
+    def trusted(self) -> Array:
+        """The mask of the trusted columns."""
+        return self.unit_of == TRUSTED
+
+
+def classifier_of(model: Any) -> CertifiedClassifier | None:
+    """The filtrun classifier that a model is or ends in, if there is one."""
+    steps = steps_of(model)
+    return steps[-1] if steps and isinstance(steps[-1], CertifiedClassifier) else None
+
+
+def numeric_columns(model: Any) -> Array | None:
+    """The columns that a filtrun classifier with no step before it reads as numbers."""
+    classifier = classifier_of(model)
+    if classifier is None or len(steps_of(model)) > 1:
+        return None
+    return ~classifier.schema_.categorical
+
+
+def chosen_directions(given: Any, own: OwnThreat | str, domain: Domain, units: Units) -> Array:
+    """Each column's direction: as it was given, or else as in the model's own threat."""
+    if given is not None or isinstance(own, str):
+        return column_directions(given, domain.schema, units)
+    directions = own.directions.copy()
+    directions[units.trusted | domain.schema.categorical] = ANY_WAY
+    return directions
+
+
+def _surviving(steps: list[Any], width: int) -> Array:
+    """The input column behind each output column of steps that keep or drop columns."""
+    columns = np.arange(width)
+    for step in steps:
+        names = list(getattr(step, "feature_names_in_", map(str, range(len(columns)))))
+        place = {name: j for j, name in enumerate(names)}
+        columns = columns[[place[name] for name in step.get_feature_names_out(names)]]
+    return columns

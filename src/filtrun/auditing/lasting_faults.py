@@ -1,0 +1,170 @@
+"""Faults that last: the same units are broken in every row, as when a sensor fails for a day."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.attacks.black_box import BlackBox
+from filtrun.attacks.copies import row_size
+from filtrun.attacks.faults import FAULTS, Faults, Strikes
+from filtrun.auditing.ledger import Ledger
+from filtrun.auditing.terms import Terms
+from filtrun.estimates import Estimate
+from filtrun.report.findings import LastingFault, LastingFindings
+from filtrun.threat.changes import Changes, edited
+
+# Each unit costs a pass over the rows for each fault, so a wider table has only this many tried.
+MOST_UNITS = 256
+# The search for a bad day tries about this many sets of units for each fault.
+_SETS_FOR_A_BAD_DAY = 24
+# One call to the model has about this many cells.
+_CELLS_AT_ONCE = 2**20
+# A drift goes the same way in every row, so each unit is tried with a luck for either way.
+_LUCKS = {"drift": (0.25, 0.75)}
+
+
+class _Broken(NamedTuple):
+    """A broken unit. `luck` is None where each row has its own."""
+
+    unit: int
+    luck: float | None
+
+
+class _Day(NamedTuple):
+    """One fault on some units of every exposed row."""
+
+    fault: str
+    broken: tuple[_Broken, ...]
+
+
+class _Outcome(NamedTuple):
+    """A day, and the number of exposed rows that are right on it."""
+
+    right: int
+    day: _Day
+
+
+class _Question(NamedTuple):
+    """The rows that the model must be asked about on one day. `changes` index them."""
+
+    day: _Day
+    rows: Array
+    changes: Changes
+
+
+class LastingFaults:
+    """One model under lasting faults. Each label that they move is entered in the ledger."""
+
+    def __init__(self, model: BlackBox, terms: Terms, faults: Faults, ledger: Ledger) -> None:
+        self._model = model
+        self._terms = terms
+        self._faults = faults
+        self._ledger = ledger
+        self._row_luck = np.random.default_rng(terms.seed).random(len(terms.y))
+
+    def findings(self, uses: Array) -> LastingFindings:
+        """Try each unit alone, and then the worst together.
+
+        Of too many units, those are tried that attacks used most, and then those that are least
+        often 0.
+        """
+        units = self._terms.threat.units
+        nonzero = units.total(np.asarray((self._faults.cells != 0).sum(axis=0)))
+        tried = np.sort(np.lexsort([-nonzero, -uses])[:MOST_UNITS]).tolist()
+        alone = {fault: self._each_alone(fault, tried) for fault in FAULTS}
+
+        def harm(unit: int) -> list[int]:
+            return sorted(outcomes[unit].right for outcomes in alone.values())
+
+        rows = len(self._terms.exposed)
+        worst_first = sorted(tried, key=harm)
+        by_unit = {
+            units.names[unit]: {fault: alone[fault][unit].right / rows for fault in FAULTS}
+            for unit in worst_first
+        }
+        worst = _worst(outcomes[worst_first[0]] for outcomes in alone.values())
+        bad_days = [self._bad_day(list(outcomes.values())) for outcomes in alone.values()]
+        return LastingFindings(by_unit, self._named(worst), tuple(map(self._named, bad_days)))
+
+    def _each_alone(self, fault: str, units: list[int]) -> dict[int, _Outcome]:
+        """For each unit, its worst outcome under one fault."""
+        lucks = _LUCKS.get(fault, (None,))
+        days = (_Day(fault, (_Broken(unit, luck),)) for unit in units for luck in lucks)
+        outcomes = self._outcomes(days)
+        return {unit: _worst([next(outcomes) for _ in lucks]) for unit in units}
+
+    def _bad_day(self, alone: list[_Outcome]) -> _Outcome:
+        """From the worst unit, add the one that does most harm, as often as the budget allows."""
+        budget = min(self._terms.threat.budget, len(alone))
+        ranked = sorted(alone, key=lambda outcome: outcome.right)
+        steps = [ranked[0]]
+        spare = [outcome.day.broken[0] for outcome in ranked[1:]]
+        for _ in range(budget - 1):
+            fault, broken = steps[-1].day
+            shortlist = spare[: max(1, _SETS_FOR_A_BAD_DAY // (budget - 1))]
+            steps.append(_worst(self._outcomes(_Day(fault, (*broken, new)) for new in shortlist)))
+            spare.remove(steps[-1].day.broken[-1])
+        return _worst(steps)
+
+    def _outcomes(self, days: Iterable[_Day]) -> Iterator[_Outcome]:
+        """The outcome of each day. Several share one call to the model."""
+        most_rows = _CELLS_AT_ONCE // row_size(self._terms.table)
+        waiting: list[_Question] = []
+        rows = 0
+        for day in days:
+            waiting.append(self._question(day))
+            rows += len(waiting[-1].rows)
+            if rows >= most_rows:
+                yield from self._answered(waiting)
+                waiting = []
+                rows = 0
+        yield from self._answered(waiting)
+
+    def _question(self, day: _Day) -> _Question:
+        """A row that is proved right, or that the fault leaves as it is, needs no asking."""
+        exposed = self._terms.exposed
+        rows = exposed[~self._ledger.proved(exposed, len(day.broken))]
+        parts = []
+        for unit, luck in day.broken:
+            lucks = self._row_luck[rows] if luck is None else np.full(len(rows), luck)
+            strikes = Strikes(rows, np.full(len(rows), unit), lucks)
+            parts.append(self._faults.changes(day.fault, strikes))
+        changes = Changes.join(parts)
+        changed_rows, copies = np.unique(changes.rows, return_inverse=True)
+        return _Question(day, changed_rows, changes._replace(rows=copies))
+
+    def _answered(self, questions: list[_Question]) -> Iterator[_Outcome]:
+        right = self._ledger.right
+        right_if_clean = np.count_nonzero(right[self._terms.exposed])
+        for (day, rows, changes), label in zip(questions, self._labels(questions), strict=True):
+            self._ledger.note(rows, changes, label != self._model.label[rows])
+            gained = np.count_nonzero(label == self._terms.y[rows]) - np.count_nonzero(right[rows])
+            yield _Outcome(int(right_if_clean + gained), day)
+
+    def _labels(self, questions: list[_Question]) -> list[Array]:
+        """The model's labels for each question's rows."""
+        starts = np.cumsum([0, *(len(question.rows) for question in questions)])
+        if not starts[-1]:
+            return [self._model.label[:0] for _ in questions]
+        shifted = [
+            question.changes._replace(rows=question.changes.rows + start)
+            for question, start in zip(questions, starts[:-1], strict=True)
+        ]
+        copies = self._terms.table.take(np.concatenate([question.rows for question in questions]))
+        faulted = edited(copies, self._terms.domain.schema, Changes.join(shifted))
+        return np.split(self._model.predict(faulted), starts[1:-1])
+
+    def _named(self, outcome: _Outcome) -> LastingFault:
+        names = self._terms.threat.units.names
+        return LastingFault(
+            fault=outcome.day.fault,
+            units=tuple(names[broken.unit] for broken in outcome.day.broken),
+            accuracy=Estimate.of_share(outcome.right, len(self._terms.exposed)),
+        )
+
+
+def _worst(outcomes: Iterable[_Outcome]) -> _Outcome:
+    """The first of the outcomes with the fewest rows right."""
+    return min(outcomes, key=lambda outcome: outcome.right)
