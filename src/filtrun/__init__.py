@@ -15,8 +15,11 @@ if TYPE_CHECKING:
     from filtrun.models.gaussian.filtrun_classifier import FilTrunClassifier as FilTrunClassifier
     from filtrun.models.model_files import load as load
     from filtrun.models.model_files import save as save
+    from filtrun.models.results import Band as Band
     from filtrun.models.results import Certificate as Certificate
     from filtrun.models.results import Explanation as Explanation
+    from filtrun.models.roc import Roc as Roc
+    from filtrun.models.roc import certified_roc as certified_roc
     from filtrun.models.scoring import certified_scorer as certified_scorer
     from filtrun.report.audit_result import Audit as Audit
     from filtrun.theory.truncation import truncated_dot as truncated_dot
@@ -25,12 +28,15 @@ if TYPE_CHECKING:
 _HOMES = {
     "Attack": "threat.enforcement",
     "Audit": "report.audit_result",
+    "Band": "models.results",
     "Certificate": "models.results",
     "ClippedClassifier": "models.gaussian.clipped_classifier",
     "EvidenceClassifier": "models.evidence.evidence_classifier",
     "Explanation": "models.results",
     "FilTrunClassifier": "models.gaussian.filtrun_classifier",
+    "Roc": "models.roc",
     "audit": "auditing.auditor",
+    "certified_roc": "models.roc",
     "certified_scorer": "models.scoring",
     "load": "models.model_files",
     "save": "models.model_files",

@@ -156,9 +156,9 @@ def test_the_certificate_allows_for_infinity_in_a_column_of_huge_values():
     )
     frame.loc[0, "huge"] = 0
     model = ClippedClassifier(1, trusted=["c0", "c1"]).fit(frame, y)
-    rows = frame.assign(c2=None, c3=None)
-    found, moved = model.certify(rows), np.zeros(400, bool)
+    found = model.certify(frame)
+    moved = np.zeros(400, bool)
     for word, value in product("ab", (np.inf, -np.inf)):
-        moved |= model.predict(rows.assign(c2=word, c3=word, c4=word, huge=value)) != found.label
+        moved |= model.predict(frame.assign(c2=word, c3=word, c4=word, huge=value)) != found.label
     np.testing.assert_array_equal(found.radius < 4, moved)
-    np.testing.assert_array_equal(model.attack(rows, 4).success, moved)
+    np.testing.assert_array_equal(model.attack(frame, 4).success, moved)

@@ -20,6 +20,15 @@ def test_a_row_is_certified_when_it_is_right_and_its_radius_reaches_the_budget()
     assert FOUND.median_radius(Y) == 1
 
 
+def test_a_printed_certificate_names_its_threat_and_its_lost_cells():
+    threat = Threat(Units.build(list("abcdefghij")), 2, np.ones(10, np.int8))
+    found = Certificate(FOUND.label, FOUND.radius, np.array([0, 0, 4, 1, 0]), threat)
+    assert repr(found) == (
+        "Certificate(5 rows, radius 0 to 9 of 10 columns, increases only, median 2, "
+        "2 with lost cells)"
+    )
+
+
 @pytest.mark.parametrize("y", [Y[:3], [0, 0, 0, 1, 1]])
 def test_labels_that_cannot_match_are_refused(y):
     with pytest.raises(ValueError, match=r"^y "):

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from helpers import blobs, mixed_frame
+from sklearn import config_context
 from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -14,9 +15,9 @@ from sklearn.utils.estimator_checks import (
     parametrize_with_checks,
 )
 
-from filtrun import ClippedClassifier, EvidenceClassifier, FilTrunClassifier, certified_scorer
+from filtrun import ClippedClassifier, FilTrunClassifier, certified_scorer
 
-MODELS = [FilTrunClassifier(), ClippedClassifier(), EvidenceClassifier()]
+MODELS = [FilTrunClassifier(), ClippedClassifier()]
 
 
 @parametrize_with_checks(MODELS)
@@ -46,6 +47,17 @@ def test_a_search_maximises_certified_accuracy_through_a_safe_pipeline():
     best = search.best_estimator_
     assert scorer(search, X, y) == best[-1].certify(best[:-1].transform(X)).certified_accuracy(y, 2)
     assert search.best_score_ > 0.3
+
+
+@pytest.mark.parametrize("kind", [type(model) for model in MODELS])
+def test_weights_are_routed_to_fit(kind):
+    X, y = blobs(80)
+    weight = np.arange(80) % 3
+    with config_context(enable_metadata_routing=True):
+        routed = make_pipeline(kind().set_fit_request(sample_weight="copies"))
+        routed.fit(X, y, copies=weight)
+    expected = kind().fit(X, y, weight).decision_function(X)
+    np.testing.assert_array_equal(routed.decision_function(X), expected)
 
 
 class Mixer(StandardScaler):

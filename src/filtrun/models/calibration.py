@@ -1,8 +1,9 @@
 """Probabilities from scores, through one temperature."""
 
+from functools import cache
+
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import softmax
 
 from filtrun.arrays import Array
 
@@ -20,10 +21,15 @@ def probabilities(scores: Array, temperature: float) -> Array:
 
     A single margin s stands for the scores (0, s), which makes this its sigmoid.
     """
-    with np.errstate(over="ignore"):
-        odds = np.exp(_deficits(scores) / -temperature)
-    odds /= odds.sum(axis=1, keepdims=True)
-    return odds
+    if scores.ndim > 1:
+        return _softmax(_deficits(scores), temperature).T
+    # Odds that overflow give the probability 0, as they should.
+    with np.errstate(over="ignore", divide="ignore"):
+        odds_against = np.empty((2, len(scores)))
+        np.exp(scores / temperature, out=odds_against[0])
+        np.reciprocal(odds_against[0], out=odds_against[1])
+    odds_against += 1
+    return np.reciprocal(odds_against, out=odds_against).T
 
 
 def fit_temperature(scores: Array, y: Array, weight: Array | None = None) -> float:
@@ -55,21 +61,22 @@ def fit_temperature(scores: Array, y: Array, weight: Array | None = None) -> flo
     """
     deficits = _deficits(scores)
     weight = np.ones(len(y)) if weight is None else np.asarray(weight, float)
-    lead = np.partition(deficits, 1, axis=1)[:, 1]
+    lead = np.sort(deficits, axis=0)[1]
     decided = lead > 0
     if not decided.any():
         return 1.0
     typical_lead = _quantile(lead[decided], weight[decided], 0.5)
-    wild = _WILD * _quantile(deficits.max(axis=1)[decided], weight[decided], _MOST)
+    wild = _WILD * _quantile(deficits.max(axis=0)[decided], weight[decided], _MOST)
     deficits = np.minimum(deficits, wild) / typical_lead
-    own = deficits[np.arange(len(y)), y]
+    own = deficits[y, np.arange(len(y))]
     # Weights that sum to 1 must not let the made-up row outweigh the real ones.
     made_up = min(1.0, float(weight.mean()))
 
+    @cache
     def slope(log_sharpness: float) -> float:
         """The loss's derivative in the inverse temperature, which rises since it is convex."""
         sharpness = np.exp(log_sharpness)
-        expected = np.einsum("ij,ij->i", softmax(-sharpness * deficits, axis=1), deficits)
+        expected = (_softmax(deficits, 1 / sharpness) * deficits).sum(axis=0)
         return float(weight @ (own - expected) + made_up * np.tanh(sharpness / 2) / 2)
 
     low, high = np.log(_LOG_ODDS)
@@ -83,11 +90,21 @@ def fit_temperature(scores: Array, y: Array, weight: Array | None = None) -> flo
 
 
 def _deficits(scores: Array) -> Array:
-    """How far each class's score is below the best of its row."""
-    scores = np.asarray(scores, np.float64)
+    """How far each class's score is below the best, as (classes, rows), which NumPy sums fast."""
     if scores.ndim == 1:
-        return np.column_stack([np.maximum(scores, 0), np.maximum(-scores, 0)])
-    return scores.max(axis=1, keepdims=True) - scores
+        by_class = np.zeros((2, len(scores)))
+        by_class[1] = scores
+    else:
+        by_class = np.array(scores.T, np.float64, order="C")
+    return np.subtract(by_class.max(axis=0), by_class, out=by_class)
+
+
+def _softmax(deficits: Array, temperature: float) -> Array:
+    with np.errstate(over="ignore"):
+        odds = deficits / -temperature
+    np.exp(odds, out=odds)
+    odds /= odds.sum(axis=0)
+    return odds
 
 
 def _quantile(values: Array, weight: Array, share: float) -> float:

@@ -1,18 +1,25 @@
 """The public methods of every classifier."""
 
+import copy
+import math
 from abc import abstractmethod
+from numbers import Real
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
 
 from filtrun.arrays import Array
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
+from filtrun.models.calibration import probabilities
 from filtrun.models.certified_model import CertifiedModel, joined, joined_fields
 from filtrun.models.class_labels import encode_labels, weigh_classes
 from filtrun.models.classifier_rule import ClassifierRule
 from filtrun.models.proposals import mildest_proposal
-from filtrun.models.results import Certificate, Explanation
+from filtrun.models.results import Band, Certificate, Explanation
+from filtrun.models.sample_weights import as_copies, checked_weights
 from filtrun.threat.enforcement import Attack, Changes, carry_out
 
 
@@ -23,6 +30,8 @@ class CertifiedClassifier(ClassifierMixin, CertifiedModel):
     ----------
     classes_ : ndarray
         The labels, sorted.
+    temperature_ : float or None
+        What `predict_proba` divides the scores by. A model from a file of format 1 has None.
     """
 
     rule_type: ClassVar[type[ClassifierRule]]
@@ -33,36 +42,247 @@ class CertifiedClassifier(ClassifierMixin, CertifiedModel):
     temperature_: float | None = None
     rule_: ClassifierRule
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit to raw columns: numbers, categories and gaps, in an array, sparse matrix or frame."""
+    @property
+    def threshold_(self) -> float:
+        """With two classes, the `decision_function` above which the answer is `classes_[1]`."""
+        return self.rule_.threshold
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from raw columns, which may hold numbers, categories and gaps.
+
+        Parameters
+        ----------
+        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
+            The training rows.
+        y : array-like, shape (rows,)
+            Their labels.
+        sample_weight : array-like, shape (rows,), optional
+            How much each row counts. Whole numbers count as that many copies of the row, and of
+            other weights only the ratios matter. A row of weight 0 is left out.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from filtrun import ClippedClassifier
+        >>> X = [[0.0], [1.0], [5.0], [6.0], [9.0]]
+        >>> y = ["low", "low", "high", "high", "unsure"]
+        >>> ClippedClassifier().fit(X, y, sample_weight=[1, 2, 1, 1, 0]).classes_.tolist()
+        ['high', 'low']
+        """
         table = self._training_table(X, y)
-        self.classes_, index = encode_labels(y, len(table))
+        classes, index = encode_labels(y, len(table))
+        weight = None
+        if sample_weight is not None:
+            weight = checked_weights(sample_weight, len(table))
+            if not weight.all():
+                rows = np.flatnonzero(weight)
+                table = table.take(rows)
+                classes, index = _classes_left(classes, index[rows])
+                weight = weight[rows]
+            weight = as_copies(weight)
+        self.classes_ = classes
         self._set_columns(Schema.infer(table))
-        class_weight = weigh_classes(self.class_weight, self.classes_, index)
-        self.rule_ = self._fit(table, index, class_weight, None)
+        self.rule_ = self._fit(table, index, self._class_weights(index, weight), weight)
         return self
 
     def predict(self, X: Any) -> Array:
-        """Each row's label. A tie goes to the class that comes first in `classes_`."""
+        """Each row's label. A tie goes to the class that comes first in `classes_`.
+
+        Parameters
+        ----------
+        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
+            Rows with the training columns, in their order.
+
+        Returns
+        -------
+        ndarray, shape (rows,)
+            Labels, in the type of the training labels.
+
+        Examples
+        --------
+        >>> from filtrun import ClippedClassifier, theory
+        >>> model = ClippedClassifier.from_mixture(theory.uniform(5), budget=1)
+        >>> model.predict([[1, 1, 1, 1, -1000], [-1, -1, -1, -1, -1]]).tolist()
+        [1, -1]
+        """
         table = self._table(X)
         return self.classes_.take(joined(self._map(table, self.rule_.labels)))
 
     def decision_function(self, X: Any) -> Array:
-        """The margin of `classes_[1]` for two classes, and otherwise each class's score."""
+        """The scores behind the labels. They are not probabilities, and ignore `threshold_`.
+
+        Parameters
+        ----------
+        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
+            Rows with the training columns, in their order.
+
+        Returns
+        -------
+        ndarray, shape (rows,) or (rows, classes)
+            With two classes, the margin by which `classes_[1]` leads. Otherwise a score for each
+            class, of which the highest wins.
+
+        Examples
+        --------
+        >>> from filtrun import FilTrunClassifier, theory
+        >>> model = FilTrunClassifier.from_mixture(theory.GaussianMixture([1] * 5), 1, keep="all")
+        >>> model.decision_function([[1, 2, 3, 4, -1000]]).tolist()
+        [6.0]
+        """
         table = self._table(X)
         return joined(self._map(table, self.rule_.scores))
 
+    def predict_proba(self, X: Any) -> Array:
+        """Each class's probability: the softmax of `decision_function` / `temperature_`.
+
+        The classes keep the order of their scores, and `threshold_` has no effect.
+
+        Parameters
+        ----------
+        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
+            Rows with the training columns, in their order.
+
+        Returns
+        -------
+        ndarray, shape (rows, classes)
+            Probabilities, in the order of `classes_`.
+
+        Examples
+        --------
+        >>> from filtrun import FilTrunClassifier, theory
+        >>> model = FilTrunClassifier.from_mixture(theory.uniform(5), budget=1)
+        >>> model.predict_proba([[0, 0, 0, 0, -1000]]).tolist()
+        [[0.5, 0.5]]
+        """
+        table = self._table(X)
+        if self.temperature_ is None:
+            raise ValueError(
+                "This model was saved before filtrun had probabilities. Fit it again to get them."
+            )
+        return probabilities(joined(self._map(table, self.rule_.scores)), self.temperature_)
+
     def certify(self, X: Any) -> Certificate:
-        """Each row's label and radius: no change to that many of its units moves the label."""
+        """Each row's label and radius: no change to that many of its units moves the label.
+
+        Parameters
+        ----------
+        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
+            Rows with the training columns, in their order.
+
+        Returns
+        -------
+        Certificate
+            The labels, the radii, and how many units each row has lost.
+
+        Examples
+        --------
+        >>> from filtrun import FilTrunClassifier, theory
+        >>> model = FilTrunClassifier.from_mixture(theory.uniform(7), budget=2)
+        >>> found = model.certify([[1, 1, 1, 1, 1, 1, 1], [1, 1, 1, 1, 1, 1, np.nan]])
+        >>> found.radius.tolist(), found.lost.tolist()
+        ([2, 1], [0, 1])
+        """
         table = self._table(X)
         label, radius, lost = joined_fields(self._map(table, self.rule_.verdicts))
-        return Certificate(self.classes_.take(label), radius, lost)
+        return Certificate(self.classes_.take(label), radius, lost, self.threat_)
+
+    def margin_band(self, X: Any, budget: int | None = None) -> Band:
+        """`decision_function`, with bounds that no change to `budget` units can take it past.
+
+        A row's lost units may change too, beyond the budget. The bounds allow for rounding.
+
+        Parameters
+        ----------
+        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
+            Rows with the training columns, in their order.
+        budget : int, optional
+            The number of units that may change. The default is `budget_`.
+
+        Returns
+        -------
+        Band
+            Three arrays in the shape of `decision_function`.
+
+        Examples
+        --------
+        >>> from filtrun import FilTrunClassifier, theory
+        >>> model = FilTrunClassifier.from_mixture(theory.GaussianMixture([1] * 5), 1, keep="all")
+        >>> band = model.margin_band([[1, 2, 3, 4, 5]])
+        >>> np.round([band.low[0], band.value[0], band.high[0]], 6).tolist()
+        [6.0, 9.0, 12.0]
+        """
+        table = self._table(X)
+        changes = self._budget_or_own(budget)
+        bands = self._map(table, lambda tile: self.rule_.band(tile, changes))
+        return Band(*joined_fields(bands))
+
+    def with_threshold(self, threshold: float) -> Self:
+        """A copy that answers `classes_[1]` exactly where `decision_function` > `threshold`.
+
+        The copy certifies, attacks, explains and saves that decision. Its `decision_function`,
+        `margin_band` and `predict_proba` are this model's. Fitting it again forgets the threshold.
+
+        Parameters
+        ----------
+        threshold : float
+            A finite number on the scale of `decision_function`. It replaces `threshold_`.
+
+        Returns
+        -------
+        classifier
+            A fitted model of the same kind, which must have two classes.
+
+        Examples
+        --------
+        >>> from filtrun import FilTrunClassifier, theory
+        >>> model = FilTrunClassifier.from_mixture(theory.GaussianMixture([1] * 5), 1, keep="all")
+        >>> found = model.with_threshold(13).certify([[1, 2, 3, 4, 5]])
+        >>> found.label.tolist(), found.radius.tolist()
+        ([-1], [1])
+        """
+        check_is_fitted(self)
+        if len(self.classes_) != 2:
+            raise ValueError(
+                f"A threshold needs two classes, and this model has {len(self.classes_)}. "
+                "Fit one class against the rest, or favour a class with class_weight."
+            )
+        is_number = isinstance(threshold, Real) and not isinstance(threshold, bool)
+        if not is_number or not math.isfinite(threshold):
+            raise ValueError(
+                "The threshold must be a finite number on the scale of decision_function, "
+                f"and is {threshold!r}."
+            )
+        model = copy.copy(self)
+        model.rule_ = self.rule_.with_threshold(float(threshold))
+        return model
 
     def attack(self, X: Any, budget: int | None = None) -> Attack:
-        """Try to move each row's label by changing `budget` units (by default, `budget_`).
+        """Try to move each row's label by changing `budget` of its units.
 
         Cells get real categories, whole numbers in whole columns, and values from the training
         range, unless only others move the label.
+
+        Parameters
+        ----------
+        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
+            Rows with the training columns, in their order. They are not modified.
+        budget : int, optional
+            The number of units that may change. The default is `budget_`.
+
+        Returns
+        -------
+        Attack
+            The changed rows, and what `predict` says of them.
+
+        Examples
+        --------
+        >>> from filtrun import FilTrunClassifier, theory
+        >>> model = FilTrunClassifier.from_mixture(theory.uniform(5), budget=1)
+        >>> [model.attack([[1.0] * 5], budget).success.item() for budget in (1, 2)]
+        [False, True]
         """
         table = self._table(X)
         threat = self.threat_.with_budget(self._budget_or_own(budget))
@@ -79,7 +299,24 @@ class CertifiedClassifier(ClassifierMixin, CertifiedModel):
         return carry_out(Changes.join(parts), self.predict, table, self.schema_, threat)
 
     def explain(self, X: Any) -> Explanation:
-        """Each row's closest duel: the rival class, the margin, and what each unit adds to it."""
+        """Each row's closest duel: the rival class, the margin, and what each unit adds to it.
+
+        Parameters
+        ----------
+        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
+            Rows with the training columns, in their order.
+
+        Returns
+        -------
+        Explanation
+
+        Examples
+        --------
+        >>> from filtrun import FilTrunClassifier, theory
+        >>> model = FilTrunClassifier.from_mixture(theory.GaussianMixture([1] * 5), 1, keep="all")
+        >>> model.explain([[1, 2, 3, 4, -1000]]).evidence.tolist()
+        [[1.0, 2.0, 3.0, 0.0, 0.0]]
+        """
         table = self._table(X)
         duels = self._map(table, self.rule_.evidence, small=True)
         label, rival, margin, base, evidence, cut = joined_fields(duels)
@@ -93,11 +330,31 @@ class CertifiedClassifier(ClassifierMixin, CertifiedModel):
             units=self.units_.names,
         )
 
+    def _class_weights(self, y: Array, sample_weight: Array | None) -> Array:
+        """The weight of one row of each class. "balanced" evens out the classes' total weights."""
+        class_weight = weigh_classes(self.class_weight, self.classes_, y)
+        if sample_weight is None or self.class_weight != "balanced":
+            return class_weight
+        totals = np.bincount(y, sample_weight)
+        return totals.mean() / totals
+
     @abstractmethod
     def _fit(
         self, table: Table, y: Array, class_weight: Array, sample_weight: Array | None
     ) -> ClassifierRule:
         """The predictor for rows with class indices y. It also sets `temperature_`.
 
-        `_set_columns` has been called. `sample_weight` is None, or positive for every row.
+        `_set_columns` has been called. `sample_weight` is None, or positive for every row: whole
+        numbers of copies, or else weights with a mean of 1.
         """
+
+
+def _classes_left(classes: Array, index: Array) -> tuple[Array, Array]:
+    """The classes that still occur in `index`, and each row's index among them."""
+    left, index = np.unique(index, return_inverse=True)
+    if len(left) < 2:
+        raise ValueError(
+            f"Only the class {classes[left].tolist()[0]!r} has rows with a sample_weight above "
+            "zero. A classifier needs two classes or more."
+        )
+    return classes[left], index

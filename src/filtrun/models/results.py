@@ -1,4 +1,4 @@
-"""What `certify` and `explain` return."""
+"""What `certify`, `margin_band` and `explain` return."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,64 +7,188 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data.limits import whole_number
+from filtrun.threat.threat_model import Threat
+
+# The radius of a row with the wrong label, which is below that of any right one.
+_WRONG = -1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Certificate:
-    """For each row, no change to `radius` of its units moves its `label`."""
+    """For each row, no change to `radius` of its units moves its `label`.
+
+    Attributes
+    ----------
+    label : ndarray, shape (rows,)
+        What `predict` returns.
+    radius : ndarray of int, shape (rows,)
+        How many units may change, besides the lost ones. A radius of 0 guarantees nothing.
+    lost : ndarray of int, shape (rows,)
+        How many units and trusted columns have a *lost* cell: one that is missing or unreadable,
+        in a column where training almost never saw that.
+    threat : Threat or None
+        The changes that the radii are about, if the certificate comes from a filtrun model.
+
+    Examples
+    --------
+    >>> found = Certificate(np.array(["ok", "ok", "worn"]), np.array([3, 0, 2]))
+    >>> found
+    Certificate(3 rows, radius 0 to 3, median 2)
+    """
 
     label: Array
     radius: Array
     lost: Array = None  # type: ignore[assignment]
+    threat: Threat | None = None
 
     def __post_init__(self) -> None:
         if self.lost is None:
             object.__setattr__(self, "lost", np.zeros(len(self.label), np.intp))
 
     def radius_if_right(self, y: Any) -> Array:
-        """Each row's radius, or −1 where its label is not the one in y."""
-        y = np.asarray(y)
-        if y.shape not in (self.label.shape, (*self.label.shape, 1)):
-            raise ValueError(
-                f"y must have one label for each of {len(self)} rows: it is {y.shape}."
-            )
-        if isinstance(y.flat[0], str) != isinstance(self.label[0], str):
-            raise ValueError(
-                f"y has labels like {y.flat[0]!r} and the model's are like {self.label[0]!r}. "
-                "Give y in the type that the model was fitted with."
-            )
-        return np.where(self.label == y.ravel(), self.radius, -1)
+        """Each row's radius, or −1 where its label is wrong.
+
+        Parameters
+        ----------
+        y : array-like, shape (rows,)
+            The true labels.
+
+        Returns
+        -------
+        ndarray of int, shape (rows,)
+
+        Examples
+        --------
+        >>> found = Certificate(np.array(["ok", "ok", "worn"]), np.array([3, 0, 2]))
+        >>> found.radius_if_right(["ok", "ok", "ok"]).tolist()
+        [3, 0, -1]
+        """
+        truth = true_labels(y, len(self), like=self.label)
+        return np.where(self.label == truth, self.radius, _WRONG)
 
     def certified_accuracy(self, y: Any, budget: int, balanced: bool = False) -> float:
         """The share of rows with the right label and a radius of at least `budget`.
 
-        Budget 0 gives clean accuracy. `balanced` gives the mean of the classes' shares.
+        Parameters
+        ----------
+        y : array-like, shape (rows,)
+            The true labels.
+        budget : int
+            The number of units that may change. 0 gives clean accuracy.
+        balanced : bool, default False
+            Whether to take the mean of the classes' shares.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> found = Certificate(np.array(["ok", "ok", "worn"]), np.array([3, 0, 2]))
+        >>> found.certified_accuracy(["ok", "ok", "worn"], budget=2, balanced=True)
+        0.75
         """
         certified = self.radius_if_right(y) >= whole_number(budget, "budget")
         if not balanced:
             return float(certified.mean())
-        index = np.unique(np.asarray(y).ravel(), return_inverse=True)[1]
+        _, index = np.unique(np.asarray(y).ravel(), return_inverse=True)
         return float(np.mean(np.bincount(index, certified) / np.bincount(index)))
 
     def median_radius(self, y: Any) -> float:
-        """The median radius, in which a wrong row counts as −1."""
+        """The median radius, in which a wrong row counts as −1.
+
+        Parameters
+        ----------
+        y : array-like, shape (rows,)
+            The true labels.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> found = Certificate(np.array(["ok", "ok", "worn"]), np.array([3, 0, 2]))
+        >>> found.median_radius(["ok", "ok", "ok"])
+        0.0
+        """
         return float(np.median(self.radius_if_right(y)))
 
     def __len__(self) -> int:
         return len(self.label)
 
     def __repr__(self) -> str:
-        low, middle, high = np.percentile(self.radius, [0, 50, 100])
-        return f"Certificate({len(self)} rows, radius {low:g} to {high:g}, median {middle:g})"
+        most = int(self.radius.max())
+        extent = most if self.threat is None else self.threat.describe(most)
+        parts = [
+            f"{len(self)} rows",
+            f"radius {self.radius.min()} to {extent}",
+            f"median {np.median(self.radius):g}",
+        ]
+        if self.lost.any():
+            parts.append(f"{np.count_nonzero(self.lost)} with lost cells")
+        return f"Certificate({', '.join(parts)})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Band:
+    """A model's output for each row, and bounds that no change within a budget can take it past.
+
+    Attributes
+    ----------
+    value : ndarray, shape (rows,) or (rows, classes)
+        The output for the rows as they are. For a classifier it is `decision_function`.
+    low, high : ndarray, in the shape of `value`
+        The bounds, both included. They are infinite where the model sets no limit.
+
+    Examples
+    --------
+    >>> band = Band(np.array([2.0, 5.0]), low=np.array([-1.0, 3.0]), high=np.array([4.0, 6.0]))
+    >>> band
+    Band(2 rows, median width 4)
+    >>> (band.low > 0).tolist()
+    [False, True]
+    """
+
+    value: Array
+    low: Array
+    high: Array
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def __repr__(self) -> str:
+        return f"Band({len(self)} rows, median width {np.median(self.high - self.low):.3g})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """Each row's closest duel: `margin` = `base` + the sum of `evidence` over the `units`.
+    """Each row's closest duel, which is the contest of its label with one other class.
 
-    Positive numbers favour `label` over `rival`. `evidence` is what a unit adds to the margin, and
-    `cut` marks the units whose evidence was truncated to 0 or clipped. `base` is what no change
-    can move: the offset and the trusted columns.
+    `margin` is `base` plus the sum of `evidence`. Positive numbers favour `label` over `rival`.
+
+    Attributes
+    ----------
+    label, rival : ndarray, shape (rows,)
+        What `predict` returns, and the class that comes closest to beating it.
+    margin : ndarray, shape (rows,)
+        By how much the label leads, on the scale of `decision_function`.
+    base : ndarray, shape (rows,)
+        The part that no change can move: the constant, the threshold and the trusted columns.
+    evidence : ndarray, shape (rows, units)
+        What each unit adds to the margin.
+    cut : ndarray of bool, shape (rows, units)
+        Where a unit's evidence was truncated to 0, or clipped.
+    units : tuple of str
+        The units' names.
+
+    Examples
+    --------
+    >>> from filtrun import FilTrunClassifier, theory
+    >>> model = FilTrunClassifier.from_mixture(theory.uniform(5), budget=1)
+    >>> why = model.explain([[1, 2, 3, 4, -1000]])
+    >>> np.array(why.units)[why.cut[0]].tolist()
+    ['x3', 'x4']
     """
 
     label: Array
@@ -77,3 +201,16 @@ class Explanation:
 
     def __repr__(self) -> str:
         return f"Explanation({len(self.label)} rows, {len(self.units)} units)"
+
+
+def true_labels(y: Any, rows: int, like: Array) -> Array:
+    """y as a vector, if it has a label for each row, of a type that can equal those in `like`."""
+    y = np.asarray(y)
+    if y.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"y must have one label for each of {rows} rows: it is {y.shape}.")
+    if isinstance(y.flat[0], str) != isinstance(like[0], str):
+        raise ValueError(
+            f"y has labels like {y.flat[0]!r} and the model's are like {like[0]!r}. "
+            "Give y in the type that the model was fitted with."
+        )
+    return y.ravel()

@@ -126,3 +126,75 @@ def test_bad_settings_are_named(kind, settings, message):
 def test_a_full_covariance_past_its_limit_is_refused():
     with pytest.raises(ValueError, match='Use covariance="diagonal"'):
         ClippedClassifier(covariance="full").fit(*blobs(10, 5001))
+
+
+def test_constant_and_categorical_columns_have_no_say_in_the_shrinkage():
+    X, y = correlated().sample(60)
+    frame = pd.DataFrame(X).add_prefix("x")
+    padded = frame.assign(word=np.resize(list("abc"), 60), **{f"flat{i}": 7.0 for i in range(30)})
+    alone, among_others = (
+        FilTrunClassifier(1, keep="all", covariance="full").fit(rows, y).coef_[0, :12]
+        for rows in (frame, padded)
+    )
+    np.testing.assert_allclose(among_others, alone)
+
+
+@both
+@pytest.mark.parametrize(("d", "budget"), [(30, 3), (700, 9), (700, 60)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_bands_and_radii_of_wide_rows_with_lost_cells_are_the_sorted_formula(
+    kind, d, budget, dtype
+):
+    mix = theory.GaussianMixture(np.full(d, 2.5 * max(budget / d, d**-0.5)))
+    model = kind.from_mixture(mix, budget, keep="all").with_threshold(0.123)
+    X = mix.sample(90)[0].astype(dtype)
+    lost = np.arange(90) % 3
+    X[lost > 0, -1] = X[lost > 1, 4] = np.nan
+
+    def lowest(sign, changes):
+        """The margin in favour of `sign`, when the lost and the highest terms go to −∞."""
+        z = np.sort(np.where(np.isnan(X), -np.inf, sign * X * mix.mean), axis=1)
+        z = np.column_stack([np.full((90, changes), -np.inf), z[:, : d - changes]])
+        if kind is ClippedClassifier:
+            return np.clip(z, -model.clip_[0], model.clip_[0]).sum(axis=1)
+        return z[:, budget : d - budget].sum(axis=1)
+
+    for changes in (0, 1, budget - 1, budget, budget + 1, d):
+        band = model.margin_band(X, changes)
+        np.testing.assert_allclose(band.low, lowest(1.0, changes), atol=1e-7)
+        np.testing.assert_allclose(band.high, -lowest(-1.0, changes), atol=1e-7)
+    found = model.certify(X)
+    sign = found.label[:, None].astype(float)
+    holds = [lowest(sign, changes) > 0.123 * found.label for changes in range(1, d // 3)]
+    np.testing.assert_array_equal(found.radius, np.sum(holds, axis=0))
+    np.testing.assert_array_equal(found.lost, lost)
+
+
+@both
+def test_a_large_threshold_cannot_break_a_certificate_by_rounding(kind):
+    """A trusted cell lifts the margin to where the other terms are lost in its last bit."""
+    mix = theory.GaussianMixture(np.ones(10))
+    model = kind.from_mixture(mix, 1, keep="all", trusted=[0]).with_threshold(2.0**53)
+    X = np.random.default_rng(0).normal(1, 1, size=(300, 10))
+    X[:, 0] = 2.0**53 - 2 * (np.arange(300) % 3)
+    found = model.certify(X)
+    for column in range(1, 10):
+        for value in (-np.inf, np.inf):
+            attacked = X.copy()
+            attacked[:, column] = value
+            assert (model.predict(attacked) == found.label)[found.radius >= 1].all()
+
+
+def test_a_gap_in_a_column_that_no_duel_reads_is_not_lost():
+    model = FilTrunClassifier.from_mixture(theory.uniform(7), 1, keep=[0, 1, 2, 3, 4])
+    found = model.certify([[1, 1, 1, 1, 1, np.nan, np.nan]])
+    assert (found.radius.tolist(), found.lost.tolist()) == ([1], [0])
+
+
+@both
+def test_a_known_mixtures_probabilities_are_calibrated(kind):
+    mix = theory.uniform(20)
+    X, y = mix.sample(20_000)
+    chance = kind.from_mixture(mix, 2).predict_proba(X)[:, 1]
+    likely = (chance > 0.7) & (chance < 0.9)
+    assert (y[likely] == 1).mean() == pytest.approx(chance[likely].mean(), abs=0.03)

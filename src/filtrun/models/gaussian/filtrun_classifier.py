@@ -1,9 +1,10 @@
 """The paper's classifier."""
 
 from filtrun.arrays import Array
-from filtrun.models.gaussian.class_pairs import Pair
-from filtrun.models.gaussian.gaussian_classifier import GaussianClassifier
-from filtrun.models.gaussian.gaussian_rule import TruncatedRule, weighted_units
+from filtrun.models.gaussian.gaussian_classifier import DuelRow, GaussianClassifier, Tuning
+from filtrun.models.gaussian.gaussian_rule import weighted_units
+from filtrun.models.gaussian.pair_model import Pair, PairSample
+from filtrun.models.gaussian.truncated_rule import TruncatedRule
 from filtrun.theory.filtration import keep_by_error, nested_sets
 from filtrun.theory.tuning import Margins, most_robust
 
@@ -17,37 +18,67 @@ class FilTrunClassifier(GaussianClassifier):
 
     Parameters
     ----------
-    budget : int or "auto"
-        The changed units to withstand. "auto" is √units / 2, rounded down.
-    keep : "search", "bound", "rule", "all" or columns
-        F: the set with the lowest measured robust error, the one with the lowest upper bound
-        (Remark 3.4), that of Remark 3.15, every unit, or the units of the given columns.
-    covariance : "diagonal" or "full"
+    budget : int or "auto", default "auto"
+        The number of changed units to withstand. "auto" is √units / 2, rounded down.
+    keep : "search", "bound", "rule", "all" or columns, default "search"
+        How to choose the units F that count. "search" takes the set with the lowest measured
+        robust error, "bound" the one with the lowest upper bound (Remark 3.4), and "rule" that of
+        Remark 3.15. "all" takes every unit, and a list of columns takes their units.
+    covariance : "diagonal" or "full", default "diagonal"
         The pooled covariance of each pair of classes. "full" has Ledoit–Wolf shrinkage.
-    groups : a label for each column, or a dict of name → columns
+    groups : a label for each column, or a dict of name → columns, optional
         Columns that fail together, and so count as one unit.
-    trusted : names, indices or a mask
+    trusted : names, indices or a mask, optional
         Columns that cannot be changed.
-    class_weight : None, "balanced" or a dict
-        Multiplies each class's prior.
-    n_jobs : int or None
-        Threads. None takes every core.
+    class_weight : "balanced" or dict, optional
+        Multiplies the prior of each class.
+    n_jobs : int, optional
+        The number of threads. None takes every core.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels, sorted.
+    budget_ : int
+        The budget as a number.
+    coef_ : ndarray, shape (pairs of classes, columns)
+        The weights w of each duel.
+    keep_ : ndarray of bool, shape (pairs of classes, units)
+        The units F that count in each duel.
+    threshold_ : float
+        With two classes, the margin above which the answer is `classes_[1]`.
+    temperature_ : float
+        What `predict_proba` divides the scores by.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> model = FilTrunClassifier(budget=2).fit(X, y)
+    >>> int(model.certify(X).radius.max())
+    2
     """
 
     rule_type = TruncatedRule
 
-    def _tune(self, pair: Pair, kept: Array | None) -> tuple[Array, float]:
-        def margins(F: Array) -> Margins:
-            return pair.trial(F).truncated(self._cut(F))
+    def _tune(self, pair: Pair, sample: PairSample | None, kept: Array | None) -> Tuning:
+        if kept is not None:
+            return Tuning(kept, self.budget_)
+        if sample is None:
+            return Tuning(keep_by_error(pair.unit_strength, self.budget_), self.budget_)
 
-        if kept is None and pair.analytic:
-            kept = keep_by_error(pair.unit_strength, self.budget_)
-        elif kept is None:
-            sets = nested_sets(pair.unit_strength, self.budget_)
-            kept = most_robust(sets, margins, pair.side, pair.weight)
-        F = weighted_units(pair.weights(kept), pair.kept_evidence(kept), pair.schema, pair.units)
-        return kept, self._cut(F)
+        def margins(units: Array) -> Margins:
+            return sample.terms(units).truncated(self._cut(units))
 
-    def _cut(self, F: Array) -> int:
+        sets = nested_sets(pair.unit_strength, self.budget_)
+        return Tuning(most_robust(sets, margins, sample.side, sample.weight), self.budget_)
+
+    def _duel(self, pair: Pair, tuning: Tuning) -> DuelRow:
+        duel = super()._duel(pair, tuning)
+        units = weighted_units(duel.weights, duel.evidence, pair.schema, pair.units)
+        return duel._replace(limits=self._cut(units))
+
+    def _cut(self, units: Array) -> int:
         """t: the budget, unless two classes differ in too few units for that."""
-        return max(0, min(self.budget_, (int(F.sum()) - 1) // 2))
+        most = (int(units.sum()) - 1) // 2
+        return max(0, min(self.budget_, most))

@@ -2,24 +2,66 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from filtrun.arrays import Array
+from filtrun.arrays import Array, frozen
 from filtrun.data import limits
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
+from filtrun.models.calibration import fit_temperature
 from filtrun.models.certified_classifier import CertifiedClassifier
 from filtrun.models.classifier_rule import ClassifierRule
-from filtrun.models.gaussian.class_pairs import Pair, pairs_of
+from filtrun.models.gaussian.class_pairs import ClassPairs
 from filtrun.models.gaussian.gaussian_rule import GaussianRule
+from filtrun.models.gaussian.held_out_scores import held_out_temperature
+from filtrun.models.gaussian.pair_model import Pair, PairSample
+from filtrun.models.gaussian.training_rows import TrainingRows
 from filtrun.theory.filtration import keep_by_bound, keep_by_rule
 from filtrun.theory.mixture import GaussianMixture
 from filtrun.threat.units import select_columns
 
-_RULES = ("search", "bound", "rule", "all")
-_MIXTURE_CELLS = 2**24
+_KEEP_RULES = ("search", "bound", "rule", "all")
+# What a known mixture's rows nearly all stay within, in σ. Attacks try that range first.
+_MIXTURE_RANGE = 4
+
+
+class _Draw(NamedTuple):
+    """How much to draw from a known mixture."""
+
+    cells: int
+    least_rows: int
+    most_rows: int
+    seed: int
+
+    def sample(self, mix: GaussianMixture) -> tuple[Array, Array]:
+        """Rows, and their class indices."""
+        rows = int(np.clip(self.cells // mix.dim, self.least_rows, self.most_rows))
+        X, y = mix.sample(rows, random_state=self.seed)
+        return X, (y > 0).astype(np.intp)
+
+
+# The seeds are arbitrary, and unlikely to be those of a user's test rows.
+_TUNING_DRAW = _Draw(cells=2**24, least_rows=32, most_rows=20_000, seed=20210405)
+_CALIBRATION_DRAW = _Draw(cells=2**18, least_rows=32, most_rows=4096, seed=20210406)
+
+
+class Tuning(NamedTuple):
+    """The choices for one duel."""
+
+    kept: Array  # F, as a mask of the units
+    limit: float  # t or c
+
+
+class DuelRow(NamedTuple):
+    """One duel's row of each of a rule's arrays, which have these names."""
+
+    weights: Array
+    centres: Array
+    evidence: Array
+    offsets: float
+    limits: float
 
 
 class GaussianClassifier(CertifiedClassifier):
@@ -57,16 +99,44 @@ class GaussianClassifier(CertifiedClassifier):
         trusted: Any = None,
         n_jobs: int | None = None,
     ) -> Self:
-        """The classifier for a known μ and Σ, with the labels −1 and 1 (Algorithm 3.1)."""
+        """The classifier for a known μ and Σ, with the labels −1 and 1 (Algorithm 3.1).
+
+        Parameters
+        ----------
+        mix : filtrun.theory.GaussianMixture
+            The two classes.
+        budget, keep, groups, trusted, n_jobs
+            As for the constructor.
+
+        Returns
+        -------
+        self
+            A fitted classifier.
+
+        Examples
+        --------
+        >>> from filtrun import FilTrunClassifier, theory
+        >>> model = FilTrunClassifier.from_mixture(theory.uniform(5), budget=1)
+        >>> model.predict([[1, 1, 1, 1, -1000]]).tolist()
+        [1]
+        """
         covariance = "diagonal" if mix.correlation is None else "full"
         model = cls(
             budget, keep=keep, covariance=covariance, groups=groups, trusted=trusted, n_jobs=n_jobs
         )
-        span = np.abs(mix.mean) + 4 * mix.sigma
+        span = np.abs(mix.mean) + _MIXTURE_RANGE * mix.sigma
         model.classes_ = np.array([-1, 1])
         model._set_columns(Schema.of_numbers(-span, span))
-        rows = int(np.clip(_MIXTURE_CELLS // mix.dim, 32, 20_000))
-        model.rule_ = model._assemble([Pair.of_mixture(mix, model.schema_, model.units_, rows)])
+        pair = Pair.of_mixture(mix, model.schema_, model.units_)
+        # The errors of independent Gaussian terms can be calculated. Others have to be measured.
+        sample = None
+        if mix.correlation is not None or not model.units_.plain:
+            X, side = _TUNING_DRAW.sample(mix)
+            sample = PairSample(pair, X, side, np.ones(len(X)))
+        tuning = model._tune(pair, sample, model._kept(pair))
+        model.rule_ = model._rule([model._duel(pair, tuning)])
+        X, side = _CALIBRATION_DRAW.sample(mix)
+        model.temperature_ = fit_temperature(model.rule_.scores(frozen(X)), side)
         return model
 
     @property
@@ -81,35 +151,73 @@ class GaussianClassifier(CertifiedClassifier):
         return self.rule_.duels.kept > 0
 
     @abstractmethod
-    def _tune(self, pair: Pair, kept: Array | None) -> tuple[Array, float]:
-        """A duel's F, which is searched for if it is None, and its t or c."""
+    def _tune(self, pair: Pair, sample: PairSample | None, kept: Array | None) -> Tuning:
+        """A duel's limit, and its F if `kept` is None.
+
+        Without a sample, the terms are known to be independent Gaussians.
+        """
+
+    def _duel(self, pair: Pair, tuning: Tuning) -> DuelRow:
+        """What the rule holds of one duel."""
+        return DuelRow(
+            weights=pair.weights(tuning.kept),
+            centres=pair.centre,
+            evidence=pair.kept_evidence(tuning.kept),
+            offsets=pair.offset,
+            limits=tuning.limit,
+        )
 
     def _fit(
         self, table: Table, y: Array, class_weight: Array, sample_weight: Array | None
     ) -> ClassifierRule:
+        self._check_size()
+        training = TrainingRows.of(table, self.schema_, y, sample_weight)
+        pairs = ClassPairs.measure(training, self.units_, class_weight, self.covariance == "full")
+        tunings = []
+
+        def tuned_duel(pair: Pair, sample: PairSample) -> DuelRow:
+            tunings.append(self._tune(pair, sample, self._kept(pair)))
+            return self._duel(pair, tunings[-1])
+
+        def rule_with_same_tuning(other_pairs: Iterable[Pair]) -> ClassifierRule:
+            return self._rule(map(self._duel, other_pairs, tunings))
+
+        rule = self._rule(tuned_duel(pair, sample) for pair, sample in pairs.with_samples())
+        self.temperature_ = held_out_temperature(pairs, rule_with_same_tuning)
+        return rule
+
+    def _check_size(self) -> None:
+        """Refuse a covariance that is unknown, or a model that would be too large."""
         if self.covariance not in ("diagonal", "full"):
             raise ValueError(f'covariance must be "diagonal" or "full", not {self.covariance!r}.')
-        if full := self.covariance == "full":
-            what, remedy = "columns under a full covariance", 'Use covariance="diagonal".'
-            limits.require(table.width, limits.FULL_COVARIANCE_COLUMNS, what, remedy)
-        return self._assemble(pairs_of(table, self.schema_, self.units_, y, class_weight, full))
+        if self.covariance == "full":
+            limits.require(
+                self.schema_.width,
+                limits.FULL_COVARIANCE_COLUMNS,
+                what="columns under a full covariance",
+                remedy='Use covariance="diagonal".',
+            )
+        numbers = 2 * self.schema_.width + int(self.schema_.category_starts[-1])
+        limits.require_model_size(self._duel_count * numbers * np.dtype(float).itemsize)
 
-    def _assemble(self, pairs: Iterable[Pair]) -> ClassifierRule:
-        classes, width = len(self.classes_), self.schema_.width
-        count, categories = classes * (classes - 1) // 2, int(self.schema_.category_starts[-1])
-        limits.require_model_size(8 * count * (2 * width + categories))
-        sizes = {"weights": [width], "centres": [width], "evidence": [categories]}
-        arrays = {name: np.empty([count, *size]) for name, size in sizes.items()}
-        arrays |= {"offsets": np.empty(count), "limits": np.empty(count)}
-        for i, pair in enumerate(pairs):
-            kept, arrays["limits"][i] = self._tune(pair, self._kept(pair))
-            arrays["weights"][i], arrays["centres"][i] = pair.weights(kept), pair.centre
-            arrays["evidence"][i], arrays["offsets"][i] = pair.kept_evidence(kept), pair.offset
-        if self.rule_type.clipped:
-            # Equal numbers of terms at +c and −c are a common tie. This gives it to the lower
-            # class by more than the certificate's allowance for rounding.
-            arrays["offsets"] -= 2.0**-36 * arrays["limits"]
-        return self.rule_type(arrays, self.schema_, self.threat_, classes)
+    @property
+    def _duel_count(self) -> int:
+        return len(self.classes_) * (len(self.classes_) - 1) // 2
+
+    def _rule(self, duels: Iterable[DuelRow]) -> ClassifierRule:
+        """The rule of all the duels, which are taken one at a time to spare memory."""
+        count = self._duel_count
+        arrays = {
+            "weights": np.empty((count, self.schema_.width)),
+            "centres": np.empty((count, self.schema_.width)),
+            "evidence": np.empty((count, self.schema_.category_starts[-1])),
+            "offsets": np.empty(count),
+            "limits": np.empty(count),
+        }
+        for i, duel in enumerate(duels):
+            for name, array in arrays.items():
+                array[i] = getattr(duel, name)
+        return self.rule_type(arrays, self.schema_, self.threat_, len(self.classes_))
 
     def _kept(self, pair: Pair) -> Array | None:
         """The units that `keep` asks for, or None for a search."""
@@ -117,8 +225,10 @@ class GaussianClassifier(CertifiedClassifier):
             kept = self.units_.total(select_columns(self.keep, self.schema_.labels, "keep")) > 0
             limits.check_budget(self.budget_, int(kept.sum()), f"{self.units_.noun} in keep")
             return kept
-        if self.keep not in _RULES:
-            raise ValueError(f"keep must be one of {_RULES} or a list of columns: {self.keep!r}.")
+        if self.keep not in _KEEP_RULES:
+            raise ValueError(
+                f"keep must be one of {_KEEP_RULES} or a list of columns: {self.keep!r}."
+            )
         if self.keep == "all" or not self.budget_:
             return np.ones(len(self.units_), bool)
         if self.keep == "rule":

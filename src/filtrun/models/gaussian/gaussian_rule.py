@@ -1,7 +1,8 @@
-"""The fitted predictors of the two Gaussian classifiers: one duel for each pair of classes."""
+"""What the predictors of the two Gaussian classifiers share: one duel for each pair of classes."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar
+from functools import cached_property
 
 import numpy as np
 
@@ -9,27 +10,38 @@ from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
 from filtrun.models.classifier_rule import ClassifierRule, Duel, Verdicts
 from filtrun.models.gaussian.kernels import tournament
-from filtrun.models.gaussian.kernels.duels import BUFFERS, SATURATION, Duels, pair_index
+from filtrun.models.gaussian.kernels.duel_terms import BUFFERS, SATURATION, Duels, pair_index
+from filtrun.models.gaussian.kernels.lost_terms import Watch
+from filtrun.models.gaussian.kernels.tournament import LABEL, LOST, RADIUS, RIVAL, VERDICT_FIELDS
 from filtrun.models.rule import reachable
-from filtrun.simd.selection import scratch
+from filtrun.simd.selection import SPARE, scratch
 from filtrun.threat.enforcement import Changes
 from filtrun.threat.threat_model import Threat
 from filtrun.threat.units import Units
 
+# A category's evidence is half the log of a ratio of frequencies, which is far below this.
+_LARGEST_EVIDENCE = 1e3
+# No margin comes near this, so a larger threshold gives the same answers, and might overflow.
+_LARGEST_THRESHOLD = SATURATION * 2**30
 
-def weighted_units(weights: Array, evidence: Array, schema: Schema, units: Units) -> Array:
-    """F, for each duel: the units that have a weight or a category's evidence other than 0."""
+
+def weighted_columns(weights: Array, evidence: Array, schema: Schema) -> Array:
+    """For each duel, the columns that have a weight or a category's evidence other than 0."""
     counts = weights != 0
     if schema.categories:
         starts = schema.category_starts[:-1]
         counts[..., schema.categorical] = np.logical_or.reduceat(evidence != 0, starts, axis=-1)
+    return counts
+
+
+def weighted_units(weights: Array, evidence: Array, schema: Schema, units: Units) -> Array:
+    """F, for each duel: the units that have one of the `weighted_columns`."""
+    counts = weighted_columns(weights, evidence, schema)
     return counts if units.plain else units.total(counts) > 0
 
 
 class GaussianRule(ClassifierRule):
     """Duels with the terms w(x − m). A subclass says how it limits each unit's sum of terms."""
-
-    clipped: ClassVar[bool]
 
     def __init__(
         self,
@@ -41,23 +53,17 @@ class GaussianRule(ClassifierRule):
     ) -> None:
         super().__init__(arrays, schema, threat, classes, threshold)
         units = threat.units
-        pairs, starts = classes * (classes - 1) // 2, schema.category_starts
+        pairs = classes * (classes - 1) // 2
         weights = self._checked("weights", np.float64, pairs, schema.width)
-        evidence = self._checked("evidence", np.float64, pairs, starts[-1])
-        limits = self._checked("limits", np.float64, pairs)
+        evidence = self._checked("evidence", np.float64, pairs, schema.category_starts[-1])
+        if weights[:, schema.categorical].any() or (abs(evidence) > _LARGEST_EVIDENCE).any():
+            raise ValueError("The model's categorical terms are out of range.")
         kept = weighted_units(weights, evidence, schema, units)
-        if self.clipped:
-            sound = (limits > 0) & (limits <= SATURATION)
-        else:
-            sound = (limits >= 0) & (limits % 1 == 0) & (2 * limits < np.maximum(kept.sum(1), 1))
-        if not sound.all() or weights[:, schema.categorical].any() or (abs(evidence) > 1e3).any():
-            raise ValueError("The model's limits or categorical terms are out of range.")
-        self.effort = (classes - 1) * (1 if self.clipped else 2)
         self.duels = Duels(
             weights=weights,
             centres=self._checked("centres", np.float64, pairs, schema.width),
             offsets=self._checked("offsets", np.float64, pairs),
-            limits=limits,
+            limits=self._checked("limits", np.float64, pairs),
             kept=frozen(kept, np.uint8),
             floors=frozen(np.empty((pairs, 2, 0))),
             categorical=schema.category_places,
@@ -65,95 +71,108 @@ class GaussianRule(ClassifierRule):
             members=frozen(units.members, np.intp),
             bounds=frozen(np.append(units.bounds, schema.width), np.intp),
             classes=classes,
-            clipped=self.clipped,
+            threshold=float(min(max(threshold, -_LARGEST_THRESHOLD), _LARGEST_THRESHOLD)),
+            clipped=False,
             plain=units.plain and not schema.categories,
             filtered=not kept.all(),
         )
-        self._plain = self.clipped and self.duels.plain and classes == 2
-        if self.clipped and schema.categories:
-            self.duels = self.duels._replace(floors=frozen(self._floors()))
+        self._complete()
 
-    def labels(self, X: Array) -> Array:
-        if self._plain:
-            return self._plain_verdicts(X, certify=False)[0]
-        return self._verdicts(X, certify=False)[0]
+    @abstractmethod
+    def _complete(self) -> None:
+        """Check the duels' limits, and set `effort` and whatever else this kind of duel needs."""
 
-    def scores(self, X: Array) -> Array:
-        scores = np.full((len(X), self.classes), np.inf)
-        tournament.worst_duels(X, self.duels, self._buffers(), scores)
-        return scores[:, 1] if self.classes == 2 else scores
+    @abstractmethod
+    def _limited(self, terms: Array, pair: Array) -> tuple[Array, Array]:
+        """What each unit's term adds to the margin of its row's duel, and whether it was cut."""
+
+    @abstractmethod
+    def _gains(self, terms: Array, floors: Array, pair: Array, budget: int) -> Array:
+        """What an attacker with this budget gains by lowering each unit's term to its floor."""
 
     @property
     def columns_read(self) -> Array:
-        return self.schema.varies
+        by_duel = weighted_columns(self.duels.weights, self.duels.evidence, self.schema)
+        return np.logical_or.reduce(by_duel, axis=0)
+
+    def labels(self, X: Array) -> Array:
+        return self._tournament(X, certify=False)[LABEL]
+
+    def scores(self, X: Array) -> Array:
+        scores = np.full((len(X), self.classes), np.inf)
+        tournament.worst_duels(X, self._duels_without_threshold, self._buffers(), scores)
+        return scores[:, 1] if self.classes == 2 else scores
 
     def band(self, X: Array, budget: int) -> tuple[Array, Array, Array]:
-        raise NotImplementedError
+        out = np.full((3, len(X), self.classes), np.inf)
+        budget = min(budget, len(self.units))
+        duels = self._duels_without_threshold
+        tournament.bands(X, duels, budget, self._watch(), self._buffers(), out)
+        value, low, high = out[:, :, 1] if self.classes == 2 else out
+        return value, low, high
 
     def verdicts(self, X: Array) -> Verdicts:
-        label, radius = self.radii(X)
-        return Verdicts(label, radius, np.zeros_like(radius))
-
-    def radii(self, X: Array) -> tuple[Array, Array]:
-        if self._plain and not self.duels.filtered:
-            label, radius = self._plain_verdicts(X, certify=True)
-        else:
-            label, _, radius = self._verdicts(X, certify=True)
-        return label, radius
+        found = self._tournament(X, certify=True)
+        return Verdicts(found[LABEL], found[RADIUS], found[LOST])
 
     def propose(self, X: Array, budget: int, reach: float) -> Changes:
-        label, rival, _ = self._verdicts(X, certify=True)
-        pair, sign = self._pairs(label, rival)
-        distinct, which = np.unique(2 * pair + (sign > 0), return_inverse=True)
-        worst, floors = self._worst_rows(distinct // 2, 2.0 * (distinct % 2) - 1, reach)
-        terms, floors = self._terms(X, pair, sign)[:, :-1], floors[which]
-        limit, kept = self.duels.limits[pair, None], self.duels.kept[pair] > 0
-        if self.clipped:
-            gain = np.clip(terms, -limit, limit) - np.clip(floors, -limit, limit)
-        else:
-            # Up to t changes gain nothing by going below the row's lowest term. More do.
-            lowest = np.min(terms, axis=1, initial=np.inf, where=kept, keepdims=True)
-            gain = terms - np.where(budget > limit, floors, np.maximum(floors, lowest))
-        rows, columns = largest_gains(gain * kept, budget, self.units)
+        # An attack gets no lost unit for free, so those must not choose its rival.
+        found = self._tournament(X, certify=True, count_lost=False)
+        pair, sign = self._pairs(found[LABEL], found[RIVAL])
+        # Rows that are on the same side of the same duel share their worst row.
+        _, first, which = np.unique(2 * pair + (sign > 0), return_index=True, return_inverse=True)
+        worst, floors = self._worst_rows(pair[first], sign[first], reach)
+        terms, _ = self._terms(X, pair, sign)
+        gains = self._gains(terms, floors[which], pair, budget) * self.duels.kept[pair]
+        rows, columns = largest_gains(gains, budget, self.units)
         counts = (self.duels.weights[pair[rows], columns] != 0) | self.schema.categorical[columns]
         return Changes(rows, columns, worst[which[rows], columns]).where(counts)
 
     def evidence(self, X: Array) -> Duel:
-        label, rival, _ = self._verdicts(X, certify=False)
-        pair, sign = self._pairs(label, rival)
-        terms = self._terms(X, pair, sign)
-        terms, base, limit = terms[:, :-1], terms[:, -1], self.duels.limits[pair, None]
-        if self.clipped:
-            evidence = np.clip(terms, -limit, limit)
-            cut = evidence != terms
-        else:
-            cut = _extremes(terms, self.duels.kept[pair] > 0, limit.astype(np.intp))
-            evidence = np.where(cut, 0, terms)
-        return Duel(label, rival, base + evidence.sum(axis=1), base, evidence, cut)
+        found = self._tournament(X, certify=False)
+        pair, sign = self._pairs(found[LABEL], found[RIVAL])
+        terms, base = self._terms(X, pair, sign)
+        base = base - sign * self.threshold
+        evidence, cut = self._limited(terms, pair)
+        return Duel(found[LABEL], found[RIVAL], base + evidence.sum(axis=1), base, evidence, cut)
+
+    @cached_property
+    def _duels_without_threshold(self) -> Duels:
+        return self.duels._replace(threshold=0.0)
+
+    @cached_property
+    def _padded_watched(self) -> Array:
+        return frozen(np.append(self.watched, np.zeros(SPARE)), np.float32)
+
+    @cached_property
+    def _category_bounds(self) -> Array:
+        before = np.append(0, np.cumsum(self.schema.categorical))
+        return frozen(self.schema.category_starts[before], np.intp)
+
+    def _watch(self, count_lost: bool = True) -> Watch:
+        watched = self._padded_watched
+        if not count_lost:
+            watched = frozen(np.zeros_like(watched))
+        return Watch(watched, self._category_bounds, np.empty(self.schema.width, np.intp))
 
     def _buffers(self) -> Array:
         return scratch(BUFFERS, self.schema.width)
 
-    def _plain_verdicts(self, X: Array, certify: bool) -> Array:
-        out = np.empty((1 + certify, len(X)), np.intp)
-        tournament.plain_verdicts(X, self.duels, certify, self._buffers(), out)
-        return out
-
-    def _verdicts(self, X: Array, certify: bool) -> Array:
-        out = np.empty((3, len(X)), np.intp)
-        tournament.verdicts(X, self.duels, certify, self._buffers(), out)
+    def _tournament(self, X: Array, certify: bool, count_lost: bool = True) -> Array:
+        out = np.empty((VERDICT_FIELDS, len(X)), np.intp)
+        tournament.verdicts(X, self.duels, certify, self._watch(count_lost), self._buffers(), out)
         return out
 
     def _pairs(self, label: Array, rival: Array) -> tuple[Array, Array]:
         """Each row's duel, and the sign that makes its margin favour the label."""
         return pair_index(label, rival, self.classes), np.where(label > rival, 1.0, -1.0)
 
-    def _terms(self, X: Array, pair: Array, sign: Array) -> Array:
-        """Each row's signed unit terms, and last what no change can move."""
+    def _terms(self, X: Array, pair: Array, sign: Array) -> tuple[Array, Array]:
+        """Each row's signed unit terms, and the part of its margin that no change can move."""
         out = np.empty((len(X), len(self.units) + 1))
-        tournament.duel_terms(X, self.duels, frozen(pair), self._buffers(), out)
+        tournament.terms_by_unit(X, self.duels, frozen(pair), self._buffers(), out)
         out *= sign[:, None]
-        return out
+        return out[:, :-1], out[:, -1]
 
     def _worst_rows(self, pair: Array, sign: Array, reach: float) -> tuple[Array, Array]:
         """For each duel and side, the row that is worst in every column, and its unit terms."""
@@ -162,47 +181,18 @@ class GaussianRule(ClassifierRule):
         for column, start in self.duels.categorical:
             stop = start + len(self.schema.categories[column])
             evidence = sign[:, None] * self.duels.evidence[pair, start:stop]
-            gap = (evidence.min(axis=1) > 0) & (reach > 0)
-            rows[:, column] = np.where(gap, np.nan, evidence.argmin(axis=1))
-        return rows, self._terms(frozen(rows), pair, sign)[:, :-1]
-
-    def _floors(self) -> Array:
-        """The lowest clipped evidence of each unit, which for categories may be above −c."""
-        level, pairs = self.duels.limits[:, None], np.arange(len(self.duels.limits))
-        sides = [self._worst_rows(pairs, np.full(len(pairs), s), np.inf)[1] for s in (-1.0, 1.0)]
-        return np.stack([np.clip(side, -level, level) for side in sides], axis=1)
-
-
-class TruncatedRule(GaussianRule):
-    """The sum of F's terms without the t largest and the t smallest."""
-
-    clipped = False
-
-
-class ClippedRule(GaussianRule):
-    """The sum of the terms, each clipped to ±c."""
-
-    clipped = True
+            gap_is_worst = (evidence.min(axis=1) > 0) & (reach > 0)
+            rows[:, column] = np.where(gap_is_worst, np.nan, evidence.argmin(axis=1))
+        terms, _ = self._terms(frozen(rows), pair, sign)
+        return rows, terms
 
 
 def largest_gains(gain: Array, budget: int, units: Units) -> tuple[Array, Array]:
     """The cells of each row's `budget` units with the most `gain`, where that is positive."""
     budget = min(budget, len(units))
-    chosen = np.argpartition(-gain, budget - 1, axis=1)[:, :budget] if budget else gain[:, :0]
-    chosen = chosen.astype(np.intp)
+    if budget:
+        chosen = np.argpartition(-gain, budget - 1, axis=1)[:, :budget]
+    else:
+        chosen = np.empty((len(gain), 0), np.intp)
     rows, places = np.nonzero(np.take_along_axis(gain, chosen, axis=1) > 0)
     return units.cells(rows, chosen[rows, places])
-
-
-def _extremes(terms: Array, kept: Array, t: Array) -> Array:
-    """The mask of each row's t lowest and t highest kept terms. Ties go by position."""
-    cut, rows = np.zeros(terms.shape, bool), np.arange(len(terms))[:, None]
-    if not t.any():
-        return cut
-    order = np.sort(np.where(kept, terms, np.inf), axis=1)
-    low, high = order[rows, t - 1], order[rows, kept.sum(axis=1, keepdims=True) - np.maximum(t, 1)]
-    for beyond, edge in ((terms < low, low), (terms > high, high)):
-        beyond &= kept & (t > 0)
-        tied = kept & ~cut & (terms == edge)
-        cut |= beyond | (tied & (tied.cumsum(axis=1) <= t - beyond.sum(axis=1, keepdims=True)))
-    return cut

@@ -1,19 +1,48 @@
-"""The sums behind each class's means and spreads."""
+"""The sums behind each class's means and spreads, kept apart by fold."""
+
+from typing import NamedTuple
 
 from filtrun.arrays import Array
+from filtrun.models.gaussian.kernels.duel_terms import cell_terms
 from filtrun.simd.compilation import kernel
+
+# A fingerprint's terms are mostly near 1. Limited to the first of these, and magnified by the
+# second, their sum fits an integer whose remainders are as good as random.
+_LARGEST_TERM = 2.0**10
+_MAGNIFICATION = 2.0**20
+
+
+class Standardiser(NamedTuple):
+    """What turns a cell x into u = (x − centre[class])·scale."""
+
+    centre: Array  # (classes, columns)
+    scale: Array  # (columns,)
+    fence: float  # a u beyond ± this is left out
+    salted: Array  # (classes, columns): the scales, each times an arbitrary number near 1
 
 
 @kernel
-def add_moments(X: Array, y: Array, centre: Array, scale: Array, fence: float, sums: Array) -> None:
-    """Add 1, u and u² to `sums[class]`, for each u = (x − centre[class])·scale within the fence."""
+def add_moments(
+    X: Array, y: Array, weight: Array, to_u: Standardiser, work: Array, folds: Array, sums: Array
+) -> None:
+    """Write each row's fold, and add its weight times 1, u and u² to `sums[fold, class]`.
+
+    The fold comes from a fingerprint of the row's cells, so copies of a row share a fold.
+    """
+    scale = to_u.scale
+    fence = to_u.fence
     for row in range(X.shape[0]):
-        middle = centre[y[row]]
-        count, first, second = sums[y[row], 0], sums[y[row], 1], sums[y[row], 2]
+        label = y[row]
+        fingerprint, _ = cell_terms(X, row, to_u.salted, to_u.centre, label, _LARGEST_TERM, work)
+        fold = int(abs(fingerprint) * _MAGNIFICATION) % len(sums)
+        folds[row] = fold
+        centre = to_u.centre[label]
+        copies = weight[row]
+        count, first, second = sums[fold, label, 0], sums[fold, label, 1], sums[fold, label, 2]
         for j in range(X.shape[1]):
-            u = (X[row, j] - middle[j]) * scale[j]
+            u = (X[row, j] - centre[j]) * scale[j]
             inside = abs(u) <= fence
             u = u if inside else 0.0
-            count[j] += inside
-            first[j] += u
-            second[j] += u * u
+            count[j] += copies if inside else 0.0
+            first[j] += copies * u
+            second[j] += copies * u * u

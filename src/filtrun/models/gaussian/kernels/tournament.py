@@ -1,21 +1,31 @@
-"""Labels, scores and radii of a block of rows, from the duels between all pairs of classes."""
+"""Labels, scores, radii and bands of a block of rows, from the duels between all pairs of classes.
+
+A class's score is its margin in its worst duel, and the class with the best score wins.
+"""
 
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.gaussian.kernels.duels import (
+from filtrun.models.gaussian.kernels.duel_terms import (
+    SATURATION,
+    TERMS,
     Duels,
-    cell_terms,
-    lead,
+    column_terms,
     pair_of,
-    plain_radius,
-    radius,
     unit_terms,
 )
-from filtrun.simd.compilation import kernel, routine
+from filtrun.models.gaussian.kernels.duels import bounds, lead, radius
+from filtrun.models.gaussian.kernels.lost_terms import Watch, find_lost, sum_worst_units
+from filtrun.simd.compilation import inlined, kernel, routine
 
 # Numba would compile a callee once for a literal True and once for False.
-_EXACT, _SIGN_ONLY = np.uint8(0), np.uint8(1)
+_EXACT = np.uint8(0)
+_SIGN_ONLY = np.uint8(1)
+# A bound past this rests on a saturated term, which stands for an infinite one.
+_UNBOUNDED = SATURATION / 2
+
+VERDICT_FIELDS = 4
+LABEL, RIVAL, RADIUS, LOST = range(VERDICT_FIELDS)
 
 
 @routine
@@ -29,41 +39,33 @@ def _winner(X: Array, row: int, duels: Duels, buffers: Array) -> tuple[int, int]
     for other in range(1, duels.classes):
         if lead(X, row, duels, other, best, _SIGN_ONLY, buffers) > 0:
             best = other
-    favourite, score, rival = best, -np.inf, best
+    favourite = rival = best
+    score = -np.inf
     for turn in range(duels.classes):
-        a = (favourite + turn) % duels.classes
-        worst, against = np.inf, a
+        a = against = (favourite + turn) % duels.classes
+        worst = np.inf
         for step in range(duels.classes):
             b = (best + step) % duels.classes
             margin = np.inf if b == a else lead(X, row, duels, a, b, _EXACT, buffers)
             if margin < worst:
-                worst, against = margin, b
+                worst = margin
+                against = b
                 if worst < score:
                     break
         if worst > score or (worst == score and a < best):
-            best, score, rival = a, worst, against
+            best = a
+            score = worst
+            rival = against
         if score > 0:
             break
     return best, rival
 
 
 @kernel
-def plain_verdicts(X: Array, duels: Duels, certify: bool, buffers: Array, out: Array) -> None:
-    """Labels and radii, as `verdicts` gives them, for one duel of plain clipped terms.
-
-    This case is so cheap that it is worth a loop with no call in it.
-    """
-    z, work, level, offset = buffers[0], buffers[1], duels.limits[0], duels.offsets[0]
-    for row in range(len(X)):
-        margin = offset + cell_terms(X, row, duels, 0, level, z)
-        out[0, row] = margin > 0
-        if certify:
-            out[1, row] = plain_radius(z, X.shape[1], margin, level, work)
-
-
-@kernel
-def verdicts(X: Array, duels: Duels, certify: bool, buffers: Array, out: Array) -> None:
-    """Write each row's label, rival and (if asked) radius to the three rows of `out`.
+def verdicts(
+    X: Array, duels: Duels, certify: bool, watch: Watch, buffers: Array, out: Array
+) -> None:
+    """Write each row's label and rival to `out` and, if asked, its radius and what it has lost.
 
     The rival is the one in the closest duel or, with a radius, the one that sets it.
     """
@@ -73,15 +75,35 @@ def verdicts(X: Array, duels: Duels, certify: bool, buffers: Array, out: Array) 
             closest = 1 - label
         else:
             label, closest = _winner(X, row, duels, buffers)
-        rival, least = closest, duels.kept.shape[1]
-        for step in range(duels.classes if certify else 0):
+        out[LABEL, row] = label
+        out[RIVAL, row] = closest
+        if not certify:
+            continue
+        # The first duel's terms come before the loop, since they tell whether the row has gaps.
+        has_gaps = column_terms(X, row, duels, pair_of(label, closest, duels.classes), buffers)
+        lost = find_lost(X, row, has_gaps, duels, watch)
+        least = duels.kept.shape[1] - lost.units
+        for step in range(duels.classes):
             other = (closest + step) % duels.classes
             if other != label and least > 0:
                 pair = pair_of(label, other, duels.classes)
-                r = radius(X, row, duels, pair, int(label > other), least, buffers)
-                if r < least:
-                    rival, least = other, r
-        out[0, row], out[1, row], out[2, row] = label, rival, least
+                sign = 1.0 if label > other else -1.0
+                if other != closest:
+                    column_terms(X, row, duels, pair, buffers)
+                base = sum_worst_units(duels, pair, sign, watch, lost, buffers)
+                survived = radius(duels, pair, sign, base, least, buffers)
+                if survived < least:
+                    least = survived
+                    out[RIVAL, row] = other
+        out[RADIUS, row] = least
+        out[LOST, row] = lost.units + lost.trusted
+
+
+@inlined
+def _record(scores: Array, row: int, a: int, b: int, for_a: float, for_b: float) -> None:
+    """Lower the scores of two classes to their margins in their duel."""
+    scores[row, a] = min(scores[row, a], for_a)
+    scores[row, b] = min(scores[row, b], for_b)
 
 
 @kernel
@@ -91,15 +113,41 @@ def worst_duels(X: Array, duels: Duels, buffers: Array, scores: Array) -> None:
         for a in range(duels.classes):
             for b in range(a):
                 margin = lead(X, row, duels, a, b, _EXACT, buffers)
-                scores[row, a] = min(scores[row, a], margin)
-                scores[row, b] = min(scores[row, b], -margin)
+                _record(scores, row, a, b, margin, -margin)
 
 
 @kernel
-def duel_terms(X: Array, duels: Duels, pairs: Array, buffers: Array, out: Array) -> None:
+def bands(X: Array, duels: Duels, budget: int, watch: Watch, buffers: Array, out: Array) -> None:
+    """Lower the three arrays of `out` to each class's score, and to its two bounds."""
+    scores, lows, highs = out[0], out[1], out[2]
+    for row in range(len(X)):
+        lost = find_lost(X, row, True, duels, watch)
+        for a in range(duels.classes):
+            for b in range(a):
+                pair = pair_of(a, b, duels.classes)
+                low = high = margin = lead(X, row, duels, a, b, _EXACT, buffers)
+                if budget or lost.columns:
+                    column_terms(X, row, duels, pair, buffers)
+                    base = sum_worst_units(duels, pair, 1.0, watch, lost, buffers)
+                    low, high = bounds(duels, pair, base, budget, buffers)
+                if lost.columns:
+                    column_terms(X, row, duels, pair, buffers)
+                    base = sum_worst_units(duels, pair, -1.0, watch, lost, buffers)
+                    _, high = bounds(duels, pair, base, budget, buffers)
+                if low < -_UNBOUNDED:
+                    low = -np.inf
+                if high > _UNBOUNDED:
+                    high = np.inf
+                _record(scores, row, a, b, margin, -margin)
+                _record(lows, row, a, b, low, -high)
+                _record(highs, row, a, b, high, -low)
+
+
+@kernel
+def terms_by_unit(X: Array, duels: Duels, pairs: Array, buffers: Array, out: Array) -> None:
     """Write each row's unit terms in its own duel, and last the offset with the trusted terms."""
     units = duels.kept.shape[1]
     for row in range(len(X)):
         out[row, units] = unit_terms(X, row, duels, pairs[row], buffers)
         for unit in range(units):
-            out[row, unit] = buffers[0, unit]
+            out[row, unit] = buffers[TERMS, unit]

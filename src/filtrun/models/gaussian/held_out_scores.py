@@ -1,0 +1,58 @@
+"""The temperature of a Gaussian classifier, from scores of rows that its estimates did not see."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from filtrun.arrays import frozen
+from filtrun.models.calibration import fit_temperature
+from filtrun.models.classifier_rule import ClassifierRule
+from filtrun.models.gaussian.class_pairs import ClassPairs
+from filtrun.models.gaussian.moments import FOLDS
+from filtrun.models.gaussian.pair_model import Pair
+
+# A temperature from n rows adds about 1 / 2n to the log loss, so more than these gain little.
+_ROWS = 1000
+# A very wide table lends fewer, which fit in 8 MB, but no fewer than the least.
+_CELLS = 2**20
+_LEAST_ROWS = 100
+# A rare class lends at least this part of an equal share of the rows, at a lower weight each.
+_RARE_SHARE = 1 / 4
+# If the Gaussian model is true and nothing is cut, a margin is half the log-odds.
+_LOG_ODDS_TEMPERATURE = 0.5
+
+
+def held_out_temperature(
+    pairs: ClassPairs, rule_of: Callable[[Iterable[Pair]], ClassifierRule]
+) -> float:
+    """Score each fold with the rule that `rule_of` makes from the other folds, and calibrate.
+
+    A class stops lending rows once it has lent enough, so a large table pays for one fold.
+    """
+    training = pairs.training
+    rows_wanted = min(_ROWS, max(_CELLS // training.schema.width, _LEAST_ROWS))
+    shares = np.maximum(pairs.prior / pairs.prior.sum(), _RARE_SHARE / len(pairs.prior))
+    room = np.ceil(rows_wanted * shares).astype(int)
+    scores = []
+    labels = []
+    for fold in range(FOLDS):
+        if not room.any():
+            break
+        samples = {}
+        for label, members in enumerate(training.members):
+            inside = members[pairs.moments.fold[members] == fold]
+            # A class that is all in one fold has to stay, or nothing would be known of it.
+            if room[label] and 0 < len(inside) < len(members):
+                samples[label] = training.spread_out(inside, room[label])
+                room[label] -= len(samples[label])
+        if samples:
+            rule = rule_of(pairs.without(fold, np.array(list(samples))))
+            rows = np.concatenate(list(samples.values()))
+            X = training.schema.encode(training.table.take(rows))
+            scores.append(rule.scores(frozen(X, np.float64)))
+            labels.append(training.y[rows])
+    if not scores:
+        return _LOG_ODDS_TEMPERATURE
+    y = np.concatenate(labels)
+    weight = pairs.prior[y] / np.bincount(y)[y]
+    return fit_temperature(np.concatenate(scores), y, weight / weight.mean())

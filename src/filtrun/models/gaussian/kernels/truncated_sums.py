@@ -1,0 +1,55 @@
+"""The worst cases of base + z_(t+1) + … + z_(n−t), where z_(1) ≤ … ≤ z_(n) are the terms.
+
+The worst r changes send the r largest terms to −∞, which slides that window r places down.
+"""
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.models.gaussian.kernels.duel_terms import rounding
+from filtrun.simd.compilation import routine
+from filtrun.simd.selection import bracket, peel, window
+
+
+@routine
+def truncated_radius(z: Array, n: int, t: int, base: float, cap: int, work: Array) -> int:
+    """The largest r ≤ `cap` with base + z_(t−r+1) + … + z_(n−t−r) surely above 0."""
+    least, most, size = bracket(z, n, t - cap, t + cap, work)
+    bracket_error = rounding(2 * n, size, base)
+    if base + least > bracket_error:
+        return cap
+    inner, kept = peel(z, n, t, t + cap, work)
+    holds = 0
+    fails = cap + 1
+    r = cap
+    if base + most < -bracket_error:
+        fails = cap
+        r = cap // 2
+    while fails - holds > 1:
+        rest, low, high = window(z, kept, t - r, t + r, work)
+        lowest = base + inner + rest
+        if lowest > rounding(n, max(abs(low), abs(high)), base):
+            holds = r
+            # One more change loses `high` and gains at most `low`.
+            if lowest <= high - low:
+                fails = r + 1
+        else:
+            fails = r
+        guess = r + lowest / (high - low) if high > low else (holds + fails) / 2
+        r = int(min(max(guess, holds + 1), fails - 1))
+    return holds
+
+
+@routine
+def truncated_bounds(
+    z: Array, n: int, t: int, base: float, budget: int, work: Array
+) -> tuple[float, float]:
+    """The lowest and highest margin under `budget` changes."""
+    if budget > t:
+        return -np.inf, np.inf
+    inner, kept = peel(z, n, t + budget, t + budget, work)
+    rest, low, high = window(z, kept, t - budget, t + budget, work)
+    lowest = base + inner + rest - rounding(n, max(abs(low), abs(high)), base)
+    rest, low, high = window(z, kept, t + budget, t - budget, work)
+    highest = base + inner + rest + rounding(n, max(abs(low), abs(high)), base)
+    return lowest, highest

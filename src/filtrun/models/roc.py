@@ -1,0 +1,212 @@
+"""Detections against false alarms at every threshold, clean and under attack."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.models.certified_classifier import CertifiedClassifier
+from filtrun.models.results import true_labels
+from filtrun.threat.threat_model import Threat
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Roc:
+    """A detector's rates at each threshold, from the strictest threshold to the most lenient.
+
+    Attributes
+    ----------
+    thresholds : ndarray
+        Values for `with_threshold`.
+    false_alarms : ndarray
+        The share of the other class's rows that are given the class `protect`. It never falls.
+    detected : ndarray
+        The share of the rows of class `protect` that are given it.
+    certified : ndarray
+        The share of those rows that are given it under every change that `threat` allows.
+    protect : label
+        The class to detect.
+    threat : Threat
+        What the attacker may do.
+
+    Examples
+    --------
+    >>> from filtrun import FilTrunClassifier, theory
+    >>> model = FilTrunClassifier.from_mixture(theory.uniform(5), budget=1)
+    >>> certified_roc(model, [[-1] * 5, [1] * 5], [-1, 1])
+    Roc(3 thresholds, detecting 1, against 1 of 5 columns)
+    """
+
+    thresholds: Array
+    false_alarms: Array
+    detected: Array
+    certified: Array
+    protect: Any
+    threat: Threat
+
+    def index_at(self, false_alarms: float) -> int:
+        """The place of the most lenient threshold that keeps to a rate of false alarms.
+
+        Parameters
+        ----------
+        false_alarms : float
+            A share from 0 to 1.
+
+        Returns
+        -------
+        int
+            An index into the four arrays.
+
+        Examples
+        --------
+        >>> from filtrun import FilTrunClassifier, theory
+        >>> model = FilTrunClassifier.from_mixture(theory.uniform(5), budget=1)
+        >>> roc = certified_roc(model, [[-1] * 5, [1] * 5], [-1, 1])
+        >>> float(roc.certified[roc.index_at(0.01)])
+        1.0
+        """
+        if not 0 <= false_alarms <= 1:
+            raise ValueError(
+                f"false_alarms must be a share from 0 to 1, and is {false_alarms!r}. "
+                "For 1%, give 0.01."
+            )
+        return int(np.searchsorted(self.false_alarms, false_alarms, side="right")) - 1
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the detected and certified shares against false alarms.
+
+        False alarms have a logarithmic axis, since detectors run at low rates. It is linear from
+        0 to the lowest rate that the rows can show.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> from matplotlib.figure import Figure
+        >>> from filtrun import FilTrunClassifier, theory
+        >>> model = FilTrunClassifier.from_mixture(theory.uniform(5), budget=1)
+        >>> ax = certified_roc(model, [[-1] * 5, [1] * 5], [-1, 1]).plot(Figure().subplots())
+        >>> [line.get_label() for line in ax.lines]
+        ['Detected', 'Certified against 1 of 5 columns']
+        """
+        from matplotlib.ticker import PercentFormatter
+
+        if ax is None:
+            from matplotlib import pyplot
+
+            _, ax = pyplot.subplots(layout="constrained")
+        certified = f"Certified against {self.threat.describe()}"
+        (line,) = ax.step(self.false_alarms, self.detected, "--", where="post", label="Detected")
+        colour = line.get_color()
+        ax.step(self.false_alarms, self.certified, where="post", color=colour, label=certified)
+        lowest_rate = self.false_alarms[self.false_alarms > 0][0]
+        decade = 10 ** np.floor(np.log10(lowest_rate))
+        ax.set_xscale("symlog", linthresh=decade, linscale=0.5)
+        ax.set(xlim=(0, 1), ylim=(0, 1.01), xlabel="False alarms")
+        ax.set_ylabel(f"Rows of class {self.protect!r}", parse_math=False, usetex=False)
+        ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+        ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.grid(alpha=0.3)
+        # Above the axes, it can hide no line.
+        ax.legend(loc=(0, 1.03), frameon=False, borderpad=0)
+        return ax
+
+    def __repr__(self) -> str:
+        return (
+            f"Roc({len(self.thresholds)} thresholds, detecting {self.protect!r}, "
+            f"against {self.threat.describe()})"
+        )
+
+
+def certified_roc(clf: CertifiedClassifier, X: Any, y: Any, budget: int | None = None) -> Roc:
+    """The ROC curve of a classifier of two classes, with the detections that no attack can undo.
+
+    The class to detect is the model's `protect`, or `classes_[1]` if it has none. Only its rows
+    are attacked: false alarms are counted on the other rows as they are.
+
+    Parameters
+    ----------
+    clf : EvidenceClassifier, ClippedClassifier or FilTrunClassifier
+        A fitted classifier. Its own threshold has no effect.
+    X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
+        Rows of both classes that the model was not fitted to.
+    y : array-like, shape (rows,)
+        Their true labels.
+    budget : int, optional
+        The number of units that may change. The default is `clf.budget_`.
+
+    Returns
+    -------
+    Roc
+
+    Examples
+    --------
+    >>> from filtrun import FilTrunClassifier, theory
+    >>> model = FilTrunClassifier.from_mixture(theory.GaussianMixture([1] * 3), 1, keep="all")
+    >>> roc = certified_roc(model, [[0, 1, 2], [0, 3, 4], [2, 3, 4]], [-1, 1, 1], budget=1)
+    >>> roc.false_alarms.tolist(), roc.detected.tolist(), roc.certified.tolist()
+    ([0.0, 0.0, 1.0], [0.0, 1.0, 1.0], [0.0, 0.5, 0.5])
+    """
+    if not isinstance(clf, CertifiedClassifier):
+        raise TypeError(
+            f"certified_roc takes a filtrun classifier, and this is a {type(clf).__name__}. "
+            "Give it the classifier itself, and the rows as the classifier sees them."
+        )
+    band = clf.margin_band(X, budget)
+    classes = clf.classes_.tolist()
+    if len(classes) != 2:
+        raise ValueError(
+            f"An ROC curve needs two classes, and this model has {len(classes)}. "
+            "Fit one class against the rest."
+        )
+    index = _class_indices(y, len(band), clf.classes_)
+    protected = 1 if clf.threat_.protect is None else classes.index(clf.threat_.protect)
+    # With the signs turned for the first class, a high score always raises the alarm.
+    score, worst = (band.value, band.low) if protected else (-band.value, -band.high)
+    # An alarm is a score above a cut. Each cut is as low as its number of alarms allows.
+    distinct = np.unique(score)[::-1]
+    cuts = np.append(distinct, np.nextafter(distinct[-1], -np.inf))
+    # The first class also wins a tie, and −value > cut is value ≤ the number just below −cut.
+    thresholds = cuts if protected else np.nextafter(-cuts, -np.inf)
+    return Roc(
+        thresholds=thresholds,
+        false_alarms=_share_above(score[index != protected], cuts),
+        detected=_share_above(score[index == protected], cuts),
+        certified=_share_above(worst[index == protected], cuts),
+        protect=classes[protected],
+        threat=clf.threat_ if budget is None else clf.threat_.with_budget(budget),
+    )
+
+
+def _class_indices(y: Any, rows: int, classes: Array) -> Array:
+    """0 or 1 for each label, if y has both of the two classes and no other."""
+    truth = true_labels(y, rows, like=classes)
+    is_second = truth == classes[1]
+    unknown = truth[~is_second & (truth != classes[0])]
+    if len(unknown):
+        raise ValueError(
+            f"y has the label {unknown.tolist()[0]!r}, and the model's classes are "
+            f"{classes.tolist()}. Leave out the rows with other labels."
+        )
+    if is_second.all() or not is_second.any():
+        raise ValueError(
+            f"y has only the class {truth.tolist()[0]!r}. An ROC curve needs rows of both classes."
+        )
+    return is_second.astype(np.intp)
+
+
+def _share_above(values: Array, cuts: Array) -> Array:
+    at_or_below = np.searchsorted(np.sort(values), cuts, side="right")
+    return (len(values) - at_or_below) / len(values)
