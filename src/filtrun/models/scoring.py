@@ -19,8 +19,29 @@ class CertifiedScorer:
 
 
 def certified_scorer(budget: int, balanced: bool = False) -> CertifiedScorer:
-    """Certified accuracy at `budget`, for `scoring=` in `GridSearchCV` and `cross_validate`.
+    """A scorer of certified accuracy, for `scoring=` in `GridSearchCV` and `cross_validate`.
 
-    `balanced` takes the mean over classes, which a constant answer cannot win.
+    Parameters
+    ----------
+    budget : int
+        A row counts if its label is right and its radius is at least this.
+    balanced : bool
+        Whether to take the mean over the classes, which a constant answer cannot win.
+
+    Returns
+    -------
+    callable
+        A function of an estimator, X and y that gives a share between 0 and 1. The estimator is a
+        filtrun classifier. It may be frozen, or be the best of a search, or end a pipeline whose
+        steps keep each cell to itself. For any other, the function raises and says why.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.model_selection import GridSearchCV
+    >>> from filtrun import FilTrunClassifier, certified_scorer
+    >>> search = GridSearchCV(FilTrunClassifier(), {"budget": [0, 2]}, scoring=certified_scorer(1))
+    >>> search.fit(*load_wine(return_X_y=True)).best_params_
+    {'budget': 2}
     """
     return CertifiedScorer(whole_number(budget, "budget"), balanced)
