@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -34,3 +35,114 @@ def test_categories_seen_once_foretell_unseen_ones():
         }
     )
     assert Schema.infer(as_table(frame)).often_missing.tolist() == [False, True, True]
+
+
+def schema_of(column):
+    return Schema.infer(as_table(pd.DataFrame({"column": column})))
+
+
+def read(schema, column):
+    """The categories that a column's cells are taken for."""
+    codes = schema.encode(as_table(pd.DataFrame({"column": column})))[:, 0]
+    return ["unseen" if np.isnan(code) else schema.categories[0][int(code)] for code in codes]
+
+
+@pytest.mark.parametrize("kind", ["category", object])
+@pytest.mark.parametrize(
+    "codes",
+    [
+        ["1.1", "1.10"],
+        ["007", "7"],
+        ["<50", ">=50"],
+        ["250", "250.0", "250.00"],
+        ["1234567890123456781", "1234567890123456782"],
+        [2**60, 2**60 + 1],
+    ],
+    ids=repr,
+)
+def test_codes_that_are_equal_as_floats_stay_apart(codes, kind):
+    column = pd.Series(codes * 3, dtype=kind)
+    assert read(schema_of(column), codes) == codes
+
+
+@pytest.mark.parametrize(
+    ("categories", "respelled"),
+    [
+        (["007", "1.10", "beta"], [7, 1.1]),
+        (["007", "1.10", "beta"], ["7.0", "1.1"]),
+        ([7, 8], ["007", "8.0"]),
+        ([False, True], ["FALSE", "true"]),
+        (["False", "True"], [0.0, 1.0]),
+        ([str(2**60 + 1), str(2**61 + 1)], [2**60 + 1, 2**61 + 1]),
+        ([2**60 + 1, 2**61 + 1], [2.0**60, 2.0**61]),
+        ([2**60 + 1, 2**61 + 1], [str(2.0**60), str(2**61 + 1)]),
+        ([2.0**60, 2.0**61], [2**60 + 1, 2**61 + 1]),
+    ],
+    ids=repr,
+)
+def test_a_column_that_pandas_has_respelled_reads_as_it_did(categories, respelled):
+    assert read(schema_of(pd.Categorical(categories)), respelled) == categories[:2]
+
+
+@pytest.mark.parametrize(
+    ("categories", "cell"),
+    [
+        (["1.1", "1.10"], 1.1),
+        (["007", "7"], 7),
+        (["5", "6"], "<5"),
+        ([2**60, 2**60 + 1], 2.0**60),
+        ([2**60, 5], 2**60 + 1),
+        (["ab", "AB"], "Ab"),
+    ],
+    ids=repr,
+)
+def test_a_cell_that_could_be_several_categories_or_only_resembles_one_is_unseen(categories, cell):
+    assert read(schema_of(pd.Categorical(categories)), [cell]) == ["unseen"]
+
+
+def test_a_column_that_pandas_parsed_in_parts_has_each_category_once():
+    column = [7, 1.5, True, "007", "1.50", "true", "TRUE", "a", "b", "c"]
+    assert schema_of(column).categories == {0: (True, "1.50", "007", "a", "b", "c")}
+
+
+def test_text_is_read_by_the_grammar_of_files():
+    rows = as_table([["−12"], ["1,5"], ["<5"], ["> 500"], ["+ 0.08"], ["1,234"]])
+    assert Schema.infer(rows).encode(rows)[:, 0].tolist() == [-12, 1.5, 5, 500, 0.08, 1234]
+
+
+@pytest.mark.parametrize(
+    ("column", "categories"),
+    [
+        (["x", ""] * 5, ("x", None)),
+        (["x", "X", None] * 5, ("X", "x", None)),
+        (["x", None] * 30 + ["yes"], ("x", "yes", None)),
+        ([1, np.nan] * 5, (1, None)),
+        (["1", " "] * 5, (1, None)),
+        (pd.array([True, None] * 5), (1, None)),
+    ],
+)
+def test_a_tick_boxes_blank_is_a_category_and_so_never_lost(column, categories):
+    schema = schema_of(column)
+    assert schema.categories == {0: categories}
+    assert schema.varies[0]
+    assert read(schema, [np.nan, 77.0]) == read(schema, ["", "?!"]) == [None, "unseen"]
+
+
+@pytest.mark.parametrize(
+    "column", [[7.0] * 300 + [np.nan] * 2, [7.0] + [np.nan] * 9, [np.nan] * 9, ["a", "b", ""] * 9]
+)
+def test_a_stray_gap_a_stray_value_or_a_real_choice_makes_no_tick_box(column):
+    assert None not in schema_of(column).categories.get(0, ())
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        ([1j, 2j], "Complex data not supported"),
+        ([np.ones(3), np.zeros(3)], "'column' holds arrays"),
+        (pd.Series([np.datetime64("2020"), np.datetime64("2021")], dtype=object), "holds dates"),
+    ],
+)
+def test_a_column_that_is_neither_numbers_nor_categories_is_refused(column, message):
+    with pytest.raises(ValueError, match=message):
+        schema_of(column)

@@ -254,3 +254,30 @@ def test_sparse_dummy_columns_are_attacked_as_dense_ones_are():
     hit = model.attack(thin, 5)
     assert hit.changed[:, -5:].any()
     np.testing.assert_array_equal(hit.X.to_numpy(float), model.attack(dense, 5).X.to_numpy(float))
+
+
+@every_model
+@pytest.mark.parametrize(("tick", "blank"), [("x", ""), (1.0, np.nan)])
+def test_tick_boxes_count_for_the_budget_and_give_their_signal(make, tick, blank):
+    y = np.arange(300) % 2
+    ticked = np.random.default_rng(0).random((300, 9)) < np.where(y, 0.85, 0.15)[:, None]
+    frame = pd.DataFrame(np.where(ticked, tick, blank))
+    model = make().fit(frame, y)
+    found = model.certify(frame)
+    assert model.budget_ == 1
+    assert found.certified_accuracy(y, 1) > 0.85
+    assert not found.lost.any()
+    hit = model.attack(frame, 4)
+    assert hit.success.mean() > 0.5
+    assert not hit.success[found.radius >= 4].any()
+
+
+@every_model
+@pytest.mark.parametrize("codes", [["1.1", "1.10"], [2**60, 2**60 + 1]], ids=repr)
+def test_codes_that_are_equal_as_floats_are_learned_and_written_apart(make, codes):
+    y = np.arange(60) % 2
+    plain = pd.DataFrame({name: np.array(codes)[y] for name in "abc"})
+    model = make().fit(plain.astype("category"), y)
+    for same in (plain.astype("category"), plain, pl.from_pandas(plain)):
+        assert model.score(same, y) == 1
+        assert model.attack(same, 3).success.all()

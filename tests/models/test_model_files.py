@@ -1,5 +1,7 @@
 import json
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -128,3 +130,41 @@ def test_labels_either_reload_or_are_refused_when_saving(tmp_path):
     assert load(tmp_path / "model").classes_.tolist() == ["a", "é"]
     with pytest.raises(TypeError, match="Use text or numbers"):
         save(ClippedClassifier().fit(X, y.astype("m8[D]")), tmp_path / "model")
+
+
+SAVE_AGAIN = """
+import sys, filtrun
+model = filtrun.load(sys.argv[1]).set_params(trusted={"heat", "load", "flow", "size"})
+filtrun.save(model, sys.argv[2])
+"""
+
+
+def test_a_model_is_saved_as_the_same_bytes_every_time_and_by_every_process(tmp_path):
+    model = ClippedClassifier(1, trusted={"heat", "load", "flow", "size"}).fit(*mixed_frame())
+    paths = [tmp_path / str(i) for i in range(6)]
+    for path in paths[:-1]:
+        save(model, path)
+    subprocess.run([sys.executable, "-c", SAVE_AGAIN, paths[0], paths[-1]], check=True)
+    assert len({path.read_bytes() for path in paths}) == 1
+
+
+def test_tick_boxes_and_codes_that_look_alike_reload(tmp_path):
+    frame = pd.DataFrame({"box": ["x", ""], "code": ["1.1", "1.10"], "long": [2**60, 2**60 + 1]})
+    model = ClippedClassifier().fit(pd.concat([frame] * 5).astype("category"), [0, 1] * 5)
+    save(model, tmp_path / "model")
+    assert load(tmp_path / "model").schema_.categories == {
+        0: ("x", None),
+        1: ("1.1", "1.10"),
+        2: (2**60, 2**60 + 1),
+    }
+
+
+def test_in_format_1_a_long_code_still_stands_for_all_that_round_alike(tmp_path):
+    path = tmp_path / "model"
+    path.write_bytes((KEPT / "clipped.filtrun").read_bytes())
+    with safetensors.safe_open(path, "np") as file:
+        description = json.loads(file.metadata()["model"])
+    column, categories = description["categories"][0]
+    categories[:3] = [str(2**60), "5", "<5"]
+    rewrite(path, {"model": json.dumps(description)})
+    assert load(path).schema_.codes(column, [2**60 + 1, 5.0, "<5"]) == [0, 1, 2]

@@ -1,5 +1,6 @@
 """Splitting rows into blocks, and blocks among threads."""
 
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,8 @@ BLOCK_CELLS = 2**22
 TILE_CELLS = 2**15
 # Less work than this does not repay starting threads.
 _THREAD_WORK = 2**19
+# Rows are gathered from columns in multiples of this many: a cache line of float32.
+_LINE_ROWS = 16
 _cores = cache(joblib.cpu_count)
 
 
@@ -28,10 +31,14 @@ def thread_count(n_jobs: int | None) -> int:
     """Threads for `n_jobs`. None takes every core, or the OMP_NUM_THREADS that joblib sets."""
     if n_jobs is None:
         limit = os.environ.get("OMP_NUM_THREADS", "")
-        return max(1, min(_cores(), int(limit))) if limit.isdecimal() else int(_cores())
+        if not limit.isdecimal():
+            return int(_cores())
+        return max(1, min(_cores(), int(limit)))
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
         raise ValueError(f"n_jobs must be None or a whole number other than 0, and is {n_jobs!r}.")
-    return int(n_jobs) if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
+    if n_jobs < 0:  # As in joblib, −1 is every core and −2 is all but one.
+        return max(1, _cores() + 1 + n_jobs)
+    return int(n_jobs)
 
 
 def in_threads(work: Callable[[T], R], items: Sequence[T], n_jobs: int | None) -> list[R]:
@@ -44,10 +51,10 @@ def in_threads(work: Callable[[T], R], items: Sequence[T], n_jobs: int | None) -
 
 def blocks(rows: int, width: int, n_jobs: int | None = 1, effort: int = 1) -> list[slice]:
     """Equal runs of rows. `effort` is the work that a cell takes, against one multiplication."""
-    count = -(-rows * width // BLOCK_CELLS)
+    count = math.ceil(rows * width / BLOCK_CELLS)
     if rows * width * effort > _THREAD_WORK:
         threads = thread_count(n_jobs)
-        count = -(-count // threads) * threads
+        count = math.ceil(count / threads) * threads
     return equal_runs(rows, count)
 
 
@@ -59,7 +66,8 @@ def equal_runs(rows: int, count: int) -> list[slice]:
 
 def kernel_type(dtype: np.dtype[Any]) -> type:
     """float32 if it holds every value of `dtype` exactly, and otherwise float64."""
-    return np.float32 if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else np.float64
+    widest = np.dtype(np.float32 if dtype.kind == "f" else np.int16)
+    return np.float32 if dtype.itemsize <= widest.itemsize else np.float64
 
 
 def tiles(X: Array, dtype: Any = None) -> Iterator[tuple[slice, Array]]:
@@ -70,16 +78,19 @@ def tiles(X: Array, dtype: Any = None) -> Iterator[tuple[slice, Array]]:
     if ready and X.flags.c_contiguous:
         yield slice(0, n), frozen(X)
         return
-    by_column = X.strides[0] == X.itemsize
-    # Columns are read in runs of whole cache lines, which the gathering kernel likes long.
-    size = max((2 if ready and by_column else 1) * TILE_CELLS // d, 1)
-    size = 16 * max(size // 16, 1) if by_column else size
-    buffer = np.empty((min(size, n), d), dtype)
-    step, uneven = divmod(X.strides[1], X.itemsize)
+    row_stride, column_stride = X.strides
+    by_column = row_stride == X.itemsize
+    step, uneven = divmod(column_stride, X.itemsize)
     columns = None
     if ready and by_column and step > 0 and not uneven:
         span = (d - 1) * step + n
         columns = np.lib.stride_tricks.as_strided(X, (span,), (X.itemsize,), writeable=False)
+    # The gathering kernel likes long runs of each column, in whole cache lines.
+    tile_cells = TILE_CELLS if columns is None else 2 * TILE_CELLS
+    size = max(tile_cells // d, 1)
+    if by_column:
+        size = _LINE_ROWS * max(size // _LINE_ROWS, 1)
+    buffer = np.empty((min(size, n), d), dtype)
     for start in range(0, n, size):
         tile = buffer[: n - start]
         if columns is None:

@@ -1,58 +1,162 @@
-"""What one cell means. No other cell has a say, so a corrupt cell cannot spoil its neighbours."""
+"""What one cell means. No other cell has a say, so a corrupt cell cannot spoil its neighbours.
 
+A cell is read in two steps. Its *literal* is what it holds, whatever its Python type: a number,
+some text or nothing. Its *meaning* is the same, with text read as a number where it spells one.
+"""
+
+import datetime
+import enum
+import gc
 import math
+import sys
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-# In lower case, without padding. "<na>" and "nat" are how pandas spells its own gaps.
-MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"})
-TRUTH = {"true": 1.0, "false": 0.0}
+from filtrun.data.number_grammar import TRUTH as TRUTH
+from filtrun.data.number_grammar import read_number
 
+# In lower case, without padding. "<na>" and "nat" are how pandas spells its own gaps.
+MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "-nan", "+nan", "null", "<na>", "nat"})
+# The literal of an object that is too large to spell, or that raises when it is asked.
+UNREADABLE = "<unreadable>"
+# From here on, float64 cannot tell neighbouring whole numbers apart.
+EXACT_WHOLE = 2.0**53
+TIMES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
+# Python's and NumPy's own real numbers, without subclasses, which may behave in any way.
+NUMBER_TYPES = frozenset(
+    {bool, int, float, *(np.dtype(code).type for code in "?efd" + np.typecodes["AllInteger"])}
+)
+
+# An object's text is asked for only if it has this few parts, of this few bytes each. Lists that
+# share their items can be tiny in memory and yet take gigabytes to print.
+_MOST_PARTS = 200
+_MOST_BYTES = 4096
+# These print as a short name, whatever they refer to.
+_NAMED = (type, enum.Enum, *TIMES)
+
+Literal = float | int | str | None
 Meaning = float | str | None
+
+
+def literal(cell: object) -> Literal:
+    """A cell's number, or its text without padding, or None if it is missing. Never raises.
+
+    True and "true" are 1.0. A number is an int only if it is too long for a float to hold exactly.
+    """
+    try:
+        if type(cell) is float:
+            return None if math.isnan(cell) else cell
+        return _of_text(cell) if type(cell) is str else _of_object(cell)
+    except Exception:  # The cell's own methods may raise anything.
+        return UNREADABLE
+
+
+def _of_text(text: str) -> Literal:
+    text = text.strip()
+    if text.endswith("\0"):  # Fields of a fixed width are padded with NUL, which NumPy drops too.
+        text = text.rstrip("\0" + "".join(filter(str.isspace, set(text))))
+    lower = text.lower()
+    return None if lower in MISSING else TRUTH.get(lower, text)
+
+
+def _of_object(cell: Any) -> Literal:
+    if cell is None or cell is np.ma.masked:
+        return None
+    if isinstance(cell, bytes):
+        return _of_text(cell.decode(errors="replace"))
+    if isinstance(cell, (str, *TIMES)):
+        return _of_text(str(cell))
+    if isinstance(cell, complex | np.complexfloating):
+        # One complex cell makes NumPy and pandas turn all its neighbours complex.
+        is_real = cell.imag == 0 or math.isnan(cell.real)
+        return _of_number(cell.real) if is_real else str(cell)
+    if isinstance(cell, np.ndarray) and (cell.ndim or cell.dtype.kind not in "biuf"):
+        return UNREADABLE
+    if hasattr(cell, "__float__"):
+        return _of_number(cell)
+    return _of_text(str(cell)) if _is_small(cell) else UNREADABLE
+
+
+def _of_number(cell: Any) -> Literal:
+    try:
+        value = float(cell)
+    except OverflowError:
+        return None
+    if EXACT_WHOLE <= abs(value) < math.inf and isinstance(cell, Integral | Decimal):
+        return int(cell)
+    return None if math.isnan(value) else value
+
+
+def _is_small(cell: object) -> bool:
+    """Whether an object is quick to print, judged in a bounded number of steps."""
+    pending = [cell]
+    for _ in range(_MOST_PARTS):
+        part = pending.pop()
+        if not isinstance(part, _NAMED):
+            # An array hides its items from the garbage collector.
+            if isinstance(part, np.ndarray) or sys.getsizeof(part) > _MOST_BYTES:
+                return False
+            pending += gc.get_referents(part)
+        if not pending:
+            return True
+    return False
+
+
+def plain_number(held: Literal) -> float | None:
+    """A literal's number, if it is one or is text that pandas would turn into one, such as 007."""
+    if held is None or (isinstance(held, str) and "_" in held):  # Python alone reads 1_000.
+        return None
+    try:
+        return float(held)
+    except ValueError:
+        return None
 
 
 def meaning(cell: object) -> Meaning:
     """A cell's number, or else its text without padding, or None if it is missing.
 
     So 1, 1.0, "1" and True mean the same, as they must: one bad cell makes pandas respell the rest.
+
+    >>> [meaning(cell) for cell in (True, " 1,5 ", "<5", "n/a", " red ", [1, 2])]
+    [1.0, 1.5, 5.0, None, 'red', '[1, 2]']
     """
-    if isinstance(cell, float | int | Real | Decimal | np.bool_):
-        try:
-            return None if math.isnan(number := float(cell)) else number
-        except (OverflowError, ValueError):
-            return None
-    if cell is None:
-        return None
-    text = (cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)).strip()
-    if (lower := text.lower()) in MISSING:
-        return None
-    if lower in TRUTH:
-        return TRUTH[lower]
-    try:
-        return text if "_" in text else meaning(float(text))
-    except ValueError:
-        return text
-
-
-def is_gap(value: object) -> bool:
-    """Whether a label is None, NaN or the like. Text never is: a class may be called "NA"."""
-    return not isinstance(value, str | bytes) and meaning(value) is None
-
-
-def unmasked(X: Any) -> Any:
-    """X, with NaN for the cells that a masked array hides."""
-    if not isinstance(X, np.ma.MaskedArray) or not X.mask.any():
-        return X
-    return np.where(X.mask, np.nan, X.data if X.dtype.kind in "biuf" else X.data.astype(object))
+    held = literal(cell)
+    if not isinstance(held, str):
+        return None if held is None else float(held)
+    value = plain_number(held)  # The grammar agrees with it, and takes ten times as long.
+    if value is None:
+        value = read_number(held)
+    return held if value is None else value
 
 
 def number(cell: object) -> float:
     """A cell of a numeric column: NaN for anything but a number."""
+    if type(cell) is float:
+        return cell
     value = meaning(cell)
     return value if isinstance(value, float) else math.nan
+
+
+def is_gap(value: object) -> bool:
+    """Whether a label is None, NaN or the like. Text never is: a class may be called "NA"."""
+    return not isinstance(value, str | bytes) and literal(value) is None
+
+
+def unmasked(X: Any) -> Any:
+    """X, with NaN for the cells that a masked array hides. The other cells keep their values."""
+    if not isinstance(X, np.ma.MaskedArray) or not X.mask.any():
+        return X
+    kind = X.dtype.kind
+    fits_floats = kind in "bf" or (kind in "iu" and not has_long_numbers(X.data))
+    return np.where(X.mask, np.nan, X.data if fits_floats else X.data.astype(object))
+
+
+def has_long_numbers(numbers: Any) -> bool:
+    """Whether some of an array's numbers are so large that floats would round whole ones."""
+    return bool(((numbers >= EXACT_WHOLE) | (numbers <= -EXACT_WHOLE)).any())
 
 
 def spelled(cell: object) -> str | None:

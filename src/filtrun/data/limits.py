@@ -9,6 +9,8 @@ GROUP_COLUMNS = 2**15
 MODEL_BYTES = 2**31
 FULL_COVARIANCE_COLUMNS = 5000
 
+_MEGABYTE = 2**20
+
 
 def require(count: int, limit: int, what: str, remedy: str) -> None:
     """Refuse a `count` of `what` that is past its limit."""
@@ -18,7 +20,8 @@ def require(count: int, limit: int, what: str, remedy: str) -> None:
 
 def require_model_size(size: int) -> None:
     """Refuse a model of `size` bytes, if that is past the limit."""
-    require(size >> 20, MODEL_BYTES >> 20, "MB of model", "Use fewer columns or classes.")
+    remedy = "Use fewer columns or classes."
+    require(size // _MEGABYTE, MODEL_BYTES // _MEGABYTE, "MB of model", remedy)
 
 
 def whole_number(value: object, name: str) -> int:
@@ -32,8 +35,10 @@ def check_budget(budget: object, usable: int, noun: str = "columns") -> int:
     """A stated budget, if it is under half of the usable units."""
     k = whole_number(budget, "budget")
     if k and 2 * k >= usable:
+        largest = max(usable - 1, 0) // 2
+        choice = f"budget={largest} or less" if largest else "budget=0"
         raise ValueError(
             f"budget={k} needs at least {2 * k + 1} usable {noun} and this data has {usable}. "
-            f"Use budget={max(usable - 1, 0) // 2}{' or less' if usable > 2 else ''}."
+            f"Use {choice}."
         )
     return k

@@ -1,27 +1,23 @@
 """What a model knows of its columns, which alone decides how a cell is read."""
 
-import datetime
-import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from filtrun.arrays import Array, frozen
-from filtrun.data import cells, limits
+from filtrun.data import cells
 from filtrun.data.batching import blocks, tiles
+from filtrun.data.codebooks import Codebook
+from filtrun.data.column_kinds import FEWEST_TICKS, Category, categories_of, is_often
+from filtrun.data.column_kinds import is_numeric as is_numeric
+from filtrun.data.column_names import Keys, labels_of
 from filtrun.data.kernels.column_passes import extend_ranges
 from filtrun.data.tables import Edit, Rows, Table
 
-Category = str | float | int | bool
-
-# A column is often missing from this share of its rows on. Below it, a model has seen too few gaps
-# to learn what one means. A single gap is an accident, however short the table.
-_OFTEN_SHARE = 0.01
-_OFTEN_ROWS = 2
+Categories = dict[int, tuple[Category, ...]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,48 +25,73 @@ class Schema:
     """Each column's name and kind, and the values that it took in training.
 
     An *encoded* table is numbers only: a category is its index, and a missing cell, a word in a
-    numeric column or an unseen category is NaN.
+    numeric column or an unseen category is NaN. The blank of a tick box is a category, None.
+
+    Attributes
+    ----------
+    names : tuple of str or None
+        The columns' names, if they had names that are text.
+    categories : dict of int to tuple
+        The categories of each categorical column, by its position, in ascending order.
+    low, high : ndarray of float
+        The range of each column's finite encoded values.
+    integer : ndarray of bool
+        Whether every finite value was whole.
+    gaps : ndarray of bool
+        Whether some cell was missing or infinite.
+    often_missing : ndarray of bool
+        Whether NaN was frequent, so that it is a value like any other and not a lost cell.
+    keys : tuple or None
+        The columns' names, if they had names that are not text.
     """
 
     names: tuple[str, ...] | None
-    categories: dict[int, tuple[Category, ...]]  # by column, for the categorical ones
-    low: Array  # the range of the finite encoded values
+    categories: Categories
+    low: Array
     high: Array
-    integer: Array  # every finite value was whole
-    gaps: Array  # some cell was missing or infinite
-    often_missing: Array  # a missing cell is a value like any other, and not a lost one
+    integer: Array
+    gaps: Array
+    often_missing: Array
+    keys: Keys | None = None
 
     @classmethod
     def infer(cls, table: Table) -> Self:
         """The schema of training rows."""
         categories = {}
         for column in np.flatnonzero(~table.numeric).tolist():
-            if (found := _categories(table, column)) is not None:
+            if (found := categories_of(table, column)) is not None:
                 categories[column] = found
-        return cls.measured(table, categories)
+        survey = _survey(table, categories)
+        # A column of one number and gaps is a tick box too.
+        one_value = survey.low == survey.high
+        ticked = len(table) - survey.missing >= FEWEST_TICKS
+        boxes = np.flatnonzero(one_value & ticked & is_often(survey.missing, len(table)))
+        if not len(boxes):
+            return cls._of_survey(table, categories, survey)
+        for column in boxes.tolist():
+            categories.setdefault(column, (float(survey.low[column]), None))
+        return cls.measured(table, dict(sorted(categories.items())))
 
     @classmethod
-    def measured(cls, table: Table, categories: dict[int, tuple[Category, ...]]) -> Self:
+    def measured(cls, table: Table, categories: Categories) -> Self:
         """The schema of rows whose categories are settled."""
-        low = np.full(table.width, np.inf)
-        high = np.full(table.width, -np.inf)
-        fraction = np.zeros(table.width, bool)
-        gaps = np.zeros(table.width, bool)
-        missing = np.zeros(table.width, np.int64)
-        reader = cls(table.names, categories, low, high, fraction, gaps, gaps)
-        seen = np.zeros(reader.category_starts[-1], np.int64)
-        for _, tile in reader.tiles(table):
-            extend_ranges(tile, low, high, fraction, gaps, missing)
-            if categories:
-                places = tile[:, list(categories)] + reader.category_starts[:-1]
-                np.add.at(seen, places[~np.isnan(places)].astype(np.intp), 1)
-        if categories:
-            # Good and Turing: unseen categories will come as often as those seen once came.
-            missing[list(categories)] += np.add.reduceat(seen == 1, reader.category_starts[:-1])
-        often_missing = missing >= max(_OFTEN_ROWS, _OFTEN_SHARE * len(table))
-        empty = low > high
-        low[empty] = high[empty] = 0
-        return cls(table.names, categories, low, high, ~fraction, gaps, often_missing)
+        return cls._of_survey(table, categories, _survey(table, categories))
+
+    @classmethod
+    def _of_survey(cls, table: Table, categories: Categories, survey: "_Survey") -> Self:
+        empty = survey.low > survey.high
+        # Good and Turing: unseen categories will come about as often as those seen once came.
+        expected_gaps = survey.missing + survey.seen_once
+        return cls(
+            names=table.names,
+            categories=categories,
+            low=np.where(empty, 0.0, survey.low),
+            high=np.where(empty, 0.0, survey.high),
+            integer=~survey.fraction,
+            gaps=survey.gaps,
+            often_missing=is_often(expected_gaps, len(table)),
+            keys=table.keys,
+        )
 
     @classmethod
     def of_numbers(cls, low: Array, high: Array) -> Self:
@@ -85,10 +106,11 @@ class Schema:
     @cached_property
     def labels(self) -> tuple[str, ...]:
         """What to call each column: its name, or x0, x1, … as scikit-learn does."""
-        return self.names or tuple(f"x{column}" for column in range(self.width))
+        return labels_of(self)
 
     @cached_property
     def categorical(self) -> Array:
+        """The mask of the categorical columns."""
         return np.isin(np.arange(self.width), list(self.categories))
 
     @cached_property
@@ -110,13 +132,25 @@ class Schema:
         """A table's cells as numbers. It is the table's own array, where that will do."""
         if not self.categories and table.numeric.all():
             return table.numbers()
-        plain = table.numeric & ~self.categorical
-        out = np.empty((len(table), self.width), order="F")
-        if plain.any():
-            out[:, plain] = table.numbers(np.flatnonzero(plain))
-        for column in np.flatnonzero(~plain).tolist():
+        out = self._numeric_columns(table)
+        by_cell = np.flatnonzero(~table.numeric).tolist()
+        for column, book in self._codebooks.items():
+            if table.numeric[column] and book.takes_floats:
+                out[:, column] = book.codes_of_floats(out[:, column])
+            elif table.numeric[column]:
+                by_cell.append(column)
+        for column in by_cell:
             index, values = table.distinct(column)
             np.take(self.codes(column, values), index, out=out[:, column], mode="clip")
+        return out
+
+    def _numeric_columns(self, table: Table) -> Array:
+        """A new array of the table's shape, filled in where a column's type is a number's."""
+        if table.numeric.all():
+            return np.array(table.numbers(), np.float64)
+        out = np.empty((len(table), self.width), order="F")
+        if table.numeric.any():
+            out[:, table.numeric] = table.numbers(np.flatnonzero(table.numeric))
         return out
 
     def sample(self, table: Table, rows: Rows) -> Array:
@@ -127,13 +161,15 @@ class Schema:
         """Encoded rows (by default, all) as kernels take them, with their place in the table."""
         for block in [rows] if rows else blocks(len(table), self.width):
             whole = block.stop - block.start == len(table)
-            for part, tile in tiles(self.encode(table if whole else table.take(block))):
+            encoded = self.encode(table if whole else table.take(block))
+            for part, tile in tiles(encoded):
                 yield slice(block.start + part.start, block.start + part.stop), tile
 
     def edits(self, rows: Array, columns: Array, values: Array) -> Iterator[Edit]:
         """Encoded values for single cells, as the edits that write them to a table."""
         order = np.argsort(columns, kind="stable")
-        for part in np.split(order, np.flatnonzero(np.diff(columns[order])) + 1):
+        column_starts = np.flatnonzero(np.diff(columns[order])) + 1
+        for part in np.split(order, column_starts):
             if len(part):
                 column = int(columns[part[0]])
                 yield column, rows[part], self.decode(column, values[part])
@@ -147,58 +183,41 @@ class Schema:
 
     def codes(self, column: int, values: Sequence[Any]) -> list[float]:
         """Some cells of one column, encoded."""
-        if column not in self.categories:
-            return [cells.number(value) for value in values]
-        exact, folded = self._codes[column]
-        return [
-            exact.get(m, folded.get(m.casefold(), math.nan) if isinstance(m, str) else math.nan)
-            for m in map(cells.meaning, values)
-        ]
+        read = self._codebooks[column].code if column in self.categories else cells.number
+        return list(map(read, values))
 
     @cached_property
-    def _codes(self) -> dict[int, tuple[dict[cells.Meaning, float], dict[str, float]]]:
-        """Codes by meaning, and by text in any letter case where only one category has it."""
-        codes = {}
-        for column, categories in self.categories.items():
-            exact = {cells.meaning(each): float(code) for code, each in enumerate(categories)}
-            words = [(m.casefold(), code) for m, code in exact.items() if isinstance(m, str)]
-            uses = Counter(word for word, _ in words)
-            codes[column] = exact, {word: code for word, code in words if uses[word] == 1}
-        return codes
+    def _codebooks(self) -> dict[int, Codebook]:
+        return {column: Codebook(each) for column, each in self.categories.items()}
 
 
-def is_numeric(counts: Counter[cells.Meaning]) -> bool:
-    """Whether a text column with these meanings is numbers with stray words, and not categories."""
-    numbers = [count for each, count in counts.items() if isinstance(each, float)]
-    words = [count for each, count in counts.items() if isinstance(each, str)]
-    if len(numbers) > max(10, 2 * len(words)):
-        return True
-    return not words or (len(numbers) > 1 and sum(words) <= max(1, sum(numbers) // 20))
+class _Survey(NamedTuple):
+    """What one pass over encoded rows finds in each column."""
+
+    low: Array  # above `high` if no value was finite
+    high: Array
+    fraction: Array
+    gaps: Array
+    missing: Array  # how many cells were NaN
+    seen_once: Array  # how many categories were in one row only
 
 
-def _categories(table: Table, column: int) -> tuple[Category, ...] | None:
-    """The categories of a column that is not numeric by type, or None if it holds numbers."""
-    name = repr(table.names[column] if table.names else column)
-    index, values = table.distinct(column)
-    counts: Counter[cells.Meaning] = Counter()
-    spellings: dict[cells.Meaning, Category] = {}
-    dates = 0
-    for value, count in zip(values, np.bincount(index, minlength=len(values)), strict=True):
-        if count and (meaning := cells.meaning(value)) is not None:
-            counts[meaning] += int(count)
-            spellings.setdefault(meaning, _storable(value, meaning))
-            dates += count * isinstance(value, datetime.date | datetime.timedelta)
-    if 2 * dates > counts.total():
-        raise ValueError(f"Column {name} holds dates. Drop it, or turn it into numbers.")
-    if not counts or (not table.declared[column] and is_numeric(counts)):
-        return None
-    remedy = "Drop it if it is an ID or free text, or merge its rare values."
-    limits.require(len(counts), limits.CATEGORIES, f"categories in column {name}", remedy)
-    return tuple(spellings[m] for m in sorted(counts, key=lambda m: (isinstance(m, str), m)))
-
-
-def _storable(value: Any, meaning: float | str) -> Category:
-    """A category's spelling, in a type that a model file can hold."""
-    if isinstance(meaning, float) and type(value) in (int, bool, str):
-        return value.strip() if isinstance(value, str) else value
-    return meaning
+def _survey(table: Table, categories: Categories) -> _Survey:
+    low = np.full(table.width, np.inf)
+    high = np.full(table.width, -np.inf)
+    fraction = np.zeros(table.width, bool)
+    gaps = np.zeros(table.width, bool)
+    missing = np.zeros(table.width, np.int64)
+    reader = Schema(table.names, categories, low, high, fraction, gaps, gaps)
+    categorical = list(categories)
+    starts = reader.category_starts[:-1]
+    seen = np.zeros(reader.category_starts[-1], np.int64)
+    for _, tile in reader.tiles(table):
+        extend_ranges(tile, low, high, fraction, gaps, missing)
+        if categories:
+            places = tile[:, categorical] + starts
+            np.add.at(seen, places[~np.isnan(places)].astype(np.intp), 1)
+    seen_once = np.zeros(table.width, np.int64)
+    if categories:
+        seen_once[categorical] = np.add.reduceat(seen == 1, starts)
+    return _Survey(low, high, fraction, gaps, missing, seen_once)

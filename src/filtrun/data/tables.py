@@ -3,7 +3,7 @@
 import copy
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -12,11 +12,19 @@ from sklearn.utils import check_array
 
 from filtrun.arrays import Array
 from filtrun.data import cells, limits
+from filtrun.data.column_names import Keys
+from filtrun.data.row_lists import array_of_rows
 
 Rows = slice | Array
 # A column, rows of it, and their new values: floats, or objects for categories.
 Edit = tuple[int, Array, Array]
 Distinct = tuple[Array, list[Any]]
+
+# NumPy's letters for booleans, signed and unsigned integers, and floats.
+NUMBER_KINDS = "biuf"
+_TEXT_OR_NONE = frozenset({str, np.str_, bytes, type(None)})
+# Two equal cells of one of these types are read alike, and comparing them runs no user's code.
+_COMPARABLE = _TEXT_OR_NONE | cells.NUMBER_TYPES
 
 
 class Table(ABC):
@@ -26,6 +34,7 @@ class Table(ABC):
     numeric: Array  # columns whose type is a number's
     declared: Array  # columns whose type says that they are categorical
     names: tuple[str, ...] | None = None
+    keys: Keys | None = None  # the columns' names, if they are not text
 
     def __len__(self) -> int:
         return int(self.data.shape[0])
@@ -49,7 +58,7 @@ class Table(ABC):
 
     @abstractmethod
     def distinct(self, column: int) -> Distinct:
-        """Each row's index into a list of the column's values, and that list."""
+        """Each row's index into a list of the column's values, and that list. It may repeat one."""
 
     @abstractmethod
     def edited(self, edits: Iterable[Edit]) -> Any:
@@ -57,35 +66,55 @@ class Table(ABC):
 
 
 def factorize(values: list[Any]) -> Distinct:
-    """`Table.distinct` for a list."""
+    """Each value's index into a list of those that are not equal, and that list."""
     try:
         index = {value: i for i, value in enumerate(dict.fromkeys(values))}
-    except TypeError:  # A list or a dict in a cell.
+    except TypeError:  # Lists and dicts have no hash.
         return np.arange(len(values)), values
     return np.fromiter(map(index.__getitem__, values), np.intp, len(values)), list(index)
 
 
+def distinct_cells(column: list[Any]) -> Distinct:
+    """`Table.distinct` for a list of any objects.
+
+    Equality will not do, since an odd cell that claims to equal its neighbours would stand in for
+    them. Cells are joined only if they are the same object, or equal and of one plain type.
+    """
+    types = set(map(type, column))
+    if types <= _COMPARABLE and len(types - _TEXT_OR_NONE) <= 1:
+        return factorize(column)
+    keys = [(type(cell), cell) if type(cell) in _COMPARABLE else id(cell) for cell in column]
+    index, _ = factorize(keys)
+    return index, list(dict(zip(keys, column, strict=True)).values())
+
+
 def fitted_values(values: Array, dtype: np.dtype[Any]) -> Array:
     """`values` in `dtype` if it can hold them, and otherwise in a type that can."""
+    if dtype.kind not in NUMBER_KINDS:
+        return values.astype(object, copy=False)
     if values.dtype == object:
-        meanings = [cells.meaning(value) for value in values]
-        if dtype.kind not in "biuf" or any(isinstance(each, str) for each in meanings):
+        literals = [cells.literal(value) for value in values]
+        if not all(map(_fits_a_float, literals)):
             return values
-        values = np.array(meanings, float)
-    if dtype.kind not in "biuf":
-        return values.astype(object)
+        values = np.array([cells.plain_number(held) for held in literals], float)
     with np.errstate(all="ignore"):
         cast = values.astype(dtype)
     holds = np.isinf(cast) == np.isinf(values) if dtype.kind == "f" else cast == values
     return cast if holds.all() else values
 
 
+def _fits_a_float(held: cells.Literal) -> bool:
+    if held is None or isinstance(held, float):
+        return True
+    number = cells.plain_number(held)
+    return number is not None and abs(number) < cells.EXACT_WHOLE
+
+
 def written(array: Array, at: Any, values: Array) -> Array:
     """`array` with `values` at an index: the same array, or a copy of a wider type."""
     values = fitted_values(values, array.dtype)
-    array = array.astype(
-        object if values.dtype == object else np.result_type(array, values), copy=False
-    )
+    wide = object if values.dtype == object else np.result_type(array, values)
+    array = array.astype(wide, copy=False)
     array[at] = values
     return array
 
@@ -96,13 +125,13 @@ class ArrayTable(Table):
     def __init__(self, data: Any) -> None:
         self.data = data
         self.declared = np.zeros(self.width, bool)
-        self.numeric = ~self.declared if data.dtype.kind in "biuf" else self.declared
+        self.numeric = ~self.declared if data.dtype.kind in NUMBER_KINDS else self.declared
 
     def numbers(self, columns: Array | None = None) -> Array:
         return self.data if columns is None else self.data[:, columns]
 
     def distinct(self, column: int) -> Distinct:
-        return factorize(self.numbers(np.array([column]))[:, 0].tolist())
+        return distinct_cells(self.numbers(np.array([column]))[:, 0].tolist())
 
     def edited(self, edits: Iterable[Edit]) -> Any:
         out = self.data.copy()
@@ -143,7 +172,9 @@ def check_shape(table: Table) -> Table:
 
 def array_table(X: Any) -> Table:
     """The table of anything that is not a data frame."""
+    if isinstance(X, Sequence) and not isinstance(X, str | bytes):
+        return ArrayTable(array_of_rows(X))
     X = cells.unmasked(X)
-    if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.kind not in "biuf" or not X.size:
+    if type(X) is not np.ndarray or X.ndim != 2 or not X.size:
         X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
     return SparseTable(X) if sparse.issparse(X) else ArrayTable(X)

@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from filtrun.arrays import Array
 from filtrun.data import limits
 from filtrun.data.batching import blocks, in_threads, thread_count
+from filtrun.data.column_names import require_same_columns
 from filtrun.data.file_form import FileForm
 from filtrun.data.frames import as_table
 from filtrun.data.schema import Schema
@@ -67,10 +68,12 @@ class CertifiedModel(BaseEstimator, metaclass=ABCMeta):
         return self.threat_.units
 
     def _training_table(self, X: Any, y: Any) -> Table:
-        """Begin a fit: forget the last one, and note the columns' names."""
+        """Begin a fit, and forget the last one."""
         self.__dict__.pop("rule_", None)
         table = as_table(X)
-        validate_data(self, table.data, y, skip_check_array=True)
+        if y is None:
+            name = type(self).__name__
+            raise ValueError(f"{name} requires y to be passed, but the target y is None.")
         return table
 
     def _set_columns(self, schema: Schema) -> None:
@@ -82,10 +85,18 @@ class CertifiedModel(BaseEstimator, metaclass=ABCMeta):
             budget = automatic_budget(usable)
         else:
             budget = limits.check_budget(self.budget, usable, units.noun)
-        self.schema_ = schema
+        self._set_schema(schema)
         self.threat_ = Threat.of(units, budget)
-        self.n_features_in_ = schema.width
         self.file_form_ = None
+
+    def _set_schema(self, schema: Schema) -> None:
+        """Keep the schema, and the attributes in which scikit-learn looks for the columns."""
+        self.schema_ = schema
+        self.n_features_in_ = schema.width
+        if schema.names:
+            self.feature_names_in_ = np.array(schema.names, object)
+        else:
+            self.__dict__.pop("feature_names_in_", None)
 
     @property
     def _budget_is_automatic(self) -> bool:
@@ -100,8 +111,7 @@ class CertifiedModel(BaseEstimator, metaclass=ABCMeta):
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         table = as_table(X)
-        if table.names != self.schema_.names or table.width != self.schema_.width:
-            validate_data(self, table.data, reset=False, skip_check_array=True)
+        require_same_columns(table, self.schema_, type(self).__name__)
         return table
 
     def _map(self, table: Table, work: Callable[[Array], T], small: bool = False) -> list[T]:

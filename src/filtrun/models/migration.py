@@ -5,10 +5,16 @@ from typing import Any
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.data import cells
 
 
 def upgrade_from_format_1(description: dict[str, Any], tensors: dict[str, Array]) -> None:
     """Add what format 2 holds to the contents of a format 1 file, so that its answers stay."""
+    description["column_keys"] = None
+    description["categories"] = [
+        [column, [_rounded(category) for category in categories]]
+        for column, categories in description["categories"]
+    ]
     description["protect"] = None
     description["threshold"] = 0.0
     description["temperature"] = None
@@ -16,3 +22,9 @@ def upgrade_from_format_1(description: dict[str, Any], tensors: dict[str, Array]
     # Format 1 did not count a column's gaps, so one gap has to pass for many.
     tensors["schema.often_missing"] = tensors["schema.gaps"]
     tensors["schema.direction"] = np.zeros(len(tensors["schema.unit"]), np.int8)
+
+
+def _rounded(category: object) -> object:
+    """A long whole number as a float: in format 1 it stood for every number that rounds alike."""
+    number = cells.plain_number(cells.literal(category))
+    return number if number is not None and abs(number) >= cells.EXACT_WHOLE else category

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+import struct
+from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,11 @@ from filtrun.models.certified_classifier import CertifiedClassifier
 from filtrun.models.migration import upgrade_from_format_1
 from filtrun.models.registry import KINDS
 from filtrun.threat.threat_model import ANY_WAY, DOWN, UP, Threat
-from filtrun.threat.units import Units
+from filtrun.threat.units import TRUSTED, Units
 
 FORMAT_VERSION = 2
+# A safetensors file begins with the length of its JSON header.
+_HEADER_LENGTH = struct.Struct("<Q")
 _COLUMN_ARRAYS = {
     "low": np.float64,
     "high": np.float64,
@@ -32,52 +35,89 @@ _COLUMN_ARRAYS = {
 
 
 def save(model: CertifiedClassifier, path: str | os.PathLike[str]) -> None:
-    """Write a fitted classifier to `path`, which is replaced whole or not at all."""
+    """Write a fitted classifier to a file. The same model always gives the same bytes.
+
+    Parameters
+    ----------
+    model : EvidenceClassifier, ClippedClassifier or FilTrunClassifier
+        A fitted classifier.
+    path : str or path
+        Where to write. A file that is there already is replaced whole or not at all.
+
+    Raises
+    ------
+    TypeError
+        If the model is of another kind, or has a label or setting that JSON cannot hold.
+    ValueError
+        If the model is not fitted.
+
+    See Also
+    --------
+    load : Reads the file.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from tempfile import TemporaryDirectory
+    >>> from sklearn.datasets import load_wine
+    >>> import filtrun
+    >>> model = filtrun.ClippedClassifier(budget=1).fit(*load_wine(return_X_y=True))
+    >>> with TemporaryDirectory() as folder:
+    ...     filtrun.save(model, Path(folder, "wine.model"))
+    ...     [path.name for path in Path(folder).iterdir()]
+    ['wine.model']
+    """
     kind = next((name for name, each in KINDS.items() if type(model) is each), None)
     if kind is None:
         raise TypeError(f"save takes a filtrun classifier, and this is a {type(model).__name__}.")
     if not model.__sklearn_is_fitted__():
         raise ValueError("This classifier is not fitted. Call fit before save.")
-    schema = model.schema_
-    description = {
-        "kind": kind,
-        "settings": {name: _plain(value) for name, value in model.get_params().items()},
-        "budget": model.budget_,
-        "classes": _plain(model.classes_),
-        "class_type": model.classes_.dtype.str,
-        "columns": schema.names,
-        "categories": list(schema.categories.items()),
-        "units": model.units_.names,
-        "protect": _plain(model.threat_.protect),
-        "threshold": model.rule_.threshold,
-        "temperature": model.temperature_,
-        "file_form": model.file_form_ and model.file_form_.to_json(),
+    text = json.dumps(_description(model, kind))
+    tensors = _tensors(model)
+    metadata = {
+        "format": "filtrun",
+        "version": str(FORMAT_VERSION),
+        "model": text,
+        "sha256": _checksum(text, tensors),
     }
-    tensors = {f"schema.{name}": getattr(schema, name) for name in _COLUMN_ARRAYS}
-    tensors["schema.unit"] = model.units_.of_column.astype(np.int64)
-    tensors["schema.direction"] = model.threat_.directions
-    tensors |= {f"rule.{name}": array for name, array in model.rule_.arrays.items()}
-    tensors = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
-    text = json.dumps(description)
-    metadata = {"format": "filtrun", "version": str(FORMAT_VERSION), "model": text}
-    metadata["sha256"] = _checksum(text, tensors)
+    content = safetensors.numpy.save(tensors, metadata)
     with replacing(path) as stream:
-        stream.write(safetensors.numpy.save(tensors, metadata))
+        stream.writelines(_with_sorted_header(content))
 
 
 def load(path: str | os.PathLike[str]) -> CertifiedClassifier:
-    """Read a classifier that `save` wrote. The file is only data: no code in it can run."""
-    Path(path).open("rb").close()  # The operating system's error says more than the library's.
-    try:
-        with safetensors.safe_open(path, framework="np") as file:
-            metadata = file.metadata() or {}
-            names = file.keys() if metadata.get("format") == "filtrun" else []
-            tensors = {name: file.get_tensor(name) for name in names}
-    except (safetensors.SafetensorError, TypeError, AttributeError):
-        raise ValueError(f"{path} is not a filtrun model, or is cut short or damaged.") from None
-    if not tensors:
-        raise ValueError(f"{path} is a safetensors file, but not a filtrun model.")
-    if (version := metadata.get("version")) not in ("1", str(FORMAT_VERSION)):
+    """Read a classifier that `save` wrote. The file is only data: no code in it can run.
+
+    Parameters
+    ----------
+    path : str or path
+        A model file of this release or an earlier one.
+
+    Returns
+    -------
+    EvidenceClassifier, ClippedClassifier or FilTrunClassifier
+        The fitted classifier, which gives the labels and radii that the saved one gave.
+
+    Raises
+    ------
+    ValueError
+        If the file is cut short, altered, no model, or from a newer release.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from tempfile import TemporaryDirectory
+    >>> from sklearn.datasets import load_wine
+    >>> import filtrun
+    >>> model = filtrun.ClippedClassifier(budget=1).fit(*load_wine(return_X_y=True))
+    >>> with TemporaryDirectory() as folder:
+    ...     filtrun.save(model, Path(folder, "wine.model"))
+    ...     filtrun.load(Path(folder, "wine.model"))
+    ClippedClassifier(budget=1)
+    """
+    metadata, tensors = _read(path)
+    version = metadata.get("version")
+    if version not in ("1", str(FORMAT_VERSION)):
         raise ValueError(
             f"{path} has format version {version!r}, and this filtrun reads up to "
             f"{FORMAT_VERSION}. If the file is from a newer filtrun, upgrade."
@@ -91,6 +131,58 @@ def load(path: str | os.PathLike[str]) -> CertifiedClassifier:
         return _restore(description, tensors)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise ValueError(f"{path} is not a valid filtrun model: {error}") from None
+
+
+def _description(model: CertifiedClassifier, kind: str) -> dict[str, Any]:
+    """All of a model but its arrays."""
+    return {
+        "kind": kind,
+        "settings": {name: _plain(value) for name, value in model.get_params().items()},
+        "budget": model.budget_,
+        "classes": _plain(model.classes_),
+        "class_type": model.classes_.dtype.str,
+        "columns": model.schema_.names,
+        "column_keys": model.schema_.keys,
+        "categories": list(model.schema_.categories.items()),
+        "units": model.units_.names,
+        "protect": _plain(model.threat_.protect),
+        "threshold": model.rule_.threshold,
+        "temperature": model.temperature_,
+        "file_form": model.file_form_ and model.file_form_.to_json(),
+    }
+
+
+def _tensors(model: CertifiedClassifier) -> dict[str, Array]:
+    tensors = {f"schema.{name}": getattr(model.schema_, name) for name in _COLUMN_ARRAYS}
+    tensors["schema.unit"] = model.units_.of_column.astype(np.int64)
+    tensors["schema.direction"] = model.threat_.directions
+    tensors |= {f"rule.{name}": array for name, array in model.rule_.arrays.items()}
+    return {name: np.ascontiguousarray(array) for name, array in tensors.items()}
+
+
+def _with_sorted_header(content: bytes) -> list[bytes | memoryview]:
+    """The parts of a safetensors file. The library writes its metadata in a random order."""
+    (length,) = _HEADER_LENGTH.unpack_from(content)
+    arrays_start = _HEADER_LENGTH.size + length
+    fields = json.loads(content[_HEADER_LENGTH.size : arrays_start])
+    header = json.dumps(fields, sort_keys=True, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % _HEADER_LENGTH.size)  # This keeps the arrays aligned.
+    return [_HEADER_LENGTH.pack(len(header)), header, memoryview(content)[arrays_start:]]
+
+
+def _read(path: str | os.PathLike[str]) -> tuple[dict[str, str], dict[str, Array]]:
+    """The metadata and the arrays of a file that says it is a filtrun model."""
+    Path(path).open("rb").close()  # The operating system's error says more than the library's.
+    try:
+        with safetensors.safe_open(path, framework="np") as file:
+            metadata = file.metadata() or {}
+            names = file.keys() if metadata.get("format") == "filtrun" else []
+            tensors = {name: file.get_tensor(name) for name in names}
+    except (safetensors.SafetensorError, TypeError, AttributeError):
+        raise ValueError(f"{path} is not a filtrun model, or is cut short or damaged.") from None
+    if not tensors:
+        raise ValueError(f"{path} is a safetensors file, but not a filtrun model.")
+    return metadata, tensors
 
 
 def _checksum(text: str, tensors: Mapping[str, Array]) -> str:
@@ -112,6 +204,8 @@ def _plain(value: Any) -> Any:
         return value
     if isinstance(value, Mapping):
         return {"pairs": [[_plain(key), _plain(each)] for key, each in value.items()]}
+    if isinstance(value, Set):  # Each process goes through a set in an order of its own.
+        return sorted(map(_plain, value), key=repr)
     if hasattr(value, "__iter__"):
         return [_plain(each) for each in value]
     raise TypeError(
@@ -120,43 +214,74 @@ def _plain(value: Any) -> Any:
 
 
 def _setting(value: Any) -> Any:
+    """The setting that `_plain` made this of."""
     if not isinstance(value, dict):
         return value
     return {tuple(key) if isinstance(key, list) else key: each for key, each in value["pairs"]}
 
 
 def _restore(description: dict[str, Any], tensors: Mapping[str, Array]) -> CertifiedClassifier:
-    columns = {name: tensors[f"schema.{name}"] for name in _COLUMN_ARRAYS}
-    unit, names = tensors["schema.unit"], description["columns"]
-    categories = {int(column): tuple(each) for column, each in sorted(description["categories"])}
-    schema = Schema(names and tuple(names), categories, **columns)
-    units = Units(unit, tuple(description["units"]))
+    """The model that a file describes. Kernels check no bounds, so everything is checked here."""
+    schema = _restore_schema(description, tensors)
+    threat = _restore_threat(description, tensors, schema.width)
     classes = np.array(description["classes"], description["class_type"])
-    directions = tensors["schema.direction"]
-    shape = (schema.width,)
-    if not (
-        all(columns[n].dtype == t and columns[n].shape == shape for n, t in _COLUMN_ARRAYS.items())
-        and (unit.dtype, unit.shape, len(schema.labels)) == (np.int64, shape, schema.width)
-        and list(dict.fromkeys(unit[unit != -1].tolist())) == list(range(len(units)))
-        and all(0 <= column < schema.width and each for column, each in categories.items())
-        and (directions.dtype, directions.shape) == (np.int8, shape)
-        and np.isin(directions, (UP, DOWN, ANY_WAY)).all()
-        and classes.ndim == 1
-        and len(classes) > 1
-    ):
-        raise ValueError("its columns, units and classes do not agree.")
-    settings = {name: _setting(value) for name, value in description["settings"].items()}
-    model = KINDS[description["kind"]](**settings)
-    arrays = {name.removeprefix("rule."): a for name, a in tensors.items() if name[:5] == "rule."}
-    threat = Threat(units, int(description["budget"]), directions, description["protect"])
+    _require(classes.ndim == 1 and len(classes) > 1, "classes")
+    arrays = {
+        name.removeprefix("rule."): array
+        for name, array in tensors.items()
+        if name.startswith("rule.")
+    }
     threshold = float(description["threshold"])
+    settings = {name: _setting(value) for name, value in description["settings"].items()}
+
+    model = KINDS[description["kind"]](**settings)
     model.rule_ = model.rule_type(arrays, schema, threat, len(classes), threshold)
-    model.schema_ = schema
+    model._set_schema(schema)
     model.threat_ = threat
     model.classes_ = classes
     model.temperature_ = description["temperature"]
-    model.n_features_in_ = schema.width
     model.file_form_ = description["file_form"] and FileForm.from_json(description["file_form"])
-    if names:
-        model.feature_names_in_ = np.array(names, object)
     return model
+
+
+def _restore_schema(description: dict[str, Any], tensors: Mapping[str, Array]) -> Schema:
+    width = len(tensors["schema.low"])
+    arrays = {
+        name: _column_array(tensors, name, dtype, width) for name, dtype in _COLUMN_ARRAYS.items()
+    }
+    names = _column_names(description["columns"], width)
+    keys = _column_names(description["column_keys"], width)
+    categories = {int(column): tuple(each) for column, each in sorted(description["categories"])}
+    for column, each in categories.items():
+        _require(0 <= column < width and len(each) > 0, "categories")
+    return Schema(names, categories, keys=keys, **arrays)
+
+
+def _restore_threat(
+    description: dict[str, Any], tensors: Mapping[str, Array], width: int
+) -> Threat:
+    of_column = _column_array(tensors, "unit", np.int64, width)
+    units = Units(of_column, tuple(description["units"]))
+    by_first_column = list(dict.fromkeys(of_column[of_column != TRUSTED].tolist()))
+    _require(by_first_column == list(range(len(units))), "units")
+    directions = _column_array(tensors, "direction", np.int8, width)
+    _require(np.isin(directions, (UP, DOWN, ANY_WAY)).all(), "directions")
+    return Threat(units, int(description["budget"]), directions, description["protect"])
+
+
+def _column_array(tensors: Mapping[str, Array], name: str, dtype: type, width: int) -> Array:
+    array = tensors[f"schema.{name}"]
+    _require(array.dtype == dtype and array.shape == (width,), f"columns' {name!r}")
+    return array
+
+
+def _column_names(names: list[Any] | None, width: int) -> tuple[Any, ...] | None:
+    if names is None:
+        return None
+    _require(len(names) == width, "column names")
+    return tuple(names)
+
+
+def _require(condition: object, what: str) -> None:
+    if not condition:
+        raise ValueError(f"its {what} do not agree with the rest of it.")

@@ -1,0 +1,60 @@
+"""A list of rows as an array in which every cell keeps its own value.
+
+NumPy would choose one type for all the cells, so a single word would turn every number into text.
+"""
+
+from collections.abc import Collection, Mapping, Sequence, Set
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.data import cells
+
+_NOT_ROWS = (str, bytes, Mapping, Set)
+
+
+def array_of_rows(rows: Sequence[Any]) -> Array:
+    """An array of numbers if that changes no cell, and otherwise an array of the cells."""
+    row_types = set(map(type, rows))
+    width = _width(rows, row_types)
+    if row_types == {np.ndarray} and len({row.dtype for row in rows}) == 1:
+        return np.array(rows)
+
+    def array(dtype: Any) -> Array:
+        flat = np.fromiter(chain.from_iterable(rows), dtype, len(rows) * width)
+        return flat.reshape(len(rows), width)
+
+    types = set(map(type, chain.from_iterable(rows)))
+    if types and types <= cells.NUMBER_TYPES:
+        with suppress(OverflowError):
+            numbers = array(next(iter(types)) if len(types) == 1 else np.float64)
+            if len(types) == 1 or not cells.has_long_numbers(numbers):
+                return numbers
+    return array(object)
+
+
+def _width(rows: Sequence[Any], row_types: set[type]) -> int:
+    """The length of each row."""
+    if not row_types <= {list, tuple}:
+        _require_rows(rows)
+    if len(set(map(len, rows))) > 1:
+        at = next(i for i, row in enumerate(rows) if len(row) != len(rows[0]))
+        raise ValueError(
+            f"Row {at} of X has {len(rows[at])} cells, and row 0 has {len(rows[0])}. Write None "
+            "for a cell that is missing."
+        )
+    return len(rows[0]) if rows else 0
+
+
+def _require_rows(rows: Sequence[Any]) -> None:
+    for at, row in enumerate(rows):
+        is_list = isinstance(row, Collection) and not isinstance(row, _NOT_ROWS)
+        if not is_list or getattr(row, "ndim", 1) != 1:
+            raise ValueError(
+                f"X must be a list of rows, each a list of cells, and its item {at} is of type "
+                f"{type(row).__name__}. Reshape your data: one row alone is [row], and dicts "
+                "belong in a data frame."
+            )

@@ -1,0 +1,55 @@
+import enum
+import tracemalloc
+import uuid
+from decimal import Decimal
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from odd_cells import ODD_CELLS, Hostile, shared_lists
+
+from filtrun.data import cells
+from filtrun.data.number_grammar import read_number
+
+
+class Colour(enum.Enum):
+    RED = 1
+
+
+@pytest.mark.parametrize(
+    ("meant", "spellings"),
+    [
+        (1.0, [1, True, np.True_, "1", " 1.0 ", "TRUE", b"1\0", 1 + 0j, np.array(1), Decimal(1)]),
+        (1.5, ["1,5", "1,5 €", "<1.5", "+ 1.5", Fraction(3, 2), np.float16(1.5)]),
+        (-12.0, ["−12", "(12)", "12-"]),
+        (None, [None, np.nan, pd.NA, pd.NaT, np.ma.masked, np.datetime64("NaT"), " N/A", "-nan"]),
+        ("on", ["on", b"on\0\0", "on \0 \0 ", np.str_("on")]),
+        ("(0, 1]", [pd.Interval(0, 1)]),
+        ("(1, 'a')", [(1, "a")]),
+        ("Colour.RED", [Colour.RED]),
+        ("00000000-0000-0000-0000-000000000007", [uuid.UUID(int=7)]),
+        ("5 nanoseconds", [np.timedelta64(5, "ns")]),
+        (cells.UNREADABLE, [Hostile(), shared_lists(), np.ones(3), list(range(10**4))]),
+    ],
+    ids=lambda each: "" if isinstance(each, list) else None,
+)
+def test_what_cells_mean(meant, spellings):
+    assert [cells.meaning(cell) for cell in spellings] == [meant] * len(spellings)
+
+
+@given(st.text("0123456789.,+-−eE _<(infty٣") | st.floats().map(repr) | st.text(max_size=3))
+def test_text_is_a_number_just_where_the_grammar_says_so(text):
+    meant = cells.meaning(text)
+    assert (meant if isinstance(meant, float) else None) == read_number(text.rstrip("\0"))
+
+
+def test_no_object_takes_much_memory_to_read():
+    tracemalloc.start()
+    meanings = [cells.meaning(cell) for cell in ODD_CELLS]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert {type(each) for each in meanings} == {float, str, type(None)}
+    assert peak < 2**21
