@@ -1,28 +1,37 @@
 """The fitted evidence model: integer tables, and their certificate."""
 
+import math
 from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
 
-from filtrun.arrays import Array, frozen
-from filtrun.data import limits
+from filtrun.arrays import Array
 from filtrun.data.schema import Schema
 from filtrun.models.classifier_rule import ClassifierRule, Duel, Verdicts
-from filtrun.models.evidence.binning import MOST_BINS, Bins
-from filtrun.models.evidence.kernels import worst_case
-from filtrun.models.evidence.kernels.lookup import CHUNK
-from filtrun.models.evidence.scorer import Scorer
+from filtrun.models.evidence.blocks import Blocks
+from filtrun.models.evidence.kernels.drops import Scored
+from filtrun.models.evidence.kernels.loss import OUT
+from filtrun.models.evidence.kernels.reading import CHUNK
+from filtrun.models.evidence.saturating_attack import SaturatingAttack
+from filtrun.models.evidence.saturating_scorer import SaturatingScorer
+from filtrun.models.evidence.stored_arrays import (
+    BIAS_LIMIT,
+    stored_bins,
+    stored_scorer,
+    stored_terms,
+)
+from filtrun.models.evidence.summed_attack import SummedAttack
+from filtrun.models.evidence.summed_scorer import SummedScorer
 from filtrun.threat.enforcement import Changes
 from filtrun.threat.threat_model import Threat
-from filtrun.threat.units import Units
 
-# With at most 2²⁰ columns of at most 255 each, every score then fits in 32 bits.
-BIAS_LIMIT = 2**30
+# Binning a cell is about this many multiplications' work.
+_BINNING_EFFORT = 4
 
 
 class EvidenceRule(ClassifierRule):
-    """argmax over components of bias + Σᵢ T[component, bin of xᵢ], with T in 0…255."""
+    """The class of the component with the highest score. The first wins a tie."""
 
     def __init__(
         self,
@@ -33,84 +42,94 @@ class EvidenceRule(ClassifierRule):
         threshold: float = 0.0,
     ) -> None:
         super().__init__(arrays, schema, threat, classes, threshold)
-        units = threat.units
-        check_group_sizes(units)
-        sizes, usual = (self._checked(name, np.int64, schema.width) for name in ("sizes", "usual"))
-        edges, values = (self._checked(n, np.float64, sizes.sum()) for n in ("edges", "values"))
-        self.owner = self._checked("owner", np.int64, len(arrays["owner"]))
-        bias = self._checked("bias", np.int64, len(self.owner))
-        levels = self._checked("tables", np.uint8, len(self.owner), sizes.sum() + schema.width)
-        if not (
-            ((usual >= 0) & (usual < sizes) & (sizes <= MOST_BINS)).all()
-            and np.array_equal(np.unique(self.owner), np.arange(classes))
-            and (np.diff(self.owner) >= 0).all()
-            and ((bias >= -BIAS_LIMIT) & (bias <= BIAS_LIMIT)).all()
-        ):
-            raise ValueError("The model's bins, components or biases are out of range.")
-        self.bins = bins = Bins(sizes, usual, edges, values, schema, units)
-        self.scorer = Scorer(bins, self.owner)
-        self.scorer.assign(levels, bias)
-        self.effort = 4 + len(bias) // CHUNK
+        self.trained_budget = int(self._checked("trained_budget", np.int64, 1)[0])
+        self.terms = stored_terms(arrays, self._checked, schema)
+        self.bins = stored_bins(self._checked, self.terms, schema)
+        self.blocks = Blocks(self.terms, threat)
+        self.scorer = stored_scorer(arrays, self._checked, self.bins, self.blocks, classes)
+        self._shift = self._whole_threshold()
+        if self._shift:
+            self.scorer.lower_second_class(self._shift)
+        self.effort = _BINNING_EFFORT + len(self.scorer.owner) // CHUNK
         self.rows_at_once = self.scorer.rows_at_once
 
-    def labels(self, X: Array) -> Array:
-        return self.owner[self._scores(X)[1][:, : len(self.owner)].argmax(axis=1)]
-
-    def scores(self, X: Array) -> Array:
-        scores = self._scores(X)[1][:, : len(self.owner)]
-        best = np.maximum.reduceat(scores, self.scorer.parts.starts[:-1], axis=1).astype(float)
-        return best[:, 1] - best[:, 0] if self.classes == 2 else best
-
-    @property
-    def columns_read(self) -> Array:
-        return self.schema.varies
-
-    def band(self, X: Array, budget: int) -> tuple[Array, Array, Array]:
-        raise NotImplementedError
-
-    def verdicts(self, X: Array) -> Verdicts:
-        label, radius = self.radii(X)
-        return Verdicts(label, radius, np.zeros_like(radius))
-
-    def radii(self, X: Array) -> tuple[Array, Array]:
-        winner, _, radius = self.scorer.verdicts(*self._scores(X))
-        return self.owner[winner], radius
-
-    def propose(self, X: Array, budget: int, reach: float) -> Changes:
-        (codes, scores), bins = self._scores(X), self.bins
-        rivals, new = self.scorer.verdicts(codes, scores)[1], codes.copy()
-        budget, allowed = min(budget, len(self.units)), bins.sizes + (reach > 0)
-        parts = self.scorer.parts if reach else self._parts_without_gaps
-        room = (self.scorer.buffers(), np.empty(budget, np.intp))
-        worst_case.greedy_attack(new, scores, rivals, budget, allowed, parts, bins.layout, *room)
-        rows, columns = np.nonzero(new != codes)
-        slots = bins.layout.first[columns] + CHUNK * new[rows, columns].astype(np.intp)
-        return Changes(rows, columns, bins.by_slot(bins.values, np.nan)[slots])
-
-    def evidence(self, X: Array) -> Duel:
-        codes, scores = self._scores(X)
-        scores, rows = scores[:, : len(self.owner)], np.arange(len(X))
-        p = scores.argmax(axis=1)
-        q = np.where(self.owner == self.owner[p, None], -(2**31), scores).argmax(axis=1)
-        levels, bins = self.arrays["tables"], self.bins.offsets + codes[:, : self.schema.width]
-        lead = levels[p[:, None], bins].astype(float) - levels[q[:, None], bins]
-        evidence, margin = self.units.total(lead), scores[rows, p].astype(float) - scores[rows, q]
-        base, cut = margin - evidence.sum(axis=1), np.zeros(evidence.shape, bool)
-        return Duel(self.owner[p], self.owner[q], margin, base, evidence, cut)
-
-    def _scores(self, X: Array) -> tuple[Array, Array]:
-        codes = self.bins.codes(X)
-        return codes, self.scorer.scores(self.bins.listed(codes))
+    def _whole_threshold(self) -> int:
+        """The threshold as a change of bias. Margins are whole, so it can be rounded down."""
+        if not self.threshold:
+            return 0
+        if self.classes != 2 or not math.isfinite(self.threshold):
+            raise ValueError("A threshold must be finite, and needs two classes.")
+        components = self.scorer.components
+        bias = self.arrays["bias"]
+        parts = len(self.blocks) if components.saturating else len(self.terms)
+        past_every_margin = int(np.ptp(bias)) + parts * components.span // 2 + 1
+        shift = max(-past_every_margin, min(math.floor(self.threshold), past_every_margin))
+        if int(np.abs(bias).max()) + abs(shift) > BIAS_LIMIT:
+            raise ValueError(f"The threshold {self.threshold:g} is too far out for this model.")
+        return shift
 
     @cached_property
-    def _parts_without_gaps(self) -> worst_case.Components:
-        """Tables in which a gap scores as the usual bin, for attacks that must write a value."""
-        changed = self.scorer.tables.copy()
-        changed[:, self.bins.slot[~self.bins.is_value]] = 0
-        return self.scorer.parts._replace(tables=frozen(changed))
+    def columns_read(self) -> Array:
+        return np.isin(np.arange(self.schema.width), self.terms.columns) & self.schema.varies
 
+    def labels(self, X: Array) -> Array:
+        return self.scorer.labels(self._scored(X))
 
-def check_group_sizes(units: Units) -> None:
-    """A group's drop has to be exact in float32."""
-    largest = int(units.sizes.max(initial=0))
-    limits.require(largest, limits.GROUP_COLUMNS, "columns in one group", "Split the group.")
+    def scores(self, X: Array) -> Array:
+        return self.scorer.class_scores(self._scored(X)) + self._shift
+
+    def verdicts(self, X: Array) -> Verdicts:
+        rows, lost_units, lost_trusted = self._scored_with_losses(X)
+        winner, _, radius = self.scorer.verdicts(rows)
+        # A label that holds when every block changes holds when every unit does.
+        intact = len(self.units) - lost_units
+        radius = np.where(radius == self.blocks.changeable, intact, np.maximum(radius, 0))
+        return Verdicts(self.scorer.owner[winner], radius, lost_units + lost_trusted)
+
+    def band(self, X: Array, budget: int) -> tuple[Array, Array, Array]:
+        rows, _, _ = self._scored_with_losses(X)
+        low, high = self.scorer.band(rows, budget)
+        return self.scorer.class_scores(rows) + self._shift, low + self._shift, high + self._shift
+
+    def propose(self, X: Array, budget: int, reach: float) -> Changes:
+        rows = self._scored(X)
+        rivals = self.scorer.verdicts(rows)[1]
+        return self._attack.propose(X, rows, rivals, min(budget, self.blocks.changeable), reach)
+
+    def evidence(self, X: Array) -> Duel:
+        rows = self._scored(X)
+        owner = self.scorer.owner
+        scores = rows.scores[:, : len(owner)]
+        p = scores.argmax(axis=1)
+        q = np.where(owner == owner[p, None], OUT, scores).argmax(axis=1)
+        each = np.arange(len(X))
+        margin = scores[each, p].astype(float) - scores[each, q]
+        margin += (self.threshold - self._shift) * (owner[q] - owner[p])
+        evidence = self.blocks.by_unit(self.scorer.votes(rows, p) - self.scorer.votes(rows, q))
+        cut = np.zeros(evidence.shape, bool)
+        if isinstance(self.scorer, SaturatingScorer):
+            cut = self.blocks.by_unit(self.scorer.saturated(rows, p, q)) > 0
+        return Duel(owner[p], owner[q], margin, margin - evidence.sum(axis=1), evidence, cut)
+
+    def _scored(self, X: Array) -> Scored:
+        return self.scorer.scored(self.bins.codes(self.terms.read(X))[0])
+
+    def _scored_with_losses(self, X: Array) -> tuple[Scored, Array, Array]:
+        """Scored rows with their lost terms marked, their lost units, and lost trusted columns."""
+        codes, has_gap = self.bins.codes(self.terms.read(X))
+        rows = self.scorer.scored(codes)
+        if has_gap.any():
+            lost_rows, lost_columns = np.nonzero(np.isnan(X[has_gap]) & self.watched)
+            if len(lost_rows):
+                lost_rows = np.flatnonzero(has_gap)[lost_rows]
+                states, units, trusted = self.blocks.losses(lost_rows, lost_columns, len(X))
+                return rows._replace(states=states), units, trusted
+        none = np.zeros(len(X), np.intp)
+        return rows, none, none
+
+    @cached_property
+    def _attack(self) -> SummedAttack | SaturatingAttack:
+        if isinstance(self.scorer, SaturatingScorer):
+            return SaturatingAttack(self.scorer, self.terms, self.schema)
+        assert isinstance(self.scorer, SummedScorer)
+        return SummedAttack(self.scorer, self.terms, self.schema)

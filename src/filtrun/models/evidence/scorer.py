@@ -1,72 +1,99 @@
-"""Components in the kernels' layout, for training and for the fitted rule alike."""
+"""What both forms of the score share: labels, radii and bands for binned rows."""
+
+from abc import ABC, abstractmethod
+from itertools import pairwise
 
 import numpy as np
 
 from filtrun.arrays import Array, frozen
-from filtrun.data import limits
-from filtrun.models.evidence.binning import Bins, Coded
-from filtrun.models.evidence.kernels import lookup, worst_case
-from filtrun.models.evidence.kernels.lookup import CHUNK
+from filtrun.models.evidence.binning import Bins
+from filtrun.models.evidence.blocks import Blocks
+from filtrun.models.evidence.kernels import worst_case
+from filtrun.models.evidence.kernels.drops import BUFFERS, Components, Scored
 from filtrun.simd.selection import scratch
 
+# The spans of the duels among this many components are remembered, in at most 32 MB.
 _REMEMBERED = 4096
+# A tile of rows with this many codes and scores stays in the processor's cache.
+_TILE_NUMBERS = 2**18
+_FEWEST_ROWS = 16
 
 
-class Scorer:
-    """Components as the kernels take them. Training changes `tables` and `bias` in place."""
+class Scorer(ABC):
+    """Components as the kernels take them, for training and for the fitted rule alike.
 
-    def __init__(self, bins: Bins, owner: Array) -> None:
-        chunks = -(-len(owner) // CHUNK)
-        limits.require_model_size(4 * chunks * CHUNK * bins.slot_count)
-        self.bins, self.rows_at_once = bins, max(16, 2**18 // (bins.schema.width + len(owner)))
-        self.tables = np.zeros((chunks * CHUNK, bins.slot_count), np.int16)
-        self.by_slot = np.zeros((chunks, bins.slot_count, CHUNK), np.int16)
-        self.bias = np.zeros(len(owner), np.int32)
-        starts = frozen(np.searchsorted(owner, np.arange(owner[-1] + 2)), np.intp)
-        group = int(bins.units.sizes.max(initial=0))
-        self.parts = worst_case.Components(
-            frozen(self.tables), frozen(owner, np.intp), starts, group
-        )
+    Training changes the tables and `bias` in place.
+    """
+
+    components: Components
+    bias: Array
+    unit_span: int  # what one ordinary term or block can add to a score
+
+    def __init__(self, bins: Bins, blocks: Blocks, owner: Array, numbers_a_row: int) -> None:
+        self.bins = bins
+        self.blocks = blocks
+        self.owner = frozen(owner, np.intp)
+        self.starts = frozen(np.searchsorted(owner, np.arange(owner[-1] + 2)), np.intp)
+        self.rows_at_once = max(_FEWEST_ROWS, _TILE_NUMBERS // (len(bins) + numbers_a_row))
         self._spans: Array | None = None
 
-    def assign(self, levels: Array, bias: Array) -> None:
-        """Set the components from T, which has the bins column by column, and the biases."""
-        base = levels[:, self.bins.offsets + self.bins.usual].astype(np.int16)
-        self.tables[: len(bias), self.bins.slot] = levels - base[:, self.bins.column]
-        self.bias[:] = bias + base.sum(axis=1)
-        self.refresh()
+    @abstractmethod
+    def scored(self, codes: Array) -> Scored:
+        """Binned rows with each component's score, and then some padding. No term is lost."""
 
-    def refresh(self, chunks: slice = slice(None)) -> None:
-        """Bring the second copy of some chunks of components up to date with `tables`."""
-        self._spans = None
-        start, stop, _ = chunks.indices(len(self.by_slot))
-        count = min(stop * CHUNK, len(self.bias)) - start * CHUNK
-        lookup.by_slot(self.tables[start * CHUNK :], count, self.by_slot[chunks])
+    @abstractmethod
+    def votes(self, rows: Scored, components: Array) -> Array:
+        """What each block of each row adds to the score of one component for that row."""
 
-    def scores(self, rows: Coded) -> Array:
-        """Each component's score, and then some padding."""
-        scores = np.empty((len(rows.codes), len(self.tables)), np.int32)
-        lookup.add_scores(rows.slots, rows.counts, self.by_slot, self.bias, scores)
-        return scores
+    def class_scores(self, rows: Scored) -> Array:
+        """The second class's margin for two classes, and otherwise each class's best score."""
+        scores = rows.scores[:, : len(self.owner)]
+        best = np.maximum.reduceat(scores, self.starts[:-1], axis=1).astype(float)
+        return best[:, 1] - best[:, 0] if best.shape[1] == 2 else best
 
-    def verdicts(self, codes: Array, scores: Array) -> Array:
-        """Each row's best component, the rival that sets its radius, and the radius."""
-        out = np.empty((3, len(codes)), np.intp)
-        if self._spans is None:
-            self._spans = np.zeros([min(len(self.bias), _REMEMBERED)] * 2, np.int16)
-        worst_case.verdicts(
-            codes, scores, self.parts, self.bins.layout, self._spans, self.buffers(), out
-        )
+    def labels(self, rows: Scored) -> Array:
+        """Each row's class index. A tie goes to the first."""
+        return self.owner[rows.scores[:, : len(self.owner)].argmax(axis=1)]
+
+    def lower_second_class(self, levels: int) -> None:
+        """Make the second of two classes win only where its margin was above `levels`."""
+        self.bias[self.starts[1] : self.starts[2]] -= levels
+
+    def verdicts(self, rows: Scored) -> Array:
+        """Each row's best component, the rival that sets its radius, and its radius in blocks."""
+        out = np.empty((3, len(rows.codes)), np.intp)
+        worst_case.verdicts(rows, self._any_lost(rows), *self._duelling(), out)
         return out
 
-    def radii(self, codes: Array, y: Array) -> Array:
-        """Each row's radius, or −1 if its label is not the one in y."""
-        parts = []
-        for start in range(0, len(codes) or 1, self.rows_at_once):
-            some = codes[start : start + self.rows_at_once]
-            parts.append(self.verdicts(some, self.scores(self.bins.listed(some))))
-        winner, _, radius = np.hstack(parts)
-        return np.where(self.parts.owner[winner] == y, radius, -1)
+    def band(self, rows: Scored, budget: int) -> tuple[Array, Array]:
+        """The lowest and highest `class_scores` that `budget` changed blocks can bring about."""
+        budget = min(budget, self.blocks.changeable)
+        given = self._duelling()
+
+        def lowest_lead(own: tuple[int, int], others: tuple[int, int]) -> Array:
+            out = np.empty(len(rows.codes))
+            worst_case.lowest_leads(rows, self._any_lost(rows), own, others, budget, *given, out)
+            return out
+
+        classes = list(pairwise(self.starts.tolist()))
+        if len(classes) == 2:
+            first, second = classes
+            return lowest_lead(second, first), -lowest_lead(first, second)
+        null = (len(self.owner), len(self.owner) + 1)
+        low = np.column_stack([lowest_lead(each, null) for each in classes])
+        high = np.column_stack([-lowest_lead(null, each) for each in classes])
+        return low, high
 
     def buffers(self) -> Array:
-        return scratch(worst_case.BUFFERS, len(self.bins.layout.first), np.float32)
+        """Work space for one thread's calls of the kernels."""
+        return scratch(BUFFERS, len(self.bins.layout.first), np.float32)
+
+    def _any_lost(self, rows: Scored) -> bool:
+        return rows.states is not self.blocks.states
+
+    def _duelling(self) -> tuple[object, ...]:
+        """What the kernels need besides the rows."""
+        if self._spans is None:
+            side = min(len(self.owner) + 1, _REMEMBERED)
+            self._spans = np.zeros((side, side), np.uint16)
+        return self.components, self.bins.layout, self.blocks.exposure, self._spans, self.buffers()

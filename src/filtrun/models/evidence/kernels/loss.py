@@ -1,4 +1,16 @@
-"""The first half of a training step: each row's duels, and the slopes of its loss."""
+"""The loss of a row, as its slopes in the margins of the row's duels.
+
+Let p be the best component of the row's class, and q₁ … q₃ the best of the other classes. Let mᵢ be
+p's lead over qᵢ, and aᵢ that lead less the `budget` largest drops. With softplus(x) = log(1 + eˣ)
+and softmin(m; w) = −w·log Σ exp(−mᵢ/w), put m = softmin(m; c) and a = softmin(a; r). The loss is
+
+    clean weight · c · softplus(−m / c)
+    + robust weight · r · [softplus((aim − a) / r) − softplus((−hopeless − a) / r)],
+
+where c is `clean_width` and r is `robust_width`. The first part is cross-entropy. The second is a
+smooth ramp: it pushes a worst-case margin up towards `aim`, and lets go of a row whose margin is
+far below −`hopeless`, so that rows which cannot be certified do not spoil the rest.
+"""
 
 import math
 from typing import NamedTuple
@@ -6,45 +18,59 @@ from typing import NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.evidence.kernels.lookup import CHUNK, LEVELS, Layout
-from filtrun.models.evidence.kernels.worst_case import (
+from filtrun.models.evidence.kernels.drops import (
     Components,
+    Exposure,
+    Scored,
     best_between,
     best_rival,
-    unit_drops,
+    block_drops,
     worst_bin,
 )
+from filtrun.models.evidence.kernels.reading import CHUNK, Layout
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel, routine
 from filtrun.simd.selection import load, peel, window
 
 RIVALS = 3
 OUT = -(2**31)  # the score of a component that takes no part
+# This many widths above the aim, the robust slope is under 1%, and is not worked out.
+_FLAT_WIDTHS = 5
 
 
 class Loss(NamedTuple):
-    """The loss of a row, in table levels. With m a margin and a its value under the worst attack,
-
-    −slope = weight·σ(−m / clean_width) + σ((aim − a) / width)·σ((a + hopeless) / fade).
-    """
+    """The constants of the loss, in the units of a score."""
 
     budget: int
     clean_width: float
+    robust_width: float
     aim: float
-    width: float
     hopeless: float
-    fade: float
 
 
 class Slopes(NamedTuple):
-    """For each row of a batch, its duels and the slope of the loss in their margins."""
+    """For each row of a batch, its duels, and how fast its loss falls as their margins rise."""
 
-    pairs: Array  # (rows, 1 + RIVALS): the row's best own component, then its rivals
-    clean: Array  # (rows, RIVALS)
-    robust: Array  # (rows, RIVALS)
-    moved: Array  # (rows, RIVALS): how many cells the worst attack changes
-    moves: Array  # (rows, RIVALS, cells, 2): their slots before and after
+    pairs: Array  # (rows, 1 + RIVALS): p, and then its rivals
+    clean: Array  # (rows, RIVALS): in the clean margins
+    robust: Array  # (rows, RIVALS): in the margins under attack
+    moved: Array  # (rows, RIVALS): how many entries of `moves` the worst attack has
+    # (rows, RIVALS, entries, 2): for summed tables each changed term's slot before and after, and
+    # for saturating ones each changed block
+    moves: Array
     right: Array  # (rows,): whether the row is classified correctly
+
+
+def empty_slopes(rows: int, most_moves: int) -> Slopes:
+    """Room for the slopes of a batch."""
+    return Slopes(
+        pairs=np.zeros((rows, 1 + RIVALS), np.intp),
+        clean=np.zeros((rows, RIVALS), np.float32),
+        robust=np.zeros((rows, RIVALS), np.float32),
+        moved=np.zeros((rows, RIVALS), np.intp),
+        moves=np.zeros((rows, RIVALS, max(most_moves, 1), 2), np.int32),
+        right=np.zeros(rows, bool),
+    )
 
 
 @inlined
@@ -52,100 +78,142 @@ def _sigmoid(x: float) -> float:
     return 1 / (1 + math.exp(-x))
 
 
+@inlined
+def _soft_minimum(margins: Array, width: float) -> float:
+    """Return the softmin of the finite margins, and replace each by its share of the slope."""
+    lowest = np.inf
+    for margin in margins:
+        lowest = min(lowest, margin)
+    total = 0.0
+    for i in range(len(margins)):
+        margins[i] = math.exp((lowest - margins[i]) / width) if margins[i] < np.inf else 0
+        total += margins[i]
+    total = max(total, 1)
+    for i in range(len(margins)):
+        margins[i] /= total
+    return lowest - width * math.log(total)
+
+
+@routine
+def _choose_blocks(blocks: int, budget: int, turn: int, buffers: Array) -> int:
+    """List in `buffers[2]` the `budget` blocks with the largest drops above 0, and count them.
+
+    Among equal drops the choice starts at `turn`, so that training does not favour early columns.
+    """
+    drops, work, chosen = buffers[0], buffers[1], buffers[2]
+    for i in range(0, blocks, v.width(drops)):
+        v.store(chosen, i, load(drops, i))
+    left = peel(chosen, blocks, 0, budget - 1, work)[1]
+    least = window(chosen, left, 0, budget - 1, work)[2]
+    tied_places = budget
+    for i in range(left):
+        tied_places -= chosen[i] > least
+    candidates = 0
+    for block in range(blocks):
+        work[np.uintp(candidates)] = block
+        candidates += drops[block] >= max(least, 1)
+    count = 0
+    for step in range(candidates):
+        block = int(work[(turn + step) % candidates])
+        tied_places -= drops[block] == least
+        if drops[block] > least or tied_places >= 0:
+            chosen[count] = block
+            count += 1
+    return count
+
+
 @routine
 def _worst_attack(
-    code: Array,
-    mine: Array,
-    theirs: Array,
+    rows: Scored,
+    row: int,
+    p: int,
+    q: int,
     budget: int,
     turn: int,
+    components: Components,
     layout: Layout,
+    exposure: Exposure,
     buffers: Array,
     moves: Array,
 ) -> tuple[float, int]:
-    """The sum of the largest drops, and how many cells it takes. Ties start at unit `turn`."""
-    drops, work, copy, units = buffers[0], buffers[1], buffers[2], len(layout.bounds) - 1
-    unit_drops(code, mine, theirs, layout, buffers)
-    for i in range(0, units, v.width(drops)):
-        v.store(copy, i, load(drops, i))
-    left = peel(copy, units, 0, budget - 1, work)[1]
-    least = window(copy, left, 0, budget - 1, work)[2]
-    tied = budget
-    for i in range(left):
-        tied -= copy[i] > least
-    chosen = 0
-    for unit in range(units):
-        work[np.uintp(chosen)] = unit
-        chosen += drops[unit] >= max(least, 1)
-    total, n = 0.0, 0
-    for step in range(chosen):
-        unit = int(work[(turn + step) % chosen])
-        if drops[unit] == least:
-            tied -= 1
-            if tied < 0:
-                continue
-        total += drops[unit]
-        for i in range(layout.bounds[unit], layout.bounds[unit + 1]):
-            j = layout.members[i]
-            worst = worst_bin(mine, theirs, layout, j, layout.missing[j] + 1)
-            moves[n, 0] = layout.first[j] + code[j] * CHUNK
-            moves[n, 1] = layout.first[j] + worst * CHUNK
-            n += 1
-    return total, n
+    """List the moves of the worst attack on a duel. Returns their cost, and their number."""
+    block_drops(rows, row, p, q, components, layout, exposure, buffers)
+    cost = 0.0
+    count = 0
+    for place in range(_choose_blocks(exposure.changeable, budget, turn, buffers)):
+        block = int(buffers[2, place])
+        cost += buffers[0, block]
+        if components.saturating:
+            moves[count, 0] = block
+            count += 1
+            continue
+        mine, theirs = components.tables[p], components.tables[q]
+        for i in range(exposure.bounds[block], exposure.bounds[block + 1]):
+            term = exposure.members[i]
+            code = rows.codes[row, term]
+            bins = layout.missing[term] + 1
+            worst = worst_bin(mine, theirs, layout, exposure.ways[term], term, code, bins)
+            moves[count, 0] = layout.first[term] + code * CHUNK
+            moves[count, 1] = layout.first[term] + worst * CHUNK
+            count += 1
+    return cost, count
 
 
 @kernel
 def row_slopes(
-    codes: Array,
-    scores: Array,
+    rows: Scored,
     y: Array,
     clean_weight: Array,
+    robust_weight: Array,
     turns: Array,
     loss: Loss,
-    parts: Components,
+    components: Components,
     layout: Layout,
+    exposure: Exposure,
     buffers: Array,
     out: Slopes,
 ) -> None:
-    """Set each row's best own component against its best rivals, clean and under attack."""
-    widest = 2 * LEVELS * parts.group
-    for row in range(len(codes)):
-        own, label, clean, robust = scores[row], y[row], out.clean[row], out.robust[row]
-        start, stop = parts.starts[label], parts.starts[label + 1]
-        out.pairs[row, 0] = p = best_between(own, start, stop)
+    """Fill `out` for a batch, whose scores it uses up. The two weights are by class."""
+    flat = loss.aim + _FLAT_WIDTHS * loss.robust_width
+    safe = flat + loss.budget * components.parts * components.span
+    for row in range(len(y)):
+        label = y[row]
+        scores = rows.scores[row]
+        clean, robust = out.clean[row], out.robust[row]
+        attacked = loss.budget > 0 and robust_weight[label] > 0
+        p = best_between(scores, components.starts[label], components.starts[label + 1])
+        out.pairs[row, 0] = p
         for i in range(RIVALS):
-            clean[i], robust[i], out.moved[row, i] = np.inf, np.inf, 0
+            clean[i] = robust[i] = np.inf
+            out.moved[row, i] = 0
         for i in range(RIVALS):
-            q = best_rival(own, parts, label)
-            if own[q] == OUT:
+            q = best_rival(scores, components, label)
+            if scores[q] == OUT:
                 break
-            out.pairs[row, 1 + i], clean[i], own[q] = q, own[p] - own[q], OUT
-            if loss.budget and clean[i] - loss.budget * widest < 5 * loss.width + loss.aim:
-                mine, theirs, moves = parts.tables[p], parts.tables[q], out.moves[row, i]
+            out.pairs[row, 1 + i] = q
+            clean[i] = scores[p] - scores[q]
+            scores[q] = OUT
+            if attacked and clean[i] < safe:
                 cost, out.moved[row, i] = _worst_attack(
-                    codes[row], mine, theirs, loss.budget, turns[row], layout, buffers, moves
+                    rows,
+                    row,
+                    p,
+                    q,
+                    loss.budget,
+                    turns[row],
+                    components,
+                    layout,
+                    exposure,
+                    buffers,
+                    out.moves[row, i],
                 )
                 robust[i] = clean[i] - cost
         out.right[row] = clean[0] > 0
-        lead = _soft_minimum(clean, loss.clean_width)
-        clean_slope = clean_weight[label] * _sigmoid(-lead / loss.clean_width)
-        lead = _soft_minimum(robust, loss.width)
-        slope = _sigmoid((loss.aim - lead) / loss.width)
-        slope *= _sigmoid((lead + loss.hopeless) / loss.fade)
+        margin = _soft_minimum(clean, loss.clean_width)
+        clean_slope = _sigmoid(-margin / loss.clean_width)
+        margin = _soft_minimum(robust, loss.robust_width)
+        robust_slope = _sigmoid((loss.aim - margin) / loss.robust_width)
+        robust_slope -= _sigmoid((-loss.hopeless - margin) / loss.robust_width)
         for i in range(RIVALS):
-            clean[i] *= clean_slope
-            robust[i] *= slope
-
-
-@inlined
-def _soft_minimum(margins: Array, width: float) -> float:
-    """Replace margins by their softmin weights, and return the lowest."""
-    lowest, total = np.inf, 0.0
-    for margin in margins:
-        lowest = min(lowest, margin)
-    for i in range(len(margins)):
-        margins[i] = math.exp((lowest - margins[i]) / width) if margins[i] < np.inf else 0
-        total += margins[i]
-    for i in range(len(margins)):
-        margins[i] /= max(total, 1)
-    return lowest
+            clean[i] *= clean_weight[label] * clean_slope
+            robust[i] *= robust_weight[label] * robust_slope

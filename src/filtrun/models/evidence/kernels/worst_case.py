@@ -1,169 +1,210 @@
-"""What changes can cost one component against another: labels, radii and attacks.
+"""The worst that a budget can do to a row: radii, bands and attacks.
 
-`owner` is each component's class, and `starts` is where each class's components start. `buffers`
-has the float32 rows drops, work and by-column drops. Every drop is a whole number below 2²⁴, and
-so is exact.
+`spans` remembers, for the first pairs of components, one more than the most that a part of a block
+can drop in their duel, or 0 while that is unknown. It rules out rivals and changes no answer, so
+threads may share it.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.evidence.kernels.lookup import CHUNK, LEVELS, Layout
-from filtrun.simd import vectors as v
+from filtrun.models.evidence.kernels.drops import (
+    LOST,
+    Components,
+    Exposure,
+    Scored,
+    best_between,
+    best_rival,
+    block_drops,
+    worst_bin,
+)
+from filtrun.models.evidence.kernels.reading import CHUNK, Layout
 from filtrun.simd.compilation import inlined, kernel, routine
-from filtrun.simd.segments import sum_by_unit
-from filtrun.simd.selection import affordable, load
-
-BUFFERS = 3
-
-
-class Components(NamedTuple):
-    """Components in class order."""
-
-    tables: Array  # int16 (components, slots)
-    owner: Array
-    starts: Array  # (classes + 1,)
-    group: int  # the most columns in a unit
+from filtrun.simd.selection import affordable, trimmed_sum
 
 
 @inlined
-def best_between(scores: Array, start: int, stop: int) -> int:
-    """The first of the highest scores in a range."""
-    top = scores[start]
-    for c in range(start, stop):
-        top = max(top, scores[np.uintp(c)])
-    while scores[start] < top:
-        start += 1
-    return start
+def _known_span(spans: Array, p: int, q: int, components: Components) -> int:
+    if max(p, q) < len(spans) and spans[p, q]:
+        return spans[p, q] - 1
+    return components.span
 
 
 @inlined
-def best_rival(scores: Array, parts: Components, label: int) -> int:
-    """The first of the highest scores outside a class."""
-    start, stop, end = parts.starts[label], parts.starts[label + 1], len(parts.owner)
-    if start == 0:
-        return best_between(scores, stop, end)
-    before = best_between(scores, 0, start)
-    after = best_between(scores, stop, end) if stop < end else before
-    return after if scores[after] > scores[before] else before
-
-
-@routine
-def unit_drops(
-    codes: Array, mine: Array, theirs: Array, layout: Layout, buffers: Array
-) -> tuple[float, int]:
-    """Write each unit's Σ (D[bin] − min D) for D = mine − theirs.
-
-    Returns the largest, and the most that one column could drop in any row.
-    """
-    drops = buffers[0]
-    columns = buffers[2] if layout.grouped else drops
-    top = span = zero = v.full(mine, 0)
-    for chunk in range(len(layout.starts) - 1):
-        code = v.load_as(mine, codes, chunk * CHUNK)
-        now = lowest = highest = here = zero
-        for slot in range(layout.starts[chunk], layout.starts[chunk + 1], CHUNK):
-            lead = load(mine, slot) - load(theirs, slot)
-            lowest, highest = v.minimum(lowest, lead), v.maximum(highest, lead)
-            now += v.where(code == here, lead, 0)
-            here += 1
-        drop = (now - lowest) * load(layout.open, chunk * CHUNK)
-        top, span = v.maximum(top, drop), v.maximum(span, highest - lowest)
-        v.store(columns, chunk * CHUNK, drop)
-    if layout.grouped:
-        return float(sum_by_unit(columns, layout.members, layout.bounds, drops)), v.lane_max(span)
-    return float(v.lane_max(top)), v.lane_max(span)
+def _remember_span(spans: Array, p: int, q: int, span: int) -> None:
+    if max(p, q) < len(spans):
+        spans[p, q] = span + 1
 
 
 @inlined
-def worst_bin(mine: Array, theirs: Array, layout: Layout, column: int, bins: int) -> int:
-    """The first of a column's `bins` bins at which mine − theirs is lowest."""
-    lowest = 2**30
-    for b in range(bins):
-        slot = np.uintp(layout.first[column] + b * CHUNK)
-        lowest = min(lowest, (mine[slot] - theirs[slot]) * 256 + b)
-    return lowest & 255
+def _lost_terms(rows: Scored, row: int, any_lost: bool) -> int:
+    count = 0
+    if any_lost:
+        for state in rows.states[row]:
+            count += state == LOST
+    return count
 
 
 @kernel
 def verdicts(
-    codes: Array,
-    scores: Array,
-    parts: Components,
+    rows: Scored,
+    any_lost: bool,
+    components: Components,
     layout: Layout,
+    exposure: Exposure,
     spans: Array,
     buffers: Array,
     out: Array,
 ) -> None:
-    """Write each row's best component, the rival that sets its radius, and the radius.
+    """Write each row's best component, the rival that sets its radius, and the radius in blocks.
 
+    The radius is −1 if the lost terms alone could move the label.
     The closest rival goes first, since a low radius rules out most others by their scores alone.
-    `spans` remembers, for the first pairs of components, how far under 2·LEVELS their columns'
-    drops stay. That rules out more, and changes no answer, so threads may share it.
     """
-    count, units = len(parts.owner), len(layout.bounds) - 1
+    count = len(components.owner)
     drops, work = buffers[0], buffers[1]
-    for row in range(len(codes)):
-        own, code = scores[row], codes[row]
-        p = best_between(own, 0, count)
-        label = parts.owner[p]
-        closest = best_rival(own, parts, label)
-        rival, radius = closest, units
+    for row in range(len(rows.codes)):
+        scores = rows.scores[row]
+        p = best_between(scores, 0, count)
+        label = components.owner[p]
+        rival = closest = best_rival(scores, components, label)
+        radius = exposure.changeable
+        lost = _lost_terms(rows, row, any_lost)
         for step in range(-1, count):
             q = closest if step < 0 else step
-            slack = own[p] - own[q] - (p > q)  # A tie goes to the first component.
-            known = max(p, q) < len(spans)
-            span = 2 * LEVELS - (spans[p, q] if known else 0)
-            if slack < radius * span * parts.group and parts.owner[q] != label and step != closest:
-                top, span = unit_drops(code, parts.tables[p], parts.tables[q], layout, buffers)
-                if known:
-                    spans[p, q] = 2 * LEVELS - span
-                if slack < radius * top:
-                    r = affordable(drops, units, float(slack), top, radius, work)
-                    rival, radius = q if r < radius else rival, r
-        out[0, row], out[1, row], out[2, row] = p, rival, radius
+            slack = scores[p] - scores[q] - (p > q)  # A tie goes to the first component.
+            most = (radius * components.parts + lost) * _known_span(spans, p, q, components)
+            if slack >= most or components.owner[q] == label or step == closest:
+                continue
+            top, sunk, span = block_drops(rows, row, p, q, components, layout, exposure, buffers)
+            _remember_span(spans, p, q, span)
+            slack -= sunk
+            if slack < 0:
+                rival, radius = q, -1
+                break
+            if slack < radius * top:
+                within = affordable(drops, exposure.changeable, float(slack), top, radius, work)
+                if within < radius:
+                    rival, radius = q, within
+        out[0, row] = p
+        out[1, row] = rival
+        out[2, row] = radius
+
+
+@routine
+def _largest_drops(blocks: int, budget: int, buffers: Array) -> int:
+    """The sum of the `budget` largest drops, which it reorders."""
+    if budget == 0:
+        return 0
+    drops = buffers[0]
+    total = 0
+    for block in range(blocks):
+        total += int(drops[block])
+    if budget >= blocks:
+        return total
+    return total - int(trimmed_sum(drops, blocks, 0, budget, buffers[1]))
+
+
+@kernel
+def lowest_leads(
+    rows: Scored,
+    any_lost: bool,
+    own: tuple[int, int],
+    others: tuple[int, int],
+    budget: int,
+    components: Components,
+    layout: Layout,
+    exposure: Exposure,
+    spans: Array,
+    buffers: Array,
+    out: Array,
+) -> None:
+    """The least lead that `budget` changed blocks leave the best of `own` over all the `others`.
+
+    Both are ranges of components, and either may be just the null one.
+    """
+    null = len(components.owner)
+    for row in range(len(rows.codes)):
+        scores = rows.scores[row]
+        p = null if own[0] == null else best_between(scores, own[0], own[1])
+        closest = null if others[0] == null else best_between(scores, others[0], others[1])
+        reach = budget * components.parts + _lost_terms(rows, row, any_lost)
+        lowest = np.iinfo(np.int64).max
+        for step in range(others[0] - 1, others[1]):
+            q = closest if step < others[0] else step
+            lead = (0 if p == null else scores[p]) - (0 if q == null else scores[q])
+            if step == closest or lead - reach * _known_span(spans, p, q, components) >= lowest:
+                continue
+            top, sunk, span = block_drops(rows, row, p, q, components, layout, exposure, buffers)
+            _remember_span(spans, p, q, span)
+            if lead - sunk - budget * top < lowest:
+                worst = lead - sunk - _largest_drops(exposure.changeable, budget, buffers)
+                lowest = min(lowest, worst)
+        out[row] = lowest
 
 
 @kernel
 def greedy_attack(
-    codes: Array,
-    scores: Array,
+    rows: Scored,
     rivals: Array,
     budget: int,
     bins: Array,
-    parts: Components,
+    components: Components,
     layout: Layout,
+    exposure: Exposure,
     buffers: Array,
     taken: Array,
 ) -> None:
-    """Change `codes` and `scores` one unit at a time, until the label moves or the budget is spent.
+    """Change summed rows one block at a time, until the label moves or the budget is spent.
 
     Each change does the most for the row's rival against the label's best component at that time,
-    which is the exact worst case when a class has one. A column may take its first `bins` bins.
+    which is the exact worst case when a class has one. A term may take its first `bins` bins.
     """
-    count, drops = len(parts.owner), buffers[0]
-    for row in range(len(codes)):
-        own, code, theirs = scores[row], codes[row], parts.tables[rivals[row]]
-        label, last = parts.owner[best_between(own, 0, count)], -1
+    count = len(components.owner)
+    drops = buffers[0]
+    for row in range(len(rows.codes)):
+        scores = rows.scores[row]
+        label = components.owner[best_between(scores, 0, count)]
+        last = -1
         for step in range(budget):
-            p = best_between(own, 0, count)
-            if parts.owner[p] != label:
+            p = best_between(scores, 0, count)
+            if components.owner[p] != label:
                 break
             if p != last:
-                unit_drops(code, parts.tables[p], theirs, layout, buffers)
+                block_drops(rows, row, p, rivals[row], components, layout, exposure, buffers)
                 for i in range(step):
                     drops[taken[i]] = -1
-            unit, last = best_between(drops, 0, len(layout.bounds) - 1), p
-            if drops[unit] <= 0:
+                last = p
+            block = best_between(drops, 0, exposure.changeable)
+            if drops[block] <= 0:
                 break
-            taken[step], drops[unit] = unit, -1
-            for i in range(layout.bounds[unit], layout.bounds[unit + 1]):
-                j = layout.members[i]
-                worst = worst_bin(parts.tables[p], theirs, layout, j, bins[j])
-                old, new = layout.first[j] + code[j] * CHUNK, layout.first[j] + worst * CHUNK
-                if parts.tables[p, new] - theirs[new] < parts.tables[p, old] - theirs[old]:
-                    code[j] = worst
-                    for c in range(count):
-                        own[c] += parts.tables[c, new] - parts.tables[c, old]
+            taken[step] = block
+            drops[block] = -1
+            _ruin_block(rows, row, block, p, rivals[row], bins, components, layout, exposure)
+
+
+@inlined
+def _ruin_block(
+    rows: Scored,
+    row: int,
+    block: int,
+    p: int,
+    q: int,
+    bins: Array,
+    components: Components,
+    layout: Layout,
+    exposure: Exposure,
+) -> None:
+    """Move each of a block's terms to its worst bin for p against q, and update the scores."""
+    tables = components.tables
+    codes = rows.codes[row]
+    for i in range(exposure.bounds[block], exposure.bounds[block + 1]):
+        term = exposure.members[i]
+        way = exposure.ways[term]
+        worst = worst_bin(tables[p], tables[q], layout, way, term, codes[term], bins[term])
+        old = layout.first[term] + codes[term] * CHUNK
+        new = layout.first[term] + worst * CHUNK
+        if tables[p, new] - tables[q, new] < tables[p, old] - tables[q, old]:
+            codes[term] = worst
+            for component in range(len(components.owner)):
+                rows.scores[row, component] += tables[component, new] - tables[component, old]

@@ -1,0 +1,94 @@
+"""Blocks: the threat, as it falls on a model's terms.
+
+A block is the terms that one changed unit can touch. It is usually just that unit's terms, but a
+term that reads two units joins them in one block. Either way, changing r units changes at most r
+blocks, so a radius in blocks is a radius in units.
+"""
+
+import numpy as np
+
+from filtrun.arrays import Array, frozen
+from filtrun.models.evidence.binning import padded
+from filtrun.models.evidence.kernels.drops import LOST, OPEN, TRUSTED, Exposure
+from filtrun.models.evidence.terms import Terms
+from filtrun.threat.threat_model import Threat
+
+UNREAD = -1
+
+
+class Blocks:
+    """Each term's block. Each trusted term is a block too, after the `changeable` ones."""
+
+    def __init__(self, terms: Terms, threat: Threat) -> None:
+        self.units = units = threat.units
+        trusted = units.trusted[terms.first]
+        # A trusted column counts as a unit of its own here, after the real ones.
+        self._unit_of_column = units.of_column.copy()
+        self._unit_of_column[units.trusted] = len(units) + np.arange(units.trusted.sum())
+        unit_read = self._unit_of_column[terms.columns]
+        first_unit = self._unit_of_column[terms.first]
+        leader = np.arange(self._unit_of_column.max() + 1)
+        joined = unit_read != first_unit[terms.owners]
+        leader[unit_read[joined]] = first_unit[terms.owners][joined]
+        leaders, self.of_term = np.unique(leader[first_unit], return_inverse=True)
+        self._of_unit = np.full(len(leader), UNREAD)
+        self._of_unit[unit_read] = self.of_term[terms.owners]
+        in_sum = terms.columns[terms.sizes[terms.owners] > 1]
+        if (
+            (self._of_unit[unit_read] != self.of_term[terms.owners]).any()
+            or units.trusted[in_sum].any()
+            or threat.directions[in_sum].any()
+        ):
+            raise ValueError("The model's terms join columns that cannot share a block.")
+        self.sizes = np.bincount(self.of_term)
+        self.changeable = int(np.count_nonzero(leaders < len(units)))
+        self.states = frozen(padded(np.where(trusted, TRUSTED, OPEN), TRUSTED)[None], np.int16)
+        self.exposure = Exposure(
+            members=frozen(np.argsort(self.of_term, kind="stable"), np.intp),
+            bounds=frozen(np.append(0, np.cumsum(self.sizes)), np.intp),
+            changeable=self.changeable,
+            grouped=not np.array_equal(self.of_term, np.arange(self.changeable)),
+            ways=frozen(padded(threat.directions[terms.first], 0), np.int16),
+            one_way=threat.one_way,
+        )
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def changeable_sizes(self) -> Array:
+        """How many terms each changeable block has."""
+        return self.sizes[: self.changeable]
+
+    def of_columns(self, columns: Array) -> Array:
+        """The block of each of these columns."""
+        return self._of_unit[self._unit_of_column[columns]]
+
+    def total(self, by_term: Array) -> Array:
+        """Sum the last axis, which has the terms, by block."""
+        in_order = by_term.take(self.exposure.members, axis=-1)
+        if len(self) == len(self.of_term):
+            return in_order
+        return np.add.reduceat(in_order, self.exposure.bounds[:-1], axis=-1)
+
+    def by_unit(self, by_block: Array) -> Array:
+        """Share out the last axis, which has the blocks, equally among each block's units."""
+        of_unit = self._of_unit[: len(self.units)]
+        read = of_unit != UNREAD
+        sharers = np.bincount(of_unit[read], minlength=len(self))
+        share = read / np.maximum(sharers[of_unit], 1)
+        return by_block.take(of_unit, axis=-1) * share
+
+    def losses(self, rows: Array, columns: Array, count: int) -> tuple[Array, Array, Array]:
+        """What some lost cells do to `count` rows.
+
+        Returns the terms' states in each row, each row's lost units, and its lost trusted columns.
+        """
+        lost = np.zeros((count, len(self._of_unit)), bool)
+        lost[rows, self._unit_of_column[columns]] = True
+        lost_blocks = np.zeros((count, len(self)), bool)
+        lost_blocks[rows, self.of_columns(columns)] = True
+        states = self.states.repeat(count, axis=0)
+        states[:, : len(self.of_term)][lost_blocks.take(self.of_term, axis=1)] = LOST
+        units = len(self.units)
+        return frozen(states), lost[:, :units].sum(axis=1), lost[:, units:].sum(axis=1)

@@ -1,0 +1,221 @@
+"""One step of descent for saturating tables.
+
+A block's sum is trained as a logit z, and stored as LEVELS/2 + `LOGIT`·z. The clamp has no slope
+outside its range, so training pretends that its slope is exp(−|z|/2) of the slope inside.
+
+Each block is also trained as a classifier of its own. That adds
+
+    solo weight · (log Σ over components c of exp(z_c) − z_p)
+
+to a row's loss, where p is the best component of the row's class. Without it, a block that the
+others make unnecessary would learn nothing, and be of no use once they are corrupted.
+
+Components run along the last axis of every array. "Pull" is the negative gradient of the loss.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.models.evidence.kernels.drops import Exposure, Scored
+from filtrun.models.evidence.kernels.loss import RIVALS, Slopes
+from filtrun.models.evidence.kernels.reading import CHUNK, Layout
+from filtrun.models.evidence.kernels.table_sums import LEVELS
+from filtrun.simd import vectors as v
+from filtrun.simd.compilation import inlined, kernel, routine
+from filtrun.simd.selection import load
+
+# The levels in one logit, so that the clamp's range is five logits wide.
+LOGIT = LEVELS // 5
+# No table entry is larger, in levels. With at most 2¹⁶ terms in a block, its sum fits in 32 bits.
+ENTRY_LIMIT = 2**11
+# exp(x) is taken as (1 + x/256)²⁵⁶, which needs only multiplications.
+_SQUARINGS = 8
+
+
+class SaturatingStep(NamedTuple):
+    """How far one update moves."""
+
+    rate: float  # in logits
+    momentum: float
+    damping: float  # a pull much smaller than this moves little
+    forgetting: float  # the weight of this step in the recent mean square pull
+
+
+class SaturatingWeights(NamedTuple):
+    """The trained tables, in logits."""
+
+    tables: Array  # (slots, components), as are the next two
+    pull: Array  # 0 between steps
+    velocity: Array
+    energy: Array  # (terms, components): the recent mean square pull
+    shares: Array  # (slots,): each bin's frequency
+    links: Array  # (slots,): how much of its pull a slot shares with the bin before
+
+
+class BlockPulls(NamedTuple):
+    """The pulls on what each block has besides tables, as arrays of (blocks, components)."""
+
+    offsets: Array  # on a logit
+    strengths: Array  # on the block's weight, where 1 is a weight whose vote spans one unit
+
+
+@inlined
+def _exponential(x: Any) -> Any:
+    """Nearly exp(x), for a vector that is not positive."""
+    power = v.maximum(x * 2.0**-_SQUARINGS + 1, 0.5)
+    for _ in range(_SQUARINGS - 2):
+        power = power * power
+    # The last two squarings would reach numbers so small that arithmetic on them is slow.
+    power = v.where(power > 1e-3, power, 0)
+    power = power * power
+    return power * power
+
+
+@inlined
+def _solo_pull(sums: Array, p: int, weight: float, on_logits: Array) -> None:
+    """Write the pull of a block's own cross-entropy on its logits."""
+    lanes = v.width(on_logits)
+    highest = load(sums, 0)
+    for lane in range(0, len(sums), lanes):
+        highest = v.maximum(highest, load(sums, lane))
+    top = v.lane_max(highest)
+    total = v.full(on_logits, 0)
+    for lane in range(0, len(sums), lanes):
+        odds = _exponential(v.cast(load(sums, lane) - top, np.float32) * (1 / LOGIT))
+        v.store(on_logits, lane, odds)
+        total += odds
+    scale = -weight / v.lane_sum(total)
+    for lane in range(0, len(sums), lanes):
+        v.store(on_logits, lane, load(on_logits, lane) * scale)
+    on_logits[p] += weight
+
+
+@inlined
+def _pull_vote(
+    sums: Array,
+    strengths: Array,
+    component: int,
+    pull: float,
+    on_logits: Array,
+    on_strengths: Array,
+) -> None:
+    """Pass a pull on a block's vote back to the block's logit and strength."""
+    level = sums[component]
+    on_strengths[component] += pull * min(max(level, 0), LEVELS) / LEVELS
+    slope = math.exp(-abs(level - LEVELS / 2) / (2 * LOGIT)) * LOGIT / LEVELS
+    on_logits[component] += pull * strengths[component] * slope
+
+
+@kernel
+def gather_pulls(
+    rows: Scored,
+    slopes: Slopes,
+    solo_weight: Array,
+    negligible: float,
+    strengths: Array,
+    layout: Layout,
+    exposure: Exposure,
+    start: int,
+    stop: int,
+    on_logits: Array,
+    on_tables: Array,
+    out: BlockPulls,
+) -> None:
+    """Add a batch's pulls on some blocks to `on_tables` and `out`. `solo_weight` is by row."""
+    width = strengths.shape[1]
+    for block in range(start, stop):
+        strength, on_strengths = strengths[block], out.strengths[block]
+        for row in range(len(rows.codes)):
+            sums = rows.sums[row, block]
+            p = slopes.pairs[row, 0]
+            _solo_pull(sums, p, solo_weight[row], on_logits)
+            for i in range(RIVALS):
+                q = slopes.pairs[row, 1 + i]
+                pull = slopes.clean[row, i] + slopes.robust[row, i]
+                if pull <= negligible:
+                    continue
+                # Under attack, a changed block gives p nothing and q all that it can.
+                for move in range(slopes.moved[row, i]):
+                    if slopes.moves[row, i, move, 0] == block:
+                        pull = slopes.clean[row, i]
+                        on_strengths[q] -= slopes.robust[row, i]
+                _pull_vote(sums, strength, p, pull, on_logits, on_strengths)
+                _pull_vote(sums, strength, q, -pull, on_logits, on_strengths)
+            for lane in range(0, width, v.width(on_logits)):
+                part = load(on_logits, lane)
+                at = block * width + lane
+                v.store(out.offsets, at, load(out.offsets, at) + part)
+                for i in range(exposure.bounds[block], exposure.bounds[block + 1]):
+                    term = np.uintp(exposure.members[np.uintp(i)])
+                    at = (layout.first[term] + rows.codes[row, term] * CHUNK) * width + lane
+                    v.store(on_tables, at, load(on_tables, at) + part)
+
+
+@routine
+def _centre_and_smooth(
+    weights: SaturatingWeights, first: int, stop: int, lane: int, work: Array
+) -> Any:
+    """Centre and smooth the pull on one term's slots. Returns its mean square over the rows."""
+    pull = weights.pull
+    width = pull.shape[1]
+    lanes = v.width(pull)
+    total = from_below = from_above = squares = v.full(pull, 0)
+    for slot in range(first, stop, CHUNK):
+        total += load(pull, slot * width + lane)
+    for slot in range(first, stop, CHUNK):
+        centred = load(pull, slot * width + lane) - total * weights.shares[slot]
+        from_below = from_below * weights.links[slot] + centred
+        v.store(pull, slot * width + lane, centred)
+        v.store(work, (slot - first) // CHUNK * lanes, from_below)
+    for slot in range(stop - CHUNK, first - 1, -CHUNK):
+        centred = load(pull, slot * width + lane)
+        smooth = load(work, (slot - first) // CHUNK * lanes) + from_above
+        v.store(pull, slot * width + lane, smooth)
+        squares += smooth * smooth * weights.shares[slot]
+        from_above = (from_above + centred) * weights.links[slot]
+    return squares
+
+
+@kernel
+def descend_saturating(
+    terms: Array,
+    step: SaturatingStep,
+    weights: SaturatingWeights,
+    layout: Layout,
+    work: Array,
+    tables: Array,
+) -> None:
+    """Move some terms' tables along their pulls, round them to `tables`, and clear the pulls.
+
+    A term's pull is centred, so that only the offset moves a block's mean, then smoothed across
+    bins, then divided by its recent size for that term and component.
+    """
+    width = tables.shape[1]
+    lanes = v.width(work)
+    rates = work[len(work) - lanes :]
+    limit = ENTRY_LIMIT // LOGIT
+    for term in terms:
+        first = layout.first[term]
+        stop = first + (layout.missing[term] + 1) * CHUNK
+        for lane in range(0, width, lanes):
+            squares = _centre_and_smooth(weights, first, stop, lane, work)
+            energy = load(weights.energy[term], lane)
+            v.store(weights.energy[term], lane, energy + (squares - energy) * step.forgetting)
+            for i in range(lanes):
+                rates[i] = step.rate / (np.sqrt(weights.energy[term, lane + i]) + step.damping)
+            rate = load(rates, 0)
+            for slot in range(first, stop, CHUNK):
+                at = slot * width + lane
+                velocity = load(weights.velocity, at) * step.momentum
+                velocity += load(weights.pull, at) * (1 - step.momentum)
+                entry = load(weights.tables, at) + velocity * rate
+                entry = v.minimum(v.maximum(entry, -limit), limit)
+                v.store(weights.velocity, at, velocity)
+                v.store(weights.tables, at, entry)
+                v.store(weights.pull, at, v.full(work, 0))
+                # A cast rounds towards 0, so the entry is made positive first.
+                level = v.cast(entry * LOGIT + (ENTRY_LIMIT + 0.5), np.int32) - ENTRY_LIMIT
+                v.store(tables, at, level)

@@ -1,0 +1,1 @@
+"""From training rows to the evidence model's arrays. `procedure.learn` is the way in."""

@@ -1,0 +1,129 @@
+"""Terms that are sums of columns: differences of neighbours, and the axes of a group."""
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.data.schema import Schema
+from filtrun.models.class_labels import rows_by_class
+from filtrun.models.evidence.learning.cutting import cut_terms
+from filtrun.models.evidence.learning.problem import Binned
+from filtrun.models.evidence.learning.screening import association
+from filtrun.models.evidence.terms import Terms
+from filtrun.threat.threat_model import Threat
+
+# Sums are learned from values within these percentiles, so that a wild cell cannot steer them.
+_FENCES = (0.5, 99.5)
+_SAMPLE_ROWS = 4096
+# Only neighbours this well correlated can hide their signal under what they share.
+_LEAST_CORRELATION = 0.9
+# A difference replaces its columns if it says this many times as much as they do together, and
+# passes chance by this much χ².
+_CLEARER = 2.0
+_LEAST_EXCESS = 20.0
+_SCREENING_BINS = 8
+# Differences are worth a trial if they add this share to what all the columns say.
+_LEAST_GAIN = 0.5
+# Columns whose spreads are this close are taken to be in the same unit, and simply subtracted.
+_SAME_SPREAD = 0.02
+# Reading a group's axes takes the square of its columns.
+_MOST_AXES = 32
+
+
+def with_differences(sample: Array, y: Array, schema: Schema, threat: Threat) -> Terms | None:
+    """All columns, with neighbours replaced by their difference where that says far more.
+
+    Returns None if that would add little. No column is in two differences.
+    """
+    units = threat.units
+    summable = _summable(schema, threat)
+    alone = units.sizes[units.of_column] == 1 if len(units) else summable
+    same_unit = units.of_column[:-1] == units.of_column[1:]
+    left = np.flatnonzero(summable[:-1] & summable[1:] & (same_unit | (alone[:-1] & alone[1:])))
+    if not len(left):
+        return None
+    # The sample repeats rare rows, which the tests would take for more evidence.
+    rows = np.unique(np.nan_to_num(sample[:, left[0]]), return_index=True)[1]
+    rows = rows[:: 1 + len(rows) // _SAMPLE_ROWS]
+    sample, y = sample[rows], y[rows]
+    standard, spread = _standardised(sample)
+    correlation = (standard[:, :-1] * standard[:, 1:]).mean(axis=0)[left]
+    close = np.abs(correlation) > _LEAST_CORRELATION
+    if not close.any():
+        return None
+    left = left[close]
+    slope = np.sign(correlation[close]) * spread[left] / spread[left + 1]
+    slope = np.where(np.abs(slope - 1) < _SAME_SPREAD, 1, slope)
+    pairs = np.column_stack([left, left + 1])
+    differences = Terms.of_sums(pairs, np.column_stack([np.ones(len(left)), -slope]))
+    of_columns = _excess(sample, y)
+    of_differences = _excess(differences.read(sample), y)
+    gain = of_differences - _CLEARER * of_columns[pairs].sum(axis=1) - _LEAST_EXCESS
+    chosen = _best_matching(left, gain)
+    if of_differences[chosen].sum() <= _LEAST_GAIN * of_columns.sum():
+        return None
+    unpaired = np.setdiff1d(np.arange(schema.width), pairs[chosen])
+    return Terms.join([differences.only(chosen), Terms.of_columns(unpaired)])
+
+
+def with_axes(binned: Binned, sample: Array, y: Array, schema: Schema) -> Terms | None:
+    """The terms, and each group's principal axes of variation within the classes.
+
+    A group is corrupted as a whole, so any sum of its columns comes free. Along the short axes lie
+    the ratios between its readings, which bins of single columns are too coarse to see.
+    """
+    columns = binned.terms.first[_summable(schema, binned.threat)[binned.terms.first]]
+    block = binned.blocks.of_columns(columns)
+    sizes = np.bincount(block)
+    parts = [binned.terms]
+    members = rows_by_class(np.arange(len(y)), y)
+    for each in np.flatnonzero((sizes > 1) & (sizes <= _MOST_AXES)):
+        own = columns[block == each]
+        standard, spread = _standardised(sample[:, own])
+        for rows in members:
+            standard[rows] -= standard[rows].mean(axis=0)
+        axes = np.linalg.eigh(np.einsum("ri,rj->ij", standard, standard))[1]
+        parts.append(Terms.of_sums(own, axes.T / spread))
+    return Terms.join(parts) if len(parts) > 1 else None
+
+
+def _summable(schema: Schema, threat: Threat) -> Array:
+    """The columns that hold measurements, and can change in any way."""
+    few_values = schema.integer & (schema.high <= schema.low + _SCREENING_BINS)
+    measured = schema.varies & ~schema.categorical & ~schema.often_missing & ~few_values
+    return measured & ~threat.units.trusted & (threat.directions == 0)
+
+
+def _standardised(X: Array) -> tuple[Array, Array]:
+    """Standardised columns and their spreads. Wild cells are fenced in, and gaps filled."""
+    ordered = np.sort(np.where(np.isfinite(X), X, np.nan), axis=0)
+    last = np.maximum(np.count_nonzero(np.isfinite(X), axis=0) - 1, 0)
+    places = np.rint(np.outer([_FENCES[0], 50, _FENCES[1]], last) / 100).astype(np.intp)
+    low, middle, high = np.nan_to_num(np.take_along_axis(ordered, places, axis=0))
+    scale = high / 2 - low / 2
+    scale = np.where(scale > np.finfo(np.float32).tiny, scale, 1)
+    X = np.where(np.isnan(X), middle, np.clip(X, low, high)) / scale - middle / scale
+    X -= X.mean(axis=0)
+    spread = np.maximum(X.std(axis=0), np.finfo(np.float32).eps)
+    return X / spread, spread * scale
+
+
+def _excess(values: Array, y: Array) -> Array:
+    """How far each column's association with the class is beyond what chance gives, in χ²."""
+    bins = cut_terms(values, _SCREENING_BINS, {})
+    codes = bins.codes(Terms.of_columns(np.arange(len(bins))).read(np.ascontiguousarray(values)))[0]
+    statistics, freedom = association(bins, codes, np.arange(len(y)), y, np.ones(len(y)))
+    return np.maximum(statistics - freedom, 0).max(axis=0)
+
+
+def _best_matching(left: Array, gain: Array) -> Array:
+    """The mask of the pairs (left, left + 1) with the most gain in all, of which no two overlap."""
+    best = np.zeros(len(left) + 1)
+    before = np.searchsorted(left, left - 1)  # the pairs that end before each one starts
+    for i in range(len(left)):
+        best[i + 1] = max(best[i], best[before[i]] + gain[i])
+    chosen = np.zeros(len(left), bool)
+    i = len(left)
+    while i:
+        chosen[i - 1] = best[i] > best[i - 1]
+        i = before[i - 1] if chosen[i - 1] else i - 1
+    return chosen

@@ -1,0 +1,104 @@
+"""A problem: training rows as the bins of some terms, and what is asked of the model."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.models.evidence.binning import Bins
+from filtrun.models.evidence.blocks import Blocks
+from filtrun.models.evidence.learning.cutting import cut_terms
+from filtrun.models.evidence.learning.pooling import category_cuts
+from filtrun.models.evidence.learning.recipe import Recipe
+from filtrun.models.evidence.learning.training_set import TrainingSet
+from filtrun.models.evidence.terms import Terms
+from filtrun.threat.threat_model import Threat
+
+
+@dataclass(frozen=True, eq=False)
+class Binned:
+    """Training rows as codes."""
+
+    terms: Terms
+    bins: Bins
+    codes: Array
+    threat: Threat
+
+    @classmethod
+    def of(
+        cls,
+        terms: Terms,
+        rows: TrainingSet,
+        sample: Array,
+        bin_count: int,
+        threat: Threat,
+        seed: int,
+    ) -> "Binned":
+        """Bin all the rows, with edges that come from a sample of them."""
+        categories = rows.schema.categories
+        categorical = np.flatnonzero(rows.schema.categorical[terms.first])
+        columns = terms.first[categorical]
+        cells = np.empty((len(columns), len(rows)), np.float32)
+        for part, tile in rows.tiles() if len(columns) else ():
+            cells[:, part] = tile[:, columns].T
+        rng = np.random.default_rng(seed)
+        pooled = {
+            term: category_cuts(own_cells, len(categories[column]), rows.y, rows.weight, rng)
+            for term, column, own_cells in zip(categorical, columns, cells, strict=True)
+        }
+        settled = {int(term): cuts for term, (cuts, _) in pooled.items()}
+        bins = cut_terms(terms.read(sample), bin_count, settled)
+        codes = np.empty((len(rows), len(bins.layout.first)), np.uint8)
+        for part, tile in rows.tiles():
+            codes[part] = bins.codes(terms.read(tile))[0]
+        for term, (_, own_codes) in pooled.items():
+            codes[:, term] = own_codes
+        return cls(terms, bins, codes, threat)
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        return Blocks(self.terms, self.threat)
+
+    @cached_property
+    def has_gaps(self) -> Array:
+        """The mask of the terms whose missing bin some row is in."""
+        return self.codes[:, : len(self.bins)].max(axis=0) == self.bins.sizes
+
+    def only(self, kept: Array) -> "Binned":
+        """The same rows with the terms that a mask selects."""
+        bins = self.bins.only(kept)
+        codes = np.zeros((len(self.codes), len(bins.layout.first)), np.uint8)
+        codes[:, : len(bins)] = self.codes.take(np.flatnonzero(kept), axis=1)
+        return Binned(self.terms.only(kept), bins, codes, self.threat)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Problem:
+    """What training is to do."""
+
+    binned: Binned
+    y: Array
+    copies: Array  # each row's weight, before its class's
+    class_weight: Array
+    budget: int
+    exposed: Array  # the mask of the classes whose rows are attacked
+    false_alarms: float | None  # the share of the other class that may be given the exposed one
+    # The share of its rows that each class has to get right, whatever that costs in robustness.
+    recall_floor: Array
+    recipe: Recipe
+    seed: int
+    n_jobs: int | None
+
+    @property
+    def classes(self) -> int:
+        return len(self.class_weight)
+
+    def weight(self, rows: Array) -> Array:
+        """What each of some rows counts for."""
+        return self.copies[rows] * self.class_weight[self.y[rows]]
+
+    def on(self, binned: Binned) -> "Problem":
+        """The same problem on other terms, with a budget that leaves most of their blocks alone."""
+        most = max(binned.blocks.changeable - 1, 0) // 2
+        return replace(self, binned=binned, budget=min(self.budget, most))

@@ -1,0 +1,138 @@
+"""From a table to the evidence model: the rows, the terms, the search, and the threshold."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.models.calibration import fit_temperature
+from filtrun.models.certified_model import automatic_budget
+from filtrun.models.evidence.learning.alarms import alarm_threshold, rows_for_threshold
+from filtrun.models.evidence.learning.combining import with_axes, with_differences
+from filtrun.models.evidence.learning.problem import Binned, Problem
+from filtrun.models.evidence.learning.recipe import Recipe
+from filtrun.models.evidence.learning.search import Found, Search
+from filtrun.models.evidence.learning.training_set import TrainingSet
+from filtrun.models.evidence.learning.trials import Outcome
+from filtrun.models.evidence.terms import Terms
+from filtrun.threat.threat_model import Threat
+
+# A class is no better off than under a constant answer if its rows are given it less than this
+# much more often than other rows are. Held-out rows can show that only if it has so many there.
+_LEAST_LIFT = 0.03
+_TELLING_ROWS = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """An `EvidenceClassifier`'s settings, checked."""
+
+    threat: Threat
+    budget_is_automatic: bool
+    exposed: Array  # the mask of the classes whose rows are attacked
+    false_alarms: float | None
+    class_weight: Array
+    components: int | None
+    bins: int | None
+    seed: int
+    n_jobs: int | None
+    recipe: Recipe
+
+
+class Learned(NamedTuple):
+    """What a fit found."""
+
+    arrays: dict[str, Array]
+    budget: int  # the one asked for, or the automatic one for the blocks that are read
+    threshold: float
+    temperature: float
+    unlearned: Array  # the mask of the classes that are no better off than under a constant
+
+
+def learn(rows: TrainingSet, request: Request) -> Learned:
+    """Train the evidence model."""
+    schema, threat = rows.schema, request.threat
+    set_aside = np.zeros(len(rows), bool)
+    if request.false_alarms is not None:
+        set_aside = rows_for_threshold(rows.y, int(request.exposed.argmin()), request.false_alarms)
+    sample, sample_y = rows.sample(np.random.default_rng(request.seed))
+    bin_count = request.bins or _usual_bins(len(rows), threat, request.recipe)
+
+    def binned(terms: Terms | None) -> Binned | None:
+        if terms is None:
+            return None
+        return Binned.of(terms, rows, sample, bin_count, threat, request.seed)
+
+    def budget_for(read: Binned) -> int:
+        if not request.budget_is_automatic:
+            return threat.budget
+        varied = read.blocks.total(schema.varies[read.terms.first].astype(int))
+        return automatic_budget(int(np.count_nonzero(varied[: read.blocks.changeable])))
+
+    problem = posed(rows, sample, bin_count, request)
+    search = Search(problem, np.flatnonzero(~set_aside), request.components)
+    if differences := binned(with_differences(sample, sample_y, schema, threat)):
+        problem = search.columns_or_differences(problem, differences)
+    chosen = search.without_noise(problem, budget_for).binned
+    budget = budget_for(chosen)
+    problem = replace(problem, budget=budget, recall_floor=search.recall_floor).on(chosen)
+    found = search.train(
+        problem, cache(lambda: binned(with_axes(chosen, sample, sample_y, schema)))
+    )
+    held_out = found.held_out
+    return Learned(
+        arrays=found.trainer.arrays(),
+        budget=budget,
+        threshold=_threshold(found, np.flatnonzero(set_aside)),
+        temperature=fit_temperature(held_out.scores, held_out.y, problem.weight(held_out.rows)),
+        unlearned=_is_unlearned(found.fitted, 1) | _is_unlearned(held_out, _TELLING_ROWS),
+    )
+
+
+def posed(rows: TrainingSet, sample: Array, bin_count: int, request: Request) -> Problem:
+    """The problem in which every column is a term, and no class has a floor yet."""
+    terms = Terms.of_columns(np.arange(rows.schema.width))
+    return Problem(
+        binned=Binned.of(terms, rows, sample, bin_count, request.threat, request.seed),
+        y=rows.y,
+        copies=rows.weight,
+        class_weight=request.class_weight,
+        budget=request.threat.budget,
+        exposed=request.exposed,
+        false_alarms=request.false_alarms,
+        recall_floor=np.zeros(len(request.exposed)),
+        recipe=request.recipe,
+        seed=request.seed,
+        n_jobs=request.n_jobs,
+    )
+
+
+def _usual_bins(rows: int, threat: Threat, recipe: Recipe) -> int:
+    binning = recipe.binning
+    most = binning.usual
+    if (threat.units.sizes > 1).any():
+        most = min(max(rows // binning.rows_a_grouped_bin, most), binning.most_grouped)
+    columns = len(threat.units.of_column)
+    return min(max(most * binning.widest_columns // columns, binning.fewest), most)
+
+
+def _threshold(found: Found, set_aside: Array) -> float:
+    problem = found.trainer.problem
+    if problem.false_alarms is None:
+        return 0.0
+    margins = Outcome.of(problem, found.trainer.scorer, set_aside).scores
+    weight = problem.copies[set_aside]
+    protected = int(problem.exposed.argmax())
+    return float(alarm_threshold(margins, weight, problem.false_alarms, protected))
+
+
+def _is_unlearned(outcome: Outcome, fewest_rows: int) -> Array:
+    """The mask of the classes with so many rows that other rows are given them about as often."""
+    classes = outcome.problem.classes
+    rows = np.bincount(outcome.y, minlength=classes)
+    right = np.bincount(outcome.y, outcome.right, classes)
+    wrongly_given = np.bincount(outcome.label, minlength=classes) - right
+    lift = right / np.maximum(rows, 1) - wrongly_given / np.maximum(rows.sum() - rows, 1)
+    return (rows >= fewest_rows) & (lift < _LEAST_LIFT)

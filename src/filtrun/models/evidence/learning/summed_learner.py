@@ -1,0 +1,126 @@
+"""Training summed tables, by projected gradient descent."""
+
+import math
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.data.batching import equal_runs, in_threads
+from filtrun.models.evidence.binning import Listed
+from filtrun.models.evidence.kernels.drops import Scored
+from filtrun.models.evidence.kernels.loss import Loss, Slopes, empty_slopes
+from filtrun.models.evidence.kernels.reading import CHUNK
+from filtrun.models.evidence.kernels.summed_descent import (
+    SummedStep,
+    SummedWeights,
+    descend_summed,
+)
+from filtrun.models.evidence.kernels.table_sums import LEVELS
+from filtrun.models.evidence.learning.clustering import Start, clustered
+from filtrun.models.evidence.learning.learner import Learner, Moment
+from filtrun.models.evidence.learning.problem import Problem
+from filtrun.models.evidence.summed_scorer import SummedScorer
+from filtrun.simd.selection import scratch
+
+
+class SummedLearner(Learner):
+    """Tables between 0 and 1, which the scorer holds in `LEVELS` steps."""
+
+    scorer: SummedScorer
+
+    def __init__(
+        self, problem: Problem, members: list[Array], sizes: Array, rng: np.random.Generator
+    ) -> None:
+        self.problem = problem
+        self.recipe = recipe = problem.recipe.summed
+        binned = problem.binned
+        rows = sum(map(len, members))
+        owner = np.repeat(np.arange(len(members)), sizes)
+        self.scorer = SummedScorer(binned.bins, binned.blocks, owner)
+        self.weights = self._starting_weights(
+            clustered(binned, members, sizes, self._reach(rows), rng)
+        )
+        self.entries = float(self.weights.real.sum())
+        self.dropout = recipe.dropout
+        grown = recipe.clean_weight * math.sqrt(rows / recipe.clean_rows)
+        self.clean_weight = min(max(grown, recipe.clean_weight), recipe.most_clean_weight)
+        block_sizes = np.sort(binned.blocks.changeable_sizes)[::-1]
+        self.most_moves = int(block_sizes[: problem.budget].sum())
+        terms_a_block = float(block_sizes.mean()) if len(block_sizes) else 1.0
+        root = math.sqrt(len(block_sizes))
+        least = max(recipe.least_span * root, 1)
+        span = LEVELS * terms_a_block * max(problem.budget, least)
+        self.clean_span = terms_a_block * max(
+            min(problem.budget, recipe.widest_clean_span * root), least
+        )
+        self.loss = Loss(
+            budget=problem.budget,
+            clean_width=recipe.clean_width * LEVELS * self.clean_span,
+            robust_width=recipe.robust_width * span,
+            aim=recipe.aim * span,
+            hopeless=recipe.hopeless * span,
+        )
+        no_rows = binned.bins.listed(binned.codes[:0])
+        self._descend(no_rows, empty_slopes(0, 0), Moment(0, 1, pace=0.0, forgetting=0.0), 1)
+
+    def _reach(self, rows: int) -> float:
+        bins = self.problem.binned.bins
+        recipe = self.recipe
+        reach = np.clip(recipe.reach * rows**-0.25, *recipe.reach_limits)
+        finest = bins.sizes[~bins.categorical].max(initial=recipe.reach_bins)
+        return float(reach * recipe.reach_bins / finest)
+
+    def _starting_weights(self, start: Start) -> SummedWeights:
+        """T starts at P / (P + mean P), where P is a cluster's smoothed bin frequencies."""
+        binned = self.problem.binned
+        bins = binned.bins
+        prior = self.recipe.start_prior
+        tables = (start.smooth + prior) / (start.smooth + start.overall_smooth + 2 * prior)
+        height = (tables * (start.shares - start.overall)).sum(axis=1, dtype=float) / 2
+        real = np.zeros(bins.slot_count, np.float32)
+        real[bins.slot[bins.is_value | binned.has_gaps[bins.term]]] = 1
+        energy = np.zeros((len(tables), 2))
+        return SummedWeights(
+            tables, height - height.mean(), start.shares, energy, start.links, real
+        )
+
+    def update(
+        self, rows: Scored, slopes: Slopes, importance: Array, moment: Moment, threads: int
+    ) -> None:
+        self._descend(self.scorer.bins.listed(rows.codes), slopes, moment, threads)
+
+    def _descend(self, rows: Listed, slopes: Slopes, moment: Moment, threads: int) -> None:
+        scorer = self.scorer
+        batching = self.problem.recipe.batching
+        table_rate = self.recipe.table_rate * moment.pace
+        step = SummedStep(
+            table_rate=table_rate,
+            height_rate=self.recipe.height_rate * self.clean_span * moment.pace,
+            longest=self.recipe.longest_move * table_rate,
+            damping=batching.damping,
+            forgetting=moment.forgetting,
+            negligible=batching.negligible,
+            entries=self.entries,
+        )
+        given = (*rows, slopes, step, self.weights, scorer.bins.layout)
+
+        def work(chunks: slice) -> None:
+            start = chunks.start * CHUNK
+            stop = min(chunks.stop * CHUNK, len(scorer.bias))
+            buffers = scratch(2, scorer.bins.slot_count, np.float32)
+            descend_summed(*given, buffers, start, stop, scorer.tables, scorer.bias)
+            scorer.refresh(chunks)
+
+        in_threads(work, equal_runs(len(scorer.by_slot), threads), threads)
+
+    def arrays(self) -> dict[str, Array]:
+        bins, weights = self.scorer.bins, self.weights
+        # This rounds as the kernel does, so that the saved model is the trained one.
+        levels = np.floor(weights.tables[:, bins.slot] * np.float32(LEVELS) + np.float32(0.5))
+        # A gap that training never saw says what the term says on average.
+        overall = weights.shares[:, bins.slot].mean(axis=0)
+        average = np.add.reduceat(levels * overall, bins.offsets, axis=1)
+        unseen = weights.real[bins.slot] == 0
+        levels[:, unseen] = np.clip(np.rint(average), 0, LEVELS)[:, bins.term[unseen]]
+        usual = levels[:, bins.offsets + bins.usual].sum(axis=1, dtype=np.int64)
+        return {"tables": np.ascontiguousarray(levels, np.uint8), "bias": self.scorer.bias - usual}

@@ -1,0 +1,131 @@
+"""One run of training: batches, the slopes of their loss, and the learner's steps."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.data.batching import equal_runs, in_threads, thread_count
+from filtrun.models.class_labels import rows_by_class
+from filtrun.models.evidence.kernels.drops import Scored
+from filtrun.models.evidence.kernels.loss import OUT, Slopes, empty_slopes, row_slopes
+from filtrun.models.evidence.learning.learner import Learner, Moment
+from filtrun.models.evidence.learning.made_up_rows import RowMaker, Variation
+from filtrun.models.evidence.learning.problem import Problem
+from filtrun.models.evidence.learning.saturating_learner import SaturatingLearner
+from filtrun.models.evidence.learning.summed_learner import SummedLearner
+from filtrun.models.evidence.stored_arrays import reading_arrays
+
+# A step with less work than this does not repay starting threads.
+_THREAD_WORK = 2**20
+_TURNS = 2**20
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What kind of model to train."""
+
+    size: int  # the most components for a class
+    saturating: bool = False
+    variation: Variation = Variation.NONE
+
+
+class Trainer:
+    """Descent on some of a problem's rows, which include every class."""
+
+    def __init__(self, problem: Problem, rows: Array, plan: Plan) -> None:
+        self.problem = problem
+        self.rng = np.random.default_rng(problem.seed)
+        members = rows_by_class(rows, problem.y)
+        # A component needs two rows, or it would only remember one.
+        self.sizes = np.minimum(plan.size, [(len(each) + 1) // 2 for each in members])
+        kind = SaturatingLearner if plan.saturating else SummedLearner
+        self.learner: Learner = kind(problem, members, self.sizes, self.rng)
+        self.scorer = self.learner.scorer
+        self.maker = RowMaker(problem, members, plan.variation, self.rng)
+        self.y = problem.y[self.maker.rows]
+        self.chances, self.importance = self._class_chances()
+        self.batch = self._batch_size(len(rows))
+        work = (self.sizes.sum() + self.batch) * problem.binned.bins.slot_count
+        self.threads = thread_count(problem.n_jobs) if work > _THREAD_WORK else 1
+        self.boost = np.zeros(problem.classes)
+        self.slopes = empty_slopes(self.batch, self.learner.most_moves)
+
+    def run(self, steps: int) -> Self:
+        """Train for this many batches."""
+        batching = self.problem.recipe.batching
+        for number in range(1, steps + 1):
+            # One row from each of equal parts of the list, so that every class gets its share.
+            points = (np.arange(self.batch) + self.rng.random(self.batch)) / self.batch
+            places = np.searchsorted(self.chances[:-1], points * self.chances[-1])
+            y = self.y[places]
+            counts = number > self.learner.solo_steps * steps
+            rows = self._find_slopes(self.maker.codes(places), y, self.importance * counts)
+            if counts:
+                self._protect_classes(y)
+            pace = min(1.0, 2 * (1 - number / steps) + batching.last_pace)
+            moment = Moment(number, steps, pace, max(1 / number, batching.forgetting))
+            self.learner.update(rows, self.slopes, self.importance[y], moment, self.threads)
+        return self
+
+    def arrays(self) -> dict[str, Array]:
+        """The trained model, as an `EvidenceRule` takes it."""
+        binned = self.problem.binned
+        return {
+            **reading_arrays(binned.terms, binned.bins),
+            **self.learner.arrays(),
+            "owner": self.scorer.owner.astype(np.int64),
+            "trained_budget": np.array([self.problem.budget], np.int64),
+        }
+
+    def _class_chances(self) -> tuple[Array, Array]:
+        """The rows' cumulative chances of being drawn, and what a row of each class counts for."""
+        batching = self.problem.recipe.batching
+        weight = self.problem.weight(self.maker.rows)
+        share = np.bincount(self.y, weight) / weight.sum()
+        lift = np.maximum(batching.least_class_share / len(share) / share, 1)
+        return np.cumsum(weight * lift[self.y]), lift**-batching.correction
+
+    def _batch_size(self, rows: int) -> int:
+        batching = self.problem.recipe.batching
+        least = min(batching.usual, max(rows, batching.fewest))
+        size = min(max(int(rows * batching.share), least), batching.most)
+        return min(size, max(batching.most_cells // len(self.problem.binned.bins), 1))
+
+    def _find_slopes(self, codes: Array, y: Array, class_weight: Array) -> Scored:
+        scorer, learner = self.scorer, self.learner
+        resting = self.rng.random(len(scorer.owner)) < learner.dropout
+        resting[scorer.starts[:-1] + self.rng.integers(self.sizes)] = False
+        turns = self.rng.integers(_TURNS, size=len(y))
+        clean_weight = class_weight * learner.clean_weight * np.exp(self.boost)
+        robust_weight = class_weight * self.problem.exposed
+        model = (learner.loss, scorer.components, scorer.bins.layout, scorer.blocks.exposure)
+
+        def work(part: slice) -> Scored:
+            rows = scorer.scored(codes[part])
+            rows.scores[:, np.flatnonzero(resting)] = OUT
+            batch = (rows, y[part], clean_weight, robust_weight, turns[part])
+            out = Slopes(*(field[part] for field in self.slopes))
+            row_slopes(*batch, *model, scorer.buffers(), out)
+            return rows
+
+        parts = in_threads(work, equal_runs(len(y), self.threads), self.threads)
+        if len(parts) == 1:
+            return parts[0]
+        return parts[0]._replace(codes=codes, sums=np.concatenate([each.sums for each in parts]))
+
+    def _protect_classes(self, y: Array) -> None:
+        """Weigh a class's clean loss up while it is below its floor, as a Lagrange multiplier."""
+        problem = self.problem
+        protection = problem.recipe.protection
+        rows = np.bincount(y, minlength=problem.classes)
+        wrong = np.bincount(y, ~self.slopes.right, problem.classes) / np.maximum(rows, 1)
+        rise = protection.boost_rate * (wrong - (1 - problem.recall_floor))
+        least = np.zeros(problem.classes)
+        if problem.false_alarms is not None:
+            other = ~problem.exposed
+            excess = wrong[other] / problem.false_alarms - 1
+            rise[other] = protection.alarm_rate * np.minimum(excess, 1 / protection.alarm_rate)
+            least[other] = protection.least_alarm_boost
+        self.boost = np.clip(self.boost + rise * (rows > 0), least, protection.most_boost)

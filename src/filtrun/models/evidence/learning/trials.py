@@ -1,0 +1,133 @@
+"""Brief runs of training, judged on rows that they did not see."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.models.evidence.learning.alarms import alarm_threshold
+from filtrun.models.evidence.learning.problem import Problem
+from filtrun.models.evidence.learning.training import Plan, Trainer
+from filtrun.models.evidence.scorer import Scorer
+from filtrun.models.splitting import stretch_folds
+
+
+class Split(NamedTuple):
+    """Rows to train on, and rows to judge by."""
+
+    fitted: Array
+    judged: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """How a model did on some of a problem's rows."""
+
+    problem: Problem
+    rows: Array
+    scores: Array  # as `decision_function` gives them
+    label: Array
+    radius: Array
+
+    @classmethod
+    def of(cls, problem: Problem, scorer: Scorer, rows: Array) -> Self:
+        """Judge a scorer. Under a false alarm rate, these rows set its threshold."""
+        step = scorer.rows_at_once
+        parts = [problem.binned.codes[rows[i : i + step]] for i in range(0, len(rows), step)]
+        scores = np.concatenate([scorer.class_scores(scorer.scored(part)) for part in parts])
+        shift = 0
+        other = ~problem.exposed[problem.y[rows]]
+        if problem.false_alarms is not None and other.any():
+            weight = problem.copies[rows[other]]
+            protected = int(problem.exposed.argmax())
+            shift = alarm_threshold(scores[other], weight, problem.false_alarms, protected)
+        scorer.lower_second_class(shift)
+        winner, _, radius = np.hstack([scorer.verdicts(scorer.scored(part)) for part in parts])
+        scorer.lower_second_class(-shift)
+        return cls(problem, rows, scores, scorer.owner[winner], radius)
+
+    @classmethod
+    def join(cls, problem: Problem, parts: Sequence["Outcome"]) -> Self:
+        fields = ([getattr(part, name) for part in parts] for name in _BY_ROW)
+        return cls(problem, *map(np.concatenate, fields))
+
+    @cached_property
+    def y(self) -> Array:
+        return self.problem.y[self.rows]
+
+    @cached_property
+    def right(self) -> Array:
+        return self.label == self.y
+
+    def by_class(self, hits: Array) -> Array:
+        """Each class's share of hits, or NaN if it has no row here."""
+        copies = self.problem.copies[self.rows]
+        classes = self.problem.classes
+        with np.errstate(invalid="ignore"):
+            return np.bincount(self.y, copies * hits, classes) / np.bincount(
+                self.y, copies, classes
+            )
+
+    @cached_property
+    def recall(self) -> Array:
+        return self.by_class(self.right)
+
+    def certified(self, budget: int) -> Array:
+        """The rows that are right, and either have this radius or are not attacked."""
+        return self.right & ((self.radius >= budget) | ~self.problem.exposed[self.y])
+
+    def worth(self, budget: int) -> float:
+        """Clean plus certified accuracy, less a charge for each class that is below its floor.
+
+        Half of a row's credit for being certified comes as its radius nears the budget, which
+        steadies the figure.
+        """
+        problem = self.problem
+        credit = self.right.astype(float)
+        if budget:
+            nearness = np.where(problem.exposed[self.y], np.minimum(self.radius / budget, 1), 1)
+            credit += (self.certified(budget) + self.right * nearness) / 2
+        weight = problem.weight(self.rows)
+        if problem.false_alarms is not None:
+            weight = weight * problem.exposed[self.y]  # The other class's recall is fixed.
+        shortfall = np.nanmean(np.maximum(problem.recall_floor - self.recall, 0))
+        charge = problem.recipe.searching.shortfall_charge * shortfall
+        return float(weight @ credit / max(weight.sum(), np.finfo(float).tiny) - charge)
+
+    def gives_up_a_class(self, reference: "Outcome") -> bool:
+        """Whether a class has lost most of the rows that a reference got right, beyond chance."""
+        protection = self.problem.recipe.protection
+        hits = np.bincount(self.y, self.right)
+        possible = np.bincount(self.y, reference.right)
+        lost_most = hits < protection.given_up * possible
+        return bool((lost_most & (possible - hits >= protection.lost_rows)).any())
+
+
+_BY_ROW = ("rows", "scores", "label", "radius")
+
+
+def held_out_splits(problem: Problem, rows: Array) -> list[Split]:
+    """Splits of these rows by stretches, as many as it takes to hold out enough of them."""
+    searching = problem.recipe.searching
+    folds = max(searching.folds, len(rows) // searching.most_rows)
+    fold = stretch_folds(problem.y[rows], folds, searching.stretches)
+    used = min(folds, -(-searching.enough_rows * folds // len(rows)))
+    return [Split(rows[fold != f], rows[fold == f]) for f in range(used) if (fold == f).any()]
+
+
+def trial(
+    problem: Problem,
+    plan: Plan,
+    splits: Sequence[Split],
+    narrowed: Callable[[Problem, Array], Problem] = lambda problem, _: problem,
+) -> Outcome:
+    """Train briefly on each split. `narrowed` may change the problem, given the rows to fit."""
+    parts = []
+    for fitted, judged in splits:
+        own = narrowed(problem, fitted)
+        scorer = Trainer(own, fitted, plan).run(problem.recipe.batching.trial_steps).scorer
+        parts.append(Outcome.of(own, scorer, judged))
+    return Outcome.join(problem, parts)

@@ -1,0 +1,95 @@
+"""The saturating model's attack on itself: swap in blocks from the rival's ideal row."""
+
+import numpy as np
+
+from filtrun.arrays import Array, frozen
+from filtrun.data.schema import Schema
+from filtrun.models.evidence.kernels.drops import Scored
+from filtrun.models.evidence.kernels.loss import OUT
+from filtrun.models.evidence.saturating_scorer import SaturatingScorer
+from filtrun.models.evidence.terms import Terms
+from filtrun.threat.enforcement import Changes
+
+# Passes over a block's columns, when some of its terms are sums of them.
+_SWEEPS = 2
+
+
+class SaturatingAttack:
+    """Proposals for a model in which each block is one unit, and each column read is a term."""
+
+    def __init__(self, scorer: SaturatingScorer, terms: Terms, schema: Schema) -> None:
+        self.scorer = scorer
+        self.terms = terms
+        self.schema = schema
+        self._own_terms = np.flatnonzero(terms.sizes == 1)
+        self._ideal_rows: dict[int, Array] = {}
+
+    def propose(self, X: Array, rows: Scored, rivals: Array, budget: int, reach: float) -> Changes:
+        """Changes to `budget` blocks of each row, in favour of its rival component.
+
+        Values from the training range are enough to saturate a block, so `reach` goes unused.
+        """
+        distinct, which = np.unique(rivals, return_inverse=True)
+        ideal = np.array([self._ideal_row(rival) for rival in distinct.tolist()])
+        swapped = self.scorer.all_votes(self.scorer.scored(self._codes(ideal)))[which]
+        chosen = self._best_swaps(rows, swapped - self.scorer.all_votes(rows), rivals, budget)
+        row, place = np.nonzero(chosen[:, self.scorer.blocks.of_term[self._own_terms]])
+        columns = self.terms.first[self._own_terms[place]]
+        return Changes(row, columns, ideal[which[row], columns])
+
+    def _best_swaps(self, rows: Scored, shifts: Array, rivals: Array, budget: int) -> Array:
+        """The mask of the blocks to swap, chosen one by one until the label moves.
+
+        `shifts` is what swapping a block adds to each score, by (row, block, component).
+        """
+        scorer = self.scorer
+        label = scorer.labels(rows)
+        scores = rows.scores[:, : len(scorer.owner)].astype(np.int64)
+        each = np.arange(len(label))
+        chosen = np.zeros(shifts.shape[:2], bool)
+        for _ in range(budget):
+            best = scores.argmax(axis=1)
+            gain = shifts[each, :, rivals] - shifts[each, :, best]
+            gain = np.where(chosen, OUT, gain)[:, : scorer.blocks.changeable]
+            block = gain.argmax(axis=1)
+            going = np.flatnonzero((scorer.owner[best] == label) & (gain[each, block] > 0))
+            chosen[going, block[going]] = True
+            scores[going] += shifts[going, block[going], : len(scorer.owner)]
+        return chosen
+
+    def _ideal_row(self, component: int) -> Array:
+        """A row of training values whose blocks favour a component most over the other classes."""
+        if component not in self._ideal_rows:
+            scorer = self.scorer
+            bins = scorer.bins
+            others = np.flatnonzero(scorer.owner != scorer.owner[component])
+            liking = scorer.tables[:, component] - scorer.tables[:, others].mean(axis=1)
+            liking = liking[bins.slot]
+            by_liking = np.lexsort((np.where(bins.is_value, -liking, np.inf), bins.term))
+            best_values = bins.entry_values[by_liking[bins.offsets]]
+            row = self.schema.low.copy()
+            row[self.terms.first[self._own_terms]] = best_values[self._own_terms]
+            self._ideal_rows[component] = self._improved(row, liking)
+        return self._ideal_rows[component]
+
+    def _improved(self, row: Array, liking: Array) -> Array:
+        """Try each bin of each column that is in a sum, one column of every block at a time."""
+        bins, blocks = self.scorer.bins, self.scorer.blocks
+        in_sums = self.terms.columns[self.terms.sizes[self.terms.owners] > 1]
+        terms = self._own_terms[np.isin(self.terms.first[self._own_terms], in_sums)]
+        terms = terms[np.argsort(blocks.of_term[terms], kind="stable")]
+        block = blocks.of_term[terms]
+        turn = np.arange(len(terms)) - np.searchsorted(block, block)
+        tried = np.arange(bins.sizes[terms].max(initial=0))[:, None]
+        for now in np.tile(np.unique(turn), _SWEEPS):
+            term = terms[turn == now]
+            columns = self.terms.first[term]
+            trials = np.tile(row, (len(tried), 1))
+            entries = bins.offsets[term] + np.minimum(tried, bins.sizes[term] - 1)
+            trials[:, columns] = bins.entry_values[entries]
+            worth = blocks.total(liking[bins.offsets + self._codes(trials)[:, : len(bins)]])
+            row[columns] = trials[worth[:, blocks.of_term[term]].argmax(axis=0), columns]
+        return row
+
+    def _codes(self, X: Array) -> Array:
+        return self.scorer.bins.codes(self.terms.read(frozen(X)))[0]

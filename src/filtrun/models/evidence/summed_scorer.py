@@ -1,0 +1,74 @@
+"""The summed score: bias + Σ over terms of T[bin], with every T in 0…255."""
+
+import numpy as np
+
+from filtrun.arrays import Array, frozen
+from filtrun.data import limits
+from filtrun.models.evidence.binning import Bins, Listed
+from filtrun.models.evidence.blocks import Blocks
+from filtrun.models.evidence.kernels import table_sums
+from filtrun.models.evidence.kernels.drops import Components, Scored
+from filtrun.models.evidence.kernels.reading import CHUNK
+from filtrun.models.evidence.kernels.table_sums import LEVELS
+from filtrun.models.evidence.scorer import Scorer
+
+_NO_BLOCKS = frozen(np.zeros((0, 0), np.int32))
+_NO_SUMS = np.zeros((0, 0, 0), np.int32)
+
+
+class SummedScorer(Scorer):
+    """Tables by component for duels, and a second copy by slot for scores."""
+
+    unit_span = LEVELS
+
+    def __init__(self, bins: Bins, blocks: Blocks, owner: Array) -> None:
+        super().__init__(bins, blocks, owner, numbers_a_row=len(owner))
+        chunks = -(-len(owner) // CHUNK)
+        limits.require_model_size(2 * np.int16().nbytes * chunks * CHUNK * bins.slot_count)
+        self.tables = np.zeros((chunks * CHUNK + 1, bins.slot_count), np.int16)
+        self.by_slot = np.zeros((chunks, bins.slot_count, CHUNK), np.int16)
+        self.bias = np.zeros(len(owner), np.int32)
+        # What each term's usual bin gives each component, which the tables leave out.
+        self._usual_levels = np.zeros((len(owner), len(bins)), np.int16)
+        self.components = Components(
+            owner=self.owner,
+            starts=self.starts,
+            saturating=False,
+            tables=frozen(self.tables),
+            weights=_NO_BLOCKS,
+            floors=_NO_BLOCKS,
+            ceilings=_NO_BLOCKS,
+            span=2 * LEVELS,
+            parts=int(blocks.changeable_sizes.max(initial=1)),
+        )
+
+    def assign(self, levels: Array, bias: Array) -> None:
+        """Set the components from T, which has a column for each entry, and the biases."""
+        bins = self.bins
+        self._usual_levels = levels[:, bins.offsets + bins.usual].astype(np.int16)
+        self.tables[: len(bias), bins.slot] = levels - self._usual_levels[:, bins.term]
+        self.bias[:] = bias + self._usual_levels.sum(axis=1)
+        self.refresh()
+
+    def refresh(self, chunks: slice = slice(None)) -> None:
+        """Bring the second copy of some chunks of components up to date with `tables`."""
+        self._spans = None
+        start, stop, _ = chunks.indices(len(self.by_slot))
+        count = min(stop * CHUNK, len(self.bias)) - start * CHUNK
+        table_sums.by_slot(self.tables[start * CHUNK :], count, self.by_slot[chunks])
+
+    def scored(self, codes: Array) -> Scored:
+        return Scored(codes, self.scores(self.bins.listed(codes)), _NO_SUMS, self.blocks.states)
+
+    def scores(self, rows: Listed) -> Array:
+        """Each component's score, and then some padding."""
+        scores = np.empty((len(rows.slots), len(self.by_slot) * CHUNK), np.int32)
+        table_sums.summed_scores(rows.slots, rows.counts, self.by_slot, self.bias, scores)
+        return scores
+
+    def votes(self, rows: Scored, components: Array) -> Array:
+        terms = len(self.bins)
+        slots = self.bins.layout.first[:terms] + CHUNK * rows.codes[:, :terms].astype(np.intp)
+        slots += self.bins.slot_count * components[:, None]
+        levels = self.tables.take(slots) + self._usual_levels[components]
+        return self.blocks.total(levels.astype(np.int32))
