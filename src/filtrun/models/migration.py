@@ -23,14 +23,14 @@ def upgrade_from_format_1(description: dict[str, Any], tensors: dict[str, Array]
     # Format 1 did not count a column's gaps, so one gap has to pass for many.
     tensors["schema.often_missing"] = tensors["schema.gaps"]
     tensors["schema.direction"] = np.zeros(len(tensors["schema.unit"]), np.int8)
+    if description["kind"] == "evidence":
+        arrays = {name.removeprefix("rule."): array for name, array in tensors.items()}
+        categories = {column: len(each) for column, each in description["categories"]}
+        added = arrays_of_format_1(arrays, categories, description["budget"])
+        tensors |= {f"rule.{name}": array for name, array in added.items()}
 
 
 def _rounded(category: object) -> object:
     """A long whole number as a float: in format 1 it stood for every number that rounds alike."""
     number = cells.plain_number(cells.literal(category))
     return number if number is not None and abs(number) >= cells.EXACT_WHOLE else category
-    if description["kind"] == "evidence":
-        arrays = {name.removeprefix("rule."): array for name, array in tensors.items()}
-        categories = {column: len(each) for column, each in description["categories"]}
-        added = arrays_of_format_1(arrays, categories, description["budget"])
-        tensors |= {f"rule.{name}": array for name, array in added.items()}
