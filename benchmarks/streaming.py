@@ -20,6 +20,11 @@ PEERS = {
     "parquet": "pl.read_parquet(source).write_parquet(target)",
 }
 PART_ROWS = 50_000
+TRAINING_ROWS = 5000
+GAP_SHARE = 0.01
+MEGABYTE = 1e6
+# macOS counts peak memory in bytes, and Linux in kibibytes.
+RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def write_tables(folder: Path, rows: int, columns: int) -> None:
@@ -36,12 +41,12 @@ def write_tables(folder: Path, rows: int, columns: int) -> None:
         for start in range(0, total, PART_ROWS):
             y = rng.integers(3, size=min(PART_ROWS, total - start))
             X = (means[y] + rng.normal(size=(len(y), columns))).round(5)
-            X[rng.random(X.shape) < 0.01] = np.nan
+            X[rng.random(X.shape) < GAP_SHARE] = np.nan
             site = np.array(["north", "south", "east"])[rng.integers(3, size=len(y))]
             frame = pl.DataFrame(X, [f"s{j}" for j in range(columns)], orient="row").fill_nan(None)
             yield frame.with_columns(site=site, id=start + np.arange(len(y)), state=y)
 
-    train = next(parts(5000))
+    train = next(parts(TRAINING_ROWS))
     model = filtrun.EvidenceClassifier().fit(train.drop("id", "state"), train["state"])
     filtrun.save(model, folder / "model")
     for scale in (1, 10):
@@ -54,13 +59,14 @@ def write_tables(folder: Path, rows: int, columns: int) -> None:
 
 def measure(arguments: list[object], repeats: int) -> tuple[float, float]:
     """The best seconds and the largest peak memory, in MB, of a Python process."""
-    seconds, peaks = [], []
+    seconds = []
+    peaks = []
     for _ in range(repeats):
         start = time.perf_counter()
         process = subprocess.Popen([sys.executable, *map(str, arguments)], stderr=subprocess.PIPE)
         _, status, usage = os.wait4(process.pid, 0)
         seconds.append(time.perf_counter() - start)
-        peaks.append(usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
+        peaks.append(usage.ru_maxrss * RSS_UNIT / MEGABYTE)
         if status:
             sys.exit(process.communicate()[1].decode())
     return min(seconds), max(peaks)
@@ -83,15 +89,17 @@ def main() -> None:
         print("|---" * 8 + "|")
         for suffix, peer in PEERS.items():
             for scale in (1, 10):
-                data, out = folder / f"{scale}.{suffix}", folder / "out"
+                data = folder / f"{scale}.{suffix}"
+                out = folder / "out"
                 ours = ["-m", "filtrun", "predict", folder / "model", data, "-o", out]
                 code = f"import sys, polars as pl; _, source, target = sys.argv; {peer}"
                 seconds, peak = measure(ours, given.repeats)
-                limit, their_peak = measure(["-c", code, data, out], given.repeats)
+                their_seconds, their_peak = measure(["-c", code, data, out], given.repeats)
+                size = data.stat().st_size / MEGABYTE
                 print(
-                    f"| {suffix} | {scale * given.rows:,} | {data.stat().st_size / 1e6:,.0f} MB "
-                    f"| {seconds:.1f} s | {limit:.1f} s | {seconds / limit:.2f} "
-                    f"| {peak:.0f} MB | {their_peak:,.0f} MB |"
+                    f"| {suffix} | {scale * given.rows:,} | {size:,.0f} MB "
+                    f"| {seconds:.1f} s | {their_seconds:.1f} s "
+                    f"| {seconds / their_seconds:.2f} | {peak:.0f} MB | {their_peak:,.0f} MB |"
                 )
 
 

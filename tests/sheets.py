@@ -4,9 +4,11 @@ import csv
 import io
 
 import numpy as np
+import polars as pl
+import pyarrow as pa
 
 from filtrun import ClippedClassifier
-from filtrun.data.file_form import FileForm
+from filtrun.files import delimited, text_buffer
 from filtrun.files.training_table import read_training
 
 HEADER = ["id", "heat", "load", "flow", "price", "wear", "spin", "tilt", "colour", "state"]
@@ -23,6 +25,17 @@ def log_rows(count=60, seed=0):
         numbers += [f"{4000 + 500 * x[3]:.2f}", *(f"{each:.4f}" for each in x[4:7])]
         rows.append([f"{i:03}", *numbers, "red" if x[7] > 1.5 else "blue", ["ok", "worn"][i % 2]])
     return rows
+
+
+def log_frame(rows):
+    """The rows with their numbers as numbers."""
+    types = {"id": pl.String, "load": pl.Float64}
+    return pl.read_csv(as_csv(rows).encode(), schema_overrides=types)
+
+
+def unchecked_text(cells):
+    """An Arrow column of strings, which holds these bytes even if they are not text."""
+    return pa.array(cells, pa.binary()).view(pa.string())
 
 
 def as_csv(rows, separator=",", **dialect):
@@ -43,8 +56,14 @@ def with_commas(rows):
 
 
 def fitted(path, target="state", options=None):
-    """A model with the notes that `filtrun fit` gives it."""
+    """A model with the record of its file that `filtrun fit` gives it."""
     table = read_training(path, target, options)
     model = ClippedClassifier(budget=2).fit(table.features, table.labels)
-    model.file_form_ = FileForm(**table.notes)
+    model.file_form_ = table.form
     return model
+
+
+def set_block_size(monkeypatch, size):
+    """Have text read that many bytes at a time, however wide it is."""
+    monkeypatch.setattr(text_buffer, "BLOCK_BYTES", size)
+    monkeypatch.setattr(delimited, "_BYTES_A_COLUMN", 0)

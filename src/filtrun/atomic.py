@@ -11,7 +11,27 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` only if the block ends without an error."""
+    """A new file that takes the place of `path` only if the block ends without an error.
+
+    Parameters
+    ----------
+    path : str or path
+        The file to write. An older one keeps its permissions, and a link to it stays a link.
+
+    Yields
+    ------
+    BinaryIO
+        The stream to write to.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     with replacing(Path(folder, "answers")) as stream:
+    ...         _ = stream.write(b"whole")
+    ...     Path(folder, "answers").read_text()
+    'whole'
+    """
     target = Path(path)
     if target.exists() and not target.is_file():  # A pipe or a device must not be replaced.
         with target.open("wb") as stream:

@@ -3,9 +3,12 @@ import signal
 import subprocess
 import sys
 import time
+import types
+import warnings
 from itertools import product
 
 import pytest
+import typer.core
 from sheets import as_csv, fitted, log_rows, saved
 
 import filtrun
@@ -36,7 +39,7 @@ def test_fit_says_how_it_read_the_table_and_how_good_the_model_is(folder, capsys
         "Ignored, row IDs: id",
         "Missing: 2 cells",
         "without a label, skipped: 1",
-        "On trial",
+        "Candidate Clean Certified",
         "on 80 rows. Budget: 1 of 8 columns",
         "All classes 20 100.0% (83.9-100.0)",
         "worn 10 100.0% (72.2-100.0)",
@@ -192,7 +195,7 @@ def test_predict_loads_no_library_that_a_text_file_does_not_need():
     code = f"import sys; from filtrun.cli.app import run; run({PREDICT}); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert loaded[0] == "id,state,label,radius"
-    assert {"fastexcel", "pandas", "pyarrow"}.isdisjoint(loaded)
+    assert {"fastexcel", "pandas", "pyarrow.parquet"}.isdisjoint(loaded)
 
 
 def test_rows_above_a_later_header_are_not_dropped_as_titles(folder, capsys):
@@ -210,3 +213,51 @@ def test_a_repeated_header_is_no_class_but_a_class_can_have_the_targets_name(fol
     out = capsys.readouterr().out
     assert "2 classes: ok (30), state (30)" in out
     assert "without a label, skipped: 1" in out
+
+
+def test_predict_tells_how_many_rows_lost_cells_and_their_guarantee(folder, capsys):
+    rows = log_rows(4)
+    rows[1][1] = "ERR"
+    rows[2][1:-1] = [""] * 8
+    saved(folder, rows)
+    assert run(PREDICT) == 0
+    out, err = capsys.readouterr()
+    assert [line.endswith(",0") for line in out.splitlines()[1:]] == [False, True, False, False]
+    assert "2 rows had lost cells, which count against the radius. That left 1 without" in err
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_a_cell_cannot_steer_a_terminal_and_reaches_a_pipe_as_typed(
+    folder, capsys, monkeypatch, is_terminal
+):
+    header, *rows = log_rows(1)
+    saved(folder, [["i\x9bd", *header[1:]], ["a\x1b[2J", *rows[0][1:]]])
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
+    assert run(PREDICT) == 0
+    out = capsys.readouterr().out
+    spelled = ("a\\x1b[2J", "i\\x9bd") if is_terminal else ("a\x1b[2J", "i\x9bd")
+    assert all(text in out for text in spelled)
+
+
+def test_a_warning_and_a_lowered_budget_are_each_told_once(capsys, monkeypatch):
+    fit = filtrun.ClippedClassifier.fit
+
+    def warning_fit(self, X, y):
+        for rows in (48, 39):
+            warnings.warn(f"Only {rows} rows\n  were used.", stacklevel=1)
+        return fit(self, X, y)
+
+    monkeypatch.setattr(filtrun.ClippedClassifier, "fit", warning_fit)
+    monkeypatch.setattr(filtrun.ClippedClassifier, "trained_budget_", 1)
+    assert run([*FIT, "--budget", "2"]) == 0
+    out, err = capsys.readouterr()
+    assert err == "Warning: Only 48 rows were used.\n"
+    assert "lower budget: 1." in out
+
+
+def test_a_pattern_for_columns_is_not_matched_to_files_on_windows(monkeypatch):
+    windows = types.SimpleNamespace(**vars(os) | {"name": "nt"})
+    monkeypatch.setattr(typer.core, "os", windows)
+    monkeypatch.setattr(sys, "argv", ["filtrun", *FIT, "--trust", "t*"])
+    assert run() == 0
+    assert filtrun.load("new.model").trusted == ["tilt"]

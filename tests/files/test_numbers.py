@@ -1,45 +1,39 @@
 import numpy as np
 import polars as pl
+import pytest
 
-from filtrun.files.numbers import Readings
+from filtrun.data.number_grammar import read_number
+from filtrun.files.numbers import Notation
 
-ONE_READING = {
-    "1.5": 1.5,
-    "1,5": 1.5,
-    "0,123": 0.123,
-    "1234,567": 1234.567,
-    "1,234.5": 1234.5,
-    "1.234,5": 1234.5,
-    "1,234,567": 1234567,
-    "1.234.567": 1234567,
-    "12,34,567": 1234567,
-    "1\u202f234,5": 1234.5,
-    "1'234.5": 1234.5,
-    " −2,5e3 ": -2500,
-    "(12.5)": -12.5,
-    "12-": -12,
-    "-$1,200.50": -1200.5,
-    "3,5 €": 3.5,
-    "１２": 12,
-    "TRUE": 1,
-    "-inf": -np.inf,
-}
+PIECES = ["0", "1", "12", "234", "234", ".", ".", ",", ",", "-", "+", "e", " ", "<", "$", "inf"]
 
 
-def test_a_number_with_one_reading_has_it_under_either_mark():
-    readings = Readings.of(pl.Series(list(ONE_READING)))
-    for mark in ".,":
-        assert dict(zip(ONE_READING, readings.under(mark), strict=True)) == ONE_READING
+@pytest.mark.parametrize("mark", ".,")
+def test_the_fast_cast_reads_every_cell_as_the_grammar_does(mark):
+    rng = np.random.default_rng(0)
+    cells = ["".join(rng.choice(PIECES, size)) for size in rng.integers(7, size=20_000)]
+    expected = np.array([read_number(cell, mark) for cell in cells], float)
+    assert np.isfinite(expected).sum() > 2000
+    np.testing.assert_array_equal(Notation(mark).read(pl.Series(cells)).values, expected)
 
 
-def test_the_mark_settles_a_number_with_two_readings():
-    readings = Readings.of(pl.Series(["1,234", "-1.234"]))
-    assert readings.under(".").tolist() == [1234, -1.234]
-    assert readings.under(",").tolist() == [1.234, -1234]
+@pytest.mark.parametrize(
+    ("notation", "values", "doubts"),
+    [
+        (Notation("."), [1234, -1.234, 1234], [0, 2]),
+        (Notation(","), [1.234, -1234, 1.234], [1]),
+        (Notation(".", thousands=False), [1.234, -1.234, 1.234], [0, 2]),
+        (Notation(",", thousands=False), [1.234, -1.234, 1.234], [1]),
+    ],
+)
+def test_the_notation_settles_a_number_with_two_readings(notation, values, doubts):
+    numbers = notation.read(pl.Series(["1,234", "-1.234", "$1,234", "0,125", "0.125"]))
+    assert numbers.values.tolist() == [*values, 0.125, 0.125]
+    assert numbers.doubts.tolist() == doubts
 
 
 def test_words_are_told_from_ways_to_say_missing():
-    words, gaps = ["ERR", "#DIV/0!", "1,2,3", "12 kg", "01.02.2024"], ["?", " NA", "n/a", "", None]
-    readings = Readings.of(pl.Series(words + gaps))
-    assert np.isnan(readings.value).all()
-    assert readings.word.tolist() == [True] * 5 + [False] * 5
+    words = ["ERR", "#DIV/0!", "1,2,3", "12 kg", "01.02.2024"]
+    numbers = Notation().read(pl.Series([*words, "?", " NA", "n/a", "nan", "", None]))
+    assert np.isnan(numbers.values).all()
+    assert numbers.words.tolist() == [0, 1, 2, 3, 4]

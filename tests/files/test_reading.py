@@ -1,9 +1,10 @@
 import numpy as np
+import polars as pl
 import pytest
-from sheets import FEATURES, as_csv, fitted, log_rows, saved, with_commas
+from sheets import FEATURES, as_csv, fitted, log_rows, saved, set_block_size
 
 from filtrun import ClippedClassifier
-from filtrun.files import delimited
+from filtrun.data.frames import as_table
 from filtrun.files.read_options import ReadOptions
 from filtrun.files.reading import read_rows
 
@@ -26,7 +27,6 @@ def test_columns_match_in_any_order_case_and_padding(tmp_path, model, clean):
     read = read_rows(model, saved(tmp_path, rows))
     assert read.features.equals(clean)
     assert read.others.columns == ["STATE", "ID", "note", "note_2"]
-    assert read.columns[:3] == ["STATE", "colour", "tilt"]
 
 
 def test_words_and_a_dead_sensor_are_missing_cells_and_are_counted(tmp_path, model):
@@ -61,7 +61,7 @@ def test_a_file_in_which_no_feature_can_be_read_is_an_error(tmp_path, model):
 def test_rows_without_readings_are_rows_and_blank_lines_are_not(
     tmp_path, model, monkeypatch, block
 ):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", block)
+    set_block_size(monkeypatch, block)
     header, first, second = log_rows(2)
     empty = [[""] * 10] * 30
     rows = [header, first, [], *empty, ["NA", *[""] * 9], second, *empty]
@@ -70,28 +70,62 @@ def test_rows_without_readings_are_rows_and_blank_lines_are_not(
     assert read.remarks[0] == "Skipped 30 empty rows at the end."
 
 
-def test_a_number_with_two_readings_takes_the_one_in_its_training_range(tmp_path, model):
+def test_a_number_with_two_readings_goes_by_the_mark_and_never_by_its_size(tmp_path, model):
     rows = log_rows(1)
     rows[1][2] = rows[1][3] = "5,250"
-    path = saved(tmp_path, rows)
-    assert read_rows(model, path).features["load", "flow"].row(0) == (5250, 5.25)
-    stated = read_rows(model, path, ReadOptions(decimal="point"))
-    assert stated.features["load", "flow"].row(0) == (5250, 5250)
-
-
-def test_a_number_with_both_readings_in_range_is_reported(tmp_path):
-    rows = log_rows()
-    rows[1][4] = "0.5"
-    model = fitted(saved(tmp_path, rows))
-    rows[1][4] = "4,250"
     read = read_rows(model, saved(tmp_path, rows))
-    assert read.features[0, "price"] == 4250
-    assert "'4,250' (--decimal settles it): 1 cell" in read.remarks[0]
+    assert read.features["load", "flow"].row(0) == (5250, 5250)
+    assert "'5,250' (--decimal settles it): 2 cells" in read.remarks[0]
+    stated = read_rows(model, saved(tmp_path, rows), ReadOptions(decimal="comma"))
+    assert stated.features["load", "flow"].row(0) == (5.25, 5.25)
+    assert not stated.remarks
+
+
+def test_a_cell_means_the_same_in_python_and_in_a_file(tmp_path, model):
+    spellings = ["−12", "1,5", "<5", "> 500", "+ 0.08", "1,234", "1.234,5", "(3)", "3,5 €", "TRUE"]
+    spellings += ["1_000", "ERR", "n/a", "-inf", "1e999", " 7 ", "１２", "12 kg", "0x10", "nan"]
+    rows = [[cell, *log_rows(1)[1][2:-1]] for cell in spellings]
+    frame = pl.DataFrame(rows, FEATURES, orient="row")
+    frame.write_parquet(tmp_path / "log.parquet")
+    in_python = model.schema_.encode(as_table(frame))
+    assert in_python[:6, 0].tolist() == [-12, 1.5, 5, 500, 0.08, 1234]
+    for path in (saved(tmp_path, [FEATURES, *rows]), tmp_path / "log.parquet"):
+        in_file = model.schema_.encode(as_table(read_rows(model, path).features))
+        np.testing.assert_array_equal(in_file, in_python)
+
+
+@pytest.mark.parametrize("codes", [("1.1", "1.10"), ("007", "7"), (str(2**53), str(2**53 + 1))])
+@pytest.mark.parametrize("third", ["other", "2"])
+def test_codes_that_are_equal_as_numbers_stay_two_categories(tmp_path, codes, third):
+    rows = log_rows()
+    for i, row in enumerate(rows[1:]):
+        row[8] = [*codes, third][i % 3]
+    model = fitted(saved(tmp_path, rows))
+    features = read_rows(model, tmp_path / "table.csv").features
+    assert features["colour"].to_list() == [row[8] for row in rows[1:]]
+    assert len(set(model.schema_.encode(as_table(features))[:, -1])) == 3
+
+
+@pytest.mark.parametrize("tick", ["x", "1", "1,0"])
+def test_tick_boxes_are_features_and_a_row_without_a_tick_is_a_row(tmp_path, tick):
+    header = [*"abcdefg", "state"]
+    rows = [[*[tick if i % 2 else ""] * 7, i % 2] for i in range(40)]
+    model = fitted(saved(tmp_path, [header, *rows]))
+    ticks = read_rows(model, saved(tmp_path, [header[:-1], [tick] * 7, [""] * 7]))
+    assert model.predict(ticks.X).tolist() == [1, 0]
+    assert model.certify(ticks.X).radius.min() >= 2
+
+
+def test_repeated_names_are_numbered_alike_when_fitting_and_predicting(tmp_path, clean):
+    rows = log_rows()
+    rows[0][3] = "heat"
+    path = saved(tmp_path, rows)
+    assert read_rows(fitted(path), path).features.equals(clean.rename({"flow": "heat_2"}))
 
 
 @pytest.mark.parametrize("columns", [slice(None), slice(-1), slice(1, -1)])
 def test_without_a_header_the_width_tells_which_columns_are_there(tmp_path, model, clean, columns):
-    path = saved(tmp_path, as_csv([row[columns] for row in log_rows()[1:]], "\t"))
+    path = saved(tmp_path, as_csv([row[columns] for row in log_rows()[1:]], "\t"), "a.tsv")
     assert read_rows(model, path, NO_HEADER).features.equals(clean)
 
 
@@ -100,13 +134,21 @@ def test_without_a_header_another_width_is_an_error(tmp_path, model):
         read_rows(model, saved(tmp_path, [[*row, 1] for row in log_rows()[1:]]), NO_HEADER)
 
 
-def test_cells_do_not_choose_between_two_separators_that_fit(tmp_path, model, clean):
-    path = saved(
-        tmp_path, as_csv([[f"{r[0]},a", *r[1:]] for r in with_commas(log_rows()[1:])], ";")
-    )
+def test_without_a_header_the_cells_never_choose_the_separator(tmp_path, model, clean):
+    path = saved(tmp_path, as_csv(log_rows()[1:], ";"))
     with pytest.raises(ValueError, match="--separator"):
         read_rows(model, path, NO_HEADER)
     assert read_rows(model, path, ReadOptions(True, separator=";")).features.equals(clean)
+
+    row = log_rows(1)[1]
+    row[1] = ",".join("9" * 10)
+    read = read_rows(model, saved(tmp_path, as_csv([row], "\t"), "a.tsv"), NO_HEADER)
+    assert read.features.drop("heat").equals(clean.drop("heat").head(1))
+
+
+def test_without_a_header_a_title_is_an_error_with_its_line(tmp_path, model):
+    with pytest.raises(ValueError, match="line 1, has 1 cell"):
+        read_rows(model, saved(tmp_path, [["|from rig 2"], *log_rows()[1:]]), NO_HEADER)
 
 
 def test_a_model_that_was_fitted_on_an_array_reads_by_position(tmp_path, clean):

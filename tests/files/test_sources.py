@@ -8,16 +8,16 @@ import numpy as np
 import polars as pl
 import pytest
 import xlsxwriter
-from sheets import FEATURES, as_csv, fitted, log_rows, saved, with_commas
+from sheets import FEATURES, as_csv, fitted, log_frame, log_rows, saved, set_block_size, with_commas
 
-from filtrun.files import delimited, parquet
+from filtrun.files import parquet, text_buffer
 from filtrun.files.read_options import ReadOptions
 from filtrun.files.reading import read_rows
 from filtrun.files.training_table import read_training
 
 ROWS = log_rows()
 TEXT = as_csv(ROWS, lineterminator="\n")
-EXPECTED = pl.read_csv(TEXT.encode(), schema_overrides={"id": pl.String, "load": pl.Float64})
+EXPECTED = log_frame(ROWS)
 
 
 def grouped(rows, marks):
@@ -46,6 +46,9 @@ FORMS = {
     "empty rows at the end": TEXT + ",,,,,,,,,\n" * 3,
     "a title": 'sep=,\n"Q3" log; by line, by day\nstate,,,,,,,,,\n\n' + TEXT,
     "trailing separators": TEXT.replace("\n", ",\n"),
+    "trailing separators in the rows": TEXT.replace("\n", ",\n").replace("state,", "state"),
+    "a trailing separator in the header": TEXT.replace("state", "state,"),
+    "padding": as_csv(ROWS, quoting=csv.QUOTE_ALL).replace(",", ", "),
 }
 
 
@@ -66,12 +69,16 @@ def assert_is_the_table(path, model, options=None, again=lambda: None):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_of_text_gives_the_same_table(tmp_path, model, form):
-    assert_is_the_table(saved(tmp_path, FORMS[form]), model)
+    path = saved(tmp_path, FORMS[form])
+    assert_is_the_table(path, fitted(path))
+    # A model that was fitted on decimal points has to be told what 5,250 and 5.250 mean in these.
+    in_doubt = form in ("quoted decimal commas", "points between thousands")
+    assert_is_the_table(path, model, ReadOptions(decimal="comma" if in_doubt else None))
 
 
 @pytest.mark.parametrize("form", ["CRLF and a BOM", "blank lines", "empty rows at the end"])
 def test_the_size_of_a_block_changes_nothing(tmp_path, model, monkeypatch, form):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 97)
+    set_block_size(monkeypatch, 97)
     assert_is_the_table(saved(tmp_path, FORMS[form]), model)
 
 
@@ -155,21 +162,39 @@ def test_a_file_that_is_no_table_is_told_why(tmp_path, name, content, message):
     [
         ("1,2,3", "has 3 cells"),
         ("1," * 10, "has 11 cells"),
-        ('"a"b' + ",1" * 9, "has text after a closing quote"),
+        ('"a"b' + ",1" * 9, "has a quote .* or text after a closing quote"),
         ('"a' + ",1" * 9, "has a quote that never closes"),
     ],
 )
 def test_a_malformed_row_is_an_error_with_its_line(
     tmp_path, model, monkeypatch, block, line, message
 ):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", block)
+    set_block_size(monkeypatch, block)
     before = "Title\n\n" + as_csv([*ROWS[:9], ["two\nlines", *ROWS[9][1:]]]) + "\n"
     with pytest.raises(ValueError, match=f"line 15, {message}"):
         read_rows(model, saved(tmp_path, f"{before}{line}\n{as_csv(ROWS[10:])}"))
 
 
 def test_an_open_quote_does_not_pull_the_rest_of_a_file_into_memory(tmp_path, model, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 97)
-    monkeypatch.setattr(delimited, "ROW_BYTES", 500)
+    set_block_size(monkeypatch, 97)
+    monkeypatch.setattr(text_buffer, "ROW_BYTES", 500)
     with pytest.raises(ValueError, match="line 2, has a row of over"):
-        read_rows(model, saved(tmp_path, TEXT.replace("000,", '"000,', 1)))
+        read_rows(model, saved(tmp_path, TEXT.replace("000,", '"000,', 1) + TEXT * 10))
+
+
+def test_bytes_that_are_not_text_stop_a_fit_and_cost_a_prediction_one_cell(tmp_path, model):
+    path = saved(tmp_path, TEXT.encode().replace(ROWS[3][4].encode(), b"4\xff0"))
+    with pytest.raises(ValueError, match=r"line 4, is not utf-8.*--encoding"):
+        read_training(path, "state")
+    rows = read_rows(model, path)
+    assert rows.features["price"].is_nan().arg_true().to_list() == [2]
+    assert "line 4, is not utf-8" in rows.remarks[0]
+
+
+def test_rows_that_r_has_named_are_read_by_the_model_that_was_fitted_on_such(tmp_path, model):
+    named = [ROWS[0], *([str(i), *row] for i, row in enumerate(ROWS[1:]))]
+    path = saved(tmp_path, named)
+    assert_is_the_table(path, fitted(path))
+    assert_is_the_table(saved(tmp_path, TEXT, "clean.csv"), fitted(path))
+    with pytest.raises(ValueError, match=r"line 2.*starts with its name"):
+        read_rows(model, path)

@@ -132,9 +132,40 @@ def test_a_row_of_data_is_not_taken_for_a_header_because_it_holds_the_target(tmp
         read_training(saved(tmp_path, "5,1,a\n2.5,3,b\n7,3,a\n4,4,b\n"), "3")
 
 
-def test_two_features_of_one_name_are_refused(tmp_path):
-    with pytest.raises(ValueError, match="2 columns named 'heat'"):
-        read_training(saved(tmp_path, with_column("heat", range(N))), "state")
+def test_two_targets_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="2 columns named 'state'"):
+        read_training(saved(tmp_path, with_column("state", range(N))), "state")
+
+
+@pytest.mark.parametrize("files", [1, 2])
+@pytest.mark.parametrize("labels", [["-"], ["", "Smp"]])
+def test_rows_of_units_are_skipped_and_counted(tmp_path, labels, files):
+    header, *rows = log_rows()
+    units = [["", "degC", "kg", "l/s", "€", "", "rpm", "1", "name", label] for label in labels]
+    table = read_training(saved(tmp_path, [header, *units, *rows] * files), "state")
+    clean = read_training(saved(tmp_path, [header, *rows * files]), "state")
+    assert table.features.rows() == clean.features.rows()
+    assert table.labels.tolist() == clean.labels.tolist()
+    assert f"Skipped {len(units) * files} row" in table.remarks[0]
+
+
+def test_a_first_row_of_dead_sensors_is_no_row_of_units(tmp_path):
+    rows = log_rows()
+    rows[1][1:8] = ["ERR"] * 7
+    assert len(read_training(saved(tmp_path, rows), "state").labels) == N
+
+
+def test_readings_off_the_scale_and_spaced_signs_are_numbers(tmp_path):
+    cells = ["<5", "> 500", "+ 0.66", "- 0.08", "12"] * (N // 5)
+    column = read_training(saved(tmp_path, with_column("m", cells)), "state").features["m"]
+    assert column[:5].to_list() == [5, 500, 0.66, -0.08, 12]
+
+
+def test_ranges_on_both_sides_of_a_number_stay_apart(tmp_path):
+    rows = with_column("age", ["<40", ">=40"] * (N // 2), with_labels(["<0.5", ">1.5"]))
+    table = read_training(saved(tmp_path, rows), "state")
+    assert set(table.features["age"]) == {"<40", ">=40"}
+    assert set(table.labels) == {"<0.5", ">1.5"}
 
 
 def test_too_many_columns_are_refused_at_the_header(tmp_path, monkeypatch):

@@ -1,34 +1,107 @@
 """The guarantee, from the file to the answer."""
 
 import csv
+import io
 import tracemalloc
+from zipfile import ZipFile
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from sheets import FEATURES, HEADER, as_csv, fitted, log_rows, saved, with_commas
+import xlsxwriter
+from pyarrow import parquet
+from sheets import (
+    FEATURES,
+    HEADER,
+    as_csv,
+    fitted,
+    log_rows,
+    saved,
+    set_block_size,
+    unchecked_text,
+    with_commas,
+)
 
-from filtrun.files import delimited
 from filtrun.files.read_options import ReadOptions
 from filtrun.jobs.predicting import predict_file
 
-HOSTILE = [
-    *["", "1,234", "1.234", "1,5", "1e308", "-inf", "ERR", "=1+1", '"', "\n", "\r", "\0", "\x1f"],
-    *["\ufeff", "PAR1", "sep=;", "x^", "red", "a" * 200_000],
+TRIALS = 15
+HOSTILE_TEXT = [
+    *["", " ", "1,234", "1.234", "1,5", "1e308", "-inf", "ERR", "=1+1", '"', ' "', "\n", "\r"],
+    *["\0", "\ufeff", '\ufeff"', "\x1f", "PAR1", "sep=;", "x^", "red", "<5", "a" * 200_000],
     *(f"\n{mark}" for mark in ",;\t|"),
     *(f'"{mark}' for mark in ",;\t|"),
-    *(mark * count for mark in ",;\t|" for count in (7, 9, 40)),
+    *(mark.join("9" * count) for mark in ",;\t|" for count in (8, 10, 40)),
     *(f"\n{mark.join(HEADER)}\n" for mark in ",;\t"),
 ]
-TEXTS = st.sampled_from(HOSTILE) | st.text(max_size=8)
+# Bytes that are not text, as Python holds them.
+BAD_BYTES = ["\udcff", "\udcc3", '\udce2"', "\udcff\udcfe1", "\udced\udca0\udc80"]
+# What only a workbook can hold: errors, and dates that no calendar has.
+SHEET_CELLS = [("error", "#SPILL!"), ("error", "#DIV/0!"), ("date", -1e18), ("date", 1e300)]
+
+
+def as_bytes(text):
+    return text.encode(errors="surrogateescape")
+
+
+def text_file(name, separator, header=True, spell=list, change=list):
+    def write(folder, rows):
+        rows = change(rows) if header else rows[1:]
+        return saved(folder, as_bytes(as_csv(rows, separator)), name)
+
+    return write, spell, ReadOptions(no_header=not header), BAD_BYTES
+
+
+def parquet_file(folder, rows):
+    columns = {
+        name: unchecked_text([as_bytes(cell) for cell in cells])
+        for name, *cells in zip(*rows, strict=True)
+    }
+    parquet.write_table(pa.table(columns), folder / "log.parquet")
+    return folder / "log.parquet"
+
+
+def parquet_folder(folder, rows):
+    (folder / "log").mkdir(exist_ok=True)
+    for number, part in enumerate([rows[1:2], rows[2:]]):
+        parquet_file(folder, [rows[0], *part]).replace(folder / "log" / f"{number}.parquet")
+    return folder / "log"
+
+
+def workbook(folder, rows):
+    with xlsxwriter.Workbook(stream := io.BytesIO(), {"in_memory": True}) as book:
+        sheet = book.add_worksheet()
+        for i, row in enumerate(rows):
+            for j, cell in enumerate(row):
+                match cell:
+                    case ("error", name):
+                        sheet.write_formula(i, j, "=1/0", None, name)
+                    case ("date", days):
+                        sheet.write_number(i, j, days, book.add_format({"num_format": 14}))
+                    case _:
+                        sheet.write_string(i, j, cell)
+    # XlsxWriter takes an error that it does not know for text.
+    with ZipFile(stream) as old, ZipFile(folder / "log.xlsx", "w") as new:
+        for part in old.namelist():
+            new.writestr(part, old.read(part).replace(b't="str"', b't="e"'))
+    return folder / "log.xlsx"
+
+
+def with_row_names(rows):
+    return [rows[0], *([f"r{i}", *row] for i, row in enumerate(rows[1:]))]
+
+
 FORMS = {
-    "commas": (",", list, False),
-    "decimal commas": (";", with_commas, False),
-    "tabs, no header": ("\t", list, True),
-    "commas, no header": (",", list, True),
-    "decimal commas, no header": (";", with_commas, True),
+    "commas": text_file("log.csv", ","),
+    "decimal commas": text_file("log.csv", ";", spell=with_commas),
+    "tabs, no header": text_file("log.txt", "\t", header=False),
+    "commas, no header": text_file("log.csv", ",", header=False),
+    "decimal commas, no header": text_file("log.csv", ";", header=False, spell=with_commas),
+    "row names": text_file("log.csv", ",", change=with_row_names),
+    "parquet": (parquet_file, list, ReadOptions(), BAD_BYTES),
+    "parquet folder": (parquet_folder, list, ReadOptions(), BAD_BYTES),
+    "workbook": (workbook, list, ReadOptions(), SHEET_CELLS),
 }
 
 
@@ -44,36 +117,36 @@ def model(tmp_path_factory):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("count", [1, 4])
-def test_no_text_in_a_radius_of_cells_moves_a_label_or_another_row(tmp_path, form, count):
-    separator, spell, no_header = FORMS[form]
-    options, start = ReadOptions(no_header), int(no_header)
+def test_nothing_in_a_radius_of_cells_moves_a_label_or_another_row(tmp_path, form):
+    write, spell, options, special = FORMS[form]
+    target = "10" if options.no_header else "state"
+    model = fitted(write(tmp_path, spell(log_rows())), target, options)
+    rng = np.random.default_rng(0)
 
-    def file(rows):
-        return saved(tmp_path, as_csv(rows[start:], separator))
+    def hostile():
+        noise = "".join(map(chr, rng.integers(1, 128, size=6)))
+        cells = [HOSTILE_TEXT, HOSTILE_TEXT, special, [noise]][rng.integers(4)]
+        return cells[rng.integers(len(cells))]
 
-    model = fitted(file(spell(log_rows())), "10" if no_header else "state", options)
-    clean = spell(log_rows(count, seed=1))
-    before = answers(model, file(clean), options)
-    assert min(int(row[-1]) for row in before[1:]) >= 2
-
-    @settings(max_examples=25)
-    @given(
-        st.integers(1, count), st.permutations(range(1, 9)), st.lists(TEXTS, min_size=4, max_size=4)
-    )
-    def check(row, columns, texts):
-        rows = [list(each) for each in clean]
-        for column, text in zip(columns[: int(before[row][-1])], texts, strict=False):
-            rows[row][column] = text
-        after = answers(model, file(rows), options)
-        assert after[row][:-1] == before[row][:-1]
-        assert after[:row] + after[row + 1 :] == before[:row] + before[row + 1 :]
-
-    check()
+    for count in (1, 5):
+        # With only the features, a hostile cell can be the first of the file or the last.
+        clean = [row[1:-1] for row in spell(log_rows(count, seed=1))]
+        before = answers(model, write(tmp_path, clean), options)[1:]
+        assert len(before) == count
+        assert min(int(row[-1]) for row in before) >= 2
+        for _ in range(TRIALS):
+            rows = [list(row) for row in clean]
+            attacked = rng.permutation(count)[:3]
+            for row in attacked:
+                for column in rng.permutation(len(FEATURES))[: int(before[row][-1])]:
+                    rows[1 + row][column] = hostile()
+            after = answers(model, write(tmp_path, rows), options)[1:]
+            assert [row[:-1] for row in after] == [row[:-1] for row in before]
+            assert all(after[row] == before[row] for row in range(count) if row not in attacked)
 
 
 def test_the_answers_are_those_of_the_library_in_order(tmp_path, model, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 500)
+    set_block_size(monkeypatch, 500)
     rows = log_rows(100, seed=2)
     path = saved(tmp_path, rows)
     certificate = model.certify(pl.read_csv(path)[FEATURES])
@@ -96,7 +169,7 @@ def test_no_rows_give_only_a_header(tmp_path, model):
 
 
 def test_ten_times_the_rows_take_the_same_memory(tmp_path, model, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 2**15)
+    set_block_size(monkeypatch, 2**15)
     header, *rows = log_rows(100)
     peaks = []
     for copies in (30, 30, 300):

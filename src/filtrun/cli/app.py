@@ -11,7 +11,7 @@ from filtrun.cli.attack import attack
 from filtrun.cli.audit import audit
 from filtrun.cli.bounds import bounds
 from filtrun.cli.demo import demo
-from filtrun.cli.errors import exit_code
+from filtrun.cli.errors import KILLED, exit_code
 from filtrun.cli.fit import fit
 from filtrun.cli.predict import predict
 from filtrun.cli.reproduce import reproduce
@@ -42,13 +42,16 @@ def _about(
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run a command line in this process, and return its exit code."""
     command = typer.main.get_command(app)
-    return exit_code(lambda: command.main(arguments, "filtrun", standalone_mode=False))
+    # On Windows, a pattern for columns such as "f*" would be replaced by the names of files.
+    return exit_code(
+        lambda: command.main(arguments, "filtrun", standalone_mode=False, windows_expand_args=False)
+    )
 
 
 def main() -> None:
     """Run the command line."""
     # Ending by an exception lets an unfinished output be removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(KILLED + number))
     # Arrow's own allocator keeps some 20 MB that a long `predict` has no use for.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     for stream in (sys.stdout, sys.stderr):

@@ -41,10 +41,13 @@ def attack(
     if as_json and str(output) == "-":
         raise ValueError("--json needs standard output for itself. Give -o the name of a file.")
     check_output(output, model, data)
-    classifier, to_file = load(model), str(output) != "-"
-    units, k = classifier.units_, classifier.budget_ if budget is None else budget
+    to_file = str(output) != "-"
+    classifier = load(model)
+    units = classifier.units_
+    if budget is None:
+        budget = classifier.budget_
     with terminal.progress("Attacking", shown=to_file) as update:
-        done = attack_file(classifier, data, output, k, reading, update)
+        done = attack_file(classifier, data, output, budget, reading, update)
     for remark in done.remarks:
         terminal.note(remark)
 
@@ -55,12 +58,12 @@ def attack(
         for i, label in enumerate(classifier.classes_)
     ]
     if as_json:
-        summary = {"budget": k, "units": len(units), "unit": units.noun, **total}
+        summary = {"budget": budget, "units": len(units), "unit": units.noun, **total}
         print(json.dumps(summary | {"classes": classes}, indent=2))
     elif to_file:
         terminal.say(
-            f"Changing up to {units.describe(k)} moved {total['moved']:,} of {total['rows']:,} "
-            f"labels. {total['safe']:,} are proved safe."
+            f"Changing up to {classifier.threat_.describe(budget)} moved {total['moved']:,} of "
+            f"{total['rows']:,} labels. {total['safe']:,} are proved safe."
         )
         header = ["Label before", "Rows", "Proved safe", "Moved"]
         terminal.show_table(header, [list(each.values()) for each in classes])

@@ -1,6 +1,8 @@
 """How a command ends: a mistake gets a line or two, and no traceback."""
 
 import os
+import re
+import signal
 import sys
 import warnings
 from collections.abc import Callable
@@ -10,21 +12,25 @@ import typer
 
 from filtrun.cli.terminal import note
 
+FAILED = 1
+# A shell adds a signal's number to this.
+KILLED = 128
+
 
 def exit_code(command: Callable[[], object]) -> int:
     """Run a command, report what stopped it, and return the exit code."""
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+            warnings.showwarning = _warner()
             code = command()
         sys.stdout.flush()
     except KeyboardInterrupt:
-        return 130
+        return KILLED + signal.SIGINT
     except SystemExit as stop:  # Typer's answer to a closed pipe, or the end after SIGTERM.
-        return stop.code if isinstance(stop.code, int) else 1
+        return stop.code if isinstance(stop.code, int) else FAILED
     except BrokenPipeError:
         _discard_output()
-        return 1
+        return FAILED
     except BaseException as error:  # A panic in Polars is no Exception.
         if os.environ.get("FILTRUN_DEBUG"):
             raise
@@ -33,8 +39,23 @@ def exit_code(command: Callable[[], object]) -> int:
             sys.stdout.flush()
         except OSError:
             _discard_output()
-        return getattr(error, "exit_code", 1)
+        return getattr(error, "exit_code", FAILED)
     return code if isinstance(code, int) else 0
+
+
+def _warner() -> Callable[..., None]:
+    """A stand-in for `warnings.showwarning`, which prints each warning once, as a sentence."""
+    told = set()
+
+    def warn(message: Warning | str, *_: object, **__: object) -> None:
+        sentence = " ".join(str(message).split())
+        # The trial fits that choose a model repeat its warnings, with figures of their own.
+        gist = re.sub(r"[0-9][0-9.,]*", "", sentence)
+        if gist not in told:
+            told.add(gist)
+            note(f"Warning: {sentence}")
+
+    return warn
 
 
 def _message(error: BaseException) -> str:

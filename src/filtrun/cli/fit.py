@@ -44,7 +44,7 @@ def fit(
 ) -> None:
     """Fit a model to a table, and measure it on held-out rows.
 
-    A COL is a name or a pattern, as in --group 's1=s1_*'.
+    A COL is a name or a pattern, as in --group "s1=s1_*".
     """
     if budget != "auto" and not budget.isdecimal():
         raise ValueError(f"--budget takes a whole number, 0 or more, or auto, and got {budget!r}.")

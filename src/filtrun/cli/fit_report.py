@@ -6,7 +6,6 @@ import polars as pl
 
 from filtrun.cli.terminal import say, show_table
 from filtrun.estimates import Estimate
-from filtrun.files.numbers import MARK_NAMES
 from filtrun.files.tally import by_column
 from filtrun.files.training_table import TrainingTable
 from filtrun.jobs.evaluation import Evaluation
@@ -14,21 +13,26 @@ from filtrun.jobs.fitting import Fit
 from filtrun.models.certified_classifier import CertifiedClassifier
 from filtrun.phrases import clipped, counted, listed
 
+_FEATURES_SHOWN = 8
+# The user should check these lists, so more of them is shown.
+_CHOICES_SHOWN = 20
+_INTERVAL_WIDTH = len("(10.0-100.0)")
+
 
 def show_reading(table: TrainingTable) -> None:
     """How the training table was read."""
-    frame, notes = table.features, table.notes
-    mark = f", with a decimal {MARK_NAMES[notes['decimal']]}" * (notes["decimal"] != ".")
+    frame = table.features
+    mark = ", with a decimal comma" if table.form.decimal == "," else ""
     say(f"Read {frame.height:,} labelled rows and {counted(frame.width, 'feature')}{mark}.")
     classes = [f"{label} ({count:,})" for label, count in Counter(table.labels).most_common()]
-    say(f"  Target {notes['target']}, {len(classes):,} classes: {listed(classes)}")
+    say(f"  Target {table.form.target}, {len(classes):,} classes: {listed(classes)}")
     for title, kind in (("Numeric", pl.Float64), ("Categorical", pl.Categorical)):
         if names := [name for name, each in frame.schema.items() if each == kind]:
-            say(f"  {title}, {len(names):,}: {listed(names, 8)}")
+            say(f"  {title}, {len(names):,}: {listed(names, _FEATURES_SHOWN)}")
     for reason in dict.fromkeys(table.left_out.values()):
         names = [name for name, why in table.left_out.items() if why == reason]
-        way_back = " (--use keeps a column)" * (reason not in ("--ignore", "empty"))
-        say(f"  Ignored, {reason}: {listed(names, 20)}{way_back}")
+        way_back = "" if reason in ("--ignore", "empty") else " (--use keeps a column)"
+        say(f"  Ignored, {reason}: {listed(names, _CHOICES_SHOWN)}{way_back}")
     gaps = Counter(frame.null_count().row(0, named=True))
     say(f"  Missing: {by_column(gaps) if gaps.total() else 'no cells'}")
     if table.words:
@@ -45,10 +49,16 @@ def show_fit(fit: Fit, test: str | None) -> None:
     say()
     if fit.choice.trials:
         rows = [(t.kind, f"{t.clean:.1%}", f"{t.certified:.1%}") for t in fit.choice.trials]
-        show_table(["On trial", "Clean", "Certified"], rows)
+        say("Accuracy of each kind of model, on held-out parts of the training rows:")
+        show_table(["Candidate", "Clean", "Certified"], rows)
         say()
-    budget = model.units_.describe(model.budget_)
+    budget = model.threat_.describe()
     say(f"Fitted the {fit.choice.kind} model on {fit.fitted_rows:,} rows. Budget: {budget}.")
+    if model.trained_budget_ < model.budget_:
+        say(
+            f"  Training had to aim at a lower budget: {model.trained_budget_:,}. "
+            f"The figures below still count a radius of {model.budget_:,} as certified."
+        )
     _show_units(model)
     if not model.budget_:
         say("At budget 0, certified accuracy is only clean accuracy.")
@@ -64,7 +74,7 @@ def show_fit(fit: Fit, test: str | None) -> None:
     if unmeasured := [c for c in model.classes_.tolist() if c not in fit.evaluation.by_class]:
         say(f"No held-out row has the class: {listed(unmeasured)}.")
     if fit.evaluation.never_given:
-        hint = " Try --class-weight balanced, or a lower --budget." * (not model.class_weight)
+        hint = "" if model.class_weight else " Try --class-weight balanced, or a lower --budget."
         say(f"No held-out row was given the label: {listed(fit.evaluation.never_given)}.{hint}")
 
 
@@ -74,15 +84,18 @@ def _show_units(model: CertifiedClassifier) -> None:
         units = zip(model.units_.names, model.units_.sizes, strict=True)
         sizes = [f"{name} ({size:,})" for name, size in units if name in model.groups]
         alone = len(model.units_) - len(sizes)
-        rest = f"; and {counted(alone, 'column')} alone" * bool(alone)
-        say(f"  Groups, with their sizes: {listed(sizes, 20)}{rest}")
+        rest = f"; and {counted(alone, 'column')} alone" if alone else ""
+        say(f"  Groups, with their sizes: {listed(sizes, _CHOICES_SHOWN)}{rest}")
     if model.trusted:
-        say(f"  Trusted, {len(model.trusted):,}: {listed(model.trusted, 20)}")
+        say(f"  Trusted, {len(model.trusted):,}: {listed(model.trusted, _CHOICES_SHOWN)}")
 
 
 def _show_evaluation(figures: Evaluation, budget: int) -> None:
     parts = [("All classes", figures.overall), *figures.by_class.items()]
-    rows = [(clipped(c), f"{a.rows:,}", _share(a.clean), _share(a.certified)) for c, a in parts]
+    rows = [
+        (clipped(name), f"{accuracy.rows:,}", _share(accuracy.clean), _share(accuracy.certified))
+        for name, accuracy in parts
+    ]
     show_table(["Class", "Rows", "Clean accuracy", f"Certified at {budget}"], rows)
     say()
     median = figures.median_radius
@@ -91,4 +104,5 @@ def _show_evaluation(figures: Evaluation, budget: int) -> None:
 
 
 def _share(share: Estimate) -> str:
-    return f"{share.value:.1%} " + f"({100 * share.low:.1f}-{100 * share.high:.1f})".rjust(12)
+    interval = f"({100 * share.low:.1f}-{100 * share.high:.1f})"
+    return f"{share.value:.1%} {interval:>{_INTERVAL_WIDTH}}"

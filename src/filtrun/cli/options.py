@@ -31,7 +31,8 @@ Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `filtr
 Data = Annotated[
     str,
     typer.Argument(
-        metavar="DATA", help="A CSV, TSV, Parquet or Excel file, or - for standard input."
+        metavar="DATA",
+        help="A CSV, TSV, Parquet or Excel file, a Parquet folder, or - for standard input.",
     ),
 ]
 Ignore = Annotated[list[str] | None, repeatable("Leave a column out.")]
@@ -55,7 +56,7 @@ def _reading(
     ] = None,
     separator: Annotated[
         str | None,
-        typer.Option(metavar="CHAR", help="Between cells, such as ';' or tab, if it is in doubt."),
+        typer.Option(metavar="CHAR", help="Between cells, such as ';' or tab."),
     ] = None,
     decimal: Annotated[
         str | None, typer.Option(metavar="point|comma", help="The decimal mark, if it is in doubt.")

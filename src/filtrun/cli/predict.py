@@ -10,6 +10,7 @@ import typer
 
 from filtrun.cli import options, terminal
 from filtrun.files.read_options import ReadOptions
+from filtrun.phrases import counted
 
 
 @options.reads_tables
@@ -40,11 +41,15 @@ def predict(
         done = predict_file(classifier, data, output, reading, update)
     for remark in done.remarks:
         terminal.note(remark)
-    if to_file:
-        budget = classifier.units_.describe(classifier.budget_)
+    if done.with_lost_cells:
         terminal.note(
-            f"Wrote {output}. Rows: {done.rows:,}. With a radius of at least {budget}: "
-            f"{done.certified:,}."
+            f"{counted(done.with_lost_cells, 'row')} had lost cells, which count against the "
+            f"radius. That left {done.without_guarantee:,} without a guarantee (radius 0)."
+        )
+    if to_file:
+        terminal.note(
+            f"Wrote {output}. Rows: {done.rows:,}. With a radius of at least "
+            f"{classifier.threat_.describe()}: {done.certified:,}."
         )
 
 

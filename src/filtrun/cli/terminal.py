@@ -10,8 +10,8 @@ from filtrun.phrases import printable
 if TYPE_CHECKING:
     from rich.console import Console
 
-
-plain = printable  # The name by which the audit's report asks for it.
+# Wide enough that no table is folded in a log.
+_WIDTH_OF_A_FILE = 200
 
 
 def say(text: object = "") -> None:
@@ -28,8 +28,8 @@ def console(stderr: bool = False) -> "Console":
     """A Rich console that reads no markup. Pass users' text through `printable` first."""
     from rich.console import Console
 
-    terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    width = None if terminal else 200
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else _WIDTH_OF_A_FILE
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 

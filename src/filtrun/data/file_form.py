@@ -4,16 +4,47 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+SEPARATORS = (",", ";", "\t", "|", " ", ":", "~", "^", "!")
+
 
 @dataclass(frozen=True)
 class FileForm:
-    """The form of the file that `filtrun fit` read."""
+    """The form of the file that `filtrun fit` read.
+
+    Attributes
+    ----------
+    target : str
+        The column of labels.
+    columns : list of str
+        All of the file's columns, in its order.
+    separator : str or None
+        What stood between the cells. None for a workbook or a Parquet file.
+    decimal : {".", ","}
+        The decimal mark.
+    grouped : bool
+        Whether some number such as 1,234 had the other mark, and was read as thousands.
+    row_names : bool
+        Whether each row began with a name that the header had no cell for, as R writes them.
+
+    Examples
+    --------
+    >>> form = FileForm("state", ["heat", "state"], separator=";", decimal=",")
+    >>> FileForm.from_json(form.to_json()) == form
+    True
+    """
 
     target: str
-    columns: list[str]  # all of the file's, in its order
-    separator: str | None
-    decimal: str
-    grouped: bool  # some number had a mark between its thousands
+    columns: list[str]
+    separator: str | None = ","
+    decimal: str = "."
+    grouped: bool = False
+    row_names: bool = False
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (".", ","):
+            raise ValueError(f"The decimal mark is a point or a comma, not {self.decimal!r}.")
+        if self.separator is not None and self.separator not in SEPARATORS:
+            raise ValueError(f"{self.separator!r} cannot be the separator of a file.")
 
     def to_json(self) -> dict[str, Any]:
         """The record as a model file holds it."""

@@ -3,7 +3,7 @@
 A cell is read by itself. 1,5 and 1.5 are the same number everywhere, and so are 1,234.5 and
 1.234,5. Only a cell such as 1,234 has two readings, and the decimal mark chooses between them.
 
-No pattern here can try the same text twice, so the time is linear in the length of a cell.
+Each pattern can match a text in one way only, so the time is linear in the length of a cell.
 """
 
 import math
@@ -23,9 +23,9 @@ _UNGROUPED = re.compile(r"(?:\d++[.,]?+\d*+|[.,]\d++)(?:[eE][+-]?\d++)?|(?ai:inf
 _TWO_READINGS = re.compile(r"(?!0)\d{1,3}(?P<mark>[.,])\d{3}")
 # By the marks that stand between thousands. Groups of two digits are India's lakhs and crores.
 _GROUPED = {
-    ",": re.compile(r"(?!0)\d{1,3}(?:,\d{2,3}(?=,))*+,\d{3}(?:\.\d*+)?"),
-    ".": re.compile(r"(?!0)\d{1,3}(?:\.\d{3})++(?:,\d*+)?"),
-    " '": re.compile(r"\d{1,3}(?:[ ']\d{3})++(?:[.,]\d*+)?"),
+    ",": re.compile(r"(?!0)\d{1,3}(?:,\d{2,3})*,\d{3}(?:\.\d*+)?"),
+    ".": re.compile(r"(?!0)\d{1,3}(?:\.\d{3})+(?:,\d*+)?"),
+    " '": re.compile(r"\d{1,3}(?:[ ']\d{3})+(?:[.,]\d*+)?"),
 }
 
 

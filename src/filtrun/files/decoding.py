@@ -1,20 +1,21 @@
 """Reading cells by a model's schema. A cell's meaning depends on itself and the model alone."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from filtrun.arrays import Array
 from filtrun.data import cells
-from filtrun.data.frames import PolarsTable
+from filtrun.data.frames import as_table
+from filtrun.data.number_grammar import read_number
 from filtrun.data.schema import Schema
 from filtrun.data.tables import ArrayTable, Distinct, Edit
-from filtrun.files.numbers import Readings
-from filtrun.files.row_blocks import Parsed
+from filtrun.files.numbers import Notation
+from filtrun.files.row_blocks import as_text, stacked
 from filtrun.files.tally import Tally
 from filtrun.files.writing import defused
 
@@ -26,8 +27,13 @@ class DecodedTable(ArrayTable):
     """
 
     def __init__(self, data: Array, values: dict[int, list[Any]], schema: Schema) -> None:
-        self.data, self.values, self.names, self.labels = data, values, schema.names, schema.labels
-        self.declared, self.numeric = schema.categorical, ~schema.categorical
+        self.data = data
+        self.values = values
+        self.names = schema.names
+        self.keys = schema.keys
+        self.labels = schema.labels
+        self.declared = schema.categorical
+        self.numeric = ~schema.categorical
 
     def distinct(self, column: int) -> Distinct:
         if column not in self.values:
@@ -35,7 +41,7 @@ class DecodedTable(ArrayTable):
         return self.data[:, column].astype(np.intp), self.values[column]
 
     def edited(self, edits: Iterable[Edit]) -> Any:
-        return PolarsTable(self.frame()).edited(edits)
+        return as_table(self.frame()).edited(edits)
 
     def frame(self) -> pl.DataFrame:
         """The columns as Float64, or as String for categories."""
@@ -43,103 +49,81 @@ class DecodedTable(ArrayTable):
             pl.Series(self.labels[j], values, pl.String).gather(self.distinct(j)[0])
             for j, values in self.values.items()
         )
-        columns = np.ascontiguousarray(self.data.T)
-        return pl.DataFrame(dict(zip(self.labels, columns, strict=True))).with_columns(text)
+        return pl.DataFrame(dict(zip(self.labels, self.data.T, strict=True))).with_columns(text)
 
 
 class Decoder:
-    """Turns parsed blocks into a model's columns, and counts what it could not use."""
+    """Turns blocks into a model's columns, and counts in `tally` what it could not use."""
 
-    def __init__(
-        self, schema: Schema, notes: dict[str, Any], separator: str | None, stated: str | None
-    ) -> None:
-        self.schema, self.stated, self.tally = schema, stated is not None, Tally()
-        self.numeric = np.flatnonzero(~schema.categorical)
-        self.names = [schema.labels[j] for j in self.numeric]
-        alike = "decimal" in notes and notes.get("separator") == separator
-        self.mark: str = stated or (notes["decimal"] if alike else "," if separator == ";" else ".")
-        english = separator == "," and self.mark == "."
-        self.thousands = english or bool(alike and notes.get("grouped"))
+    def __init__(self, schema: Schema, notation: Notation) -> None:
+        self.schema = schema
+        self.notation = notation
+        self.tally = Tally()
         self._spellings = {j: _spellings(each) for j, each in schema.categories.items()}
 
-    def table(self, parsed: Parsed) -> "DecodedTable":
-        """The model's columns. The categorical ones come first in the block's text."""
-        numbers = self._numbers(parsed)
-        if not self.schema.categories:
-            return DecodedTable(numbers, {}, self.schema)
-        data, values = np.empty((len(numbers), self.schema.width), order="F"), {}
-        data[:, self.numeric] = numbers
-        for j, text in zip(self.schema.categories, parsed.text, strict=False):
-            data[:, j], values[j] = self._categories(j, text)
+    def table(self, block: pa.RecordBatch) -> DecodedTable:
+        """A block that has the model's columns, in the model's order."""
+        data = np.empty(block.shape, order="F")
+        values = {}
+        spelled = {}
+        for j, column in enumerate(block.columns):
+            if j in self._spellings:
+                data[:, j], values[j] = self._categories(j, as_text(column))
+            elif pa.types.is_string(column.type):
+                spelled[j] = column
+            else:
+                data[:, j] = pl.Series(column).cast(pl.Float64).to_numpy()
+        gaps = -self._read_numbers(spelled, data)
+        gaps += np.count_nonzero(np.isnan(data), axis=0)
+        self.tally.gaps.add(self._by_name(gaps))
+        self.tally.rows += block.num_rows
         return DecodedTable(data, values, self.schema)
 
-    def _numbers(self, parsed: Parsed) -> Array:
-        """The numeric columns, with NaN for anything but a number."""
-        numbers, columns = parsed.numbers, parsed.odd_columns
-        words = np.zeros(len(self.names), int)
-        if len(columns):
-            readings = Readings.of(parsed.odd_text)
-            numbers[parsed.odd_rows, columns] = self._settled(readings, parsed)
-            words = self._count("words", parsed, readings.word)
-        lost = np.count_nonzero(np.isnan(numbers), axis=0)
-        self.tally.gaps.update(self._by_name(lost - words))
-        self.tally.usable += numbers.size - int(lost.sum())
-        self.tally.rows += len(numbers)
-        return numbers
+    def _read_numbers(self, columns: dict[int, pa.Array], data: Array) -> Array:
+        """Read numeric columns of text into `data`, and return each column's count of words."""
+        height, width = data.shape
+        if not columns:
+            return np.zeros(width, int)
+        text = stacked(columns.values())
+        places = np.array(list(columns))
+        numbers = self.notation.read(text)
+        data.T[places] = numbers.values.reshape(len(places), height)
+        for trouble, at in ((self.tally.words, numbers.words), (self.tally.doubts, numbers.doubts)):
+            if len(at):
+                trouble.add(self._by_name(np.bincount(places[at // height])), text[int(at[0])])
+        return np.bincount(places[numbers.words // max(1, height)], minlength=width)
 
     def _categories(self, column: int, text: pl.Series) -> Distinct:
-        """A categorical column's distinct cells, which the model will look up itself."""
-        index, values = PolarsTable(text.to_frame()).distinct(0)
-        known = self._spellings[column]
-        values = [
-            value and known.get(value, known.get(_composed(value), value)) for value in values
-        ]
-        name, sizes = self.schema.labels[column], np.bincount(index, minlength=len(values))
-        unknown = np.isnan(self.schema.codes(column, values))
-        self.tally.usable += int(sizes[~unknown].sum())
-        for i in np.flatnonzero(unknown & (sizes > 0)):
-            if cells.meaning(values[i]) is None:
-                self.tally.gaps[name] += int(sizes[i])
-            else:
-                self.tally.unseen[name] += int(sizes[i])
-                self.tally.examples.setdefault("unseen", values[i])
+        """A categorical column's distinct cells, as text, which the model will look up itself."""
+        distinct = text.drop_nulls().unique(maintain_order=True)
+        codes = text.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64)
+        index = codes.fill_null(len(distinct)).to_numpy()
+        values = [*(self._category(column, cell) for cell in distinct.to_list()), None]
+        name = self.schema.labels[column]
+        sizes = np.bincount(index, minlength=len(values))
+        for i in np.flatnonzero(np.isnan(self.schema.codes(column, values)) & (sizes > 0)):
+            trouble = self.tally.gaps if cells.meaning(values[i]) is None else self.tally.unseen
+            trouble.add({name: int(sizes[i])}, values[i] or "")
         return index, values
 
-    def _settled(self, readings: Readings, parsed: Parsed) -> Array:
-        """The odd cells. One like 1,234 is read as its training range suggests."""
-        foreign = readings.foreign(self.mark)
-        if self.stated or not foreign.any():
-            return readings.under(self.mark)
-        at = self.numeric[parsed.odd_columns]
-        low, high, whole = self.schema.low[at], self.schema.high[at], self.schema.integer[at]
-        with np.errstate(all="ignore"):
-            small, large = (
-                np.abs(np.arcsinh(each) - np.arcsinh(np.clip(each, low, high)))
-                for each in (readings.value, readings.grouped)
-            )
-        tie = foreign & (small == large)
-        fraction = whole & (readings.value != np.floor(readings.value))
-        self._count("guessed", parsed, tie & ~fraction)
-        grouped = np.where(tie, fraction | self.thousands, large < small)
-        return np.where(foreign & grouped, readings.grouped, readings.value)
+    def _category(self, column: int, cell: str) -> str:
+        """A cell as the model spells it, if it is another spelling of a category."""
+        known = self._spellings[column]
+        if found := known.get(cell) or known.get(normalize("NFC", cell)):
+            return found
+        # A tick box of 1 and blanks was read as numbers in training, perhaps from "1,0".
+        ticked = self.schema.categories[column][0]
+        if isinstance(ticked, float) and read_number(cell, self.notation.decimal) == ticked:
+            return repr(ticked)
+        return cell
 
-    def _count(self, kind: str, parsed: Parsed, mask: Array) -> Array:
-        counts = np.bincount(parsed.odd_columns[mask], minlength=len(self.names))
-        if mask.any():
-            getattr(self.tally, kind).update(self._by_name(counts))
-            self.tally.examples.setdefault(kind, parsed.odd_text[int(mask.argmax())])
-        return counts
-
-    def _by_name(self, counts: Array) -> Counter[str]:
-        return Counter({self.names[j]: int(counts[j]) for j in np.flatnonzero(counts)})
-
-
-def _composed(text: str) -> str:
-    return normalize("NFC", text)
+    def _by_name(self, counts: Array) -> dict[str, int]:
+        return {self.schema.labels[j]: int(counts[j]) for j in np.flatnonzero(counts)}
 
 
 def _spellings(categories: Sequence[object]) -> dict[str, str]:
     """Each category by its other spellings: as `write_csv` writes it, and with joined accents."""
     text = [each for each in categories if isinstance(each, str)]
     written = dict(zip(defused(pl.Series(text, dtype=pl.String)), text, strict=True))
-    return written | {_composed(each): each for each in text} | {each: each for each in text}
+    composed = {normalize("NFC", each): each for each in text}
+    return written | composed | {each: each for each in text}

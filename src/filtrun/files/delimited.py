@@ -1,146 +1,191 @@
-"""CSV and its kin, a block at a time."""
+"""CSV and its kin. Python's `csv` reads the first rows, to find the table, and PyArrow the rest."""
 
-import codecs
+import csv
+import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import BinaryIO
+from itertools import islice
+from typing import BinaryIO, NamedTuple
 
-import numpy as np
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
 
-from filtrun.data import cells, limits
+from filtrun.files import text_buffer
 from filtrun.files.headers import TITLE_ROWS, Wanted, numbered
 from filtrun.files.read_options import ReadOptions
-from filtrun.files.records import Records, TextBlock
-from filtrun.files.row_blocks import Block, Source
+from filtrun.files.row_blocks import Source
+from filtrun.files.text_buffer import ROW_BYTES, TextBuffer, without_padding_before_quotes
 from filtrun.phrases import counted
 
-BLOCK_BYTES = 2**21
-ROW_BYTES = 2**25
-_SEPARATORS = "\t;,|"
+ROW_NAME = "row_name"
+_USUAL_SEPARATORS = "\t;,|"
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|\Z)")
+# PyArrow pays for each column of each block, so a wide table needs longer blocks.
+_BYTES_A_COLUMN = 1024
+
+csv.field_size_limit(max(csv.field_size_limit(), 4 * ROW_BYTES))
 
 
-class _Text:
-    """The part of a file that has been read, as UTF-8, and not yet used."""
-
-    def __init__(self, stream: BinaryIO, name: str, encoding: str, size: int) -> None:
-        self.stream, self.name, self.encoding, self.size = stream, name, encoding, size
-        self.decoder = codecs.getincrementaldecoder(encoding)()
-        self.data, self.line, self.bytes_read, self.ended = b"", 1, 0, False
-        self.read(max(BLOCK_BYTES, len(codecs.BOM_UTF8)))
-        self.data = self.data.removeprefix(codecs.BOM_UTF8)
-
-    def read(self, count: int) -> None:
-        raw = self.stream.read(count)
-        self.bytes_read, self.ended = self.bytes_read + len(raw), len(raw) < count
-        try:
-            self.data += self.decoder.decode(raw, self.ended).encode() + b"\n" * self.ended
-        except UnicodeError as error:
-            line = self.line + (self.data + raw[: getattr(error, "start", 0)]).count(b"\n")
-            raise ValueError(
-                f"{self.name}, line {line}, is not {self.encoding} text. "
-                "Name its encoding, such as --encoding cp1252 or --encoding utf-16."
-            ) from None
-
-    def fill(self, separator: str) -> Records:
-        """The whole records in hand. More is read until there is one, if there can be."""
-        while not len((records := Records.split(self.data, separator)).widths):
-            if self.ended or len(self.data) > ROW_BYTES:
-                break
-            self.read(max(BLOCK_BYTES, len(self.data)))
-        return records
-
-    def split(self, separator: str) -> Records:
-        """As `fill`, but no records means the end of the file."""
-        records = self.fill(separator)
-        if not len(records.widths) and (not self.ended or records.bytes_done < len(self.data)):
-            cause = "a quote" if self.ended else f"a row of over {ROW_BYTES >> 20} MB, or a quote"
-            line = self.line + records.lines_done
-            raise ValueError(f"{self.name}, line {line}, has {cause} that never closes.")
-        return records
-
-    def drop(self, size: int, lines: int) -> None:
-        self.data, self.line = self.data[size:], self.line + lines
+class _Record(NamedTuple):
+    cells: list[str]
+    start: int
+    end: int
 
 
 def open_delimited(
     stream: BinaryIO, name: str, size: int, wanted: Wanted, options: ReadOptions
 ) -> Source:
-    """The table in a stream of `size` bytes, or 0 if that is not known."""
-    text = _Text(stream, name, options.encoding, size)
-    separators = options.separator or _SEPARATORS
-    text.fill(options.separator or wanted.separator or ",")
+    """The table in a stream of `size` bytes, or of 0 if that is not known."""
+    buffer = TextBuffer(stream, name, options.encoding)
+    while buffer.line_at(len(buffer.text)) <= TITLE_ROWS and len(buffer.text) < ROW_BYTES:
+        if buffer.ended:
+            break
+        buffer.fill(2 * len(buffer.text) + 1)
     if options.no_header:
-        separator = options.separator or _separator_of_rows(text, wanted)
-        columns = numbered(int(np.abs(text.split(separator).widths[:1]).sum()))
+        by_name = "\t" if name.lower().endswith(".tsv") else None
+        separator = options.separator or by_name or wanted.separator or _splitting(buffer.text)
+        columns = None
     else:
-        columns, (separator, stop) = wanted.header([_first_rows(text, separators)], name)
-        text.drop(stop, len(text.data[:stop].splitlines()))
-    remarks: list[str] = []
-    blocks = _blocks(text, separator, len(columns), remarks)
-    return Source(name, columns, blocks, separator, remarks=remarks)
+        separator, columns = _take_header(buffer, options.separator or _USUAL_SEPARATORS, wanted)
+    rows = _first_rows(buffer.whole_records(separator, 1), separator)
+    width = _usual_width(rows)
+    columns = numbered(width) if columns is None else columns
+    source = Source(name, columns, iter(()), separator=separator)
+    if width == len(columns) + 1 and _have_names(rows, wanted):
+        source.row_names = True
+        source.columns = [ROW_NAME, *columns]
+        source.remarks.append("The header is one cell short, so each row starts with its name.")
+    elif width == len(columns) - 1 and columns[-1] == f"unnamed_{len(columns)}":
+        source.columns = columns[:-1]
+    trailing = width == len(source.columns) + 1
+    source.blocks = _blocks(buffer, source, separator, trailing)
+    if size:
+        source.share = lambda: stream.tell() / size
+    return source
 
 
-def _first_rows(text: _Text, separators: str) -> Iterator[tuple[list[str], tuple[str, int]]]:
-    """The first rows as each separator splits them, in order, with it and the row's end."""
-    rows = []
-    for separator in separators:
-        if separator in (",", separators) or ord(separator) in text.data:
-            records = Records.split(text.data, separator)
-            places = zip(records.rows(TITLE_ROWS), records.lines, records.stops, strict=False)
-            for row, line, stop in places:
-                rows.append(((line, -len(row), separator != ","), row, (separator, int(stop))))
-    return ((row, place) for _, row, place in sorted(rows))
+def _records(text: str, separator: str) -> Iterator[_Record]:
+    """Each record of some text, with its place. A blank line is none."""
+    start = end = 0
+
+    def lines() -> Iterator[str]:
+        nonlocal end
+        for line in _LINE.finditer(text):
+            end = line.end()
+            yield line[0]
+
+    for cells in csv.reader(lines(), delimiter=separator, skipinitialspace=separator != " "):
+        if len(cells) > 1 or text[start:end].strip():
+            yield _Record(cells, start, end)
+        start = end
 
 
-def _separator_of_rows(text: _Text, wanted: Wanted) -> str:
-    """The separator of a file that has no header.
-
-    A cell can make a wrong separator fit, but cannot stop the right one from fitting. So where a
-    certificate is at stake and two fit, the cells do not get to choose.
-    """
-    fitting = {}
-    for separator in _SEPARATORS:
-        records = Records.split(text.data, separator)
-        widths = records.widths[:TITLE_ROWS].tolist()
-        width, count = next(iter(Counter(widths).most_common(1)), (0, 0))
-        if width >= max(2, min(wanted.widths, default=0)) and 2 * count > len(widths):
-            fitting[separator] = records.rows(1)[0]
-    if len(fitting) < 2 or not wanted.widths:
-        return next(iter(fitting), wanted.separator or ",")
-    if wanted.separator in fitting:
-        row, others = fitting[wanted.separator], set(fitting) - {wanted.separator}
-        words = [cell for cell in row if isinstance(cells.meaning(cell.replace(",", ".")), str)]
-        if 2 * sum(not others.isdisjoint(cell) for cell in words) < len(row):
-            return wanted.separator
-    choices = " or ".join(map(repr, fitting))
-    raise ValueError(f"The cells of {text.name} could end at {choices}. Say which: --separator.")
+def _first_rows(text: str, separator: str) -> list[list[str]]:
+    return [record.cells for record in islice(_records(text, separator), TITLE_ROWS)]
 
 
-def _blocks(text: _Text, separator: str, width: int, remarks: list[str]) -> Iterator[Block]:
-    """The rows. Empty ones at the very end are what a spreadsheet leaves behind, and no rows."""
-    limits.require(width, limits.COLUMNS, "columns", "Select fewer.")
-    empty = 0
-    while len((records := text.split(separator)).widths):
-        _check(records, text, width)
-        text.drop(records.bytes_done, records.lines_done)
-        block = records.block(width).without_empty_end()
-        if block.height:
-            step = max(1, BLOCK_BYTES // width)
-            yield from (TextBlock.empty(min(step, empty - i), width) for i in range(0, empty, step))
-            block.share, empty = text.bytes_read / text.size if text.size else None, 0
-            yield block
-        empty += len(records.widths) - block.height
-        if not text.ended:
-            text.read(BLOCK_BYTES)
-    if empty:
-        remarks.append(f"Skipped {counted(empty, 'empty row')} at the end.")
+def _usual_width(rows: list[list[str]]) -> int:
+    """The commonest number of cells. The larger wins a tie, since a title is short."""
+    counts = Counter(map(len, rows))
+    return max(counts, key=lambda width: (counts[width], width), default=0)
 
 
-def _check(records: Records, text: _Text, width: int) -> None:
-    for row in np.flatnonzero(records.widths != width)[:1]:
-        where, found = f"{text.name}, line {text.line + records.lines[row]},", records.widths[row]
-        if found < 0:
-            raise ValueError(f"{where} has text after a closing quote. Double any inner quote.")
-        remedy = "Quote a cell that holds the separator." if found > width else "Is it cut short?"
-        has, needs = counted(found, "cell"), counted(width, "column")
-        raise ValueError(f"{where} has {has}, and the table has {needs}. {remedy}")
+def _splitting(text: str) -> str:
+    """The separator of a training file without a header: the first that splits most rows alike."""
+    for separator in _USUAL_SEPARATORS:
+        rows = _first_rows(text, separator)
+        width = _usual_width(rows)
+        if width > 1 and 2 * sum(len(row) == width for row in rows) > len(rows):
+            return separator
+    return ","
+
+
+def _take_header(buffer: TextBuffer, separators: str, wanted: Wanted) -> tuple[str, list[str]]:
+    """The separator and the columns. The header that ends first wins, so no cell can forge one."""
+    present = [each for each in separators if each in (",", separators) or each in buffer.text]
+    found = []
+    for separator in present:
+        rows = (record.cells for record in _records(buffer.text, separator))
+        if (place := wanted.header_among(rows)) is not None:
+            header = next(islice(_records(buffer.text, separator), place, None))
+            found.append((header.end, -len(header.cells), separator != ",", separator, header))
+    end = min(found)[0] if found else len(buffer.text)
+    if buffer.bad_line and buffer.bad_line <= buffer.line_at(end - 1):
+        raise ValueError(buffer.not_text(buffer.bad_line))
+    if not found:
+        raise wanted.no_header([_first_rows(buffer.text, each) for each in present], buffer.name)
+    *_, separator, header = min(found)
+    buffer.drop(end)
+    return separator, wanted.columns(header.cells)
+
+
+def _have_names(rows: list[list[str]], wanted: Wanted) -> bool:
+    """Whether the rows' extra cell is a name at the start, and not an empty one at the end."""
+    if wanted.row_names is not None:
+        return wanted.row_names
+    names = {row[0] for row in rows}
+    return len(names) == len(rows) and any(row[-1].strip() for row in rows)
+
+
+def _blocks(
+    buffer: TextBuffer, source: Source, separator: str, trailing: bool
+) -> Iterator[pa.RecordBatch]:
+    """The rows. With `trailing`, each ends in a separator that the header does not have."""
+    width = len(source.columns)
+    size = min(max(text_buffer.BLOCK_BYTES, _BYTES_A_COLUMN * width), ROW_BYTES)
+    while records := buffer.whole_records(separator, size):
+        try:
+            table = _split(records, separator, width + trailing) if width else pa.table({})
+        except pa.ArrowInvalid:
+            raise _ragged(buffer, records, separator, width, trailing) from None
+        if trailing and table.column(width).null_count < table.num_rows:
+            raise _ragged(buffer, records, separator, width, trailing)
+        buffer.drop(len(records))
+        source.bad_bytes = buffer.not_text(buffer.bad_line) if buffer.bad_line else None
+        yield from table.select(range(width)).combine_chunks().to_batches()
+
+
+def _split(records: str, separator: str, width: int) -> pa.Table:
+    """Whole records, as columns of text."""
+
+    def skip_if_blank(row: arrow_csv.InvalidRow) -> str:
+        return "skip" if row.actual_columns == 1 and not row.text.strip() else "error"
+
+    # A first line of our own keeps PyArrow from taking the start of a cell for a BOM.
+    data = f"\n{without_padding_before_quotes(records, separator)}".encode()
+    names = list(map(str, range(width)))
+    return arrow_csv.read_csv(
+        pa.BufferReader(data),
+        arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+        arrow_csv.ParseOptions(
+            delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
+        ),
+        arrow_csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            check_utf8=False,
+        ),
+    )
+
+
+def _ragged(
+    buffer: TextBuffer, records: str, separator: str, width: int, trailing: bool
+) -> ValueError:
+    """The error for the first record that does not fit the table."""
+    for cells, start, _ in _records(records, separator):
+        if len(cells) == width + trailing and not (trailing and cells[-1]):
+            continue
+        if trailing and len(cells) == width:
+            remedy = "The other rows end in a separator. Is it cut short?"
+        elif trailing:
+            remedy = "If each row starts with its name, give the header a cell for that."
+        elif len(cells) > width:
+            remedy = "Quote a cell that holds the separator."
+        else:
+            remedy = "Is it a title, or cut short?"
+        return ValueError(
+            f"{buffer.name}, line {buffer.line_at(start)}, has {counted(len(cells), 'cell')}, "
+            f"and the table has {counted(width, 'column')}. {remedy}"
+        )
+    return ValueError(f"{buffer.name} cannot be split into cells below line {buffer.line}.")

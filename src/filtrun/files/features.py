@@ -24,23 +24,34 @@ _COUNTER_NAME = re.compile(r"\b(no|nr|num|number|key|row|case|record|sample|seri
 _TIME_NAME = re.compile(r"\b(time|timestamp|date|datetime|epoch|ts)\b")
 # With fewer rows, distinct or rising values are no sign of anything.
 _ENOUGH = 12
-_MOST = 0.95
+# Nearly all cells, since a real column has a few faults.
+_NEARLY_ALL = 0.95
+_MOST = 0.9
+# A text column may have this many values, however short the table.
+_FEW_CATEGORIES = 50
+_WORDS_IN_A_NAME = 4
+_UNIX_TIME_IN_1985 = 5e8
+# From 1968 to 2064 as a spreadsheet counts days, and from 1900 to 2100 as in 20240131.
+_DATE_RANGES = ((25_000, 60_000), (19e6, 21e6))
+# A clock rises in over a tenth of its steps, and falls in under a hundredth.
+_CLOCK_RISES = 0.1
+_CLOCK_FALLS = 0.01
 
 
 def matching(patterns: Iterable[str], columns: Sequence[str], option: str) -> list[str]:
     """The columns that names or patterns such as s1_* stand for. Commas separate several."""
     found = []
     for given in patterns:
-        whole = "," not in given or folded(given) in map(folded, columns)
-        for pattern in [given] if whole else given.split(","):
+        is_one = "," not in given or folded(given) in map(folded, columns)
+        for pattern in [given] if is_one else given.split(","):
             found += [pattern] if pattern in columns else _matches(pattern, columns, option)
     return list(dict.fromkeys(found))
 
 
 def _matches(pattern: str, columns: Sequence[str], option: str) -> list[str]:
     key = folded(pattern)
-    hits = [name for name in columns if folded(name) == key]
-    if hits := hits or [name for name in columns if fnmatchcase(folded(name), key)]:
+    same = [name for name in columns if folded(name) == key]
+    if hits := same or [name for name in columns if fnmatchcase(folded(name), key)]:
         return hits
     hint = nearest(pattern, columns) or f"The columns are {listed(columns)}."
     raise ValueError(f"{option} {pattern!r} matches no column. {hint}")
@@ -51,45 +62,53 @@ def unfit_numbers(name: str, values: Array) -> str | None:
     values = values[np.isfinite(values)]
     if len(values) < 2:
         return None if len(values) else "empty"
-    words = " ".join(re.findall("[a-z]+", re.sub("([a-z])([A-Z])", r"\1 \2", name).lower()))
-    if _TIME_NAME.search(words) and _are_times(values, "date" in words):
+    without_camel_case = re.sub("([a-z])([A-Z])", r"\1 \2", name)
+    words = " ".join(re.findall("[a-z]+", without_camel_case.lower()))
+    if _TIME_NAME.search(words) and _are_times(values, dated="date" in words):
         return "timestamps"
-    if np.mean(values == np.floor(values)) < _MOST:
+    if np.mean(values == np.floor(values)) < _NEARLY_ALL:
         return None
-    if _ID_NAME.search(words) and len(np.unique(values)) > _MOST * len(values):
+    if _ID_NAME.search(words) and len(np.unique(values)) > _NEARLY_ALL * len(values):
         return "row IDs"
     return "row IDs" if len(values) >= _ENOUGH and _counts_rows(values, words) else None
 
 
 def _are_times(values: Array, dated: bool) -> bool:
     """Whether numbers only rise, or are Unix times, a spreadsheet's days or like 20240131."""
-    middle = np.partition(values, len(values) // 2)[len(values) // 2]
-    if middle > 5e8 or (dated and (25_000 < middle < 60_000 or 19e6 < middle < 21e6)):
+    middle = np.quantile(values, 0.5, method="higher")
+    if middle > _UNIX_TIME_IN_1985:
         return True
-    rises, falls = np.mean(values[1:] > values[:-1]), np.mean(values[1:] < values[:-1])
-    return bool(len(values) >= _ENOUGH and rises > 0.1 and falls < 0.01)
+    if dated and any(low < middle < high for low, high in _DATE_RANGES):
+        return True
+    rises = np.mean(values[1:] > values[:-1])
+    falls = np.mean(values[1:] < values[:-1])
+    return bool(len(values) >= _ENOUGH and rises > _CLOCK_RISES and falls < _CLOCK_FALLS)
 
 
 def _counts_rows(values: Array, words: str) -> bool:
     """Whether whole numbers count the rows. Rising is not enough: a table may be sorted by them."""
     if values.max() < len(values) - 1:
         return False
-    if np.mean(values[1:] > values[:-1]) > _MOST:
-        steps = np.diff(values / 2)
-        return bool(_COUNTER_NAME.search(words) or np.mean(steps == np.median(steps)) > 0.5)
+    if np.mean(values[1:] > values[:-1]) > _NEARLY_ALL:
+        steps = np.diff(values / 2)  # Halves cannot overflow.
+        mostly_even = np.mean(steps == np.median(steps)) > 1 / 2
+        return bool(_COUNTER_NAME.search(words) or mostly_even)
     ordered = np.sort(values)
-    return bool(np.mean(ordered[1:] == ordered[:-1] + 1) > _MOST)
+    return bool(np.mean(ordered[1:] == ordered[:-1] + 1) > _NEARLY_ALL)
 
 
 def unfit_text(text: pl.Series) -> str | None:
     """Why a text column, without its gaps, cannot be a feature, or None if it can."""
-    rows, distinct = len(text), text.n_unique()
+    rows = len(text)
+    if not rows:
+        return "empty"
     if 2 * text.str.contains(_TIMESTAMP).sum() > rows:
         return "timestamps"
-    unique = distinct >= max(_ENOUGH, 0.9 * rows) or distinct > max(50, rows / 2)
-    if distinct > 50 or unique:
-        if text.str.contains(_WITH_UNIT).sum() > 0.9 * rows:
+    distinct = text.n_unique()
+    unique = distinct >= max(_ENOUGH, _MOST * rows) or distinct > max(_FEW_CATEGORIES, rows / 2)
+    if distinct > _FEW_CATEGORIES or unique:
+        if text.str.contains(_WITH_UNIT).sum() > _MOST * rows:
             return "numbers with units: put the unit in the header"
-        if text.str.count_matches(r"\S+").sum() > 4 * rows:
+        if text.str.count_matches(r"\S+").sum() > _WORDS_IN_A_NAME * rows:
             return "free text"
     return "IDs or free text" if unique or distinct > limits.CATEGORIES else None

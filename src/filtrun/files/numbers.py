@@ -1,89 +1,102 @@
-"""Numbers as people write them. Each cell is read by itself.
+"""Columns of text as numbers. Polars casts the plain ones, and the grammar reads the others."""
 
-1,5 and 1.5 are the same number in any file, and so are 1,234.5 and 1.234,5. Only a cell like 1,234
-has two readings.
-"""
-
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
 from filtrun.arrays import Array
 from filtrun.data import cells
+from filtrun.data.number_grammar import read_number
 
-MARK_NAMES = {".": "point", ",": "comma"}
-_TWO_WAYS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
-_COMMA_GROUPS = r"^[+-]?[1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3}(\.[0-9]*)?$"
-_POINT_GROUPS = r"^[+-]?[1-9][0-9]{0,2}(\.[0-9]{3})+(,[0-9]*)?$"
-_SPACE_GROUPS = r"^[+-]?[0-9]{1,3}([ '’][0-9]{3})+([.,][0-9]*)?$"
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+class Numbers(NamedTuple):
+    """Some cells, read as numbers."""
+
+    values: Array  # NaN for anything but a number
+    words: Array  # the places of the cells that are neither numbers nor missing
+    doubts: Array  # the places of the cells like 1,234 whose mark is not the decimal one
+
+    def by_column(self, height: int) -> Iterator["Numbers"]:
+        """The parts of columns of that height, which were read end to end."""
+        for start in range(0, len(self.values), height):
+            words, doubts = (
+                places[slice(*places.searchsorted([start, start + height]))] - start
+                for places in (self.words, self.doubts)
+            )
+            yield Numbers(self.values[start : start + height], words, doubts)
 
 
 @dataclass(frozen=True)
-class Readings:
-    """What each of some cells can mean."""
+class Notation:
+    """How one file writes its numbers.
 
-    value: Array  # NaN for a gap or a word. 1,234 and 1.234 both give 1.234.
-    grouped: Array  # the other reading, 1234, or NaN if there is none
-    comma: Array  # the decimal mark is a comma, or would be
-    point: Array
-    word: Array  # neither a number nor a way to say "missing"
+    Attributes
+    ----------
+    decimal : {".", ","}
+        The decimal mark.
+    thousands : bool
+        Whether the other mark, in a cell like 1,234, stands between thousands. If not, it is a
+        decimal mark too.
+
+    Examples
+    --------
+    >>> Notation(",").read(pl.Series(["1,5", "1.234", "<5", "ERR"])).values.tolist()
+    [1.5, 1234.0, 5.0, nan]
+    """
+
+    decimal: str = "."
+    thousands: bool = True
 
     @classmethod
-    def of(cls, text: pl.Series) -> Self:
-        distinct = text.unique().drop_nulls().rename("cell")
-        index = text.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).fill_null(len(distinct))
-        found = _readings(distinct.extend_constant(None, 1).to_frame().lazy()).collect()
-        return cls(*(column.to_numpy()[index.to_numpy()] for column in found))
+    def of(cls, decimal: str, separator: str | None) -> Self:
+        """With a known mark. A workbook or a Parquet file has no separator, and writes 1.234."""
+        return cls(decimal, thousands=decimal == "." or separator is not None)
 
-    @property
-    def two_ways(self) -> Array:
-        return ~np.isnan(self.grouped)
+    def read(self, text: pl.Series) -> Numbers:
+        """Each cell by itself, as `read_number` would read it."""
+        with_points = text if self.decimal == "." else text.str.replace(",", ".", literal=True)
+        plain = with_points.cast(pl.Float64, strict=False)
+        odd = plain.is_null() & text.is_not_null()
+        if self.decimal == ",":
+            odd |= text.str.contains(".", literal=True)
+        values = plain.to_numpy(writable=True)
+        places = odd.arg_true().to_numpy().astype(int) if odd.any() else np.zeros(0, int)
+        if not len(places):
+            return Numbers(values, places, places)
+        rest = self._read_odd(text.gather(places))
+        values[places] = rest.values
+        return Numbers(values, places[rest.words], places[rest.doubts])
 
-    def foreign(self, mark: str) -> Array:
-        """The cells with two readings whose mark is not this decimal mark."""
-        return self.two_ways & (self.comma if mark == "." else self.point)
+    def _read_odd(self, text: pl.Series) -> Numbers:
+        """Cells that have padding or the other mark, or that only the grammar can read."""
+        text = text.str.strip_chars()
+        cast = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        values = cast.to_numpy(writable=True)
+        two_readings = rf"^[+-]?[1-9][0-9]{{0,2}}[{_OTHER_MARK[self.decimal]}][0-9]{{3}}$"
+        doubts = text.str.contains(two_readings).to_numpy(writable=True)
+        left = cast.is_null().to_numpy()
+        places = np.flatnonzero(left | doubts if self.thousands else left)
+        if not len(places):
+            return Numbers(values, places, np.flatnonzero(doubts))
+        leftovers = text.gather(places)
+        distinct = leftovers.unique()
+        index = leftovers.cast(pl.Enum(distinct)).to_physical().to_numpy()
+        readings = np.array([self._read_cell(cell) for cell in distinct.to_list()], float)
+        values[places], is_word, doubts[places] = readings[index].T
+        return Numbers(values, places[is_word > 0], np.flatnonzero(doubts))
 
-    def under(self, mark: str) -> Array:
-        """The numbers, when the decimal mark is known."""
-        return np.where(self.foreign(mark), self.grouped, self.value)
-
-
-def _readings(frame: pl.LazyFrame) -> pl.LazyFrame:
-    cell = pl.col("cell")
-    tidy = (
-        cell.str.normalize("NFKC")
-        .str.replace_all("[−–]", "-")
-        .str.replace(r"^\s*(-?)\p{Sc}\s*([0-9.,-])", "${1}${2}")
-        .str.replace(r"([0-9])\s*\p{Sc}\s*$", "${1}")
-        .str.strip_chars()
-        .str.replace(r"^\(([0-9][0-9.,]*)\)$|^([0-9][0-9.,]*)-$", "-${1}${2}")
-    )
-    closed = pl.when(cell.str.contains(_SPACE_GROUPS)).then(cell.str.replace_all("[ '’]", ""))
-    two_ways = cell.str.contains(_TWO_WAYS)
-    commas = cell.str.contains(_COMMA_GROUPS) & ~two_ways
-    points = cell.str.contains(_POINT_GROUPS) & ~two_ways
-    digits = (
-        pl.when(commas)
-        .then(cell.str.replace_all(",", "", literal=True))
-        .when(points)
-        .then(cell.str.replace_all(".", "", literal=True))
-        .otherwise(cell)
-        .str.replace(",", ".", literal=True)
-    )
-    lower, value = cell.str.to_lowercase(), pl.col("value")
-    truth = lower.replace_strict(cells.TRUTH, default=None, return_dtype=pl.Float64)
-    comma = points | (cell.str.contains(",", literal=True) & ~commas)
-    return (
-        frame.select(tidy)
-        .select(closed.otherwise(cell))
-        .with_columns(value=digits.cast(pl.Float64, strict=False).fill_null(truth))
-        .select(
-            value,
-            grouped=pl.when(two_ways).then((1000 * value).round()),
-            comma=value.is_not_null() & comma,
-            point=value.is_not_null() & cell.str.contains("[.,]") & ~comma,
-            word=value.is_null() & cell.is_not_null() & ~lower.is_in(list(cells.MISSING)),
-        )
-    )
+    def _read_cell(self, cell: str) -> tuple[float, bool, bool]:
+        """A cell's value, whether it is a word, and whether it is in doubt."""
+        value = read_number(cell, self.decimal)
+        if value is None:
+            return np.nan, cell.strip().lower() not in cells.MISSING, False
+        other_mark = _OTHER_MARK[self.decimal]
+        as_fraction = read_number(cell, other_mark) if other_mark in cell else None
+        if as_fraction is None or as_fraction == value:
+            return value, False, False
+        return (value if self.thousands else as_fraction), False, True

@@ -4,16 +4,18 @@ import io
 import os
 from dataclasses import dataclass
 
+from filtrun.data.file_form import SEPARATORS
+
 # A file's name, or "-" for standard input or output.
 Place = str | os.PathLike[str]
 
-_SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 _MARKS = {"point": ".", "dot": ".", "comma": ",", ".": ".", ",": ","}
 
 
 @dataclass
 class ReadOptions:
-    """How to read a table. None leaves the choice to the header and the model."""
+    """The command line's options for reading. None leaves a choice to the header and the model."""
 
     no_header: bool = False
     encoding: str = "utf-8"
@@ -29,9 +31,11 @@ class ReadOptions:
                 f"--encoding {self.encoding!r} is not known. Try cp1252, latin-1 or utf-16."
             ) from None
         if self.separator is not None:
-            given = self.separator = _SEPARATORS.get(self.separator, self.separator)
-            if len(given) != 1 or given not in ",;\t| :~^!":
-                raise ValueError(f"--separator takes one of , ; | : ~ ^ ! tab space: {given!r}.")
+            self.separator = _SEPARATOR_NAMES.get(self.separator, self.separator)
+            if self.separator not in SEPARATORS:
+                raise ValueError(
+                    f"--separator takes one of , ; | : ~ ^ ! tab space: {self.separator!r}."
+                )
         if self.decimal is not None:
             if self.decimal not in _MARKS:
                 raise ValueError(f"--decimal takes point or comma, not {self.decimal!r}.")

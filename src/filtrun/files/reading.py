@@ -2,33 +2,34 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from filtrun.arrays import Array
+from filtrun.data.file_form import FileForm
+from filtrun.data.schema import Schema
 from filtrun.files.decoding import DecodedTable, Decoder
-from filtrun.files.headers import Wanted, distinct_names, locate, locate_target, numbered
+from filtrun.files.headers import Wanted, distinct_names, locate
+from filtrun.files.numbers import Notation
 from filtrun.files.read_options import Place, ReadOptions
-from filtrun.files.records import TextBlock
-from filtrun.files.row_blocks import Source
+from filtrun.files.row_blocks import Source, as_text, empty_block, without_padding
 from filtrun.files.sources import open_table
-from filtrun.files.target_column import known_labels
+from filtrun.files.target_column import known_labels, locate_target
 from filtrun.models.certified_classifier import CertifiedClassifier
+from filtrun.models.certified_model import CertifiedModel
 from filtrun.phrases import counted, listed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Rows:
-    """Rows of a file, split into what a model reads and what it does not."""
+    """A file's rows, split into what a model reads and what it does not."""
 
     features: pl.DataFrame  # the model's columns in its order: Float64, or String for categories
     others: pl.DataFrame  # every other column, the target too, as it was typed
-    columns: list[str]  # the names in both frames, in the file's order
     named: bool  # the model was fitted on named columns
-    share: float | None = 1.0  # of the file, up to these rows
     labels: Array | None = None  # in the type of the model's classes
     remarks: tuple[str, ...] = ()  # what the user should be told of the reading
 
@@ -37,17 +38,99 @@ class Rows:
         """The features as the model takes them: an array, if it was fitted on one."""
         return self.features if self.named else self.features.to_numpy()
 
-    def __repr__(self) -> str:
-        return f"Rows({self.features.height} rows, {self.features.width} features)"
-
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """`Rows` without a frame of the features, which `certify` does not need."""
+    """Some of a file's rows."""
 
     table: DecodedTable  # for the model's methods
     others: pl.DataFrame
     share: float | None  # of the file, up to these rows
+
+
+class ModelReader:
+    """A table's rows in batches of bounded size. There is always one batch, if only of no rows.
+
+    Attributes
+    ----------
+    name : str
+        What to call the table.
+    columns : list of str
+        The features and the other columns in the file's order, from the first batch on.
+    remarks : list of str
+        What the user should be told of the reading, after the last batch.
+    """
+
+    def __init__(self, model: CertifiedModel, place: Place, options: ReadOptions | None = None):
+        self._schema = model.schema_
+        self._form = model.file_form_ or FileForm("", list(model.schema_.labels))
+        self._place = place
+        self._options = options or ReadOptions()
+        self.name = str(place)
+        self.columns: list[str] = []
+        self.remarks: list[str] = []
+
+    def __iter__(self) -> Iterator[Batch]:
+        form = self._form
+        wanted = Wanted(self._schema.labels, form.columns, form.separator or ",", form.row_names)
+        sparse = _can_be_empty(self._schema)
+        with open_table(self._place, wanted, self._options) as source:
+            self.name = source.name
+            source.padded &= not sparse
+            decoder = Decoder(self._schema, self._notation(source))
+            yield from self._batches(source, decoder)
+        tally = decoder.tally
+        if self._options.decimal or (form.grouped and decoder.notation == Notation(form.decimal)):
+            tally.doubts.counts.clear()
+        self.remarks = [*source.remarks, *filter(None, [source.bad_bytes]), *tally.lines()]
+        if not sparse and tally.missing.total() == tally.rows * self._schema.width > 0:
+            raise ValueError(f"No feature of {self.name} can be read. {' '.join(self.remarks)}")
+
+    def _batches(self, source: Source, decoder: Decoder) -> Iterator[Batch]:
+        labels = self._schema.labels
+        names = self._names_by_width(source) if self._options.no_header else source.columns
+        features = locate(labels, names, source.name)
+        others = sorted(set(range(len(names))).difference(features))
+        carried = dict(zip(others, distinct_names((names[j] for j in others), labels), strict=True))
+        by_place = dict(zip(features, labels, strict=True)) | carried
+        self.columns = [by_place[j] for j in range(len(names))]
+        blocks = without_padding(source)
+        for block in chain([next(blocks, empty_block(0, len(names)))], blocks):
+            text = pl.DataFrame({name: as_text(block.column(j)) for j, name in carried.items()})
+            yield Batch(decoder.table(block.select(features)), text, source.share())
+
+    def _notation(self, source: Source) -> Notation:
+        """How the file writes numbers. Its separator and the model tell, and its cells do not."""
+        form = self._form
+        if source.separator in (None, form.separator) or self._options.decimal:
+            return Notation.of(self._options.decimal or form.decimal, source.separator)
+        usual = "," if source.separator == ";" else "."
+        return Notation(usual, source.separator == "," or (form.grouped and usual == form.decimal))
+
+    def _names_by_width(self, source: Source) -> list[str]:
+        """The columns of a file without a header: the training file's, or some of them."""
+        whole = list(self._form.columns)
+        unlabelled = [name for name in whole if name != self._form.target]
+        layouts = {len(each): each for each in (list(self._schema.labels), unlabelled, whole)}
+        if not source.exact_width:
+            layouts = {size: names for size, names in layouts.items() if names == whole[:size]}
+        width = len(source.columns)
+        if width in layouts:
+            return layouts[width]
+        if width > len(whole) and set(self._schema.labels) <= set(source.columns):
+            return source.columns
+        problem = f"{source.name} has {counted(width, 'column')} and no header"
+        if source.separator:
+            problem += f", when it is split at {source.separator!r} (see --separator)"
+        widths = " or ".join(map(str, sorted(layouts)))
+        raise ValueError(f"{problem}. The model reads {widths}: {listed(whole)}.")
+
+
+def _can_be_empty(schema: Schema) -> bool:
+    """Whether a real row can be empty: most columns are tick boxes, or were often empty."""
+    blank_is_usual = schema.often_missing.copy()
+    blank_is_usual[[j for j, each in schema.categories.items() if None in each]] = True
+    return bool(2 * blank_is_usual.sum() >= schema.width)
 
 
 def read_rows(
@@ -62,100 +145,28 @@ def read_rows(
     `labelled` keeps only the rows that have a label, in `target` or else in the model's own target.
     """
     reader = ModelReader(model, place, options)
-    parts = [(rows.features, rows.others) for rows in reader]
-    features, others = (pl.concat(each, rechunk=True) for each in zip(*parts, strict=True))
+    parts = [(batch.table.frame(), batch.others) for batch in reader]
+    features, others = (pl.concat(frames, rechunk=True) for frames in zip(*parts, strict=True))
     if not features.height:
         raise ValueError(f"{reader.name} has no rows.")
-    named = model.schema_.names is not None
-    rows = Rows(features, others, reader.columns, named, remarks=tuple(reader.remarks))
+    rows = Rows(features, others, model.schema_.names is not None, remarks=tuple(reader.remarks))
     if not labelled:
         return rows
-    if (target := target or (model.file_form_.target if model.file_form_ else None)) is None:
+    if target is None and model.file_form_:
+        target = model.file_form_.target
+    if target is None:
         raise ValueError("The model does not know the name of its target. Give it: --target COL.")
     return _labelled(rows, target, model.classes_, reader.name)
 
 
 def _labelled(rows: Rows, target: str, classes: Array, source: str) -> Rows:
     """The rows that have a label."""
-    at = locate_target(target, rows.others.columns, source)
-    present, labels = known_labels(rows.others.to_series(at), classes, source)
+    text = rows.others.to_series(locate_target(target, rows.others.columns, source))
+    present, labels = known_labels(text, classes, source)
     remarks = list(rows.remarks)
     if not present.all():
         remarks.append(f"Rows without a label, skipped: {np.sum(~present):,}.")
     if unknown := sorted(set(labels.tolist()).difference(classes.tolist())):
         remarks.append(f"Labels that the model does not know count as wrong: {listed(unknown)}.")
-    features, others = rows.features.filter(present), rows.others.filter(present)
-    return replace(rows, features=features, others=others, labels=labels, remarks=tuple(remarks))
-
-
-class ModelReader:
-    """A table's rows in batches of bounded size. There is always one batch, if only of no rows."""
-
-    def __init__(
-        self, model: CertifiedClassifier, place: Place, options: ReadOptions | None = None
-    ) -> None:
-        self.schema, self.notes = (
-            model.schema_,
-            model.file_form_.to_json() if model.file_form_ else {},
-        )
-        self.place, self.options = place, options or ReadOptions()
-        self.name = str(place)
-        self.columns: list[str] = []  # in the file's order, known from the first batch
-        self.remarks: list[str] = []  # complete once the last batch has been read
-
-    def __iter__(self) -> Iterator[Rows]:
-        named = self.schema.names is not None
-        for batch in self.batches():
-            yield Rows(batch.table.frame(), batch.others, self.columns, named, batch.share)
-
-    def batches(self) -> Iterator[Batch]:
-        layouts = self._layouts()
-        by_place = self.notes.get("columns") == numbered(max(layouts))
-        wanted = Wanted(self.schema.labels, list(layouts), self.notes.get("separator"), by_place)
-        with open_table(self.place, wanted, self.options) as source:
-            self.name = source.name
-            decoder = Decoder(self.schema, self.notes, source.separator, self.options.decimal)
-            yield from self._decoded(source, self._names(source, layouts), decoder)
-            self.remarks = source.remarks + decoder.tally.lines()
-
-    def _decoded(self, source: Source, names: list[str], decoder: Decoder) -> Iterator[Batch]:
-        labels, tally = self.schema.labels, decoder.tally
-        places = locate(labels, names, source.name)
-        extra = sorted(set(range(len(names))).difference(places))
-        carried = distinct_names((names[j] for j in extra), labels)
-        self.columns = [n for _, n in sorted(zip(places + extra, [*labels, *carried], strict=True))]
-        numeric = [places[j] for j in decoder.numeric]
-        text = [places[j] for j in self.schema.categories]
-        first = next(source.blocks, None) or TextBlock.empty(0, len(names))
-        # Looking one block ahead lets a short file fail before any of it is answered.
-        for block, following in pairwise(chain([first], source.blocks, [None])):
-            assert block is not None
-            parsed = block.parse(numeric, text + extra, decoder.mark)
-            table = decoder.table(parsed)
-            if following is None and tally.rows and not tally.usable:
-                cause = " ".join(tally.lines()[:2])
-                raise ValueError(f"No feature of {source.name} can be read. {cause}")
-            others = pl.DataFrame(dict(zip(carried, parsed.text[len(text) :], strict=True)))
-            yield Batch(table, others, block.share)
-
-    def _layouts(self) -> dict[int, list[str]]:
-        """By width, the columns that a file without a header can have."""
-        whole = self.notes.get("columns", self.schema.labels)
-        unlabelled = [name for name in whole if name != self.notes.get("target")]
-        return {len(each): list(each) for each in (self.schema.labels, unlabelled, whole)}
-
-    def _names(self, source: Source, layouts: dict[int, list[str]]) -> list[str]:
-        width = len(source.columns)
-        if not self.options.no_header:
-            return source.columns
-        if not source.exact_width:
-            whole = layouts[max(layouts)]
-            layouts = {size: names for size, names in layouts.items() if names == whole[:size]}
-        if width in layouts:
-            return layouts[width]
-        if width > max(layouts) and set(self.schema.labels) <= set(source.columns):
-            return source.columns
-        raise ValueError(
-            f"{source.name} has {counted(width, 'column')} and no header. The model reads "
-            f"{' or '.join(map(str, sorted(layouts)))}: {listed(layouts[max(layouts)])}."
-        )
+    kept = Rows(rows.features.filter(present), rows.others.filter(present), rows.named)
+    return replace(kept, labels=labels, remarks=tuple(remarks))

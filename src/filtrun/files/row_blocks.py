@@ -1,84 +1,81 @@
-"""A run of a file's rows, before anything is known of what its cells mean."""
+"""An open table of any format, as blocks of rows.
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+A block is an Arrow record batch. Its columns are known by position, and each holds either numbers
+or valid text, with null for an empty cell.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
 import polars as pl
+import pyarrow as pa
 
-from filtrun.arrays import Array
+from filtrun.phrases import counted
 
-
-@dataclass(frozen=True)
-class Parsed:
-    """Some columns as numbers and others as text.
-
-    The *odd* cells are those of `numbers` that are neither empty nor plain numbers. They are still
-    to be read, from `odd_text`.
-    """
-
-    numbers: Array  # float64, with NaN for a gap
-    text: list[pl.Series]
-    odd_rows: Array
-    odd_columns: Array
-    odd_text: pl.Series
-
-
-class Block(ABC):
-    """Rows, with columns that are known by position."""
-
-    height: int
-    share: float | None = None  # of the file, up to the end of this block
-
-    @abstractmethod
-    def parse(self, numeric: Sequence[int], text: Sequence[int], mark: str | None = None) -> Parsed:
-        """The `numeric` columns as numbers, and the `text` ones as typed.
-
-        With the file's decimal `mark`, a number that has one reading need not be left as odd.
-        """
+# Enough to hide the cost of each block, and little enough to stay in the processor's cache.
+BLOCK_CELLS = 2**19
 
 
 @dataclass
 class Source:
-    """An open table."""
+    """An open table, whose blocks can be read once."""
 
     name: str
     columns: list[str]
-    blocks: Iterator[Block]
+    blocks: Iterator[pa.RecordBatch]
+    share: Callable[[], float | None] = lambda: None  # of the file that has been read
     separator: str | None = None
-    declared: frozenset[int] = frozenset()  # columns whose type says that they are categorical
+    row_names: bool = False  # the first column holds names of rows, and had none itself
+    categorical: frozenset[int] = frozenset()  # the columns whose type says so
+    temporal: frozenset[int] = frozenset()
     exact_width: bool = True  # a sheet cannot show that it ends in an empty column
+    padded: bool = True  # a spreadsheet may have left empty rows at the end
     remarks: list[str] = field(default_factory=list)
+    bad_bytes: str | None = None  # a sentence on text that is not in the stated encoding
 
 
-class FrameBlock(Block):
-    """Rows of a Parquet file or a sheet."""
-
-    def __init__(self, frame: pl.DataFrame, share: float = 1.0) -> None:
-        self.frame, self.height, self.share = frame, frame.height, share
-
-    def parse(self, numeric: Sequence[int], text: Sequence[int], mark: str | None = None) -> Parsed:
-        columns = self.frame.get_columns()
-        numbers = np.empty((self.height, len(numeric)), order="F")
-        rows, places, odd = [np.empty(0, int)], [np.empty(0, int)], [pl.Series(dtype=pl.String)]
-        for place, column in enumerate(columns[j] for j in numeric):
-            if column.dtype.is_numeric() or column.dtype == pl.Boolean:
-                numbers[:, place] = column.cast(pl.Float64).to_numpy()
-                continue
-            cells = as_text(column)
-            values = cells.cast(pl.Float64, strict=False)
-            numbers[:, place] = values.to_numpy()
-            rows.append((values.is_null() & (cells != "")).arg_true().to_numpy())
-            places.append(np.full(len(rows[-1]), place))
-            odd.append(cells.gather(rows[-1]))
-        words = [as_text(columns[j]) for j in text]
-        return Parsed(numbers, words, np.concatenate(rows), np.concatenate(places), pl.concat(odd))
+def as_text(column: pa.Array | pa.ChunkedArray) -> pl.Series:
+    """A column of a block, as text."""
+    cells = pl.Series(column)
+    return cells if cells.dtype == pl.String else cells.cast(pl.String)
 
 
-def as_text(column: pl.Series) -> pl.Series:
-    """A column of any type, as text."""
-    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
-        cells = [None if cell is None else str(cell) for cell in column.to_list()]
-        return pl.Series(column.name, cells, pl.String)
-    return column.dt.to_string() if column.dtype == pl.Duration else column.cast(pl.String)
+def stacked(columns: Iterable[pa.Array | pa.ChunkedArray]) -> pl.Series:
+    """Columns of text, end to end. As one long column, they cost the same however many they are."""
+    parts = [part for column in columns for part in getattr(column, "chunks", [column])]
+    return pl.Series(pa.concat_arrays(parts)) if parts else pl.Series(dtype=pl.String)
+
+
+def empty_block(height: int, width: int) -> pa.RecordBatch:
+    """Rows of empty cells."""
+    return pa.record_batch([pa.nulls(height, pa.string())] * width, list(map(str, range(width))))
+
+
+def without_padding(source: Source) -> Iterator[pa.RecordBatch]:
+    """The blocks, up to the last row that has anything in it."""
+    if not source.padded:
+        yield from source.blocks
+        return
+    width = len(source.columns)
+    step = max(1, BLOCK_CELLS // max(1, width))
+    empty_rows = 0
+    for block in source.blocks:
+        height = _filled_height(block)
+        if height:
+            for done in range(0, empty_rows, step):
+                yield empty_block(min(step, empty_rows - done), width)
+            empty_rows = 0
+            yield block.slice(0, height)
+        empty_rows += block.num_rows - height
+    if empty_rows:
+        source.remarks.append(f"Skipped {counted(empty_rows, 'empty row')} at the end.")
+
+
+def _filled_height(block: pa.RecordBatch) -> int:
+    height = 0
+    for column in map(block.column, range(block.num_columns)):
+        if column.null_count < len(column):
+            height = max(height, pl.Series(column).is_not_null().arg_true()[-1] + 1)
+        if height == block.num_rows:
+            break
+    return height

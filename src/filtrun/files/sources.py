@@ -1,6 +1,5 @@
 """Opening a table. Its name gives its format, so that no cell can."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,28 +18,28 @@ _FOREIGN = {".arff", ".json", ".jsonl", ".npz", ".npy", ".pkl", ".feather", ".h5
 
 @contextmanager
 def open_table(place: Place, wanted: Wanted, options: ReadOptions) -> Iterator[Source]:
-    """The table in a file, or on standard input for "-"."""
-    path, name = Path(place), str(place)
+    """The table in a file, in a folder of Parquet files, or on standard input for "-"."""
+    path = Path(place)
+    name = str(place)
     suffix = path.suffix.lower()
     if name == "-":
         yield open_delimited(sys.stdin.buffer, "standard input", 0, wanted, options)
-        return
-    with path.open("rb") as stream:
-        if suffix in _COMPRESSED:
-            raise ValueError(f"{name} is compressed. Unpack it, or pipe it in and give - as DATA.")
-        if suffix in _FOREIGN:
-            raise ValueError(
-                f"{name} is a {suffix} file, which filtrun does not read. "
-                "Save it as CSV, TSV, Parquet or an Excel workbook."
-            )
-        # Their libraries take some 20 MB or more, which a text file has no use for.
-        if suffix in _WORKBOOKS:
-            from filtrun.files.workbooks import open_workbook
+    # These two formats load libraries of some 20 MB, which a text file has no use for.
+    elif path.is_dir() or suffix in _PARQUET:
+        from filtrun.files.parquet import open_parquet
 
-            yield open_workbook(stream.read(), name, wanted, options)
-        elif suffix in _PARQUET:
-            from filtrun.files.parquet import open_parquet
+        yield open_parquet(path, _PARQUET, options)
+    elif suffix in _WORKBOOKS:
+        from filtrun.files.workbooks import open_workbook
 
-            yield open_parquet(stream, name, options)
-        else:
-            yield open_delimited(stream, name, os.fstat(stream.fileno()).st_size, wanted, options)
+        yield open_workbook(path.read_bytes(), name, wanted, options)
+    elif suffix in _COMPRESSED:
+        raise ValueError(f"{name} is compressed. Unpack it, or pipe it in and give - as DATA.")
+    elif suffix in _FOREIGN:
+        raise ValueError(
+            f"{name} is a {suffix} file, which filtrun does not read. "
+            "Save it as CSV, TSV, Parquet or an Excel workbook."
+        )
+    else:
+        with path.open("rb") as stream:
+            yield open_delimited(stream, name, path.stat().st_size, wanted, options)

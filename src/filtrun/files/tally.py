@@ -5,35 +5,51 @@ from dataclasses import dataclass, field
 
 from filtrun.phrases import clipped, counted, listed
 
+_COLUMNS_SHOWN = 4
+_NAME_LENGTH = 28
+
 
 @dataclass
-class Tally:
-    """What has been read so far. Each counter is by column."""
+class Trouble:
+    """The cells of one kind, by column. `{}` in the sentence stands for the first of them."""
 
-    rows: int = 0
-    usable: int = 0  # cells
-    gaps: Counter[str] = field(default_factory=Counter)
-    words: Counter[str] = field(default_factory=Counter)  # in numeric columns
-    unseen: Counter[str] = field(default_factory=Counter)  # categories
-    guessed: Counter[str] = field(default_factory=Counter)  # cells like 1,234
-    examples: dict[str, str] = field(default_factory=dict)  # by the name of the counter
+    sentence: str
+    counts: Counter[str] = field(default_factory=Counter)
+    example: str = ""
+
+    def add(self, counts: dict[str, int], example: str = "") -> None:
+        self.counts.update(counts)
+        self.example = self.example or example
+
+
+class Tally:
+    """What has been read of a file so far."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self.gaps = Trouble("Missing")
+        self.words = Trouble("Not a number, such as {}, and so missing")
+        self.unseen = Trouble("Not a known category, such as {}, and so missing")
+        self.doubts = Trouble("Decimals or thousands, such as {} (--decimal settles it)")
+
+    @property
+    def missing(self) -> Counter[str]:
+        """By column, the cells that reached the model as missing."""
+        return self.gaps.counts + self.words.counts + self.unseen.counts
 
     def lines(self) -> list[str]:
         """A sentence for each kind of trouble that there was."""
-        example = {kind: repr(clipped(text)) for kind, text in self.examples.items()}
-        lost = self.gaps + self.words + self.unseen
-        dead = [name for name, count in lost.items() if count == self.rows > 1]
-        sentences = [
-            (self.gaps, "Missing"),
-            (self.words, f"Not a number, such as {example.get('words')}, and so missing"),
-            (self.unseen, f"Not a known category, such as {example.get('unseen')}, and so missing"),
-            (self.guessed, f"In doubt, such as {example.get('guessed')} (--decimal settles it)"),
+        lines = [
+            f"{kind.sentence.format(repr(clipped(kind.example)))}: {by_column(kind.counts)}."
+            for kind in (self.gaps, self.words, self.unseen, self.doubts)
+            if kind.counts.total()
         ]
-        lines = [f"{text}: {by_column(counts)}." for counts, text in sentences if counts.total()]
-        return lines + [f"No reading at all in: {listed(dead)}."] * bool(dead)
+        if dead := [name for name, count in self.missing.items() if count == self.rows > 1]:
+            lines.append(f"No reading at all in: {listed(dead)}.")
+        return lines
 
 
 def by_column(counts: Counter[str]) -> str:
     """A count of cells, and where most of them are."""
-    where = [f"{clipped(name, 28)} ({count:,})" for name, count in counts.most_common() if count]
-    return f"{counted(counts.total(), 'cell')}, in {listed(where, 4)}"
+    where = [f"{clipped(name, _NAME_LENGTH)} ({n:,})" for name, n in counts.most_common() if n]
+    return f"{counted(counts.total(), 'cell')}, in {listed(where, _COLUMNS_SHOWN)}"

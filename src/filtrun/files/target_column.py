@@ -1,5 +1,6 @@
 """The target column. Labels stay as they were typed."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,14 +8,27 @@ import polars as pl
 
 from filtrun.arrays import Array
 from filtrun.data import cells
-from filtrun.files.headers import folded
-from filtrun.files.numbers import Readings
+from filtrun.files.headers import folded, locate, nearest
+from filtrun.files.numbers import Notation
 from filtrun.models.class_labels import encode_labels
 from filtrun.phrases import clipped, listed
 
 # "NA" and "null" are not here: they can be names of classes.
 _NO_LABEL = ["", "?", "n/a", "#n/a", "nan", "<na>"]
 _WHOLE = r"^(0|-?[1-9][0-9]{0,17})$"
+_PLAIN_NUMBER = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?$"
+# A class may be a range, such as "<0.5", which is then no number.
+_BOUNDS = ("<", ">", "≤", "≥")
+# A target with more classes than this, and under two rows a class, is taken for an ID.
+_FEW_CLASSES = 21
+
+
+def locate_target(target: str, others: Sequence[str], source: str) -> int:
+    """The place of the labels among the columns that are not features."""
+    if folded(target) not in map(folded, others):
+        hint = nearest(target, others) or f"Its other columns: {listed(others) or 'none'}."
+        raise ValueError(f"{source} has no column of labels named {target!r}. {hint}")
+    return locate([target], others, source)[0]
 
 
 def training_labels(text: pl.Series, name: str) -> tuple[Array, Array]:
@@ -23,23 +37,23 @@ def training_labels(text: pl.Series, name: str) -> tuple[Array, Array]:
     lower = text.str.to_lowercase()
     present = ~lower.is_in(_NO_LABEL)
     certain = text.filter(~lower.is_in(list(cells.MISSING))).unique()
-    if len(certain) > 1 and certain.str.contains(r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?$").all():
+    if len(certain) > 1 and certain.str.contains(_PLAIN_NUMBER).all():
         present = text.is_in(certain.implode())
     text = text.filter(present)
     short = text.str.replace(r"^(-?[0-9]+)\.0$", "${1}")  # One gap makes pandas write 1 as 1.0.
     text = short.zip_with(short.is_in(certain.implode()), text)
     _check_classes(text, name)
-    whole = text.str.contains(_WHOLE).all()
-    return present.to_numpy(), (text.cast(pl.Int64) if whole else text).to_numpy()
+    labels = text.cast(pl.Int64) if text.str.contains(_WHOLE).all() else text
+    return present.to_numpy(), labels.to_numpy()
 
 
 def lookalikes(labels: Array) -> list[str]:
-    """A remark on classes that may be one class, typed in two ways."""
+    """A remark on classes that may be one class, typed in two ways, if there are any."""
     alike: dict[cells.Meaning, list[str]] = {}
     for label in map(str, dict.fromkeys(labels.tolist())):
-        alike.setdefault(_key(label.rstrip(".")), []).append(label)
+        alike.setdefault(_loosely(label.rstrip(".")), []).append(label)
     pairs = [" and ".join(map(repr, each)) for each in alike.values() if len(each) > 1]
-    return [f"Classes that look alike, and stay apart: {listed(pairs, 3)}."] * bool(pairs)
+    return [f"Classes that look alike, and stay apart: {listed(pairs, 3)}."] if pairs else []
 
 
 def _check_classes(text: pl.Series, name: str) -> None:
@@ -47,7 +61,7 @@ def _check_classes(text: pl.Series, name: str) -> None:
     if len(classes) < 2:
         found = f"only the label {clipped(classes[0])!r}" if len(classes) else "no labels"
         raise ValueError(f"Column {name!r} has {found}. A classifier needs two classes or more.")
-    numbers = Readings.of(text).value
+    numbers = Notation().read(text.filter(~text.str.contains_any(list(_BOUNDS)))).values
     numbers = numbers[np.isfinite(numbers)]
     try:
         if 2 * len(numbers) > len(text) and np.ptp(numbers):
@@ -56,7 +70,7 @@ def _check_classes(text: pl.Series, name: str) -> None:
     except ValueError as error:
         problem = str(error).removeprefix("Unknown label type: ").replace("y is", f"{name!r} is")
         raise ValueError(problem) from None
-    if len(classes) > max(21, len(text) // 2):
+    if len(classes) > max(_FEW_CLASSES, len(text) // 2):
         raise ValueError(
             f"Column {name!r} has {len(classes):,} values in {len(text):,} rows: it is continuous "
             "or an ID, not a class label. Cut it into ranges, or choose another --target."
@@ -69,23 +83,28 @@ def known_labels(text: pl.Series, classes: Array, source: str) -> tuple[Array, A
     exact = {str(each): each for each in classes.tolist()}
     loose: dict[cells.Meaning, list[Any]] = {}
     for name, each in exact.items():
-        loose.setdefault(_key(name), []).append(each)
-    found, unknown = {}, []
+        loose.setdefault(_loosely(name), []).append(each)
+    found = {}
+    unknown = []
     for label in text.unique(maintain_order=True):
-        if label in exact or len(loose.get(_key(label), ())) == 1:
-            found[label] = exact[label] if label in exact else loose[_key(label)][0]
+        matches = [exact[label]] if label in exact else loose.get(_loosely(label), [])
+        if len(matches) == 1:
+            found[label] = matches[0]
         elif cells.meaning(label) is not None:
             unknown.append(label)
     numeric = not isinstance(classes.tolist()[0], str)
-    if not found or (numeric and not np.isfinite([cells.number(each) for each in unknown]).all()):
+    new = {label: cells.number(label) if numeric else label for label in unknown}
+    if not found or (numeric and not np.isfinite(list(new.values())).all()):
         has = f"the labels {listed(unknown)}" if unknown else "no labels"
         raise ValueError(f"{source} has {has}, and the model's classes are {listed(list(exact))}.")
-    found |= {label: cells.number(label) if numeric else label for label in unknown}
+    found |= new
     index = text.replace_strict(list(found), list(range(len(found))), default=-1).to_numpy()
-    labels, present = np.array(list(found.values()), None if numeric else object), index >= 0
-    return present, labels[index[present]]
+    present = index >= 0
+    return present, np.array(list(found.values()), None if numeric else object)[index[present]]
 
 
-def _key(label: str) -> cells.Meaning:
+def _loosely(label: str) -> cells.Meaning:
+    """What two spellings of one label have in common."""
     meaning = cells.meaning(label)
-    return meaning if isinstance(meaning, float) else folded(label)
+    is_number = isinstance(meaning, float) and not label.startswith(_BOUNDS)
+    return meaning if is_number else folded(label)

@@ -1,27 +1,28 @@
-"""Reading a labelled table for fitting. This is the one time that cells decide a column's kind."""
+"""Reading a labelled table for fitting. This is the one time that cells decide how it is read."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from filtrun.arrays import Array
-from filtrun.data import cells
-from filtrun.data.schema import is_numeric
+from filtrun.data.file_form import FileForm
 from filtrun.files.features import matching, unfit_numbers, unfit_text
-from filtrun.files.headers import Wanted, locate, numbered
-from filtrun.files.numbers import Readings
+from filtrun.files.headers import Wanted, distinct_names, locate, numbered
+from filtrun.files.numbers import Notation
 from filtrun.files.read_options import Place, ReadOptions
-from filtrun.files.row_blocks import Block, Source
+from filtrun.files.row_blocks import Source, as_text, stacked, without_padding
 from filtrun.files.sources import open_table
 from filtrun.files.target_column import lookalikes, training_labels
-from filtrun.phrases import clipped, listed
+from filtrun.files.training_columns import TrainingColumns
+from filtrun.phrases import counted, listed
 
-# One cell can move the vote on the decimal mark by two, which must not settle it.
-_LEAD = 3
+# A logger writes up to this many rows under its header: units, then "Avg" or "Smp", and so on.
+_UNIT_ROWS = 3
+# The rows below those, which show the columns that hold numbers.
+_SAMPLE_ROWS = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,12 +33,9 @@ class TrainingTable:
     labels: Array
     left_out: dict[str, str]  # column → reason
     words: dict[str, int]  # numeric column → its stray words, which are now missing cells
-    unlabelled: int
-    notes: dict[str, Any]  # for `model.notes_`: what `ModelReader` needs to read more such files
+    unlabelled: int  # rows that were skipped for having no label
+    form: FileForm  # for the model's `file_form_`
     remarks: list[str]
-
-    def __repr__(self) -> str:
-        return f"TrainingTable({self.features.height} rows, {self.features.width} features)"
 
 
 def read_training(
@@ -47,134 +45,126 @@ def read_training(
     ignore: Sequence[str] = (),
     use: Sequence[str] = (),
 ) -> TrainingTable:
-    """Read a table's features and labels. `ignore` and `use` hold names or patterns."""
+    """Read a table's features and labels.
+
+    Parameters
+    ----------
+    place : str or path
+        A file, a folder of Parquet files, or "-" for standard input.
+    target : str
+        The column of labels.
+    options : ReadOptions, optional
+        What the user said of the file.
+    ignore, use : sequence of str
+        Names or patterns of columns to leave out, and to keep whatever they look like.
+
+    Returns
+    -------
+    TrainingTable
+    """
     options = options or ReadOptions()
     with open_table(place, Wanted([target]), options) as source:
-        blocks = list(source.blocks)
-    if not blocks:
-        raise ValueError(f"{source.name} has no rows.")
-    names, (at,) = source.columns, locate([target], source.columns, source.name)
+        table = _whole(source)
+    (at,) = locate([target], source.columns, source.name)
+    names = distinct_names(source.columns)
+    if repeats := [new for new, old in zip(names, source.columns, strict=True) if new != old]:
+        source.remarks.append(f"Repeated names were numbered: {listed(repeats)}.")
     used = set(matching(use, names, "--use"))
     ignored = set(matching(ignore, names, "--ignore")) - used - {names[at]}
-    places = [j for j, name in enumerate(names) if j != at and name not in ignored]
-    locate([names[j] for j in places], names, source.name)
-    labelled, labels = training_labels(_target(blocks, names, at), names[at])
-    columns = _Columns(source, blocks, places, labelled, options.decimal)
-    features, left_out = [], {name: "--ignore" for name in names if name in ignored}
-    for j in places:
-        column, reason = columns.feature(j)
-        if reason and names[j] not in used:
-            left_out[names[j]] = reason
+
+    text, unit_rows = _label_cells(table, source, at)
+    labelled, labels = training_labels(text, names[at])
+    if unit_rows:
+        source.remarks.append(f"Skipped {counted(unit_rows, 'row')} of units under the header.")
+    places = {name: j for j, name in enumerate(names) if j != at and name not in ignored}
+    if not labelled.all():
+        table = table.filter(pl.Series(labelled).to_arrow())
+    columns = TrainingColumns(table, source, places, options.decimal)
+    features = []
+    left_out = {name: "--ignore" for name in names if name in ignored}
+    for name, cells in columns:
+        if name not in used and (reason := _unfit(name, cells, places[name], source)):
+            left_out[name] = reason
+        elif isinstance(cells, pl.Series):
+            features.append(cells.cast(pl.Categorical).alias(name))
         else:
-            features.append(column.alias(names[j]))
+            features.append(pl.Series(name, cells, nan_to_null=True))
     if not features:
-        reasons = [f"{name} ({reason})" for name, reason in left_out.items()]
-        why = listed(reasons, 3) or "it has none"
-        raise ValueError(f"No column of {source.name} can be a feature: {why}. See --use.")
-    words = {names[j]: n for j, n in columns.words.items() if n and names[j] not in left_out}
-    notes: dict[str, Any] = {"target": names[at], "columns": names, "separator": source.separator}
-    notes |= {"decimal": columns.mark, "grouped": columns.grouped}
-    unlabelled = len(labelled) - len(labels)
-    frame, remarks = pl.DataFrame(features), source.remarks + lookalikes(labels)
-    return TrainingTable(frame, labels, left_out, words, unlabelled, notes, remarks)
-
-
-def _text(blocks: list[Block], places: list[int]) -> dict[int, pl.Series]:
-    parts = zip(*(block.parse([], places).text for block in blocks if places), strict=True)
-    return {j: pl.concat(part, rechunk=True) for j, part in zip(places, parts, strict=True)}
-
-
-def _target(blocks: list[Block], names: list[str], at: int) -> pl.Series:
-    """The target's cells. Joined files repeat their header, and such a row has no label."""
-    labels = _text(blocks, [at])[at]
-    repeated = labels.str.strip_chars().eq_missing(names[at])
-    if repeated.any() and names != numbered(len(names)):
-        # A class can have its column's name, as in spam: the cell beside it must be a name too.
-        j = (at - 1) % len(names)
-        repeated &= _text(blocks, [j])[j].str.strip_chars().eq_missing(names[j])
-        return labels.set(repeated, None)
-    return labels
-
-
-def _holds_numbers(text: pl.Series, readings: Readings) -> bool:
-    if not readings.word.any():
-        return True
-    meanings: Counter[cells.Meaning] = Counter(text.filter(readings.word))
-    values, counts = np.unique(readings.value[~np.isnan(readings.value)], return_counts=True)
-    meanings.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
-    return is_numeric(meanings)
-
-
-class _Columns:
-    """The labelled rows of the columns that might be features, as numbers or as text."""
-
-    def __init__(
-        self, source: Source, blocks: list[Block], places: list[int], rows: Array, mark: str | None
-    ) -> None:
-        self.source, self.blocks, self.rows = source, blocks, rows
-        self.numbers: dict[int, Array] = {}
-        self.text: dict[int, pl.Series] = {}
-        self.spelled: dict[int, tuple[pl.Series, Readings]] = {}  # numeric, but not all plain
-        # Where a point may stand between thousands, even a plain number has to be read as text.
-        if not source.separator or mark == "." or (mark is None and source.separator != ";"):
-            self._read_plain([j for j in places if j not in source.declared])
-        self._read_text([j for j in places if j not in self.numbers])
-        self.mark = mark or self._vote()
-        if self.mark == "," and source.separator:
-            self._read_text(list(self.numbers))
-        self.grouped = any(each.foreign(self.mark).any() for _, each in self.spelled.values())
-        self.words = {j: int(each.word.sum()) for j, (_, each) in self.spelled.items()}
-        self.numbers |= {j: each.under(self.mark) for j, (_, each) in self.spelled.items()}
-
-    def feature(self, j: int) -> tuple[pl.Series, str | None]:
-        """A column as a model takes it, and the reason to leave it out, if there is one."""
-        if j in self.numbers:
-            name, values = self.source.columns[j], self.numbers.pop(j)
-            return pl.Series(values, nan_to_null=True), unfit_numbers(name, values)
-        text = self.text[j].str.strip_chars().str.normalize("NFC")
-        text = text.set(text.str.to_lowercase().is_in(list(cells.MISSING)), None)
-        reason = unfit_text(text.drop_nulls()) if text.count() else "empty"
-        return text.cast(pl.Categorical), reason
-
-    def _read_plain(self, places: list[int]) -> None:
-        """Keep the columns that hold only plain numbers and gaps."""
-        numbers = np.empty((len(places), np.count_nonzero(self.rows)))
-        plain, start, filled = np.ones(len(places), bool), 0, 0
-        for block in self.blocks:
-            live = np.flatnonzero(plain)
-            parsed = block.parse([places[i] for i in live], [])
-            gap = parsed.odd_text.str.to_lowercase().is_in(list(cells.MISSING)).to_numpy()
-            plain[live[parsed.odd_columns[~gap]]] = False
-            part = parsed.numbers.T[:, self.rows[start : start + block.height]]
-            numbers[live, filled : filled + part.shape[1]] = part
-            start, filled = start + block.height, filled + part.shape[1]
-        self.numbers = {places[i]: numbers[i] for i in np.flatnonzero(plain)}
-
-    def _read_text(self, places: list[int]) -> None:
-        for j, column in _text(self.blocks, places).items():
-            text = column.filter(self.rows)
-            readings = Readings.of(text)
-            if j not in self.source.declared and _holds_numbers(text, readings):
-                self.spelled[j] = text, readings
-            else:
-                self.text[j] = text
-
-    def _vote(self) -> str:
-        """The decimal mark that the cells with only one reading show."""
-        european = self.source.separator == ";"
-        lead = sum(int(np.sum(each > np.floor(each))) for each in self.numbers.values())
-        doubtful, example = 0, ""
-        for j, (text, each) in self.spelled.items():
-            doubt = each.two_ways & (each.comma | european)
-            lead += int(np.sum(each.point & ~doubt)) - int(np.sum(each.comma & ~doubt))
-            if doubt.any():
-                doubtful += int(doubt.sum())
-                example = f"{clipped(text.filter(doubt)[0])} in column {self.source.columns[j]!r}"
-        if abs(lead) >= _LEAD:
-            return "." if lead > 0 else ","
-        if doubtful < _LEAD:
-            return "," if european else "."
+        why = listed([f"{name} ({reason})" for name, reason in left_out.items()], 3)
         raise ValueError(
-            f"{example} of {self.source.name} could have decimals or thousands, and the other "
-            "cells do not tell. Say which mark is the decimal one: --decimal point or comma."
+            f"No column of {source.name} can be a feature: {why or 'it has none'}. See --use."
         )
+    decimal = columns.decimal
+    return TrainingTable(
+        features=pl.DataFrame(features),
+        labels=labels,
+        left_out=left_out,
+        words={name: n for name, n in columns.words.items() if n and name not in left_out},
+        unlabelled=len(labelled) - len(labels) - unit_rows,
+        form=FileForm(
+            names[at], names, source.separator, decimal, columns.grouped, source.row_names
+        ),
+        remarks=source.remarks + lookalikes(labels),
+    )
+
+
+def _whole(source: Source) -> pa.Table:
+    parts = [pa.Table.from_batches([block]) for block in without_padding(source)]
+    if source.bad_bytes:
+        raise ValueError(source.bad_bytes)
+    if not parts:
+        raise ValueError(f"{source.name} has no rows.")
+    try:
+        return pa.concat_tables(parts, promote_options="permissive")
+    except pa.ArrowException:
+        raise ValueError(
+            f"A column of {source.name} has numbers in one file and text in another. "
+            "Save it with one type."
+        ) from None
+
+
+def _unfit(name: str, cells: pl.Series | Array, place: int, source: Source) -> str | None:
+    """Why a column cannot be a feature, or None if it can."""
+    if source.row_names and place == 0:
+        return "row IDs"
+    if place in source.temporal:
+        return "timestamps"
+    if isinstance(cells, pl.Series):
+        return unfit_text(cells.drop_nulls())
+    return unfit_numbers(name, cells)
+
+
+def _label_cells(table: pa.Table, source: Source, at: int) -> tuple[pl.Series, int]:
+    """The target's cells, empty in repeated headers and rows of units, and how many have units."""
+    labels = as_text(table.column(at))
+    names = source.columns
+    headers: list[int] = []
+    if names != numbered(len(names)):
+        # A class can have its column's name, as in spam: the cell beside it must be a name too.
+        same = [as_text(table.column(j)).str.strip_chars() == names[j] for j in (at, at - 1)]
+        headers = (same[0] & same[1]).arg_true().to_list()
+    units = _unit_rows(table, labels, files=1 + len(headers))
+    # Files that were joined repeat their units with their header.
+    skipped = [
+        header + 1 + row
+        for header in (-1, *headers)
+        for row in units
+        if header + 1 + row < len(labels) and labels[header + 1 + row] == labels[row]
+    ]
+    return labels.scatter(sorted({*headers, *skipped}), None), len(skipped)
+
+
+def _unit_rows(table: pa.Table, labels: pl.Series, files: int) -> list[int]:
+    """The first rows that have words where the others have numbers, and a label of their own."""
+    top = table.slice(0, _UNIT_ROWS + _SAMPLE_ROWS)
+    spelled = [column for column in top.columns if column.type == pa.string()]
+    if not spelled:
+        return []
+    read = Notation().read(stacked(spelled))
+    is_number = ~np.isnan(read.values).reshape(len(spelled), -1)
+    is_word = np.isin(np.arange(is_number.size), read.words).reshape(is_number.shape)
+    numeric = is_number.sum(axis=1) > is_word.sum(axis=1)
+    wordy = is_word[numeric].sum(axis=0) > is_number[numeric].sum(axis=0)
+    rows = np.flatnonzero(np.logical_and.accumulate(wordy[:_UNIT_ROWS])).tolist()
+    most = files * len(rows)
+    return [row for row in rows if labels[row] is None or (labels == labels[row]).sum() <= most]

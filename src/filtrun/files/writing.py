@@ -11,18 +11,20 @@ import polars as pl
 
 from filtrun.atomic import replacing
 from filtrun.files.read_options import Place
-from filtrun.files.row_blocks import as_text
+from filtrun.phrases import printable
 
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
 _HARMLESS = r"(?i)^ *([+-]([0-9.,]+(e[+-]?[0-9]+)?%?|inf)|[+-]+) *$"
 _NOT_CSV = {".parquet", ".pq", ".xlsx", ".xls", ".ods", ".json", ".gz", ".zip"}
+_STDIN = 0
+_STDOUT = 1
 
 
 def check_output(output: Place | None, *inputs: Place | None) -> None:
     """Refuse, before any work is done, an output that is an input or that cannot be written."""
     if output is None or str(output) == "-":
-        if stat.S_ISREG(os.fstat(1).st_mode):
-            _spare(inputs, os.fstat(1), "Standard output")
+        if stat.S_ISREG(os.fstat(_STDOUT).st_mode):
+            _spare(inputs, os.fstat(_STDOUT), "Standard output")
         return
     path = Path(output)
     if path.is_dir():
@@ -37,8 +39,9 @@ def check_output(output: Place | None, *inputs: Place | None) -> None:
 
 
 def _spare(inputs: Iterable[Place | None], output: os.stat_result, name: str) -> None:
-    for each in filter(None, inputs):
-        if os.path.samestat(output, os.fstat(0) if str(each) == "-" else Path(each).stat()):
+    for place in filter(None, inputs):
+        found = os.fstat(_STDIN) if str(place) == "-" else Path(place).stat()
+        if os.path.samestat(output, found):
             raise ValueError(f"{name} is an input, and would be lost. Write to another file.")
 
 
@@ -60,13 +63,21 @@ def write_csv(frames: pl.DataFrame | Iterable[pl.DataFrame], output: Place | Non
         raise ValueError(f"The output is CSV, so {output} would mislead. End its name in .csv.")
     separator = "\t" if suffix == ".tsv" else ","
     to_file = output is not None and str(output) != "-"
+    to_terminal = not to_file and sys.stdout.isatty()
     with replacing(str(output)) if to_file else nullcontext(sys.stdout.buffer) as stream:
         for place, frame in enumerate([frames] if isinstance(frames, pl.DataFrame) else frames):
-            text = [defused(as_text(each)) for each in frame if not each.dtype.is_numeric()]
-            parts = [frame.with_columns(text).fill_nan(None)]
-            if not place:
-                parts.insert(0, defused(pl.Series(frame.columns)).to_frame().transpose())
+            if place == 0:
+                header = pl.Series(frame.columns).to_frame().transpose()
+                stream.write(_as_csv(header, separator, to_terminal))
             # Python writes the bytes, since Polars hides which error a full disk or a pipe gave.
-            for part in parts:
-                stream.write(part.write_csv(include_header=False, separator=separator).encode())
+            stream.write(_as_csv(frame, separator, to_terminal))
         stream.flush()
+
+
+def _as_csv(rows: pl.DataFrame, separator: str, to_terminal: bool) -> bytes:
+    """Rows whose text can neither run in a spreadsheet nor steer a terminal."""
+    text = [defused(column.cast(pl.String)) for column in rows if not column.dtype.is_numeric()]
+    if to_terminal:
+        text = [column.map_elements(printable, pl.String) for column in text]
+    safe = rows.with_columns(text).fill_nan(None)
+    return safe.write_csv(include_header=False, separator=separator).encode()

@@ -1,7 +1,7 @@
 """From a table of any length to its attacked copy, in constant memory."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,7 @@ from filtrun.files.headers import distinct_names
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.reading import ModelReader, Rows
 from filtrun.files.writing import write_csv
+from filtrun.jobs.predicting import label_text
 from filtrun.models.certified_classifier import CertifiedClassifier
 from filtrun.progress import Progress, silent
 from filtrun.threat.enforcement import Attack
@@ -19,14 +20,26 @@ from filtrun.threat.enforcement import Attack
 _ANSWERS = ("label_before", "label_after", "changed")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Attacked:
-    """What `attack_file` did. Each count is by class, of the label before the attack."""
+    """What `attack_file` did. Each count is by class, of the label before the attack.
+
+    Attributes
+    ----------
+    rows : ndarray
+        The rows that were read.
+    safe : ndarray
+        Those whose radius is at least the budget.
+    moved : ndarray
+        Those whose label the attack moved.
+    remarks : list of str
+        What the user should be told of the reading.
+    """
 
     rows: Array
-    safe: Array  # rows whose radius is at least the budget
+    safe: Array
     moved: Array
-    remarks: list[str]
+    remarks: list[str] = field(default_factory=list)
 
 
 def attack_file(
@@ -37,46 +50,67 @@ def attack_file(
     options: ReadOptions | None = None,
     progress: Progress = silent,
 ) -> Attacked:
-    """Write `data` after the model's own attack, with the labels and the count of changed units."""
+    """Write `data` after the model's own attack, with the labels and the count of changed units.
+
+    Parameters
+    ----------
+    model : CertifiedClassifier
+        A fitted classifier.
+    data, output : str or path
+        The table to read and the file to write. "-" is standard input or output.
+    budget : int
+        The most units to change in a row.
+    options : ReadOptions, optional
+        How to read `data`.
+    progress : callable
+        Is told the share of the file that is done.
+
+    Returns
+    -------
+    Attacked
+    """
     if budget > len(model.units_):
         raise ValueError(
-            f"The budget is {model.units_.describe(budget)}. Give {len(model.units_)} or less."
+            f"The budget is {model.threat_.describe(budget)}. Give {len(model.units_)} or less."
         )
-    reader, counts = ModelReader(model, data, options), np.zeros((3, len(model.classes_)), int)
+    reader = ModelReader(model, data, options)
+    done = Attacked(*np.zeros((3, len(model.classes_)), int))
+
+    def by_class(labels: Array) -> Array:
+        return np.bincount(model.classes_.searchsorted(labels), minlength=len(model.classes_))
 
     def attacked() -> Iterator[pl.DataFrame]:
-        for rows in reader:
-            if not rows.features.height:
-                continue
-            proof, hit = model.certify(rows.X), model.attack(rows.X, budget)
-            before = model.classes_.searchsorted(proof.label)
-            for i, labels in enumerate(
-                [before, before[proof.radius >= budget], before[hit.success]]
-            ):
-                counts[i] += np.bincount(labels, minlength=len(model.classes_))
-            yield _frame(model, rows, before, hit)
-            progress(rows.share, f"{counts[0].sum():,} rows")
-        if not counts.any():
-            raise ValueError(f"{reader.name} has no rows.")
+        for batch in reader:
+            if not len(batch.table):
+                raise ValueError(f"{reader.name} has no rows.")
+            rows = Rows(batch.table.frame(), batch.others, model.schema_.names is not None)
+            before = model.certify(rows.X)
+            hit = model.attack(rows.X, budget)
+            done.rows += by_class(before.label)
+            done.safe += by_class(before.label[before.radius >= budget])
+            done.moved += by_class(before.label[hit.success])
+            changed = np.count_nonzero(model.units_.total(hit.changed), axis=1)
+            answers = label_text(model, before.label), label_text(model, hit.label), changed
+            cells = _attacked_features(model, rows, hit).to_dict() | rows.others.to_dict()
+            added = dict(zip(distinct_names(_ANSWERS, reader.columns), answers, strict=True))
+            yield pl.DataFrame({name: cells[name] for name in reader.columns} | added)
+            progress(batch.share, f"{done.rows.sum():,} rows")
 
     write_csv(attacked(), output)
-    return Attacked(counts[0], counts[1], counts[2], reader.remarks)
+    done.remarks = reader.remarks
+    return done
 
 
-def _frame(model: CertifiedClassifier, rows: Rows, before: Array, hit: Attack) -> pl.DataFrame:
-    """The file's columns in their order, and then the answers."""
+def _attacked_features(model: CertifiedClassifier, rows: Rows, hit: Attack) -> pl.DataFrame:
+    """The features after the attack, as text that the model reads back to the same values."""
     features = hit.X
     if not rows.named:
-        at = np.nonzero(hit.changed)
-        values = model.schema_.encode(as_table(hit.X))[at]
-        features = as_table(rows.features).edited(model.schema_.edits(at[0], at[1], values))
+        at_rows, at_columns = np.nonzero(hit.changed)
+        values = model.schema_.encode(as_table(hit.X))[at_rows, at_columns]
+        edits = model.schema_.edits(at_rows, at_columns, values)
+        features = as_table(rows.features).edited(edits)
     numbers = pl.selectors.float().fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     if model.file_form_ and model.file_form_.decimal == ",":
         # This model could take 1.234 for a thousand and more, and cannot misread 1.2340.
         numbers = numbers.str.replace(r"\.[0-9]{3}$", "${0}0")
-    columns = features.with_columns(numbers).to_dict() | rows.others.to_dict()
-    names = pl.Series([str(each) for each in model.classes_.tolist()])
-    labels = names.gather(before), names.gather(model.classes_.searchsorted(hit.label))
-    answers = *labels, pl.Series(np.count_nonzero(model.units_.total(hit.changed), axis=1))
-    added = dict(zip(distinct_names(_ANSWERS, rows.columns), answers, strict=True))
-    return pl.DataFrame({name: columns[name] for name in rows.columns} | added)
+    return features.with_columns(numbers)

@@ -43,7 +43,7 @@ def example_bounds(name: str, d: int, budget: int, random_state: int = 0) -> Bou
 
 def table_bounds(table: TrainingTable, budget: int, full: bool, random_state: int = 0) -> Bounds:
     """The bounds for the Gaussian fitted to a table's numeric columns, with equal priors."""
-    target = table.notes["target"]
+    target = table.form.target
     classes, y = encode_labels(table.labels, table.features.height)
     if len(classes) != 2:
         raise ValueError(

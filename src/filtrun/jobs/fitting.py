@@ -1,5 +1,6 @@
 """From a training table to a chosen model and its figures."""
 
+import math
 import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,30 +9,43 @@ from typing import Any
 
 import numpy as np
 
-from filtrun.data.file_form import FileForm
 from filtrun.files.features import matching
-from filtrun.files.headers import Wanted, locate, locate_target
+from filtrun.files.headers import Wanted, locate
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.reading import read_rows
 from filtrun.files.sources import open_table
+from filtrun.files.target_column import locate_target
 from filtrun.files.training_table import TrainingTable
 from filtrun.jobs.choosing import Choice, choose_model
 from filtrun.jobs.evaluation import Evaluation, evaluate
 from filtrun.jobs.splitting import folds
 from filtrun.progress import Progress, silent
 
-# One row in five is held out for the figures, but no more than this.
+# One row in five is held out for the figures, but no more than this many.
+_FOLDS = 5
 _TEST_ROWS = 10_000
 
 
 @dataclass(frozen=True)
 class Fit:
-    """A model, and its figures on rows that took no part in fitting or choosing it."""
+    """A model, and its figures on rows that took no part in fitting or choosing it.
+
+    Attributes
+    ----------
+    choice : Choice
+        The model, and the candidates that it was chosen from.
+    fitted_rows : int
+        How many rows it was fitted on.
+    evaluation : Evaluation or None
+        Its figures, or None if there was no row to spare.
+    remarks : tuple of str
+        What the user should be told of reading the test file.
+    """
 
     choice: Choice
     fitted_rows: int
-    evaluation: Evaluation | None  # None if there was no row to spare
-    remarks: tuple[str, ...] = ()  # on reading the test file
+    evaluation: Evaluation | None
+    remarks: tuple[str, ...] = ()
 
 
 def unit_settings(
@@ -40,9 +54,10 @@ def unit_settings(
     """`groups` and `trusted` for a classifier, from NAME=COL,COL and from names or patterns."""
 
     def features(patterns: Sequence[str], option: str) -> list[str]:
-        kept, found = set(table.features.columns), []
+        kept = set(table.features.columns)
+        found = []
         for pattern in patterns:
-            named = matching([pattern], table.notes["columns"], option)
+            named = matching([pattern], table.form.columns, option)
             if kept.isdisjoint(named):
                 reason = table.left_out.get(named[0], "the target")
                 raise ValueError(f"{option} names {named[0]!r}, which is no feature ({reason}).")
@@ -60,12 +75,16 @@ def unit_settings(
 
 def _check_test_file(test: Place, table: TrainingTable, options: ReadOptions) -> None:
     """Find a missing file or column before the fit. A pipe can be read only once, and must wait."""
-    if str(test) != "-" and stat.S_ISREG(Path(test).stat().st_mode) and not options.no_header:
-        features = table.features.columns
-        with open_table(test, Wanted(features), options) as source:
-            places = set(locate(features, source.columns, source.name))
-        others = [name for j, name in enumerate(source.columns) if j not in places]
-        locate_target(table.notes["target"], others, source.name)
+    if str(test) == "-" or options.no_header:
+        return
+    mode = Path(test).stat().st_mode
+    if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
+        return
+    features = table.features.columns
+    with open_table(test, Wanted(features, table.form.columns), options) as source:
+        places = set(locate(features, source.columns, source.name))
+    others = [name for j, name in enumerate(source.columns) if j not in places]
+    locate_target(table.form.target, others, source.name)
 
 
 def fit_table(
@@ -81,20 +100,43 @@ def fit_table(
     """Choose and fit a model, and measure it on the file `test`, or else on rows held out here.
 
     The model is not fitted again on the held-out rows: the figures are those of the model itself.
+
+    Parameters
+    ----------
+    table : TrainingTable
+        What `read_training` returned.
+    kind : str
+        The name of a classifier, or "auto" to choose one.
+    test : str or path, optional
+        A labelled table to measure the model on.
+    options : ReadOptions, optional
+        How to read `test`.
+    random_state : int
+        The seed of the split and of the fit.
+    progress : callable
+        Is told the share of the work that is done.
+    **settings
+        What all classifiers take: budget, groups, trusted and class_weight.
+
+    Returns
+    -------
+    Fit
     """
     X, y = table.features, table.labels
     held = np.zeros(len(y), bool)
     if test is not None:
         _check_test_file(test, table, options or ReadOptions())
     else:
-        held = folds(y, max(5, -(-len(y) // _TEST_ROWS)), random_state) == 0
+        parts = max(_FOLDS, math.ceil(len(y) / _TEST_ROWS))
+        held = folds(y, parts, random_state) == 0
     fitting = X.filter(~held) if held.any() else X
     choice = choose_model(
         fitting, y[~held], kind, random_state=random_state, progress=progress, **settings
     )
-    model, count = choice.model, fitting.height
-    model.file_form_ = FileForm(**table.notes)
+    model = choice.model
+    model.file_form_ = table.form
     if test is None:
-        return Fit(choice, count, evaluate(model, X.filter(held), y[held]) if held.any() else None)
+        figures = evaluate(model, X.filter(held), y[held]) if held.any() else None
+        return Fit(choice, fitting.height, figures)
     rows = read_rows(model, test, options, labelled=True)
-    return Fit(choice, count, evaluate(model, rows.X, rows.labels), rows.remarks)
+    return Fit(choice, fitting.height, evaluate(model, rows.X, rows.labels), rows.remarks)

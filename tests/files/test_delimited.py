@@ -1,0 +1,60 @@
+import csv
+import io
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from sheets import as_csv, set_block_size
+
+from filtrun.files import delimited
+from filtrun.files.headers import Wanted
+from filtrun.files.read_options import ReadOptions
+
+HEADER = ["a", "b", "c"]
+CHARACTERS = [*'a1 ,;\t""\r\n\\é\ufeff', "\0", "a" * 20]
+
+
+def rows_of(text):
+    stream = io.BytesIO(text.encode())
+    source = delimited.open_delimited(stream, "log", 0, Wanted(HEADER), ReadOptions())
+    table = pa.Table.from_batches(source.blocks)
+    return [[cell or "" for cell in row.values()] for row in table.to_pylist()]
+
+
+@pytest.fixture(params=[7, 2**20], autouse=True)
+def block(request, monkeypatch):
+    set_block_size(monkeypatch, request.param)
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_what_the_csv_module_writes_is_read_back(separator, quoting):
+    rng = np.random.default_rng(0)
+
+    def cell():
+        return "".join(CHARACTERS[i] for i in rng.integers(len(CHARACTERS), size=rng.integers(6)))
+
+    rows = [[cell(), cell(), cell()] for _ in range(300)]
+    assert rows_of(as_csv([HEADER, *rows], separator, quoting=quoting)) == rows
+
+
+@pytest.mark.parametrize("below", ["4,5,6\n", '4,5,"six"\n', '4,5,6"x\n', ""])
+@pytest.mark.parametrize("line", ['1,2,"3\n', '1,"2,3\n', '"1,2,3\n', '1,2, "3\n'])
+def test_a_quote_that_never_closes_swallows_no_row(line, below):
+    with pytest.raises(ValueError, match="line 202, has a quote that never closes"):
+        rows_of("a,b,c\r\n" + "1,2,3\r\n" * 200 + line + below * 50)
+
+
+def test_a_quote_inside_a_cell_is_text_and_one_after_padding_is_a_quote():
+    text = 'a, "b", c\n5" pipe, "x, ""y""",z "\n'
+    assert rows_of(text) == [['5" pipe', 'x, "y"', 'z "']]
+
+
+@pytest.mark.parametrize("text", ["a,b,c\n1,2,3,\n4,5,,\n", "a,b,c,\n1,2,3\n4,5,\n"])
+def test_a_separator_at_the_end_of_the_rows_or_of_the_header_is_no_column(text):
+    assert rows_of(text) == [["1", "2", "3"], ["4", "5", ""]]
+
+
+def test_a_cell_after_a_trailing_separator_is_never_dropped():
+    with pytest.raises(ValueError, match="line 4, has 4 cells"):
+        rows_of("a,b,c\n1,2,3,\n1,2,3,\n1,2,3,4\n")
