@@ -189,3 +189,9 @@ def test_arrows_widest_decimals_are_numbers():
 def test_what_is_not_a_list_of_rows_is_named(rows, message):
     with pytest.raises(ValueError, match=message):
         as_table(rows)
+
+
+@pytest.mark.parametrize("kind", sorted(cells.NUMBER_TYPES, key=repr))
+def test_a_list_of_one_type_of_number_keeps_that_type(kind):
+    rows = [[kind(0), kind(1)], [kind(100.5), kind(1)]]
+    np.testing.assert_array_equal(as_table(rows).data, np.array(rows), strict=True)

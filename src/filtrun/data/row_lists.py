@@ -3,9 +3,10 @@
 NumPy would choose one type for all the cells, so a single word would turn every number into text.
 """
 
+import struct
 from collections.abc import Collection, Mapping, Sequence, Set
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, starmap
 from typing import Any
 
 import numpy as np
@@ -19,21 +20,26 @@ _NOT_ROWS = (str, bytes, Mapping, Set)
 def array_of_rows(rows: Sequence[Any]) -> Array:
     """An array of numbers if that changes no cell, and otherwise an array of the cells."""
     row_types = set(map(type, rows))
-    width = _width(rows, row_types)
-    if row_types == {np.ndarray} and len({row.dtype for row in rows}) == 1:
+    if row_types == {np.ndarray} and len({(row.dtype, row.shape) for row in rows}) == 1:
+        _require_rows(rows[:1])
         return np.array(rows)
-
-    def array(dtype: Any) -> Array:
-        flat = np.fromiter(chain.from_iterable(rows), dtype, len(rows) * width)
-        return flat.reshape(len(rows), width)
-
+    width = _width(rows, row_types)
     types = set(map(type, chain.from_iterable(rows)))
     if types and types <= cells.NUMBER_TYPES:
-        with suppress(OverflowError):
-            numbers = array(next(iter(types)) if len(types) == 1 else np.float64)
-            if len(types) == 1 or not cells.has_long_numbers(numbers):
+        one_type = len(types) == 1
+        with suppress(OverflowError, struct.error):  # A whole number is too long for the type.
+            numbers = _packed(rows, width, np.dtype(types.pop() if one_type else np.float64))
+            if one_type or not cells.has_long_numbers(numbers):
                 return numbers
-    return array(object)
+    flat = np.fromiter(chain.from_iterable(rows), object, len(rows) * width)
+    return flat.reshape(len(rows), width)
+
+
+def _packed(rows: Sequence[Any], width: int, dtype: np.dtype[Any]) -> Array:
+    """Rows of numbers as an array. `struct` converts them several times as fast as NumPy does."""
+    pack_row = struct.Struct(f"{width}{dtype.char}").pack
+    content = bytearray().join(starmap(pack_row, rows))
+    return np.frombuffer(content, dtype).reshape(len(rows), width)
 
 
 def _width(rows: Sequence[Any], row_types: set[type]) -> int:
