@@ -1,6 +1,5 @@
 """The `filtrun` command. A command is a function in a module of its own, registered here."""
 
-import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -52,8 +51,6 @@ def main() -> None:
     """Run the command line."""
     # Ending by an exception lets an unfinished output be removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(KILLED + number))
-    # Arrow's own allocator keeps some 20 MB that a long `predict` has no use for.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -37,8 +37,8 @@ def open_delimited(
 ) -> Source:
     """The table in a stream of `size` bytes, or of 0 if that is not known."""
     buffer = TextBuffer(stream, name, options.encoding)
-    while buffer.line_at(len(buffer.text)) <= TITLE_ROWS and len(buffer.text) < ROW_BYTES:
-        if buffer.ended:
+    while buffer.line_at(len(buffer.text)) <= TITLE_ROWS:
+        if buffer.ended or len(buffer.text) >= ROW_BYTES:
             break
         buffer.fill(2 * len(buffer.text) + 1)
     if options.no_header:
@@ -47,6 +47,7 @@ def open_delimited(
         columns = None
     else:
         separator, columns = _take_header(buffer, options.separator or _USUAL_SEPARATORS, wanted)
+    # The widths of whole records show a separator too many or too few. No cell can change those.
     rows = _first_rows(buffer.whole_records(separator, 1), separator)
     width = _usual_width(rows)
     columns = numbered(width) if columns is None else columns
@@ -103,20 +104,21 @@ def _splitting(text: str) -> str:
 def _take_header(buffer: TextBuffer, separators: str, wanted: Wanted) -> tuple[str, list[str]]:
     """The separator and the columns. The header that ends first wins, so no cell can forge one."""
     present = [each for each in separators if each in (",", separators) or each in buffer.text]
-    found = []
+    found = {}
     for separator in present:
         rows = (record.cells for record in _records(buffer.text, separator))
         if (place := wanted.header_among(rows)) is not None:
             header = next(islice(_records(buffer.text, separator), place, None))
-            found.append((header.end, -len(header.cells), separator != ",", separator, header))
-    end = min(found)[0] if found else len(buffer.text)
+            found[separator] = header
+    end = min((header.end for header in found.values()), default=len(buffer.text))
     if buffer.bad_line and buffer.bad_line <= buffer.line_at(end - 1):
         raise ValueError(buffer.not_text(buffer.bad_line))
     if not found:
         raise wanted.no_header([_first_rows(buffer.text, each) for each in present], buffer.name)
-    *_, separator, header = min(found)
+    earliest = [separator for separator, header in found.items() if header.end == end]
+    separator = max(earliest, key=lambda each: (len(found[each].cells), each == ","))
     buffer.drop(end)
-    return separator, wanted.columns(header.cells)
+    return separator, wanted.columns(found[separator].cells)
 
 
 def _have_names(rows: list[list[str]], wanted: Wanted) -> bool:

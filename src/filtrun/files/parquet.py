@@ -29,11 +29,13 @@ _NO_PARTITION_VALUE = "__HIVE_DEFAULT_PARTITION__"
 def open_parquet(path: Path, suffixes: Collection[str], options: ReadOptions) -> Source:
     """The table in a Parquet file, or in all the files of a folder that have those `suffixes`."""
     files = _files_in(path, suffixes) if path.is_dir() else [path]
-    height = done = 0
-    for each in reversed(files):
+    with _opened(files[0]) as file:
+        fields = list(file.schema_arrow)
+        height = file.metadata.num_rows
+    for each in files[1:]:
         with _opened(each) as file:
             height += file.metadata.num_rows
-            fields = list(file.schema_arrow)
+    done = 0
     names = [field.name for field in fields]
     names += [name for name in _partition(files[0], path) if name not in names]
 

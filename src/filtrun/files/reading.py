@@ -142,7 +142,22 @@ def read_rows(
 ) -> Rows:
     """A whole table, by the model's schema.
 
-    `labelled` keeps only the rows that have a label, in `target` or else in the model's own target.
+    Parameters
+    ----------
+    model : CertifiedClassifier
+        A fitted classifier.
+    place : str or path
+        A file, a folder of Parquet files, or "-" for standard input.
+    options : ReadOptions, optional
+        What the user said of the file.
+    labelled : bool
+        Whether to read the labels too, and keep only the rows that have one.
+    target : str, optional
+        The column of labels, if it is not the model's own target.
+
+    Returns
+    -------
+    Rows
     """
     reader = ModelReader(model, place, options)
     parts = [(batch.table.frame(), batch.others) for batch in reader]

@@ -14,6 +14,7 @@ import polars as pl
 BLOCK_BYTES = 2**21
 ROW_BYTES = 2**25
 _QUOTED = '"(?:[^"]|"")*"'
+_LINE_END = re.compile("\n|\r(?=[^\n])")
 # What the decoder leaves for a byte that is not text.
 _BAD_BYTE = re.compile("[\ud800-\udfff]")
 
@@ -25,6 +26,7 @@ class TextBuffer:
         raw = iter(partial(stream.read, BLOCK_BYTES), b"")
         self._pieces = codecs.iterdecode(raw, encoding, "surrogateescape")
         self._encoding = encoding
+        self._line_end: str | None = None
         self.name = name
         self.text = ""
         self.line = 1
@@ -67,8 +69,9 @@ class TextBuffer:
 
     def line_at(self, place: int) -> int:
         """The file's line at a place in `text`."""
-        line_end = "\n" if "\n" in self.text else "\r"
-        return self.line + self.text.count(line_end, 0, place)
+        if self._line_end is None and (first := _LINE_END.search(self.text)):
+            self._line_end = first[0]
+        return self.line + self.text.count(self._line_end or "\n", 0, place)
 
     def not_text(self, line: int) -> str:
         """A message on a line that cannot be decoded."""
