@@ -5,6 +5,7 @@ import sys
 import time
 import types
 import warnings
+from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -14,6 +15,11 @@ from sheets import as_csv, fitted, log_rows, saved
 import filtrun
 from filtrun.cli import terminal
 from filtrun.cli.app import run
+from filtrun.cli.fit_report import show_fit
+from filtrun.files.training_table import read_training
+from filtrun.jobs import choosing
+from filtrun.jobs.choosing import Candidate
+from filtrun.jobs.fitting import fit_table
 
 FIT = ["fit", "table.csv", "--target", "state", "-o", "new.model", "--model", "clipped"]
 PREDICT = ["predict", "old.model", "table.csv"]
@@ -239,20 +245,41 @@ def test_a_cell_cannot_steer_a_terminal_and_reaches_a_pipe_as_typed(
     assert all(text in out for text in spelled)
 
 
-def test_a_warning_and_a_lowered_budget_are_each_told_once(capsys, monkeypatch):
-    fit = filtrun.ClippedClassifier.fit
+@pytest.mark.parametrize("winner", ["clipped", "filtrun"])
+def test_only_the_saved_models_warning_is_told_and_only_once(capsys, monkeypatch, winner):
+    def with_warning(fit):
+        def warning_fit(self, X, y):
+            for _ in range(2):
+                warnings.warn(f"{type(self).__name__} had\n  {len(y)} rows.", stacklevel=1)
+            return fit(self, X, y)
 
-    def warning_fit(self, X, y):
-        for rows in (48, 39):
-            warnings.warn(f"Only {rows} rows\n  were used.", stacklevel=1)
-        return fit(self, X, y)
+        return warning_fit
 
-    monkeypatch.setattr(filtrun.ClippedClassifier, "fit", warning_fit)
+    for kind in (filtrun.ClippedClassifier, filtrun.FilTrunClassifier):
+        monkeypatch.setattr(kind, "fit", with_warning(kind.fit))
+    monkeypatch.setattr(choosing, "PREFERENCE", ("clipped", "filtrun"))
+    monkeypatch.setattr(choosing, "pick", lambda *_, **__: winner)
+    assert run(FIT[:-2]) == 0
+    assert capsys.readouterr().err.lower() == f"warning: {winner}classifier had 48 rows.\n"
+
+
+def test_fit_tells_of_a_lowered_budget(capsys, monkeypatch):
     monkeypatch.setattr(filtrun.ClippedClassifier, "trained_budget_", 1)
     assert run([*FIT, "--budget", "2"]) == 0
-    out, err = capsys.readouterr()
-    assert err == "Warning: Only 48 rows were used.\n"
-    assert "lower budget: 1." in out
+    assert "lower budget: 1." in capsys.readouterr().out
+
+
+def test_fit_says_what_to_try_when_little_is_certified(folder, capsys):
+    header, *rows = log_rows()
+    # Readings from other rows make all columns but three useless.
+    mixed = [[*row[:4], *rows[i // 2][4:-1], row[-1]] for i, row in enumerate(rows)]
+    table = read_training(saved(folder, [header, *mixed]), "state")
+    fit = fit_table(table, "clipped", budget=3)
+    trials = (Candidate("evidence", 0.8, 0.74), Candidate("clipped", 0.9, 0.0))
+    show_fit(replace(fit, choice=replace(fit.choice, trials=trials)), None)
+    out = capsys.readouterr().out
+    assert "radius under 3" in out
+    assert "--model evidence fits it anyway" in out
 
 
 def test_a_pattern_for_columns_is_not_matched_to_files_on_windows(monkeypatch):

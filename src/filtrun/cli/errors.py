@@ -1,7 +1,6 @@
 """How a command ends: a mistake gets a line or two, and no traceback."""
 
 import os
-import re
 import signal
 import sys
 import warnings
@@ -49,10 +48,8 @@ def _warner() -> Callable[..., None]:
 
     def warn(message: Warning | str, *_: object, **__: object) -> None:
         sentence = " ".join(str(message).split())
-        # The trial fits that choose a model repeat its warnings, with figures of their own.
-        gist = re.sub(r"[0-9][0-9.,]*", "", sentence)
-        if gist not in told:
-            told.add(gist)
+        if sentence not in told:
+            told.add(sentence)
             note(f"Warning: {sentence}")
 
     return warn

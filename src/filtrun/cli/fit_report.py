@@ -8,6 +8,7 @@ from filtrun.cli.terminal import say, show_table
 from filtrun.estimates import Estimate
 from filtrun.files.tally import by_column
 from filtrun.files.training_table import TrainingTable
+from filtrun.jobs.choosing import Choice
 from filtrun.jobs.evaluation import Evaluation
 from filtrun.jobs.fitting import Fit
 from filtrun.models.certified_classifier import CertifiedClassifier
@@ -16,6 +17,8 @@ from filtrun.phrases import clipped, counted, listed
 _FEATURES_SHOWN = 8
 # The user should check these lists, so more of them is shown.
 _CHOICES_SHOWN = 20
+# A candidate that certified this much more than the winner needs a word on why it lost.
+_STRIKING_LEAD = 0.1
 _INTERVAL_WIDTH = len("(10.0-100.0)")
 
 
@@ -71,11 +74,30 @@ def show_fit(fit: Fit, test: str | None) -> None:
         say(f"  {remark}")
     say()
     _show_evaluation(fit.evaluation, model.budget_)
+    _show_advice(fit.choice, fit.evaluation)
     if unmeasured := [c for c in model.classes_.tolist() if c not in fit.evaluation.by_class]:
         say(f"No held-out row has the class: {listed(unmeasured)}.")
     if fit.evaluation.never_given:
         hint = "" if model.class_weight else " Try --class-weight balanced, or a lower --budget."
         say(f"No held-out row was given the label: {listed(fit.evaluation.never_given)}.{hint}")
+
+
+def _show_advice(choice: Choice, figures: Evaluation) -> None:
+    """What to try, if the model certifies little or another candidate certified much more."""
+    budget = choice.model.budget_
+    if 2 * figures.overall.certified.value < figures.overall.clean.value:
+        say(
+            f"Most right answers have a radius under {budget:,}: too few columns each tell the "
+            "classes apart. Try a lower --budget, or more such columns."
+        )
+    certified = {each.kind: each.certified for each in choice.trials}
+    for kind, share in certified.items():
+        if share > certified[choice.kind] + _STRIKING_LEAD:
+            say(
+                f"The {kind} model certified more, {share:.1%}, and was passed over: a nearly "
+                "constant answer does that too, so the choice also weighs each class's clean "
+                f"accuracy. --model {kind} fits it anyway."
+            )
 
 
 def _show_units(model: CertifiedClassifier) -> None:

@@ -2,8 +2,10 @@
 
 import math
 import stat
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -130,9 +132,7 @@ def fit_table(
         parts = max(_FOLDS, math.ceil(len(y) / _TEST_ROWS))
         held = folds(y, parts, random_state) == 0
     fitting = X.filter(~held) if held.any() else X
-    choice = choose_model(
-        fitting, y[~held], kind, random_state=random_state, progress=progress, **settings
-    )
+    choice = _choose(fitting, y[~held], kind, progress, random_state=random_state, **settings)
     model = choice.model
     model.file_form_ = table.form
     if test is None:
@@ -140,3 +140,22 @@ def fit_table(
         return Fit(choice, fitting.height, figures)
     rows = read_rows(model, test, options, labelled=True)
     return Fit(choice, fitting.height, evaluate(model, rows.X, rows.labels), rows.remarks)
+
+
+def _choose(X: Any, y: Any, kind: str, progress: Progress, **settings: Any) -> Choice:
+    """`choose_model`, with the warnings of the chosen model's fit and of no other."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        starts = []  # of each fit's warnings: every fit is announced
+
+        def announce(share: float | None, text: str) -> None:
+            starts.append(len(caught))
+            progress(share, text)
+
+        choice = choose_model(X, y, kind, progress=announce, **settings)
+    by_fit = [caught[start:stop] for start, stop in pairwise([*starts, len(caught)])]
+    # The favourite is fitted before the trials, and any other winner after them.
+    favourite_won = not choice.trials or choice.kind == choice.trials[0].kind
+    for each in by_fit[0] if favourite_won else by_fit[-1]:
+        warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+    return choice
