@@ -148,6 +148,12 @@ def test_an_array_keeps_its_type(container, dtype):
     assert (sparse.csr_array(hit.X).data % 1 == 0).all()
 
 
+def test_categories_that_mean_the_same_number_are_both_written():
+    X = pd.DataFrame({"version": ["1.1", "1.10", "beta"] * 5})
+    hit = sparse_attack(lambda rows: rows["version"] == "1.10", X, 1, max_queries=50)
+    assert hit.success.all()
+
+
 def test_a_seed_fixes_the_result(linear):
     model, X = linear
     runs = [sparse_attack(model.predict, X[:20], 2, random_state=seed).X for seed in (1, 1, 2)]

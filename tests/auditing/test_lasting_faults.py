@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 from filtrun import ClippedClassifier, audit
-from filtrun.auditing.lasting_faults import MOST_UNITS
+from filtrun.auditing import lasting_faults
 from filtrun.report import wording
 
 X, y = blobs(150, 8, shift=0.8)
@@ -54,8 +54,10 @@ def test_a_bad_day_finds_the_two_sensors_that_matter_and_an_average_day_hides_th
     assert wording.lasting(report, found).startswith("The worst column for two_sensors to lose is")
 
 
-def test_a_wide_sparse_table_is_never_made_dense():
-    rows, width = 200, 100_000
+def test_a_wide_sparse_table_is_never_made_dense(monkeypatch):
+    monkeypatch.setattr(lasting_faults, "MOST_UNITS", 8)
+    rows = 400
+    width = 30_000
     rng = np.random.default_rng(0)
     labels = np.arange(rows) % 2
     columns = np.column_stack([labels, rng.integers(2, width, (rows, 9))])
@@ -75,4 +77,4 @@ def test_a_wide_sparse_table_is_never_made_dense():
     assert peak < 8 * rows * width / 2
     assert found.attacked(1).value == 0
     assert found.lasting.worst_unit.units == ("x1",)
-    assert f"only the {MOST_UNITS} likeliest" in wording.lasting(report, found)
+    assert "only the 8 likeliest" in wording.lasting(report, found)

@@ -46,10 +46,7 @@ class BlackBox:
         labels, where there are any.
         """
         owner = getattr(predict, "__self__", None)
-        if isinstance(owner, BaseEstimator) and is_regressor(owner):
-            raise ValueError(
-                f"{type(owner).__name__} is a regressor, and its numbers are not labels. {_WAY_OUT}"
-            )
+        refuse_regressor(owner)
         predict = plain_predict(predict)
         answers = _answers(predict(table.data), len(table))
         score_classes = classes_of(getattr(scores, "__self__", None))
@@ -73,6 +70,14 @@ class BlackBox:
     def take(self, rows: Array | slice) -> Self:
         """The same model, for some of the table's rows."""
         return replace(self, label=self.label[rows])
+
+
+def refuse_regressor(model: Any) -> None:
+    """Refuse a model that says that it is a regressor. Its numbers might look like labels."""
+    if isinstance(model, BaseEstimator) and is_regressor(model):
+        raise ValueError(
+            f"{type(model).__name__} is a regressor, and its numbers are not labels. {_WAY_OUT}"
+        )
 
 
 def classes_of(model: Any) -> Array | None:

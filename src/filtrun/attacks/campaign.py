@@ -4,7 +4,7 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.attacks.black_box import BlackBox
-from filtrun.attacks.copies import copier, row_size
+from filtrun.attacks.copies import prepare, row_size
 from filtrun.attacks.domain import Domain
 from filtrun.attacks.margins import Margins
 from filtrun.attacks.oracle import Oracle
@@ -13,8 +13,8 @@ from filtrun.attacks.search import LabelSearch, ScoreSearch, generous_slots
 from filtrun.data.batching import BLOCK_CELLS, blocks
 from filtrun.data.limits import whole_number
 from filtrun.data.tables import Table
-from filtrun.threat.changes import Changes, encoded_cells
-from filtrun.threat.enforcement import Attack, carry_out
+from filtrun.threat.changes import Changes
+from filtrun.threat.enforcement import Attack, Prepared, carry_out
 from filtrun.threat.threat_model import Threat
 
 FEWEST_QUERIES = 10
@@ -41,34 +41,36 @@ def search_attack(
     threat: Threat,
     queries: Array,
     rng: np.random.Generator,
+    prepared: Prepared | None = None,
 ) -> Attack:
-    """Attack the rows that the threat exposes, each with its own limit of queries."""
+    """Attack the rows that the threat exposes, each with its own limit of queries.
+
+    A table that is not `prepared` already is prepared a block at a time.
+    """
     threat = threat.with_budget(min(threat.budget, len(threat.units)))
     exposed = np.flatnonzero(threat.exposes(model.label))
     found = [Changes.none()]
     if threat.budget and len(exposed):
         slots = generous_slots(threat) if model.scores is None else threat.budget
         plan_size = slots * int(threat.units.sizes.max())
+        batch = min(_BATCH_ROWS, BLOCK_CELLS // row_size(table))
         for block in blocks(len(exposed), max(row_size(table), plan_size)):
             rows = exposed[block]
-            left = queries[rows] - _CHECKING_QUERIES
-            changes = _search(model.take(rows), table.take(rows), domain, threat, left, rng)
+            if prepared is None:
+                part = prepare(table.take(rows), domain, threat)
+            else:
+                part = prepared.take(rows)
+            oracle = Oracle(model.take(rows), part.copies, queries[rows] - _CHECKING_QUERIES)
+            planner = Planner(part.cells, oracle.kind, domain, threat, rng)
+            changes = _search(oracle, planner, batch)
             found.append(changes._replace(rows=rows[changes.rows]))
-    return carry_out(Changes.join(found), model.predict, table, domain.schema, threat, model.label)
+    proposal = Changes.join(found)
+    return carry_out(proposal, model.predict, table, domain.schema, threat, model.label, prepared)
 
 
-def _search(
-    model: BlackBox,
-    table: Table,
-    domain: Domain,
-    threat: Threat,
-    queries: Array,
-    rng: np.random.Generator,
-) -> Changes:
-    oracle = Oracle(model, copier(table, domain, threat), queries)
-    planner = Planner(encoded_cells(table, domain.schema), oracle.kind, domain, threat, rng)
-    batch = min(_BATCH_ROWS, BLOCK_CELLS // row_size(table))
-    if model.scores is None:
+def _search(oracle: Oracle, planner: Planner, batch: int) -> Changes:
+    threat = planner.threat
+    if oracle.model.scores is None:
         return LabelSearch(oracle, planner, generous_slots(threat), batch).run()
     margins = Margins(oracle)
     if margins.is_guess:

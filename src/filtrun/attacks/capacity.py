@@ -7,10 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.data.cells import EXACT_WHOLE
 from filtrun.data.tables import Table, factorize, is_frame
-
-# Whole numbers past this do not survive the trip through float64.
-EXACT_WHOLE = 2.0**53
 
 
 @dataclass(frozen=True, eq=False)

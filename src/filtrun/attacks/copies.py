@@ -1,7 +1,7 @@
 """Changed copies of a table's rows, in its own container and types, thousands of times over.
 
-`Table.edited` takes any value, and pays for that in each column. A search writes only values of
-its palette, which fit their types, so here most of the work is done once.
+`Table.edited` takes any value, and pays for that in each column. Attacks and faults keep to a
+`Domain`, whose values fit their types, so here most of the work is done once.
 """
 
 import sys
@@ -14,14 +14,21 @@ import numpy as np
 from scipy import sparse
 
 from filtrun.arrays import Array
-from filtrun.attacks.capacity import EXACT_WHOLE
 from filtrun.attacks.domain import Domain
+from filtrun.data.cells import EXACT_WHOLE
+from filtrun.data.frames import as_table
 from filtrun.data.tables import Table, factorize, is_frame
-from filtrun.threat.changes import Changes, edited
+from filtrun.threat.changes import Changes, differ, edited, encoded_cells
+from filtrun.threat.enforcement import Prepared
 from filtrun.threat.threat_model import Threat
 
 # From rows of the table, and changes that index the copies, to the copies.
 Copier = Callable[[Array, Changes], Any]
+
+
+def prepare(table: Table, domain: Domain, threat: Threat) -> Prepared:
+    """Make a table ready to be changed many times."""
+    return Prepared(encoded_cells(table, domain.schema), copier(table, domain, threat))
 
 
 def copier(table: Table, domain: Domain, threat: Threat) -> Copier:
@@ -46,26 +53,37 @@ def _scattered(numbers: Array, rows: Array, changes: Changes) -> Array:
     return copies
 
 
+def _values_to_stock(domain: Domain, column: int) -> Array:
+    """A column's palette and all its categories, in order."""
+    codes = np.arange(len(domain.schema.categories.get(column, ())))
+    return np.unique(np.append(domain.palette.table[:, column], codes))
+
+
 class _FrameCopier(ABC):
     """Plain numbers are changed as one array. Other columns are picked from a stock of cells."""
 
     def __init__(self, table: Table, domain: Domain, threat: Threat) -> None:
         self.frame = table.data
+        self.schema = domain.schema
         self.types = list(table.data.dtypes)
         numbers = domain.schema.sample(table, slice(None))
         exact = ~(abs(numbers) >= EXACT_WHOLE).any(axis=0)
-        self.plain = table.numeric & exact & [self._casts(kind) for kind in self.types]
+        self.plain = table.numeric & exact & self._survive_float64()
         self.numbers = numbers.T[self.plain]
         self.place = np.cumsum(self.plain) - 1  # Of each plain column, in `numbers`.
 
-        # The stock is the table's rows, followed by those of the sorted palette.
-        self.values = np.sort(domain.palette.table, axis=0)
-        changeable = ~self.plain & ~threat.units.trusted
-        options, columns = np.nonzero(np.broadcast_to(changeable, self.values.shape))
-        additions = Changes(len(table) + options, columns, self.values[options, columns])
-        longer = table.take(np.arange(len(table) + len(self.values)) % len(table))
-        stock = edited(longer, domain.schema, additions)
-        self.stock = {j: self._column(stock, j) for j in np.flatnonzero(~self.plain).tolist()}
+        # A column's stock is the table's cells, followed by the sorted values that it may get.
+        others = np.flatnonzero(~self.plain).tolist()
+        changeable = ~threat.units.trusted
+        self.values = {j: _values_to_stock(domain, j) for j in others if changeable[j]}
+        additions = [
+            Changes(len(table) + np.arange(len(values)), np.full(len(values), column), values)
+            for column, values in self.values.items()
+        ]
+        height = len(table) + max(map(len, self.values.values()), default=0)
+        longer = table.take(np.arange(height) % len(table))
+        stock = edited(longer, domain.schema, Changes.join([Changes.none(), *additions]))
+        self.stock = {column: self._column(stock, column) for column in others}
 
     def __call__(self, rows: Array, changes: Changes) -> Any:
         is_plain = self.plain[changes.columns]
@@ -75,16 +93,21 @@ class _FrameCopier(ABC):
 
         others = changes.where(~is_plain)
         picks = {column: rows.copy() for column in self.stock}
+        unstocked = np.zeros(len(others.rows), bool)
         for column in np.unique(others.columns):
-            inside = others.where(others.columns == column)
-            options = self.values[:, column].searchsorted(inside.values)
-            picks[column][inside.rows] = len(self.frame) + options
-        return self._assembled(rows, numbers, picks)
+            inside = others.columns == column
+            stocked = self.values[column]
+            options = stocked.searchsorted(others.values[inside]).clip(max=len(stocked) - 1)
+            picks[column][others.rows[inside]] = len(self.frame) + options
+            unstocked[inside] = differ(stocked[options], others.values[inside])
+        frame = self._assembled(rows, numbers, picks)
+        if unstocked.any():  # Only a fault writes numbers that the palette lacks.
+            return edited(as_table(frame), self.schema, others.where(unstocked))
+        return frame
 
-    @staticmethod
     @abstractmethod
-    def _casts(kind: Any) -> bool:
-        """Whether an array of float64 can be cast back to this numeric type."""
+    def _survive_float64(self) -> list[bool]:
+        """For each numeric column, whether it comes back the same from an array of float64."""
 
     @staticmethod
     @abstractmethod
@@ -97,9 +120,8 @@ class _FrameCopier(ABC):
 
 
 class _PandasCopier(_FrameCopier):
-    @staticmethod
-    def _casts(kind: Any) -> bool:
-        return isinstance(kind, np.dtype)
+    def _survive_float64(self) -> list[bool]:
+        return [isinstance(kind, np.dtype) for kind in self.types]
 
     @staticmethod
     def _column(frame: Any, column: int) -> Any:
@@ -121,9 +143,12 @@ class _PandasCopier(_FrameCopier):
 
 
 class _PolarsCopier(_FrameCopier):
-    @staticmethod
-    def _casts(kind: Any) -> bool:
-        return True
+    def _survive_float64(self) -> list[bool]:
+        # A NaN would come back as a null.
+        return [
+            not series.is_nan().any() if series.dtype.is_float() else not series.dtype.is_decimal()
+            for series in self.frame
+        ]
 
     @staticmethod
     def _column(frame: Any, column: int) -> Any:

@@ -71,6 +71,7 @@ class Domain:
         schema = replace(
             measured,
             names=table.names or source.names,
+            keys=table.keys or source.keys,
             low=capacity.nearest(measured.low),
             high=capacity.nearest(measured.high),
             integer=measured.integer | capacity.whole,
@@ -162,12 +163,12 @@ def _spellings(source: Table, column: int) -> tuple[Any, ...]:
     index, values = source.distinct(column)
     counts = np.bincount(index, minlength=len(values))
     commonest_first = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-    spellings: dict[cells.Meaning, Any] = {}
+    spellings: dict[cells.Literal, Any] = {}
     for place in commonest_first[: limits.CATEGORIES]:
         value = values[place]
-        meaning = cells.meaning(value)
-        is_plain_gap = meaning is None and not isinstance(value, str | float)
-        spellings.setdefault(meaning, None if is_plain_gap else value)
+        literal = cells.literal(value)
+        is_plain_gap = literal is None and not isinstance(value, str | float)
+        spellings.setdefault(literal, None if is_plain_gap else value)
     return tuple(spellings.values())
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.attacks.black_box import BlackBox
+from filtrun.attacks.copies import prepare
 from filtrun.attacks.domain import Domain
 from filtrun.data.tables import Table
-from filtrun.threat.changes import Changes, differ, encoded_cells, values_at
+from filtrun.threat.changes import Changes, differ, values_at
 from filtrun.threat.enforcement import Attack, carry_out
 from filtrun.threat.threat_model import ANY_WAY, DOWN, UP, Threat
 
@@ -115,22 +116,22 @@ class Faults:
 
     Attributes
     ----------
-    cells : ndarray or sparse array
-        The table's encoded values before any fault.
+    prepared : Prepared
+        The table before any fault.
     """
 
     def __init__(self, table: Table, domain: Domain, threat: Threat) -> None:
         self._table = table
         self._domain = domain
         self._threat = threat
-        self.cells = encoded_cells(table, domain.schema)
+        self.prepared = prepare(table, domain, threat)
 
     def changes(self, fault: str, strikes: Strikes) -> Changes:
         """What one of `FAULTS` changes. A cell that it would move the wrong way stays as it is."""
         pairs, columns = self._threat.units.cells(np.arange(len(strikes.rows)), strikes.units)
         rows = strikes.rows[pairs]
         luck = strikes.luck[pairs]
-        old = values_at(self.cells, rows, columns)
+        old = values_at(self.prepared.cells, rows, columns)
         direction = self._threat.directions[columns]
         way = np.where(direction == ANY_WAY, np.where(luck < 0.5, DOWN, UP), direction)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -141,6 +142,12 @@ class Faults:
 
     def inject(self, fault: str, strikes: Strikes, model: BlackBox) -> Attack:
         """The table after one of `FAULTS`, with the model's answer to it."""
-        changes = self.changes(fault, strikes)
-        schema = self._domain.schema
-        return carry_out(changes, model.predict, self._table, schema, self._threat, model.label)
+        return carry_out(
+            self.changes(fault, strikes),
+            model.predict,
+            self._table,
+            self._domain.schema,
+            self._threat,
+            label_before=model.label,
+            prepared=self.prepared,
+        )

@@ -12,10 +12,9 @@ from filtrun.data.tables import Table
 from filtrun.models.certified_classifier import CertifiedClassifier
 from filtrun.models.pipelines import certify_through, steps_of
 from filtrun.threat.threat_model import ANY_WAY, column_directions
-from filtrun.threat.units import Units
+from filtrun.threat.units import TRUSTED, Units
 
-# In `OwnThreat.unit_of`: a column that the classifier trusts, and one that never reaches it.
-TRUSTED = -1
+# In `OwnThreat.unit_of`, a column that never reaches the classifier.
 DROPPED = -2
 
 # A cell that rises before one of these steps does not fall after it, and a gap stays a gap.

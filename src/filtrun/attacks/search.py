@@ -13,6 +13,7 @@ from filtrun.attacks.margins import Margins
 from filtrun.attacks.oracle import Oracle
 from filtrun.attacks.palette import SOFTER
 from filtrun.attacks.plans import EMPTY, Planner, Plans
+from filtrun.data.batching import equal_runs
 from filtrun.threat.changes import Changes
 from filtrun.threat.threat_model import Threat
 
@@ -27,6 +28,8 @@ _PATIENCE = 50
 _REAL_GROUPS_SHARE = 0.25
 # One query stays in hand, to confirm a success.
 _IN_HAND = 1
+# A success with more slots than this is pruned by halves, quarters and eighths first.
+_FEW_SLOTS = 32
 
 
 def generous_slots(threat: Threat) -> int:
@@ -139,13 +142,22 @@ class Search(ABC):
         return self.oracle.moved(rows, self.planner.changes(rows, plans))
 
     def _prune(self) -> None:
-        """Undo each change that a success does not need."""
-        for slot in range(self.best.slots):
-            spare = (self.best.unit[:, slot] != EMPTY) & (self.best.size > 1)
-            rows = np.flatnonzero(self.solved & spare & (self.oracle.left > 0))
-            plans = self.best[rows]
-            plans.unit[:, slot] = EMPTY
-            self.best.unit[rows[self._moved(rows, plans)], slot] = EMPTY
+        """Undo each change that a success does not need: long runs of slots first, then each."""
+        slots = self.best.slots
+        if slots > _FEW_SLOTS:
+            for parts in (2, 4, 8):
+                for run in equal_runs(slots, parts):
+                    self._try_without(run)
+        for slot in range(slots):
+            self._try_without(slice(slot, slot + 1))
+
+    def _try_without(self, slots: slice) -> None:
+        inside = np.count_nonzero(self.best.unit[:, slots] != EMPTY, axis=1)
+        spare = (inside > 0) & (inside < self.best.size)
+        rows = np.flatnonzero(self.solved & spare & (self.oracle.left > 0))
+        plans = self.best[rows]
+        plans.unit[:, slots] = EMPTY
+        self.best.unit[rows[self._moved(rows, plans)], slots] = EMPTY
 
     def _soften(self) -> None:
         """Bring a success's extremes back to the ends of their range, where those will do."""

@@ -78,7 +78,7 @@ class Examination:
         changes = hit.changes
         touched, _ = changes.units_touched(threat.units)
         fair = np.bincount(touched, minlength=len(rows)) <= threat.budget
-        old = values_at(self.faults.cells, rows[changes.rows], changes.columns)
+        old = values_at(self.faults.prepared.cells, rows[changes.rows], changes.columns)
         fair[changes.rows[~threat.permits(changes.columns, old, changes.values)]] = False
         self._record(rows, hit, hit.success & fair)
 
@@ -92,7 +92,8 @@ class Examination:
         queries = np.where(proved, min(_CERTIFIED_QUERIES, most), most)
         model = self.subject.box.take(rows)
         table = self.terms.table.take(rows)
-        hit = search_attack(model, table, self.domain, threat, queries, self.rng)
+        prepared = self.faults.prepared.take(rows)
+        hit = search_attack(model, table, self.domain, threat, queries, self.rng, prepared)
         self._record(rows, hit, hit.success)
 
     def _random_faults(self, threat: Threat) -> None:

@@ -13,12 +13,15 @@ from filtrun.auditing.ledger import Ledger
 from filtrun.auditing.terms import Terms
 from filtrun.estimates import Estimate
 from filtrun.report.findings import LastingFault, LastingFindings
-from filtrun.threat.changes import Changes, edited
+from filtrun.threat.changes import Changes
 
 # Each unit costs a pass over the rows for each fault, so a wider table has only this many tried.
 MOST_UNITS = 256
-# The search for a bad day tries about this many sets of units for each fault.
+# The search for a bad day chooses this many of its units by trial, from this many sets in all.
+_CHOSEN_UNITS = 4
 _SETS_FOR_A_BAD_DAY = 24
+# Past this budget, a few units chosen by trial are lost among the others.
+_SMALL_BUDGET = 16
 # One call to the model has about this many cells.
 _CELLS_AT_ONCE = 2**20
 # A drift goes the same way in every row, so each unit is tried with a luck for either way.
@@ -71,7 +74,7 @@ class LastingFaults:
         often 0.
         """
         units = self._terms.threat.units
-        nonzero = units.total(np.asarray((self._faults.cells != 0).sum(axis=0)))
+        nonzero = units.total(np.asarray((self._faults.prepared.cells != 0).sum(axis=0)))
         tried = np.sort(np.lexsort([-nonzero, -uses])[:MOST_UNITS]).tolist()
         alone = {fault: self._each_alone(fault, tried) for fault in FAULTS}
 
@@ -96,42 +99,44 @@ class LastingFaults:
         return {unit: _worst([next(outcomes) for _ in lucks]) for unit in units}
 
     def _bad_day(self, alone: list[_Outcome]) -> _Outcome:
-        """From the worst unit, add the one that does most harm, as often as the budget allows."""
-        budget = min(self._terms.threat.budget, len(alone))
+        """Start from the units that are worst alone, and add the most harmful up to the budget."""
         ranked = sorted(alone, key=lambda outcome: outcome.right)
-        steps = [ranked[0]]
-        spare = [outcome.day.broken[0] for outcome in ranked[1:]]
-        for _ in range(budget - 1):
-            fault, broken = steps[-1].day
-            shortlist = spare[: max(1, _SETS_FOR_A_BAD_DAY // (budget - 1))]
+        fault = ranked[0].day.fault
+        units = [outcome.day.broken[0] for outcome in ranked]
+        budget = min(self._terms.threat.budget, len(units))
+        start = max(1, budget - _CHOSEN_UNITS) if budget <= _SMALL_BUDGET else budget
+        steps = [ranked[0], *self._outcomes([_Day(fault, tuple(units[:start]))])]
+        spare = units[start:]
+        for _ in range(start, budget):
+            broken = steps[-1].day.broken
+            shortlist = spare[: _SETS_FOR_A_BAD_DAY // (budget - start)]
             steps.append(_worst(self._outcomes(_Day(fault, (*broken, new)) for new in shortlist)))
             spare.remove(steps[-1].day.broken[-1])
         return _worst(steps)
 
     def _outcomes(self, days: Iterable[_Day]) -> Iterator[_Outcome]:
         """The outcome of each day. Several share one call to the model."""
-        most_rows = _CELLS_AT_ONCE // row_size(self._terms.table)
+        row_cells = row_size(self._terms.table)
         waiting: list[_Question] = []
-        rows = 0
-        for day in days:
-            waiting.append(self._question(day))
-            rows += len(waiting[-1].rows)
-            if rows >= most_rows:
+        cells = 0
+        for question in map(self._question, days):
+            waiting.append(question)
+            cells += len(question.rows) * row_cells + len(question.changes.rows)
+            if cells >= _CELLS_AT_ONCE:
                 yield from self._answered(waiting)
                 waiting = []
-                rows = 0
+                cells = 0
         yield from self._answered(waiting)
 
     def _question(self, day: _Day) -> _Question:
         """A row that is proved right, or that the fault leaves as it is, needs no asking."""
         exposed = self._terms.exposed
         rows = exposed[~self._ledger.proved(exposed, len(day.broken))]
-        parts = []
-        for unit, luck in day.broken:
-            lucks = self._row_luck[rows] if luck is None else np.full(len(rows), luck)
-            strikes = Strikes(rows, np.full(len(rows), unit), lucks)
-            parts.append(self._faults.changes(day.fault, strikes))
-        changes = Changes.join(parts)
+        units, lucks = zip(*day.broken, strict=True)
+        own_luck = self._row_luck[rows]
+        luck = [own_luck if each is None else np.full(len(rows), each) for each in lucks]
+        strikes = Strikes(np.tile(rows, len(units)), np.repeat(units, len(rows)), np.ravel(luck))
+        changes = self._faults.changes(day.fault, strikes)
         changed_rows, copies = np.unique(changes.rows, return_inverse=True)
         return _Question(day, changed_rows, changes._replace(rows=copies))
 
@@ -152,8 +157,8 @@ class LastingFaults:
             question.changes._replace(rows=question.changes.rows + start)
             for question, start in zip(questions, starts[:-1], strict=True)
         ]
-        copies = self._terms.table.take(np.concatenate([question.rows for question in questions]))
-        faulted = edited(copies, self._terms.domain.schema, Changes.join(shifted))
+        rows = np.concatenate([question.rows for question in questions])
+        faulted = self._faults.prepared.copies(rows, Changes.join(shifted))
         return np.split(self._model.predict(faulted), starts[1:-1])
 
     def _named(self, outcome: _Outcome) -> LastingFault:

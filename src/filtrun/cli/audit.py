@@ -1,19 +1,35 @@
 """`filtrun audit`."""
 
 import json
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from filtrun.cli import options, terminal
 from filtrun.files.read_options import ReadOptions
 
+if TYPE_CHECKING:
+    from filtrun.jobs.audit_inputs import AuditRows, ColumnChoices
+
 
 @options.reads_tables
 def audit(
-    model: options.Model,
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL", help="A file that `filtrun fit` wrote, or your own as module:name."
+        ),
+    ],
     data: options.Data,
+    target: Annotated[
+        str | None, typer.Option(metavar="COL", help="The labels, if not the model's own target.")
+    ] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="module:name", help="Compare with your own model.")
+    ] = None,
     baseline: Annotated[
         str | None,
         typer.Option(metavar="TRAIN", help="Compare with boosted trees, fitted on this table."),
@@ -28,40 +44,68 @@ def audit(
             metavar="K", help="Can be repeated. By default, a few up to twice the model's."
         ),
     ] = None,
-    target: Annotated[
-        str | None, typer.Option(metavar="COL", help="The labels, if not the model's own target.")
+    up: Annotated[list[str] | None, options.repeatable("A column that can only rise.")] = None,
+    down: Annotated[list[str] | None, options.repeatable("One that can only fall.")] = None,
+    protect: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="Corrupt only the rows of this class.")
     ] = None,
     max_rows: Annotated[
         int, typer.Option(min=1, metavar="N", help="A longer table is sampled.")
     ] = 2000,
+    group: Annotated[
+        list[str] | None,
+        options.repeatable("For module:name, columns that fail together.", "NAME=COL,COL"),
+    ] = None,
+    trust: Annotated[
+        list[str] | None, options.repeatable("For module:name, one that cannot be changed.")
+    ] = None,
+    ignore: options.Ignore = None,
+    use: options.Use = None,
     *,
     reading: ReadOptions,
 ) -> None:
     """Measure a model under faults and attacks.
 
-    DATA has labelled rows that the model was not fitted on.
+    DATA has labelled rows that the model was not fitted on. module:name imports that module, which
+    runs its code, and takes a fitted model or a function from it.
     """
-    import filtrun
-    from filtrun.auditing.baseline import BoostedTrees
     from filtrun.cli.audit_report import show_audit
-    from filtrun.files.reading import read_rows
     from filtrun.files.writing import check_output
+    from filtrun.jobs.audit_inputs import ColumnChoices
+    from filtrun.jobs.auditing_files import audit_rows
+    from filtrun.jobs.importing import Imported, import_model, is_address
+    from filtrun.models.model_files import load
 
-    check_output(output, model, data, baseline)
-    classifier, trees, domain = filtrun.load(model), None, None
-    with terminal.progress("Reading"):
-        rows = read_rows(classifier, data, reading, labelled=True, target=target)
-    for remark in rows.remarks:
-        terminal.note(remark)
+    if against is not None and baseline is not None:
+        raise ValueError("An audit compares two models. Give --against or --baseline, not both.")
+    if baseline is not None and is_address(model):
+        raise ValueError("--baseline is for a model file. Compare your own with --against.")
+    choices = ColumnChoices(ignore or (), use or (), group or (), trust or ())
+
+    # Whatever the user's own code prints must not get into the results.
+    with redirect_stdout(sys.stderr):
+        lead = import_model(model) if is_address(model) else load(model)
+        rival: Any = None if against is None else import_model(against)
+    lead_file = lead.file if isinstance(lead, Imported) else model
+    check_output(output, lead_file, data, baseline, rival and rival.file)
+
+    rows = _read(lead, data, target, reading, choices)
+    domain = None
     if baseline is not None:
-        with terminal.progress("Fitting boosted trees"):
-            train = read_rows(classifier, baseline, reading, labelled=True, target=target)
-            trees, domain = BoostedTrees(classifier, train.X, train.labels), train.X
-        for remark in train.remarks:
-            terminal.note(f"{baseline}: {remark}")
-    report = filtrun.audit(
-        classifier, rows.X, rows.labels, trees, budget or None, domain=domain, max_rows=max_rows
-    )
+        rival, domain = _boosted_trees(lead, baseline, target, reading)
+    with redirect_stdout(sys.stderr):
+        report = audit_rows(
+            lead,
+            rival,
+            rows,
+            up=up or (),
+            down=down or (),
+            protect=protect,
+            budgets=budget or None,
+            domain=domain,
+            max_rows=max_rows,
+        )
+
     if output is not None:
         report.to_html(output)
     if as_json:
@@ -70,3 +114,42 @@ def audit(
         show_audit(report)
     if output is not None:
         terminal.note(f"Wrote {output}.")
+
+
+def _read(
+    model: Any, data: str, target: str | None, reading: ReadOptions, choices: "ColumnChoices"
+) -> "AuditRows":
+    """The rows to audit, with the reader's remarks shown."""
+    from filtrun.jobs.audit_inputs import ColumnChoices, rows_for_classifier, rows_for_imported
+    from filtrun.jobs.importing import Imported
+
+    with terminal.progress("Reading"):
+        if isinstance(model, Imported):
+            if target is None:
+                raise ValueError(f"Name the column of labels for {model.address}: --target COL.")
+            rows = rows_for_imported(model, data, target, reading, choices)
+        elif choices != ColumnChoices():
+            raise ValueError(
+                "--group, --trust, --ignore and --use are for module:name. A model file has its "
+                "own, which `filtrun fit` sets."
+            )
+        else:
+            rows = rows_for_classifier(model, data, target, reading)
+    for remark in rows.remarks:
+        terminal.note(remark)
+    return rows
+
+
+def _boosted_trees(
+    model: Any, train: str, target: str | None, reading: ReadOptions
+) -> tuple[Any, Any]:
+    """Trees that are fitted to a table as the model reads it, and that table's rows."""
+    from filtrun.auditing.baseline import BoostedTrees
+    from filtrun.jobs.audit_inputs import rows_for_classifier
+
+    with terminal.progress("Fitting boosted trees"):
+        rows = rows_for_classifier(model, train, target, reading)
+        trees = BoostedTrees(model, rows.X, rows.labels)
+    for remark in rows.remarks:
+        terminal.note(f"{train}: {remark}")
+    return trees, rows.X

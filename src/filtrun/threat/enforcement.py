@@ -56,6 +56,26 @@ class Attack:
         return f"Attack({len(self.label)} rows, {self.success.sum()} labels moved)"
 
 
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """A table that is attacked many times, with the work that each time would repeat done once.
+
+    Attributes
+    ----------
+    cells : ndarray or sparse array
+        Its encoded values.
+    copies : callable
+        From some of its rows, and changes that index them, to changed copies of those rows.
+    """
+
+    cells: Any
+    copies: Callable[[Array, Changes], Any]
+
+    def take(self, rows: Array) -> "Prepared":
+        """The same for some of the rows."""
+        return Prepared(self.cells[rows], lambda at, changes: self.copies(rows[at], changes))
+
+
 def carry_out(
     changes: Changes,
     predict: Callable[[Any], Any],
@@ -63,17 +83,24 @@ def carry_out(
     schema: Schema,
     threat: Threat,
     label_before: Array | None = None,
+    prepared: Prepared | None = None,
 ) -> Attack:
     """Make the proposed changes, and ask `predict` about the table before and after.
 
     Cells that already hold the proposed value stay as they are. A proposal that the threat does
     not allow is a bug in the attack, and raises. `label_before` saves the first question.
     """
-    old = _present_values(changes, table, schema)
+    if prepared is None:
+        old = _present_values(changes, table, schema)
+    else:
+        old = values_at(prepared.cells, changes.rows, changes.columns)
     new = differ(old, changes.values)
     changes = changes.where(new)
     _require_allowed(changes, old[new], threat)
-    attacked = edited(table, schema, changes)
+    if prepared is None:
+        attacked = edited(table, schema, changes)
+    else:
+        attacked = prepared.copies(np.arange(len(table)), changes)
     label = np.asarray(predict(attacked))
     if label_before is None:
         label_before = np.asarray(predict(table.data))

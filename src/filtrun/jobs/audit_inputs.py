@@ -1,0 +1,128 @@
+"""The labelled rows that a model is audited on, read from a file as that model needs them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from filtrun.arrays import Array
+from filtrun.attacks.black_box import classes_of
+from filtrun.attacks.own_threat import classifier_of
+from filtrun.files.read_options import Place, ReadOptions
+from filtrun.files.reading import read_rows
+from filtrun.files.target_column import known_labels
+from filtrun.files.training_table import TrainingTable, read_training
+from filtrun.jobs.fitting import unit_settings
+from filtrun.jobs.importing import Imported
+from filtrun.jobs.presenting import find_columns, fitted_names
+from filtrun.models.certified_classifier import CertifiedClassifier
+from filtrun.phrases import listed
+
+
+@dataclass(frozen=True)
+class ColumnChoices:
+    """Names or patterns, as `filtrun fit` takes them. A filtrun model has made these choices."""
+
+    ignore: Sequence[str] = ()
+    use: Sequence[str] = ()
+    group: Sequence[str] = ()
+    trust: Sequence[str] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class AuditRows:
+    """The rows of an audit.
+
+    Attributes
+    ----------
+    features : polars.DataFrame
+        The columns that the first model reads.
+    labels : ndarray
+        The true labels, in the type of the model's classes.
+    as_array : bool
+        The model is filtrun's, and was fitted on columns without names.
+    remarks : list of str
+        What the user should be told of the reading.
+    groups, trusted
+        As `audit` takes them, by position. None leaves them to the model.
+    """
+
+    features: pl.DataFrame
+    labels: Array
+    as_array: bool
+    remarks: list[str] = field(default_factory=list)
+    groups: dict[str, list[int]] | None = None
+    trusted: list[int] | None = None
+
+    @property
+    def X(self) -> Any:
+        """The features as the audit takes them."""
+        return self.features.to_numpy() if self.as_array else self.features
+
+
+def rows_for_classifier(
+    model: CertifiedClassifier, data: Place, target: str | None, options: ReadOptions
+) -> AuditRows:
+    """A file's rows by a filtrun classifier's schema."""
+    rows = read_rows(model, data, options, labelled=True, target=target)
+    assert rows.labels is not None
+    return AuditRows(rows.features, rows.labels, not rows.named, list(rows.remarks))
+
+
+def rows_for_imported(
+    imported: Imported, data: Place, target: str, options: ReadOptions, choices: ColumnChoices
+) -> AuditRows:
+    """A file's rows for any other model: the columns that it names, or else those of a fit."""
+    names = fitted_names(imported.model)
+    if names is None:
+        table = read_training(data, target, options, choices.ignore, choices.use)
+        ignored = [f"{name} ({reason})" for name, reason in table.left_out.items()]
+        if ignored:
+            table.remarks.append(f"Left out: {listed(ignored)}. --use keeps a column.")
+    elif choices.ignore or choices.use:
+        raise ValueError(f"{imported.address} names its own columns. Drop --ignore and --use.")
+    else:
+        table = _only(names, read_training(data, target, options, use=["*"]), imported, data)
+
+    settings = unit_settings(table, choices.group, choices.trust)
+    place = {name: j for j, name in enumerate(table.features.columns)}
+    groups = {
+        group: [place[name] for name in members]
+        for group, members in (settings["groups"] or {}).items()
+    }
+    trusted = [place[name] for name in settings["trusted"] or ()]
+
+    present, labels = _in_models_coding(table.labels, classes_of(imported.model), data)
+    if skipped := table.unlabelled + np.count_nonzero(~present):
+        table.remarks.append(f"Rows without a label, skipped: {skipped:,}.")
+    return AuditRows(
+        features=table.features.filter(present),
+        labels=labels,
+        as_array=names is None and classifier_of(imported.model) is not None,
+        remarks=table.remarks,
+        groups=groups or None,
+        trusted=trusted or None,
+    )
+
+
+def _only(names: list[str], table: TrainingTable, imported: Imported, data: Place) -> TrainingTable:
+    """The table with just the columns that a model names, in the model's order."""
+    found = find_columns(names, table.features.columns)
+    if absent := [name for name in names if name not in found]:
+        raise ValueError(f"{imported.address} reads {listed(absent)}, which {data} does not have.")
+    features = table.features[list(found.values())]
+    unread = set(table.features.columns).difference(features.columns)
+    left_out = dict.fromkeys(unread, "the model does not read it")
+    return replace(table, features=features, left_out=left_out)
+
+
+def _in_models_coding(labels: Array, classes: Array | None, data: Place) -> tuple[Array, Array]:
+    """The mask of the rows that have a label, and their labels as the model spells them."""
+    text = pl.Series([str(label) for label in labels.tolist()])
+    if classes is None and text.str.to_lowercase().is_in(["false", "true"]).all():
+        classes = np.array([False, True])
+    if classes is None:
+        return np.ones(len(labels), bool), labels
+    return known_labels(text, classes, str(data))
