@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from filtrun.arrays import frozen
+from filtrun.data.batching import kernel_type
 from filtrun.models.calibration import fit_temperature
 from filtrun.models.classifier_rule import ClassifierRule
 from filtrun.models.gaussian.class_pairs import ClassPairs
@@ -27,16 +28,18 @@ def held_out_temperature(
 ) -> float:
     """Score each fold with the rule that `rule_of` makes from the other folds, and calibrate.
 
-    A class stops lending rows once it has lent enough, so a large table pays for one fold.
+    It stops once every class has lent half of its quota of rows, so a large table pays for one
+    fold.
     """
     training = pairs.training
     rows_wanted = min(_ROWS, max(_CELLS // training.schema.width, _LEAST_ROWS))
     shares = np.maximum(pairs.prior / pairs.prior.sum(), _RARE_SHARE / len(pairs.prior))
-    room = np.ceil(rows_wanted * shares).astype(int)
+    quota = np.ceil(rows_wanted * shares).astype(int)
+    room = quota.copy()
     scores = []
     labels = []
     for fold in range(FOLDS):
-        if not room.any():
+        if (2 * room <= quota).all():
             break
         samples = {}
         for label, members in enumerate(training.members):
@@ -49,7 +52,7 @@ def held_out_temperature(
             rule = rule_of(pairs.without(fold, np.array(list(samples))))
             rows = np.concatenate(list(samples.values()))
             X = training.schema.encode(training.table.take(rows))
-            scores.append(rule.scores(frozen(X, np.float64)))
+            scores.append(rule.scores(frozen(X, kernel_type(X.dtype))))
             labels.append(training.y[rows])
     if not scores:
         return _LOG_ODDS_TEMPERATURE
