@@ -8,13 +8,15 @@ from matplotlib.figure import Figure
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_curve
 
-from filtrun import ClippedClassifier, FilTrunClassifier, certified_roc
+from filtrun import ClippedClassifier, EvidenceClassifier, FilTrunClassifier, certified_roc
 
 X, INDEX = blobs(160, 12, shift=0.6)
 Y = np.array(["$bad$", "good"])[INDEX]
 MODELS = {
     "filtrun": FilTrunClassifier(1),
     "clipped": ClippedClassifier(1),
+    "evidence": EvidenceClassifier(1, components=1),
+    "evidence-first-class": EvidenceClassifier(1, components=1, protect="$bad$", directions="up"),
 }
 
 

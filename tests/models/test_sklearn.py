@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from helpers import blobs, mixed_frame
-from sklearn import config_context
+from sklearn import clone, config_context
 from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -15,9 +15,9 @@ from sklearn.utils.estimator_checks import (
     parametrize_with_checks,
 )
 
-from filtrun import ClippedClassifier, FilTrunClassifier, certified_scorer
+from filtrun import ClippedClassifier, EvidenceClassifier, FilTrunClassifier, certified_scorer
 
-MODELS = [FilTrunClassifier(), ClippedClassifier()]
+MODELS = [FilTrunClassifier(), ClippedClassifier(), EvidenceClassifier()]
 
 
 @parametrize_with_checks(MODELS)
@@ -49,14 +49,14 @@ def test_a_search_maximises_certified_accuracy_through_a_safe_pipeline():
     assert search.best_score_ > 0.3
 
 
-@pytest.mark.parametrize("kind", [type(model) for model in MODELS])
-def test_weights_are_routed_to_fit(kind):
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+def test_weights_are_routed_to_fit(model):
     X, y = blobs(80)
     weight = np.arange(80) % 3
     with config_context(enable_metadata_routing=True):
-        routed = make_pipeline(kind().set_fit_request(sample_weight="copies"))
+        routed = make_pipeline(clone(model).set_fit_request(sample_weight="copies"))
         routed.fit(X, y, copies=weight)
-    expected = kind().fit(X, y, weight).decision_function(X)
+    expected = clone(model).fit(X, y, weight).decision_function(X)
     np.testing.assert_array_equal(routed.decision_function(X), expected)
 
 

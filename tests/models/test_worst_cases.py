@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from filtrun import ClippedClassifier, FilTrunClassifier
+from filtrun import ClippedClassifier, EvidenceClassifier, FilTrunClassifier
 
 MODELS = {
     "filtrun": partial(FilTrunClassifier, keep="all"),
     "clipped": ClippedClassifier,
+    "evidence": partial(EvidenceClassifier, components=2),
 }
 UNITS = {
     "columns": {},
@@ -21,6 +22,7 @@ UNITS = {
 }
 DIRECTIONS = {
     "any-way": {},
+    "one-way": {"directions": {"a": "up", "b": "down", "d": "up"}},
 }
 THREATS = [
     pytest.param(name, units | directions, id=f"{name}-{unit_name}-{direction_name}")
