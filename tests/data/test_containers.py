@@ -76,7 +76,7 @@ CONTAINERS = {
     "tuples": (lambda rows: tuple(map(tuple, rows)), ODD_CELLS, True),
     "rows as arrays": (lambda rows: list(object_array(rows)), ODD_CELLS, True),
     "objects": (object_array, ODD_CELLS, True),
-    "text": (lambda rows: pandas_frame(rows).to_numpy().astype("T"), PLAIN, True),
+    "text": (lambda rows: pandas_frame(rows).to_numpy(na_value=np.nan).astype("T"), PLAIN, True),
     "floats": (floats, ODD_NUMBERS, False),
     "complex": (lambda rows: np.array(rows, complex), [*ODD_NUMBERS, 1j], False),
     "masked": (lambda rows: np.ma.masked_invalid(floats(rows)), ODD_NUMBERS, False),

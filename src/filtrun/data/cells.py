@@ -15,8 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from filtrun.data.number_grammar import TRUTH as TRUTH
-from filtrun.data.number_grammar import read_number
+from filtrun.data.number_grammar import TRUTH, read_number
 
 # In lower case, without padding. "<na>" and "nat" are how pandas spells its own gaps.
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "-nan", "+nan", "null", "<na>", "nat"})

@@ -12,7 +12,6 @@ from filtrun.data import cells
 from filtrun.data.batching import blocks, tiles
 from filtrun.data.codebooks import Codebook
 from filtrun.data.column_kinds import FEWEST_TICKS, Category, categories_of, is_often
-from filtrun.data.column_kinds import is_numeric as is_numeric
 from filtrun.data.column_names import Keys, labels_of
 from filtrun.data.kernels.column_passes import extend_ranges
 from filtrun.data.tables import Edit, Rows, Table
