@@ -1,10 +1,11 @@
+import tracemalloc
+
 import numpy as np
 import pytest
-from scipy.linalg import block_diag
 
 from filtrun import ClippedClassifier, theory
 from filtrun.theory import GaussianMixture, optimal_error
-from filtrun.theory.correlated import easier_models
+from filtrun.theory.examples import shared_factors
 
 
 def power_law(d, power):
@@ -56,6 +57,9 @@ def test_the_worker_count_does_not_change_the_bracket():
         GaussianMixture([1e40] * 5),
         GaussianMixture([0.4] * 9, chain(9, 0.999999)),
         GaussianMixture([1, 0, 0, 0, 0], chain(5, 0.9)),
+        theory.factor_mixture([1, 0, 0, 0, 0], 1e-9, np.ones(5)),
+        theory.factor_mixture([1e30] * 5, 1, np.arange(35).reshape(5, 7)),
+        theory.factor_mixture([1e-30] * 5, 1, [1e-20] * 5),
     ],
 )
 def test_the_bracket_is_never_looser_than_what_is_already_known(mix):
@@ -86,13 +90,40 @@ def test_under_correlation_the_upper_end_is_as_good_as_the_clipped_classifier():
     assert bracket.upper < measured.high + 0.015
 
 
-def test_the_easier_models_have_no_more_noise_in_any_direction():
-    covariance = block_diag(chain(3, 0.95), np.eye(20))
-    mix = GaussianMixture(np.ones(23), covariance)
-    first, second = easier_models(mix)
-    for strength in (first, second):
-        assert -1e-12 < np.linalg.eigvalsh(covariance - np.diag(strength**-2.0))[0] < 1e-9
-    assert np.linalg.norm(second) < np.linalg.norm(first) / 2
+def test_the_bracket_is_narrow_for_shared_factors_whether_they_are_given_or_found():
+    given = shared_factors(100, 1)
+    in_full = GaussianMixture(given.mean, given.covariance)
+    first, second = (optimal_error(mix, 1, rows=15_000) for mix in (given, in_full))
+    assert 0 < first.width < 0.03
+    assert (second.lower, second.upper) == pytest.approx((first.lower, first.upper), abs=0.007)
+
+
+def test_a_budget_that_wipes_out_the_columns_still_leaves_what_the_factor_says():
+    bracket = optimal_error(shared_factors(120, 1, share=0.4), 5, rows=3000)
+    assert 0.25 < bracket.lower < bracket.upper < 0.4
+
+
+@pytest.mark.parametrize("rho", [1e-4, 0.5])
+def test_the_lower_end_is_never_below_the_bound_without_side_evidence(rho, monkeypatch):
+    mix = GaussianMixture(np.full(31, 0.25), chain(31, rho))
+    monkeypatch.setattr("filtrun.theory.bracket.classifier_bound", lambda *_: 0.5)
+    with_evidence = optimal_error(mix, 1, rows=500).lower
+    monkeypatch.setattr("filtrun.theory.bracket._split_bound", lambda *_: 0.0)
+    assert with_evidence >= optimal_error(mix, 1, rows=500).lower
+
+
+def test_a_factor_model_needs_no_square_matrix(monkeypatch):
+    d = 3000
+    monkeypatch.setattr("filtrun.theory.classifier_bound._MOST_TUNING_CELLS", 50 * d)
+    monkeypatch.setattr("filtrun.theory.coupling_bound._TUNING_WORK", 0)
+    tracemalloc.start()
+    mix = shared_factors(d, 1)
+    bracket = optimal_error(mix, 1, rows=50, n_jobs=1)
+    paper = theory.lower_bound(mix, 1), theory.upper_bound(mix, 1, keep=np.ones(d, bool))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert paper[0] < bracket.lower < bracket.upper < paper[1]
+    assert peak < d * d * 8 / 3
 
 
 def test_a_printed_bracket_is_rounded_outwards():

@@ -4,6 +4,7 @@ from scipy.special import ndtr
 
 from filtrun import theory
 from filtrun.theory import GaussianMixture
+from filtrun.theory.filtration import full_bound_argument
 
 
 def test_samples_have_the_stated_means_and_covariance():
@@ -54,3 +55,44 @@ def test_the_examples_have_the_papers_means():
         theory.spike(1)
     with pytest.raises(ValueError, match="past the limit"):
         theory.uniform(10**12)
+
+
+def test_a_factor_model_is_the_model_of_its_full_covariance():
+    rng = np.random.default_rng(0)
+    mean, noise, loadings = rng.normal(size=9), rng.uniform(0.5, 2, 9), rng.normal(size=(9, 2))
+    covariance = np.diag(noise) + loadings @ loadings.T
+    mix, full = theory.factor_mixture(mean, noise, loadings), GaussianMixture(mean, covariance)
+    kept = np.arange(9) % 3 > 0
+    assert mix.covariance == pytest.approx(covariance)
+    assert mix.solve(kept) == pytest.approx(full.solve(kept))
+    assert (mix.norm, mix.zeta_min) == pytest.approx((full.norm, full.zeta_min))
+    assert theory.lower_bound(mix, 4) == pytest.approx(theory.lower_bound(full, 4))
+    assert full_bound_argument(mix, kept, 1) == pytest.approx(full_bound_argument(full, kept, 1))
+    X, y = mix.sample(40_000)
+    assert np.cov((X - np.outer(y, mean)).T) == pytest.approx(covariance, abs=0.15)
+
+
+@pytest.mark.parametrize("loadings", [np.zeros((3, 0)), np.zeros(3), [[0, 2], [0, 0], [1, 0]]])
+def test_factors_that_no_two_columns_share_leave_a_diagonal_model(loadings):
+    mix = theory.factor_mixture([1, 2, 3], 2, loadings)
+    assert mix.is_diagonal
+    assert mix.covariance == pytest.approx(2 + np.square(np.c_[loadings]).sum(axis=1))
+
+
+@pytest.mark.parametrize(
+    ("noise", "loadings", "message"),
+    [
+        (1, np.ones((2, 3)), r"Give a 3 × r matrix.*loadings\.T"),
+        (1, np.ones(4), r"shape \(4,\)"),
+        (1, 2.0, r"shape \(\)"),
+        (1, [1, np.nan, 1], "loadings must be finite"),
+        ([1, 0, 1], np.ones(3), "above 0"),
+        (-1, np.ones(3), "above 0"),
+        (np.nan, np.ones(3), "above 0"),
+        (np.eye(3), np.ones(3), "Give one variance for all columns, or 3"),
+        ([1, 1e-20, 1], np.ones(3), "column 1"),
+    ],
+)
+def test_an_impossible_factor_model_is_refused(noise, loadings, message):
+    with pytest.raises(ValueError, match=message):
+        theory.factor_mixture([1, 2, 3], noise, loadings)

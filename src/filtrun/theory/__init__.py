@@ -21,7 +21,7 @@ from filtrun.theory.asymptotics import (
 )
 from filtrun.theory.bracket import Bracket, optimal_error
 from filtrun.theory.examples import blocks, error_limit, psi_limit, spike, uniform
-from filtrun.theory.mixture import GaussianMixture
+from filtrun.theory.mixture import GaussianMixture, factor_mixture
 from filtrun.theory.paper_bounds import lower_bound, upper_bound
 from filtrun.theory.sampling import robust_error
 
@@ -33,6 +33,7 @@ __all__ = [
     "blocks",
     "erase",
     "error_limit",
+    "factor_mixture",
     "lambda_c",
     "lower_bound",
     "lower_bound_at",

@@ -103,15 +103,19 @@ def loudness(ell: Array) -> Array:
 
 @dataclass(frozen=True)
 class Columns:
-    """|ν|, with the columns too weak to be worth flipping merged into the first."""
+    """|ν|, with all the evidence that is never flipped merged into the first column."""
 
     nu: Array
 
     @classmethod
-    def merged(cls, strength: Array, level: float) -> Self:
-        """The weak columns matter only through the sum of their ℓ, which is one more Gaussian."""
+    def merged(cls, strength: Array, level: float, trusted: float = 0.0) -> Self:
+        """Merge the `trusted` evidence and the columns that are too weak to be worth flipping.
+
+        They matter only through the sum of their ℓ, which is one more Gaussian.
+        """
         weak = 2 * strength * (strength + _WEAK_DEVIATIONS) < _WEAK_SHARE * level
-        return cls(np.append(np.linalg.norm(strength[weak]), strength[~weak]))
+        fixed = np.hypot(np.linalg.norm(strength[weak]), trusted)
+        return cls(np.append(fixed, strength[~weak]))
 
     def sample(self, rows: int, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Rows of ℓ, and the uniform numbers that draw a set for each."""

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq, minimize
-from scipy.special import erf, expit
+from scipy.special import erf, expit, ndtr
 
 from filtrun.arrays import Array
 from filtrun.data import limits
 from filtrun.theory.confidence import best_stake, mean_from_below, rows_for_margin
 from filtrun.theory.coupling import Columns, Coupling, Tiers, loudness
-from filtrun.theory.sampling import in_chunks
+from filtrun.theory.sampling import Run, in_chunks
 
 # The kernel's table may take 256 MB.
 _TABLE_CELLS = 2**25
-# The confidence margin that the default sample aims at.
+# The confidence margin that the default sample aims at, unless another is asked for.
 _MARGIN = 0.001
 
 # Work is counted as in `Columns.work`. Tuning passes over its sample some dozens of times.
@@ -52,28 +52,32 @@ def coupling_bound(
     strength: Array,
     budget: int,
     clip: float,
-    risk: float,
-    rows: int | None,
-    seed: np.random.SeedSequence,
-    n_jobs: int | None,
+    run: Run,
+    *,
+    trusted: float = 0.0,
+    margin: float = _MARGIN,
 ) -> float:
-    """A number below L*(k) for N(±strength, I), except with a probability of at most `risk`.
+    """A number below L*(k) for N(±strength, I), except with the probability `run.risk`.
 
     `clip` is the best clip level for z = ℓ/2, near which the best coupling starts to flip.
+    `trusted` is the strength of one more column, which the adversary cannot change. Without
+    `run.rows`, the sample is sized for a confidence `margin`.
     """
     size = 2 * budget
     differing = differing_columns(strength)
-    closest = _closest_coupling_bound(differing, size)
-    if closest > 0.5 - _MARGIN / 2:
+    # The trusted column alone has this error. Two rows share its value with twice that chance.
+    ceiling = float(ndtr(-trusted))
+    closest = ceiling * _chance_of_few_differences(differing, size)
+    if closest > ceiling - margin / 2:
         return closest
 
-    columns = Columns.merged(strength, 2 * clip)
+    columns = Columns.merged(strength, 2 * clip, trusted)
     what = "pairs of a column and a change"
     limits.require(len(columns.nu) * size, _TABLE_CELLS, what, "Use a lower budget.")
     row_work = columns.work(Coupling(size, 2 * clip))
-    tuning_seed, report_seed = seed.spawn(2)
+    tuning_seed, report_seed = run.seed.spawn(2)
 
-    affordable = min(_TUNING_WORK // row_work, rows or _MOST_TUNING_ROWS)
+    affordable = min(_TUNING_WORK // row_work, run.rows or _MOST_TUNING_ROWS)
     tuning_rows = int(np.clip(affordable, _LEAST_TUNING_ROWS, _MOST_TUNING_ROWS))
     sample = columns.sample(tuning_rows, size, np.random.default_rng(tuning_seed))
     varied = differing_columns(columns.nu[1:]) < _FEW_DIFFERING
@@ -81,11 +85,13 @@ def coupling_bound(
     tiers = _tuned_tiers(sample, size, tier_count, crowded=size > _CROWDED * differing)
     pilot = tiers.values(*sample)
 
+    rows = run.rows
     if rows is None:
-        wanted = max(rows_for_margin(pilot, _MARGIN, risk), _USUAL_REPORT_ROWS)
+        wanted = max(rows_for_margin(pilot, margin, run.risk), _USUAL_REPORT_ROWS)
         rows = int(max(min(wanted, _REPORT_WORK // row_work), _LEAST_REPORT_ROWS))
-    values = in_chunks(partial(_draw, columns, tiers), rows, len(columns.nu), report_seed, n_jobs)
-    return max(closest, mean_from_below(values, risk, best_stake(pilot, rows, risk)))
+    draw = partial(_draw, columns, tiers)
+    values = in_chunks(draw, rows, len(columns.nu), report_seed, run.n_jobs)
+    return max(closest, mean_from_below(values, run.risk, best_stake(pilot, rows, run.risk)))
 
 
 def differing_columns(strength: Array) -> float:
@@ -93,13 +99,13 @@ def differing_columns(strength: Array) -> float:
     return float(erf(strength / np.sqrt(2)).sum())
 
 
-def _closest_coupling_bound(differing: float, size: int) -> float:
-    """½ P(at most `size` columns differ) when each is coupled alone, by Chernoff's bound."""
+def _chance_of_few_differences(differing: float, size: int) -> float:
+    """Chernoff's lower bound on P(at most `size` columns differ), when each is coupled alone."""
     too_many = size + 1
     if not 0 < differing < too_many:
         return 0.0
     log_chance_of_too_many = too_many * (1 + math.log(differing / too_many)) - differing
-    return -math.expm1(log_chance_of_too_many) / 2
+    return -math.expm1(log_chance_of_too_many)
 
 
 def _draw(columns: Columns, tiers: Tiers, rows: int, rng: np.random.Generator) -> Array:

@@ -1,4 +1,4 @@
-"""The paper's three families of models, each with Σ = I and ‖ν‖₂ = 1, and their limits."""
+"""The paper's three families of models with their limits, and one family with shared factors."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ from scipy.special import ndtr
 
 from filtrun.data import limits
 from filtrun.theory.asymptotics import plain, within
-from filtrun.theory.mixture import GaussianMixture
+from filtrun.theory.mixture import GaussianMixture, factor_mixture
 
 
 def uniform(d: int) -> GaussianMixture:
@@ -87,6 +87,19 @@ def blocks(d: int) -> GaussianMixture:
         )
     sizes = 2 ** np.arange(n)
     return GaussianMixture(np.repeat((n * sizes) ** -0.5, sizes))
+
+
+def shared_factors(d: int, factors: int, scale: float = 1.0, share: float = 0.2) -> GaussianMixture:
+    """A factor model with ‖ν‖₂ = 1, the noise 1, and fixed random loadings from N(0, scale²).
+
+    About a `share` of ‖ν‖₂² lies along the first factor, if the factors are strong. The rest is
+    spread over the columns in equal parts with random signs.
+    """
+    rng = np.random.default_rng(0)
+    loadings = scale * rng.standard_normal((d, factors))
+    signs = rng.choice([-1.0, 1.0], d)
+    mean = np.sqrt((1 - share) / d) * signs + np.sqrt(share) * loadings[:, 0]
+    return factor_mixture(mean / factor_mixture(mean, 1, loadings).norm, 1, loadings)
 
 
 EXAMPLES: dict[str, Callable[[int], GaussianMixture]] = {

@@ -110,11 +110,10 @@ def bound_argument(norm: Any, peak: Any, u_peak: Any, budget: int, d: int) -> An
 
 def full_bound_argument(mix: GaussianMixture, kept: Array, budget: int) -> float:
     """`bound_argument` for one F under a full covariance."""
-    values, vectors = np.linalg.eigh(mix.covariance[np.ix_(kept, kept)])
-    inverse_root = (vectors / np.sqrt(values)) @ vectors.T
-    nu = inverse_root @ mix.mean[kept]
-    row_sums = mix.sigma[kept] * np.abs(inverse_root).sum(axis=1)
-    peak = row_sums.max() * np.abs(nu).max()
+    assert mix.dependence is not None
+    sigma = mix.sigma[kept]
+    nu, row_sums = mix.dependence.part(kept).scaled(sigma).inverse_root(mix.mean[kept])
+    peak = (sigma * row_sums).max() * np.abs(nu).max()
     u_peak = np.abs(mix.u[kept]).max()
     return float(bound_argument(np.linalg.norm(nu), peak, u_peak, budget, mix.dim))
 

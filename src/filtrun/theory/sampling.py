@@ -1,6 +1,7 @@
 """Monte Carlo runs in seeded chunks, and the robust error of a classifier."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,28 @@ MOST_ROWS = 10**9
 
 # Measures a number of fresh rows, and gives one value for each of them, or one for all.
 Draw = Callable[[int, np.random.Generator], Any]
+
+
+@dataclass(frozen=True)
+class Run:
+    """How one end of a bracket is sampled.
+
+    Attributes
+    ----------
+    risk : float
+        The highest probability with which the result may be wrong.
+    rows : int or None
+        The size of the sample that gives the result, or None for the default.
+    seed : SeedSequence
+        The parent of two seeds: the tuning sample's, and that sample's.
+    n_jobs : int or None
+        The number of workers.
+    """
+
+    risk: float
+    rows: int | None
+    seed: np.random.SeedSequence
+    n_jobs: int | None
 
 
 def in_chunks(

@@ -85,6 +85,11 @@ class TermSample:
         return float(most_robust(nearby, margins, side, weight))
 
 
+def smoothed_failures(worst: Array) -> Array:
+    """For each worst margin, about 1 if it is clearly negative, and about 0 if clearly positive."""
+    return expit(-worst / (_SMOOTHING * worst.std() + _TINY))
+
+
 def most_robust(
     settings: Iterable[T],
     margins: Callable[[T], Margins],
@@ -113,9 +118,8 @@ def most_robust(
     balanced_weight = 0.5 / np.bincount(side)[side]
     for setting in settings:
         clean, worst = margins(setting)
-        softness = _SMOOTHING * worst.std() + _TINY
         tried.append(setting)
-        errors.append(weight @ expit(-worst / softness))
+        errors.append(weight @ smoothed_failures(worst))
         leads.append(balanced_weight @ (clean > 0) - 0.5)
         if patience and len(errors) > np.argmin(errors) + patience:
             break
