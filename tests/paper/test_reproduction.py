@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from filtrun.cli.app import run
-from filtrun.paper import figure_style
+from filtrun.paper import figure_style, printed_figures
 from filtrun.paper.reproduction import STUDIES, reproduce
 from filtrun.paper.studies import Sizes
 
@@ -21,7 +21,7 @@ def written(tmp_path_factory):
 
 
 def test_every_figure_comes_as_png_pdf_and_csv(written):
-    assert len(list(written.iterdir())) == 3 * len(STUDIES) == 27
+    assert len(list(written.iterdir())) == 3 * len(STUDIES) == 30
     for name in STUDIES:
         assert (written / f"{name}.png").read_bytes().startswith(b"\x89PNG")
         assert (written / f"{name}.pdf").read_bytes().startswith(b"%PDF")
@@ -38,6 +38,20 @@ def test_the_numbers_bear_out_the_headings(written):
     erased = pl.read_csv(written / "figure2.csv")
     for side in ("plus", "minus"):
         assert (erased[f"erased_{side}"] - erased["erased_exact"]).abs().max() < 0.06
+
+
+def test_the_factor_figure_has_the_bracket_inside_the_papers_bounds_and_below_filtrun(written):
+    table = pl.read_csv(written / "factors.csv").filter(pl.col("k") > 0)
+    assert (table["paper_lower"] < table["lower"]).all()
+    assert (table["lower"] <= table["upper"]).all()
+    assert (table["upper"] < table["paper_upper"]).all()
+    assert (table["upper"] < table["filtrun_low"]).all()
+
+
+def test_figure_5_says_that_it_corrects_the_paper_and_figure_4_does_not(written):
+    four, five = (printed_figures.psi(pl.read_csv(written / f"figure{n}.csv")) for n in (4, 5))
+    assert "corrects the paper's formula" in five.get_supxlabel()
+    assert not four.get_supxlabel()
 
 
 def test_the_command_writes_only_what_is_asked_for(tmp_path):

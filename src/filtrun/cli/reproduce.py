@@ -16,8 +16,8 @@ def reproduce(
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help="figure2, figure3, figure4, figure5, transition, tradeoff, filtration, linear "
-            "or bracket. Can be repeated.",
+            help="figure2, figure3, figure4, figure5, transition, tradeoff, filtration, linear, "
+            "bracket or factors. Can be repeated.",
         ),
     ] = None,
 ) -> None:

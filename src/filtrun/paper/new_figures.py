@@ -121,6 +121,28 @@ def bracket(table: pl.DataFrame) -> Figure:
     return figure
 
 
+def factors(table: pl.DataFrame) -> Figure:
+    """The bracket for a factor model, beside the paper's bounds and both classifiers."""
+    figure, (bounds, classifiers) = panels(
+        f"The optimal error when {table['d'][0]:,} columns share {table['factors'][0]} factors",
+        "The bracket, and the paper's bounds",
+        "Classifiers that leave the factors in",
+    )
+    _band(bounds, table)
+    bounds.plot(table["k"], table["paper_upper"], color=ORANGE, label="Upper (Theorem 3.2)")
+    bounds.plot(table["k"], table["paper_lower"], "-.", color=GREY, label="Lower (Theorem 3.11)")
+    _budget_axis(bounds)
+    bounds.autoscale(axis="y")
+    bounds.legend(loc="right", bbox_to_anchor=(1.04, 0.6), handlelength=1.5)
+
+    _band(classifiers, table)
+    _measured(classifiers, table, "filtrun", *_CLASSIFIERS["filtrun"], "o-")
+    _measured(classifiers, table, "clipped", *_CLASSIFIERS["clipped"], "o-")
+    _budget_axis(classifiers)
+    classifiers.set_ylim(top=1.3)
+    return figure
+
+
 def _band(ax: Axes, rows: pl.DataFrame) -> None:
     """The bracket against k, with its greatest width in the legend."""
     width = (rows["upper"] - rows["lower"]).to_numpy().max()

@@ -17,6 +17,11 @@ from filtrun.paper.figure_style import (
     panels,
 )
 
+_CORRECTION = (
+    r"The limit in (b) is $\bar\Phi(\sqrt{1 - 2\alpha})$. "
+    r"It corrects the paper's formula, $\bar\Phi(1 - 2\alpha)$."
+)
+
 
 def erasure(table: pl.DataFrame) -> Figure:
     """Figure 2: one column's densities before and after the adversary."""
@@ -51,6 +56,7 @@ def scenarios(table: pl.DataFrame) -> Figure:
         ax.plot(table["alpha"], table[name], color=BLUE, lw=2, drawstyle=steps)
         ax.set(xlabel=ALPHA, xlim=(0, 1), ylim=OPTIMAL_RANGE)
         landmarks(ax)
+    figure.supxlabel(_CORRECTION, x=0.008, ha="left", fontsize="medium")
     return figure
 
 
@@ -62,11 +68,15 @@ def psi(table: pl.DataFrame) -> Figure:
         r"$\Psi_d$ and its limit",
         r"$\Psi_d^{-1}$ and its limit",
     )
+    limit_label = "Limit"
+    if not uniform:
+        limit_label = "Limit, corrected"
+        figure.supxlabel(_CORRECTION, x=0.008, ha="left", fontsize="medium")
     for d, rows, colour in by_dimension(table):
         forward.plot(rows["c"], rows["psi"], color=colour, lw=1.3)
         inverse.plot(rows["alpha"], rows["psi_inverse"], color=colour, lw=1.3, label=f"$d$ = {d:,}")
     forward.plot(rows["c"], rows["psi_limit"], **LIMIT)
-    inverse.plot(rows["alpha"], rows["psi_inverse_limit"], label="Limit", **LIMIT)
+    inverse.plot(rows["alpha"], rows["psi_inverse_limit"], label=limit_label, **LIMIT)
     forward.set(xlabel="$c$", ylabel=r"$\Psi_d(c)$", xlim=(0, 1))
     inverse.set(xlabel=r"$\alpha$", xlim=(0, 1), ylim=OPTIMAL_RANGE)
     landmarks(inverse, r"$\Psi_d^{-1}(\alpha)$")

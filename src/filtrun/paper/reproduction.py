@@ -38,6 +38,7 @@ STUDIES = {
     "filtration": Study(studies.filtration, new_figures.filtration),
     "linear": Study(studies.linear, new_figures.linear),
     "bracket": Study(studies.bracket, new_figures.bracket),
+    "factors": Study(studies.factors, new_figures.factors),
 }
 
 

@@ -1,7 +1,7 @@
 """The numbers of each figure. A study is a list of jobs, and a job gives some rows, by column."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from filtrun import theory
 from filtrun.models.gaussian.clipped_classifier import ClippedClassifier
 from filtrun.models.gaussian.filtrun_classifier import FilTrunClassifier
 from filtrun.theory.clipping import best_level, clipped_error_bound, density
-from filtrun.theory.examples import EXAMPLES, example
+from filtrun.theory.examples import EXAMPLES, example, shared_factors
 
 Columns = dict[str, Any]
 Job = Callable[[], Columns]
@@ -30,6 +30,10 @@ _PUSHES = np.geomspace(0.1, 1000, 25)
 _PUSHED_PART = 4
 # Even steps to this power are closer together at small budgets, where the curves bend most.
 _CROWDING_POWER = 1.4
+# The number of factors in the study of correlated columns, and its most budgets. Tuning both
+# classifiers on a sample makes each budget slow.
+_FACTORS = 3
+_FACTOR_BUDGETS = 6
 
 
 @dataclass(frozen=True)
@@ -171,6 +175,17 @@ def bracket(sizes: Sizes) -> list[Job]:
         return _comparison(name, example(name, sizes.middle), k, sizes)
 
     return [partial(job, name, k) for name in EXAMPLES for k in _small_budgets(sizes)]
+
+
+def factors(sizes: Sizes) -> list[Job]:
+    """The same comparison for columns that share factors, which the paper leaves open."""
+    mix = shared_factors(sizes.middle, _FACTORS)
+
+    def job(k: int) -> Columns:
+        return _comparison("factors", mix, k, sizes) | {"factors": _FACTORS}
+
+    fewer = replace(sizes, budgets=min(sizes.budgets, _FACTOR_BUDGETS))
+    return [partial(job, k) for k in _small_budgets(fewer)]
 
 
 def _comparison(name: str, mix: theory.GaussianMixture, k: int, sizes: Sizes) -> Columns:
