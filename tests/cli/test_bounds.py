@@ -1,10 +1,12 @@
 import json
 
+import numpy as np
 import polars as pl
 import pytest
 
 from filtrun import theory
 from filtrun.cli.app import run
+from filtrun.theory.examples import shared_factors
 
 MIX = theory.GaussianMixture([0.8, -1.0, 20, 0.5, 0.6, 0.7, 0.9], [1, 4, 900, 1, 1, 1, 1])
 
@@ -24,7 +26,7 @@ def test_an_example_prints_the_papers_bounds_and_the_bracket(capsys):
     assert "1 of 15 columns" in out
 
 
-@pytest.mark.parametrize("covariance", ["diagonal", "full"])
+@pytest.mark.parametrize("covariance", ["factors", "diagonal", "full"])
 def test_a_table_gets_the_bracket_of_the_gaussian_that_made_it(tmp_path, capsys, covariance):
     options = ["--budget", "1", "--json", "--covariance", covariance]
     assert run(["bounds", *table(tmp_path), *options]) == 0
@@ -33,6 +35,31 @@ def test_a_table_gets_the_bracket_of_the_gaussian_that_made_it(tmp_path, capsys,
     assert found["bracket"]["lower"] == pytest.approx(truth.lower, abs=0.02)
     assert found["bracket"]["upper"] == pytest.approx(truth.upper, abs=0.02)
     assert "chance alone" not in str(found["remarks"])
+    assert "factor" not in found["covariance"]
+
+
+def test_a_table_with_shared_factors_gets_their_narrow_bracket_by_default(tmp_path, capsys):
+    mix = shared_factors(60, 2)
+    X, y = mix.sample(8000)
+    X[::500, 3] = np.nan
+    X[7, 5] = 1e300
+    frame = pl.DataFrame(X * np.arange(1, 61) + 9).with_columns(label=pl.Series(y))
+    frame.write_parquet(tmp_path / "rows.parquet")
+    options = ["--target", "label", "--budget", "1", "--json"]
+    assert run(["bounds", str(tmp_path / "rows.parquet"), *options]) == 0
+    found, truth = json.loads(capsys.readouterr().out), theory.optimal_error(mix, 1, rows=10_000)
+    assert found["covariance"] == "2-factor"
+    assert found["norm"] == pytest.approx(1, abs=0.04)
+    assert found["bracket"]["lower"] == pytest.approx(truth.lower, abs=0.02)
+    assert found["bracket"]["upper"] < found["bracket"]["lower"] + 0.05
+
+
+def test_a_table_too_wide_for_factors_is_told_that_its_columns_count_as_independent(
+    tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr("filtrun.jobs.bounding._FACTOR_COLUMNS", 6)
+    assert run(["bounds", *table(tmp_path, 60), "--budget", "0"]) == 0
+    assert "as independent, since factors are fitted only" in capsys.readouterr().out
 
 
 def test_a_table_is_told_what_the_figures_do_not_describe(tmp_path, capsys):

@@ -30,8 +30,12 @@ def bounds(
         int | None, typer.Option(min=2, metavar="D", help="The example's columns.")
     ] = None,
     covariance: Annotated[
-        Literal["diagonal", "full"], typer.Option(help="Of the Gaussian fitted to DATA.")
-    ] = "diagonal",
+        Literal["factors", "diagonal", "full"],
+        typer.Option(
+            help="Of the Gaussian fitted to DATA: the factors that its columns share, if any; "
+            "independent columns; or every correlation."
+        ),
+    ] = "factors",
     ignore: options.Ignore = None,
     use: options.Use = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="For the samples.")] = 0,
@@ -43,8 +47,10 @@ def bounds(
 
     Give --example NAME --dim D, or DATA --target COL.
     """
-    for_table = data or target or ignore or use or covariance == "full"
-    if not ((example and dim and not for_table) or (data and target and not (example or dim))):
+    any_table_option = data or target or ignore or use or covariance == "full"
+    only_example = example and dim and not any_table_option
+    only_table = data and target and not (example or dim)
+    if not (only_example or only_table):
         raise ValueError(
             "Give either --example NAME --dim D, or DATA --target COL with any options for tables."
         )
@@ -60,7 +66,7 @@ def bounds(
             show_reading(table)
             terminal.say()
         with terminal.progress("Bounding"):
-            found = table_bounds(table, budget, covariance == "full", seed)
+            found = table_bounds(table, budget, covariance, seed)
     elif example and dim:
         with terminal.progress("Bounding"):
             found = example_bounds(example, dim, budget, seed)
@@ -81,7 +87,10 @@ def _show(found: "Bounds") -> None:
         "The paper's bounds": replace(bracket, lower=found.paper_lower, upper=found.paper_upper),
         "Bayes error, and a constant answer": replace(bracket, lower=found.bayes_error, upper=0.5),
     }
-    rows = [(name, *(f"{end:.4f}" for end in each.rounded())) for name, each in ends.items()]
+    rows = []
+    for name, each in ends.items():
+        lower, upper = each.rounded()
+        rows.append((name, f"{lower:.4f}", f"{upper:.4f}"))
     terminal.show_table(["", "At least", "At most"], rows)
     if found.remarks:
         terminal.say()

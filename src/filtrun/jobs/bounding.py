@@ -1,23 +1,32 @@
 """Every bound for one Gaussian model: an example, or the one fitted to a two-class table."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from filtrun import theory
+from filtrun.arrays import Array
 from filtrun.data import limits
 from filtrun.data.frames import as_table
 from filtrun.data.schema import Schema
 from filtrun.files.training_table import TrainingTable
+from filtrun.jobs.factor_fitting import with_factors
 from filtrun.models.class_labels import encode_labels
 from filtrun.models.gaussian.class_pairs import pairs_of
 from filtrun.phrases import listed
 from filtrun.theory.examples import example
 from filtrun.threat.units import Units
 
-# Noise that makes up more of ‖ν‖₂² than this is worth a remark.
+CovarianceChoice = Literal["factors", "diagonal", "full"]
+
+# Chance that makes up more of ‖ν‖₂² than this is worth a remark.
 _NOISY = 0.1
+# Factors are fitted to evenly spaced rows, with up to this many cells in all: 128 MB.
+_FACTOR_CELLS = 2**24
+# With factors, the paper's upper bound takes time in proportion to d², and minutes past this d.
+_FACTOR_COLUMNS = 2**14
 
 
 @dataclass(frozen=True)
@@ -41,7 +50,9 @@ def example_bounds(name: str, d: int, budget: int, random_state: int = 0) -> Bou
     return _bounds(example(name, d), f"the {name} example", budget, random_state, [])
 
 
-def table_bounds(table: TrainingTable, budget: int, full: bool, random_state: int = 0) -> Bounds:
+def table_bounds(
+    table: TrainingTable, budget: int, covariance: CovarianceChoice, random_state: int = 0
+) -> Bounds:
     """The bounds for the Gaussian fitted to a table's numeric columns, with equal priors."""
     target = table.form.target
     classes, y = encode_labels(table.labels, table.features.height)
@@ -56,45 +67,82 @@ def table_bounds(table: TrainingTable, budget: int, full: bool, random_state: in
             f"The bounds need 2 numeric columns or more, and the table has {numeric.width}."
         )
     limits.check_budget(budget, numeric.width, "numeric columns")
-    if full:
-        what, remedy = "columns under a full covariance", "Use --covariance diagonal."
+    if covariance == "full":
+        what = "columns under a full covariance"
+        remedy = "Use --covariance factors."
         limits.require(numeric.width, limits.FULL_COVARIANCE_COLUMNS, what, remedy)
-    rows = as_table(numeric)
-    schema = Schema.infer(rows)
-    mix = next(pairs_of(rows, schema, Units.build(schema.labels), y, np.ones(2), full)).mix
+    too_wide = numeric.width > _FACTOR_COLUMNS
+    mix = _fitted(numeric, y, "diagonal" if too_wide else covariance)
+
     remarks = [
         "These figures describe that Gaussian, with both classes equally likely, and not the "
         "table: a classifier of the real rows may do better or worse."
     ]
-    if others := [name for name in table.features.columns if name not in numeric]:
-        remarks.append(f"It leaves out the categorical columns: {listed(others)}.")
-    if not full:
-        remarks.append("It takes the columns as independent. --covariance full does not.")
-    noise = numeric.width * float(np.sum(1 / np.bincount(y))) / 4
-    if noise > _NOISY * (squares := float(mix.u @ mix.u)):
+    categorical = [name for name in table.features.columns if name not in numeric]
+    if categorical:
+        remarks.append(f"It leaves out the categorical columns: {listed(categorical)}.")
+    if too_wide:
         remarks.append(
-            f"With so few rows, chance alone gives about {noise / max(squares, noise):.0%} of the "
+            "It takes the columns as independent, since factors are fitted only for tables of up "
+            f"to {_FACTOR_COLUMNS:,} numeric columns."
+        )
+    elif covariance == "diagonal":
+        remarks.append("It takes the columns as independent. --covariance factors does not.")
+    elif covariance == "factors":
+        remarks.append(
+            "It keeps only the correlation that shared factors explain. "
+            "--covariance full keeps all of it."
+        )
+    chance = _share_from_chance(mix, y)
+    if chance > _NOISY:
+        remarks.append(
+            f"With so few rows, chance alone gives about {chance:.0%} of the "
             "squared distance between the means, so the errors are too low."
         )
     model = f"the Gaussian fitted to the two classes of {target}"
     return _bounds(mix, model, budget, random_state, remarks)
 
 
+def _fitted(
+    numeric: pl.DataFrame, y: Array, covariance: CovarianceChoice
+) -> theory.GaussianMixture:
+    """The Gaussian classifiers' model of the columns, with shared factors if they are wanted."""
+    rows = as_table(numeric)
+    schema = Schema.infer(rows)
+    units = Units.build(schema.labels)
+    pair = next(pairs_of(rows, schema, units, y, np.ones(2), covariance == "full"))
+    if covariance != "factors":
+        return pair.mix
+    count = min(len(y), _FACTOR_CELLS // numeric.width)
+    chosen = np.arange(count) * len(y) // count
+    with np.errstate(all="ignore"):  # A cell that overflows is wild, and is left out.
+        standardised = (numeric[chosen].to_numpy() - pair.centre) * pair.scale
+    class_means = np.outer(2.0 * y[chosen] - 1, pair.mix.mean)
+    return with_factors(pair.mix.mean, standardised - class_means)
+
+
+def _share_from_chance(mix: theory.GaussianMixture, y: Array) -> float:
+    """The share of ‖ν‖₂² that the error in the estimated means is expected to make up."""
+    from_chance = mix.dim * float(np.sum(1 / np.bincount(y))) / 4
+    return from_chance / max(mix.norm**2, from_chance)
+
+
 def _bounds(
     mix: theory.GaussianMixture, model: str, budget: int, random_state: int, remarks: list[str]
 ) -> Bounds:
-    lower, upper = theory.lower_bound(mix, budget), theory.upper_bound(mix, budget)
+    lower = theory.lower_bound(mix, budget)
+    upper = theory.upper_bound(mix, budget)
     if lower < 0 or upper > 0.5:
         remarks = [*remarks, "A bound below 0 or above 0.5 is true, and says nothing."]
     return Bounds(
         model=model,
         columns=mix.dim,
-        covariance="diagonal" if mix.correlation is None else "full",
+        covariance=mix.kind,
         norm=mix.norm,
         budget=budget,
         bayes_error=mix.bayes_error,
-        paper_upper=upper,
         paper_lower=lower,
+        paper_upper=upper,
         bracket=theory.optimal_error(mix, budget, random_state=random_state),
         remarks=tuple(remarks),
     )
