@@ -64,7 +64,6 @@ class SaturatingAttack:
             bins = scorer.bins
             others = np.flatnonzero(scorer.owner != scorer.owner[component])
             liking = scorer.tables[:, component] - scorer.tables[:, others].mean(axis=1)
-            liking = liking[bins.slot]
             by_liking = np.lexsort((np.where(bins.is_value, -liking, np.inf), bins.term))
             best_values = bins.entry_values[by_liking[bins.offsets]]
             row = self.schema.low.copy()

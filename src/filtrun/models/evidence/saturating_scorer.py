@@ -4,6 +4,8 @@ A corrupt group can put every one of its terms in the worst bin, which no real r
 plain sum it would then outweigh several honest groups. Under the clamp it has one vote like them.
 """
 
+import math
+
 import numpy as np
 
 from filtrun.arrays import Array, frozen
@@ -13,6 +15,7 @@ from filtrun.models.evidence.blocks import Blocks
 from filtrun.models.evidence.kernels.drops import Components, Scored
 from filtrun.models.evidence.kernels.table_sums import LEVELS, saturating_scores
 from filtrun.models.evidence.scorer import Scorer
+from filtrun.simd.selection import scratch
 
 # An ordinary block's weight, and the largest, which keeps twice a vote within 16 bits.
 USUAL_WEIGHT = 32
@@ -24,6 +27,14 @@ _LANES = 16
 _NO_TABLES = frozen(np.zeros((0, 0), np.int16))
 
 
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
+    """Zeros that start on a cache line, so that no vector in them straddles two."""
+    size = math.prod(shape)
+    array = scratch(1, size, dtype)[0, :size].reshape(shape)
+    array[:] = 0
+    return array
+
+
 class SaturatingScorer(Scorer):
     """Arrays whose last axis has the components, the null one, and padding to whole vectors."""
 
@@ -32,8 +43,8 @@ class SaturatingScorer(Scorer):
     def __init__(self, bins: Bins, blocks: Blocks, owner: Array) -> None:
         width = (len(owner) // _LANES + 1) * _LANES
         super().__init__(bins, blocks, owner, numbers_a_row=len(blocks) * width)
-        limits.require_model_size(np.int16().nbytes * width * bins.slot_count)
-        self.tables = np.zeros((bins.slot_count, width), np.int16)
+        limits.require_model_size(np.int16().nbytes * width * len(bins.term))
+        self.tables = aligned_zeros((len(bins.term), width), np.int16)
         self.offsets = np.full((len(blocks), width), -OFFSET_LIMIT, np.int32)
         self.weights = np.zeros((len(blocks), width), np.int32)
         self.floors = np.zeros_like(self.weights)
@@ -54,7 +65,7 @@ class SaturatingScorer(Scorer):
     def assign(self, levels: Array, offsets: Array, weights: Array, bias: Array) -> None:
         """Set the components. Each array has a row for each, and `levels` a column by entry."""
         count = len(self.owner)
-        self.tables[self.bins.slot, :count] = levels.T
+        self.tables[:, :count] = levels.T
         self.offsets[:, :count] = offsets.T
         self.weights[:, :count] = weights.T
         self.bias[:count] = bias
@@ -69,7 +80,7 @@ class SaturatingScorer(Scorer):
         exposure = self.blocks.exposure
         saturating_scores(
             codes,
-            self.bins.layout,
+            self.bins.offsets,
             exposure.members,
             exposure.bounds,
             self.tables,

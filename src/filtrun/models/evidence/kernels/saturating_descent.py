@@ -21,7 +21,6 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.models.evidence.kernels.drops import Exposure, Scored
 from filtrun.models.evidence.kernels.loss import RIVALS, Slopes
-from filtrun.models.evidence.kernels.reading import CHUNK, Layout
 from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel, routine
@@ -47,12 +46,12 @@ class SaturatingStep(NamedTuple):
 class SaturatingWeights(NamedTuple):
     """The trained tables, in logits."""
 
-    tables: Array  # (slots, components), as are the next two
+    tables: Array  # (entries, components), as are the next two
     pull: Array  # 0 between steps
     velocity: Array
     energy: Array  # (terms, components): the recent mean square pull
-    shares: Array  # (slots,): each bin's frequency
-    links: Array  # (slots,): how much of its pull a slot shares with the bin before
+    shares: Array  # (entries,): each bin's frequency
+    links: Array  # (entries,): how much of its pull an entry shares with the one before
 
 
 class BlockPulls(NamedTuple):
@@ -116,7 +115,7 @@ def gather_pulls(
     solo_weight: Array,
     negligible: float,
     strengths: Array,
-    layout: Layout,
+    first_entry: Array,
     exposure: Exposure,
     start: int,
     stop: int,
@@ -150,7 +149,7 @@ def gather_pulls(
                 v.store(out.offsets, at, load(out.offsets, at) + part)
                 for i in range(exposure.bounds[block], exposure.bounds[block + 1]):
                     term = np.uintp(exposure.members[np.uintp(i)])
-                    at = (layout.first[term] + rows.codes[row, term] * CHUNK) * width + lane
+                    at = (first_entry[term] + rows.codes[row, term]) * width + lane
                     v.store(on_tables, at, load(on_tables, at) + part)
 
 
@@ -158,24 +157,24 @@ def gather_pulls(
 def _centre_and_smooth(
     weights: SaturatingWeights, first: int, stop: int, lane: int, work: Array
 ) -> Any:
-    """Centre and smooth the pull on one term's slots. Returns its mean square over the rows."""
+    """Centre and smooth the pull on one term's entries. Returns its mean square over the rows."""
     pull = weights.pull
     width = pull.shape[1]
     lanes = v.width(pull)
     total = from_below = from_above = squares = v.full(pull, 0)
-    for slot in range(first, stop, CHUNK):
-        total += load(pull, slot * width + lane)
-    for slot in range(first, stop, CHUNK):
-        centred = load(pull, slot * width + lane) - total * weights.shares[slot]
-        from_below = from_below * weights.links[slot] + centred
-        v.store(pull, slot * width + lane, centred)
-        v.store(work, (slot - first) // CHUNK * lanes, from_below)
-    for slot in range(stop - CHUNK, first - 1, -CHUNK):
-        centred = load(pull, slot * width + lane)
-        smooth = load(work, (slot - first) // CHUNK * lanes) + from_above
-        v.store(pull, slot * width + lane, smooth)
-        squares += smooth * smooth * weights.shares[slot]
-        from_above = (from_above + centred) * weights.links[slot]
+    for entry in range(first, stop):
+        total += load(pull, entry * width + lane)
+    for entry in range(first, stop):
+        centred = load(pull, entry * width + lane) - total * weights.shares[entry]
+        from_below = from_below * weights.links[entry] + centred
+        v.store(pull, entry * width + lane, centred)
+        v.store(work, (entry - first) * lanes, from_below)
+    for entry in range(stop - 1, first - 1, -1):
+        centred = load(pull, entry * width + lane)
+        smooth = load(work, (entry - first) * lanes) + from_above
+        v.store(pull, entry * width + lane, smooth)
+        squares += smooth * smooth * weights.shares[entry]
+        from_above = (from_above + centred) * weights.links[entry]
     return squares
 
 
@@ -184,7 +183,8 @@ def descend_saturating(
     terms: Array,
     step: SaturatingStep,
     weights: SaturatingWeights,
-    layout: Layout,
+    first_entry: Array,
+    sizes: Array,
     work: Array,
     tables: Array,
 ) -> None:
@@ -198,8 +198,8 @@ def descend_saturating(
     rates = work[len(work) - lanes :]
     limit = ENTRY_LIMIT // LOGIT
     for term in terms:
-        first = layout.first[term]
-        stop = first + (layout.missing[term] + 1) * CHUNK
+        first = first_entry[term]
+        stop = first + sizes[term] + 1
         for lane in range(0, width, lanes):
             squares = _centre_and_smooth(weights, first, stop, lane, work)
             energy = load(weights.energy[term], lane)
@@ -207,15 +207,15 @@ def descend_saturating(
             for i in range(lanes):
                 rates[i] = step.rate / (np.sqrt(weights.energy[term, lane + i]) + step.damping)
             rate = load(rates, 0)
-            for slot in range(first, stop, CHUNK):
-                at = slot * width + lane
+            for entry in range(first, stop):
+                at = entry * width + lane
                 velocity = load(weights.velocity, at) * step.momentum
                 velocity += load(weights.pull, at) * (1 - step.momentum)
-                entry = load(weights.tables, at) + velocity * rate
-                entry = v.minimum(v.maximum(entry, -limit), limit)
+                logit = load(weights.tables, at) + velocity * rate
+                logit = v.minimum(v.maximum(logit, -limit), limit)
                 v.store(weights.velocity, at, velocity)
-                v.store(weights.tables, at, entry)
+                v.store(weights.tables, at, logit)
                 v.store(weights.pull, at, v.full(work, 0))
-                # A cast rounds towards 0, so the entry is made positive first.
-                level = v.cast(entry * LOGIT + (ENTRY_LIMIT + 0.5), np.int32) - ENTRY_LIMIT
+                # A cast rounds towards 0, so the number is made positive first.
+                level = v.cast(logit * LOGIT + (ENTRY_LIMIT + 0.5), np.int32) - ENTRY_LIMIT
                 v.store(tables, at, level)

@@ -7,7 +7,7 @@ that are in another bin, and a spare slot, at 0, repeats the usual bin.
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.evidence.kernels.reading import CHUNK, Layout
+from filtrun.models.evidence.kernels.reading import CHUNK
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import kernel
 from filtrun.simd.selection import load
@@ -50,7 +50,7 @@ def summed_scores(slots: Array, counts: Array, tables: Array, bias: Array, score
 @kernel
 def saturating_scores(
     codes: Array,
-    layout: Layout,
+    first_entry: Array,
     members: Array,
     bounds: Array,
     tables: Array,
@@ -60,7 +60,7 @@ def saturating_scores(
     sums: Array,
     scores: Array,
 ) -> None:
-    """bias + Σ over blocks of weight · clamp(offset + Σ T[slot], 0, LEVELS).
+    """bias + Σ over blocks of weight · clamp(offset + Σ T[entry], 0, LEVELS).
 
     Components run along the last axis of every array. `sums` gets what is clamped.
     """
@@ -73,8 +73,8 @@ def saturating_scores(
                 total = load(offsets, block * width + lane)
                 for i in range(np.uintp(bounds[block]), np.uintp(bounds[block + 1])):
                     term = np.uintp(members[i])
-                    slot = layout.first[term] + code[term] * CHUNK
-                    total += v.load_as(total, tables, slot * width + lane)
+                    entry = first_entry[term] + code[term]
+                    total += v.load_as(total, tables, entry * width + lane)
                 v.store(sums[row], block * width + lane, total)
                 clamped = v.minimum(v.maximum(total, 0), LEVELS)
                 score += clamped * load(weights, block * width + lane)

@@ -28,6 +28,7 @@ class Learner(ABC):
     loss: Loss
     clean_weight: float
     dropout = 0.0
+    patience = 1  # multiplies the number of steps
     solo_steps = 0.0  # the share of the steps before the loss of the whole score counts
     most_moves: int  # in the worst attack on one row
 

@@ -5,6 +5,8 @@ from enum import Enum
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.models.evidence.binning import padded
+from filtrun.models.evidence.kernels.varying import move_rows, swap_blocks
 from filtrun.models.evidence.learning.problem import Problem
 
 # Neighbours are sought among runs of this many rows of a class, on at most this many terms.
@@ -34,39 +36,29 @@ class RowMaker:
         counts = np.array([len(rows) for rows in members])
         self.class_size = np.repeat(counts, counts)
         self.class_start = np.repeat(np.cumsum(counts) - counts, counts)
-        width = binned.codes.shape[1]
-        self.missing = binned.bins.layout.missing.astype(np.uint8)
-        self.ordered = np.resize(~binned.bins.categorical, width) & (self.missing > 0)
-        self.block_of_term = np.resize(binned.blocks.of_term, width)
+        bins = binned.bins
+        self.ordered_bins = padded(bins.sizes * ~bins.categorical, 0).astype(np.float32)
         if variation is Variation.SWAPS:
             self.neighbours = np.vstack([self._neighbours(rows) for rows in members])
 
     def codes(self, places: Array) -> Array:
         """The rows at these places, varied."""
-        codes = self.binned.codes[self.rows[places]]
+        everyone = self.binned.codes
+        codes = everyone[self.rows[places]]
+        if self.variation is Variation.NONE:
+            return codes
         if self.variation is Variation.SWAPS:
-            return self._swapped(codes, places)
-        if self.variation is Variation.MOVES:
-            return self._moved(codes, places)
+            which = self.rng.integers(self.recipe.neighbours, size=len(places))
+            donors = self.neighbours[places, which]
+            blocks = self.binned.blocks.of_term
+            luck = self.rng.random(sum(codes.shape), np.float32)
+            swap_blocks(codes, everyone, donors, blocks, self.recipe.swapped, luck)
+        else:
+            within_class = self.rng.random((2, len(places))) * self.class_size[places]
+            ends = self.rows[self.class_start[places] + within_class.astype(np.intp)]
+            lengths = self.recipe.moved * self.rng.random(len(places), np.float32)
+            move_rows(codes, everyone, ends, lengths, self.ordered_bins)
         return codes
-
-    def _swapped(self, codes: Array, places: Array) -> Array:
-        which = self.rng.integers(self.neighbours.shape[1], size=len(places))
-        theirs = self.binned.codes[self.neighbours[places, which]]
-        luck = self.rng.random((len(places), len(self.binned.blocks)), np.float32)
-        return np.where(
-            (luck < self.recipe.swapped).take(self.block_of_term, axis=1), theirs, codes
-        )
-
-    def _moved(self, codes: Array, places: Array) -> Array:
-        luck = self.rng.random((2, len(places)))
-        others = self.class_start[places] + (luck * self.class_size[places]).astype(np.intp)
-        to, away = self.binned.codes[self.rows[others]]
-        length = self.recipe.moved * self.rng.random((len(places), 1), np.float32)
-        moved = np.rint(codes + length * (to.astype(np.float32) - away))
-        moved = np.minimum(np.maximum(moved, 0), self.missing - np.float32(1))
-        movable = self.ordered & (np.maximum(np.maximum(to, away), codes) < self.missing)
-        return np.where(movable, moved, codes).astype(np.uint8)
 
     def _neighbours(self, rows: Array) -> Array:
         """The nearest rows of the class to each of its rows, by their codes."""

@@ -94,6 +94,12 @@ class Problem:
     def classes(self) -> int:
         return len(self.class_weight)
 
+    @property
+    def is_mostly_one_way(self) -> bool:
+        """Whether most of the terms that can change have a direction."""
+        blocks = self.binned.blocks
+        return 2 * np.count_nonzero(blocks.exposure.ways) > int(blocks.changeable_sizes.sum())
+
     def weight(self, rows: Array) -> Array:
         """What each of some rows counts for."""
         return self.copies[rows] * self.class_weight[self.y[rows]]

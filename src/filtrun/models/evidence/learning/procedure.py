@@ -131,8 +131,8 @@ def _threshold(found: Found, set_aside: Array) -> float:
 def _is_unlearned(outcome: Outcome, fewest_rows: int) -> Array:
     """The mask of the classes with so many rows that other rows are given them about as often."""
     classes = outcome.problem.classes
-    rows = np.bincount(outcome.y, minlength=classes)
-    right = np.bincount(outcome.y, outcome.right, classes)
-    wrongly_given = np.bincount(outcome.label, minlength=classes) - right
-    lift = right / np.maximum(rows, 1) - wrongly_given / np.maximum(rows.sum() - rows, 1)
-    return (rows >= fewest_rows) & (lift < _LEAST_LIFT)
+    copies = outcome.problem.copies[outcome.rows]
+    others = copies.sum() - np.bincount(outcome.y, copies, classes)
+    wrongly_given = np.bincount(outcome.label, copies * ~outcome.right, classes)
+    lift = outcome.recall - wrongly_given / np.maximum(others, np.finfo(float).tiny)
+    return (np.bincount(outcome.y, minlength=classes) >= fewest_rows) & (lift < _LEAST_LIFT)

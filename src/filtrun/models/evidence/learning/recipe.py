@@ -5,6 +5,7 @@ the objective. A *span* is what the budget's worth of blocks can add to a score,
 widths are shares of it.
 """
 
+import math
 from dataclasses import dataclass
 
 
@@ -14,10 +15,10 @@ class Binning:
 
     usual: int = 16
     # With few units each one has to be decisive, so groups get finer bins if rows allow.
-    most_grouped: int = 48
-    rows_a_grouped_bin: int = 100
+    most_grouped: int = 40
+    rows_a_grouped_bin: int = 50
     # Past this many columns the bins get fewer in proportion, which keeps the model's size.
-    widest_columns: int = 256
+    widest_columns: int = 400
     fewest: int = 6
 
 
@@ -35,9 +36,17 @@ class Batching:
     least_class_share: float = 0.25
     # Such rows count for less, in proportion. A power under 1 leaves the rare class some of the
     # extra weight, which buys it much recall for few false alarms.
-    correction: float = 0.75
+    correction: float = 0.5
     trial_steps: int = 120
-    final_steps: int = 500
+    # A table of fewer rows is seen whole in every batch, and needs this share of the steps.
+    tiny_rows: int = 128
+    tiny_share: float = 0.4
+    # The model that is kept gets more steps. It gets the second number if it needed no made-up
+    # rows, and so is not short of real ones.
+    final_steps: int = 300
+    long_steps: int = 600
+    # Its batches are larger too, which did better than as many rows in small ones, in less time.
+    final_batch: int = 320
     # The pace is full for half of the steps, and then falls in a line to this share.
     last_pace: float = 0.02
     # A duel whose slopes sum to less is left out of the update, which saves most of its time.
@@ -45,7 +54,7 @@ class Batching:
     # The weight of one step in the running size of a gradient, by which each move is divided.
     forgetting: float = 0.01
     # Added to that size, so that a component which few rows reach moves little.
-    damping: float = 0.1
+    damping: float = 0.15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,23 +63,24 @@ class SummedRecipe:
 
     # The span is never less than this share of √blocks, or a low budget would make a sharp loss.
     least_span: float = 0.25
-    # The clean loss stops widening with the budget at this many times √blocks.
+    # The two losses stop widening with the budget at this many times √blocks.
     widest_clean_span: float = 1.5
-    clean_width: float = 0.5
-    robust_width: float = 0.45
+    widest_robust_span: float = math.inf
+    clean_width: float = 0.35
+    robust_width: float = 0.38
     aim: float = 0.6
-    hopeless: float = 0.6
+    hopeless: float = 0.6  # of the span as it would be without that stop
     # The clean loss weighs `clean_weight` up to `clean_rows` rows, and then grows as their square
     # root to `most_clean_weight`: with many rows, what it learns carries over to new ones better.
-    clean_weight: float = 0.7
+    clean_weight: float = 0.9
     clean_rows: int = 5000
-    most_clean_weight: float = 2.2
+    most_clean_weight: float = 3.0
     table_rate: float = 0.025
     height_rate: float = 0.015
     # One row in a rare bin must not throw its entry across the whole range.
     longest_move: float = 10.0
     # Components sit out a step at this rate, so that none can live off a few remembered rows.
-    dropout: float = 0.15
+    dropout: float = 0.2
     # Bins share their gradient over `reach`·rows^−¼ of the rows, within limits, as fewer rows can
     # tell fewer bins apart. That is for `reach_bins` bins, and more bins reach less far.
     reach: float = 2.0
@@ -78,6 +88,24 @@ class SummedRecipe:
     reach_bins: int = 16
     # Added to the frequencies that the tables start from, so that an empty bin starts at a half.
     start_prior: float = 1e-3
+    # Multiplies the number of steps.
+    patience: int = 1
+
+
+# Against one-way changes, a good model makes each drop small instead of each margin large. So the
+# loss stays sharp at any budget, and it takes many more steps to level the largest drops.
+_ONE_WAY = SummedRecipe(
+    least_span=0.2,
+    widest_clean_span=0.2,
+    widest_robust_span=0.2,
+    clean_width=0.5,
+    robust_width=0.3,
+    aim=0.3,
+    hopeless=1.0,
+    clean_weight=0.3,
+    dropout=0.1,
+    patience=3,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,22 +116,24 @@ class SaturatingRecipe:
     robust_width: float = 1.0
     aim: float = 2.0
     hopeless: float = 2.0
-    clean_weight: float = 1.0
+    clean_weight: float = 2.2
     # The weight of each block's loss as a classifier of its own.
-    solo_weight: float = 0.1
+    solo_weight: float = 0.12
     # Only that loss counts for this share of the steps, so that every block starts out useful.
     solo_steps: float = 0.2
-    # These are in logits, for a block of `usual_terms` terms. Larger blocks start and move less.
+    # These are in logits, for a block of `usual_terms` terms. Larger blocks start and move less,
+    # and smaller ones up to `most_smallness` times more.
     usual_terms: int = 12
+    most_smallness: float = 3.0
     start_gain: float = 1.0
-    rate: float = 0.1
+    rate: float = 0.15
     # A block starts by voting against a component, since most rows are not that component's.
     start_offset: float = -1.0
     momentum: float = 0.8
-    strength_rate: float = 0.01
+    strength_rate: float = 0.025
     bias_rate: float = 0.02
     # Bins share their gradient over this share of the rows.
-    reach: float = 0.2
+    reach: float = 0.3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +151,8 @@ class Protection:
     # A class is given up if it keeps less than this share, and has lost at least so many rows.
     given_up: float = 0.35
     lost_rows: int = 4
+    # Held-out rows are asked about a class of fewer rows than this, which could be memorised.
+    memorable_rows: int = 200
     # A budget whose square is past this many times the blocks is tried before it is believed, and
     # must certify this share of the training rows.
     doubtful_budget: float = 1.7
@@ -139,20 +171,31 @@ class Searching:
     # Folds are used until this many rows have been held out, and no fold has more than the second.
     enough_rows: int = 800
     most_rows: int = 4000
-    sizes: tuple[int, ...] = (1, 3, 8, 24, 64, 128)
+    # The components a class that are tried after 1, and the fewest that swaps are tried with.
+    sizes: tuple[int, ...] = (4, 16, 64)
+    swapping_size: int = 16
+    # The kept model has more rows and steps than a trial, and so can use more components.
+    final_growth: int = 2
     # Other choices are tried at this size, which is quick and yet not linear.
+    # It takes this many rows for each of its components.
     probe_size: int = 3
+    probe_rows: int = 100
     # Larger models are slow to train, and they gained nothing on any table that was tried.
     most_entries: int = 2**23
-    # A larger or odder model has to be better by this much, or by a row.
-    least_gain: float = 0.002
-    # The sizes stop after this many that are no better, or one that is this much worse.
-    patience: int = 2
-    clear_loss: float = 0.05
+    # A larger model has to be better by the first of these. Any other choice has to be better
+    # by the second and by a standard error, and is not tried on too few rows to show that.
+    least_gain: float = 0.001
+    notable_gain: float = 0.005
+    telling_rows: int = 300
+    # The sizes stop at one that is no better. The first may be this much worse, since a class of
+    # many clusters can gain nothing from a few components.
+    clear_loss: float = 0.01
     # What a candidate pays for each point of recall under the floors.
     shortfall_charge: float = 2.0
     # Differences, or columns that show nothing by themselves, have to be better by this much.
     clear_gain: float = 0.015
+    # Trials are judged at a false alarm rate that gives them this many alarms, or noise would rule.
+    telling_alarms: int = 25
     # Picking columns out of a row takes time, so none is dropped unless this share can be.
     least_dropped: float = 0.2
     # Saturation is tried where at least this share of the terms are in groups.
@@ -163,11 +206,13 @@ class Searching:
 class MadeUpRows:
     """Rows that are made from real ones of the same class."""
 
-    neighbours: int = 10
+    neighbours: int = 20
     # The share of a row's blocks that are swapped for a neighbour's.
-    swapped: float = 0.3
+    swapped: float = 0.25
     # A row moves by up to this share of the difference between two others.
     moved: float = 0.5
+    # Moves are the first choice up to this many rows for each class, and no variation from there.
+    scarce_rows: int = 400
     # With more rows than this, real ones are enough, and neighbours take long to find.
     most_rows: int = 20_000
 
@@ -179,6 +224,7 @@ class Recipe:
     binning: Binning = Binning()
     batching: Batching = Batching()
     summed: SummedRecipe = SummedRecipe()
+    one_way: SummedRecipe = _ONE_WAY  # for summed tables, where most terms have a direction
     saturating: SaturatingRecipe = SaturatingRecipe()
     protection: Protection = Protection()
     searching: Searching = Searching()

@@ -21,7 +21,12 @@ from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.models.evidence.learning.clustering import clustered
 from filtrun.models.evidence.learning.learner import Learner, Moment
 from filtrun.models.evidence.learning.problem import Problem
-from filtrun.models.evidence.saturating_scorer import MOST_WEIGHT, USUAL_WEIGHT, SaturatingScorer
+from filtrun.models.evidence.saturating_scorer import (
+    MOST_WEIGHT,
+    USUAL_WEIGHT,
+    SaturatingScorer,
+    aligned_zeros,
+)
 from filtrun.simd.selection import scratch
 from filtrun.simd.vectors import VECTOR_BYTES
 
@@ -59,13 +64,14 @@ class SaturatingLearner(Learner):
         self.count = count = int(sizes.sum())
         self.scorer = SaturatingScorer(bins, blocks, np.repeat(np.arange(len(members)), sizes))
         start = clustered(problem.binned, members, sizes, recipe.reach, rng)
-        tables, pull, velocity = np.zeros((3, *self.scorer.tables.shape), np.float32)
-        gain = np.zeros(bins.slot_count, np.float32)
-        self.smallness = np.minimum(recipe.usual_terms / blocks.sizes, recipe.usual_terms / 4)
-        gain[bins.slot] = recipe.start_gain * self.smallness[blocks.of_term[bins.term]]
-        tables[:, :count] = ((start.smooth - start.overall_smooth) * gain).T
+        tables, pull, velocity = aligned_zeros((3, *self.scorer.tables.shape), np.float32)
+        smallness = np.minimum(recipe.usual_terms / blocks.sizes, recipe.most_smallness)
+        self.rate = recipe.rate * math.sqrt(np.median(smallness))
+        gain = recipe.start_gain * smallness[blocks.of_term[bins.term]]
+        tables[:, :count] = ((start.smooth - start.overall_smooth)[:, bins.slot] * gain).T
         energy = np.zeros((len(bins), tables.shape[1]), np.float32)
-        self.weights = SaturatingWeights(tables, pull, velocity, energy, start.overall, start.links)
+        shares, links = start.overall[bins.slot], start.links[bins.slot]
+        self.weights = SaturatingWeights(tables, pull, velocity, energy, shares, links)
         shape = self.scorer.offsets.shape
         inertia = (recipe.momentum, problem.recipe.batching.damping)
         self.offsets = _Adam(np.full(shape, recipe.start_offset, np.float32), *inertia)
@@ -93,7 +99,7 @@ class SaturatingLearner(Learner):
         solo_weight = self.recipe.solo_weight * importance
         negligible = self.problem.recipe.batching.negligible
         given = (rows, slopes, solo_weight, negligible, self.strengths.values)
-        where = (scorer.bins.layout, scorer.blocks.exposure)
+        where = (scorer.bins.offsets, scorer.blocks.exposure)
 
         def work(blocks: slice) -> None:
             on_logits = np.empty(len(scorer.bias), np.float32)
@@ -114,14 +120,15 @@ class SaturatingLearner(Learner):
         scorer = self.scorer
         exposure = scorer.blocks.exposure
         step = SaturatingStep(
-            rate=self.recipe.rate * math.sqrt(np.median(self.smallness)) * moment.pace,
+            rate=self.rate * moment.pace,
             momentum=self.recipe.momentum,
             damping=self.problem.recipe.batching.damping,
             forgetting=moment.forgetting,
         )
         terms = exposure.members[exposure.bounds[blocks.start] : exposure.bounds[blocks.stop]]
         work = scratch(1, _WORK, np.float32)[0]
-        descend_saturating(terms, step, self.weights, scorer.bins.layout, work, scorer.tables)
+        bins = scorer.bins
+        descend_saturating(terms, step, self.weights, bins.offsets, bins.sizes, work, scorer.tables)
 
     def _round(self) -> None:
         """Write all but the tables to the scorer. Training takes every vote to be in reach."""
@@ -140,7 +147,7 @@ class SaturatingLearner(Learner):
         scorer = self.scorer
         real = slice(self.count)
         return {
-            "tables": np.ascontiguousarray(scorer.tables[scorer.bins.slot, real].T),
+            "tables": np.ascontiguousarray(scorer.tables[:, real].T),
             "block_offsets": np.ascontiguousarray(scorer.offsets[:, real].T, np.int64),
             "block_weights": np.ascontiguousarray(scorer.weights[:, real].T, np.int64),
             "bias": scorer.bias[real].astype(np.int64),

@@ -52,7 +52,8 @@ class Search:
         self.own_rows = Split(rows, rows[capped_rows(problem.y[rows], self.recipe.most_rows, rng)])
         # If every class has a single row, none can be held out.
         self.splits = held_out_splits(problem, rows) or [self.own_rows]
-        self.probe = Plan(min(components or self.recipe.probe_size, self.recipe.probe_size))
+        affordable = min(self.recipe.probe_size, 1 + len(rows) // self.recipe.probe_rows)
+        self.probe = Plan(min(components or affordable, affordable))
 
     def columns_or_differences(self, problem: Problem, differences: Binned) -> Problem:
         """The problem on `differences`, if they give clearly better clean answers."""
@@ -91,14 +92,12 @@ class Search:
         """
         while self._is_out_of_reach(problem):
             problem = self._eased(problem)
-        held_reference = trial(replace(problem, budget=0), Plan(1), self.splits)
         while True:
-            best = self._best_variation(self._best_size(self._best_form(problem, with_axes)))
-            if not problem.budget or not best.outcome.gives_up_a_class(held_reference):
-                trainer = Trainer(best.problem, self.rows, best.plan)
-                trainer.run(problem.recipe.batching.final_steps)
+            best = self._best_way(problem, with_axes)
+            if not problem.budget or not self._only_remembers_a_class(best.outcome):
+                trainer = Trainer(best.problem, self.rows, self._grown(best.plan), final=True).run()
                 fitted = Outcome.of(best.problem, trainer.scorer, self.own_rows.judged)
-                if not problem.budget or not fitted.gives_up_a_class(self.reference):
+                if not problem.budget or not fitted.given_up(self.reference).any():
                     return Found(trainer, fitted, best.outcome)
             problem = self._eased(problem)
 
@@ -108,34 +107,71 @@ class Search:
             return problem
         return problem.on(problem.binned.only(kept))
 
+    def _grown(self, plan: Plan) -> Plan:
+        if self.components or plan.size == 1:
+            return plan
+        return replace(plan, size=plan.size * self.recipe.final_growth)
+
     def _eased(self, problem: Problem) -> Problem:
         return replace(problem, budget=int(problem.budget * self.protection.easing))
 
+    def _only_remembers_a_class(self, held_out: Outcome) -> bool:
+        """Whether a class is given up on new rows, and is small enough to hide that on its own."""
+        problem = held_out.problem
+        small = np.bincount(problem.y[self.rows]) < self.protection.memorable_rows
+        suspect = small & (held_out.recall < self.protection.given_up)
+        if not suspect.any():
+            return False
+        reference = trial(replace(problem, budget=0), Plan(1), self.splits)
+        return bool((suspect & held_out.given_up(reference)).any())
+
     def _is_out_of_reach(self, problem: Problem) -> bool:
         """Whether the budget is large for the table, and few training rows can meet it."""
-        if problem.budget**2 <= self.protection.doubtful_budget * problem.binned.blocks.changeable:
+        doubtful = self.protection.doubtful_budget * problem.binned.blocks.changeable
+        if problem.budget**2 <= doubtful:
             return False
-        outcome = trial(problem, Plan(self.recipe.probe_size), [self.own_rows])
+        outcome = trial(problem, self.probe, [self.own_rows])
         certified = outcome.by_class(outcome.certified(problem.budget))[problem.exposed]
         return bool(np.nanmean(certified) <= self.protection.least_certified)
 
     def _tried(self, problem: Problem, plan: Plan) -> Tried:
         return Tried(plan, trial(problem, plan, self.splits))
 
-    def _is_better(self, new: Tried, old: Tried) -> bool:
-        return new.worth > old.worth + max(self.recipe.least_gain, 1 / len(new.outcome.rows))
-
-    def _best_form(self, problem: Problem, with_axes: Callable[[], Binned | None]) -> Tried:
-        """Summed tables, or saturating ones with or without the groups' axes, at a small size."""
-        plan = Plan(self.components or 1)
+    def _best_way(self, problem: Problem, with_axes: Callable[[], Binned | None]) -> Tried:
+        """Settle the form of the score, its size, the groups' axes and made-up rows, in turn."""
+        first, second = self._variations(problem)
+        plan = Plan(self.components or 1, variation=first)
         best = self._tried(problem, plan)
-        if not self._may_saturate(problem):
-            return best
-        for binned in (problem.binned, with_axes()):
-            if binned is not None:
-                tried = self._tried(problem.on(binned), replace(plan, saturating=True))
-                best = tried if self._is_better(tried, best) else best
+        if self._may_saturate(problem):
+            best = self._better(best, problem, replace(plan, saturating=True))
+        best = self._best_size(best)
+        if best.plan.saturating and (binned := with_axes()):
+            best = self._better(best, problem.on(binned), best.plan)
+        if second is not first and len(best.outcome.rows) >= self.recipe.telling_rows:
+            plan = replace(best.plan, variation=second)
+            if second is Variation.SWAPS and not self.components:
+                # Swaps cure the memorising that may have kept the size down.
+                sizes = [size for size in self._sizes(problem) if size <= self.recipe.swapping_size]
+                plan = replace(plan, size=max([plan.size, *sizes]))
+            best = self._better(best, best.problem, plan)
         return best
+
+    def _variations(self, problem: Problem) -> tuple[Variation, Variation]:
+        """The likeliest way to make up rows for this problem, and the next."""
+        made_up = problem.recipe.made_up
+        if len(self.rows) > made_up.most_rows:
+            return Variation.NONE, Variation.NONE
+        scarce = len(self.rows) <= made_up.scarce_rows * problem.classes
+        # Sensors drift, which moves imitate. And a one-way model's long training would overfit.
+        if scarce or self._may_saturate(problem) or problem.is_mostly_one_way:
+            return Variation.MOVES, Variation.NONE
+        return Variation.NONE, Variation.SWAPS
+
+    def _better(self, best: Tried, problem: Problem, plan: Plan) -> Tried:
+        """The best so far, unless this plan beats it."""
+        tried = self._tried(problem, plan)
+        doubt = tried.outcome.doubt(best.outcome, problem.budget)
+        return tried if tried.worth - best.worth > max(self.recipe.notable_gain, doubt) else best
 
     def _may_saturate(self, problem: Problem) -> bool:
         """Whether most terms are single columns in groups, whose attack can be any change."""
@@ -148,29 +184,24 @@ class Search:
             and not binned.threat.one_way
         )
 
+    def _sizes(self, problem: Problem) -> list[int]:
+        """The sizes past 1 for which there are rows enough, and time."""
+        counts = np.bincount(problem.y[self.rows])
+        slots = problem.binned.bins.slot_count
+        return [
+            size
+            for size in self.recipe.sizes
+            if 2 * size <= counts.max()
+            and np.minimum(size, counts // 2).sum() * slots <= self.recipe.most_entries
+        ]
+
     def _best_size(self, smallest: Tried) -> Tried:
         best = smallest
-        problem = best.problem
-        counts = np.bincount(problem.y[self.rows])
-        misses = 0
-        for size in () if self.components else self.recipe.sizes[1:]:
-            entries = np.minimum(size, counts // 2).sum() * problem.binned.bins.slot_count
-            if 2 * size > counts.max() or entries > self.recipe.most_entries:
-                break
-            tried = self._tried(problem, replace(best.plan, size=size))
-            misses = 0 if self._is_better(tried, best) else misses + 1
-            if not misses:
+        for step, size in enumerate([] if self.components else self._sizes(best.problem)):
+            tried = self._tried(best.problem, replace(best.plan, size=size))
+            gain = tried.worth - best.worth
+            if gain > self.recipe.least_gain:
                 best = tried
-            elif (
-                misses == self.recipe.patience or tried.worth < best.worth - self.recipe.clear_loss
-            ):
+            elif step > 0 or gain < -self.recipe.clear_loss:
                 break
-        return best
-
-    def _best_variation(self, plain: Tried) -> Tried:
-        best = plain
-        if len(self.rows) <= plain.problem.recipe.made_up.most_rows:
-            for variation in (Variation.SWAPS, Variation.MOVES):
-                tried = self._tried(plain.problem, replace(plain.plan, variation=variation))
-                best = tried if self._is_better(tried, best) else best
         return best

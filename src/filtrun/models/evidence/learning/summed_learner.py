@@ -1,6 +1,7 @@
 """Training summed tables, by projected gradient descent."""
 
 import math
+from collections import defaultdict
 
 import numpy as np
 
@@ -32,7 +33,10 @@ class SummedLearner(Learner):
         self, problem: Problem, members: list[Array], sizes: Array, rng: np.random.Generator
     ) -> None:
         self.problem = problem
-        self.recipe = recipe = problem.recipe.summed
+        self.recipe = recipe = (
+            problem.recipe.one_way if problem.is_mostly_one_way else problem.recipe.summed
+        )
+        self.patience = recipe.patience
         binned = problem.binned
         rows = sum(map(len, members))
         owner = np.repeat(np.arange(len(members)), sizes)
@@ -47,18 +51,24 @@ class SummedLearner(Learner):
         block_sizes = np.sort(binned.blocks.changeable_sizes)[::-1]
         self.most_moves = int(block_sizes[: problem.budget].sum())
         terms_a_block = float(block_sizes.mean()) if len(block_sizes) else 1.0
-        root = math.sqrt(len(block_sizes))
-        least = max(recipe.least_span * root, 1)
-        span = LEVELS * terms_a_block * max(problem.budget, least)
-        self.clean_span = terms_a_block * max(
-            min(problem.budget, recipe.widest_clean_span * root), least
-        )
+        root = math.sqrt(max(len(block_sizes), 1))
+
+        def span(widest: float) -> float:
+            """In whole ranges of one term."""
+            blocks = max(min(problem.budget, widest * root), recipe.least_span * root, 1)
+            return terms_a_block * blocks
+
+        self.clean_span = span(recipe.widest_clean_span)
         self.loss = Loss(
             budget=problem.budget,
             clean_width=recipe.clean_width * LEVELS * self.clean_span,
-            robust_width=recipe.robust_width * span,
-            aim=recipe.aim * span,
-            hopeless=recipe.hopeless * span,
+            robust_width=recipe.robust_width * LEVELS * span(recipe.widest_robust_span),
+            aim=recipe.aim * LEVELS * span(recipe.widest_robust_span),
+            hopeless=recipe.hopeless * LEVELS * span(math.inf),
+        )
+        # Work space for the thread that starts at each chunk of components.
+        self.buffers: dict[int, Array] = defaultdict(
+            lambda: scratch(2, binned.bins.slot_count, np.float32)
         )
         no_rows = binned.bins.listed(binned.codes[:0])
         self._descend(no_rows, empty_slopes(0, 0), Moment(0, 1, pace=0.0, forgetting=0.0), 1)
@@ -107,7 +117,7 @@ class SummedLearner(Learner):
         def work(chunks: slice) -> None:
             start = chunks.start * CHUNK
             stop = min(chunks.stop * CHUNK, len(scorer.bias))
-            buffers = scratch(2, scorer.bins.slot_count, np.float32)
+            buffers = self.buffers[chunks.start]
             descend_summed(*given, buffers, start, stop, scorer.tables, scorer.bias)
             scorer.refresh(chunks)
 

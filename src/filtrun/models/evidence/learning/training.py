@@ -32,9 +32,12 @@ class Plan:
 
 
 class Trainer:
-    """Descent on some of a problem's rows, which include every class."""
+    """Descent on some of a problem's rows, which include every class.
 
-    def __init__(self, problem: Problem, rows: Array, plan: Plan) -> None:
+    A trial is brief. A `final` run has larger batches, and more of them.
+    """
+
+    def __init__(self, problem: Problem, rows: Array, plan: Plan, final: bool = False) -> None:
         self.problem = problem
         self.rng = np.random.default_rng(problem.seed)
         members = rows_by_class(rows, problem.y)
@@ -46,22 +49,32 @@ class Trainer:
         self.maker = RowMaker(problem, members, plan.variation, self.rng)
         self.y = problem.y[self.maker.rows]
         self.chances, self.importance = self._class_chances()
-        self.batch = self._batch_size(len(rows))
+        self.batch, self.steps = self._schedule(len(rows), plan, final)
         work = (self.sizes.sum() + self.batch) * problem.binned.bins.slot_count
         self.threads = thread_count(problem.n_jobs) if work > _THREAD_WORK else 1
         self.boost = np.zeros(problem.classes)
+        self.least_boost = np.zeros(problem.classes)
+        if problem.false_alarms is not None:
+            self.least_boost[~problem.exposed] = problem.recipe.protection.least_alarm_boost
         self.slopes = empty_slopes(self.batch, self.learner.most_moves)
+        # Each thread's part of a batch, where its slopes go, and its work space.
+        self.shares = [
+            (part, Slopes(*(field[part] for field in self.slopes)), self.scorer.buffers())
+            for part in equal_runs(self.batch, self.threads)
+        ]
 
-    def run(self, steps: int) -> Self:
-        """Train for this many batches."""
+    def run(self) -> Self:
+        """Train."""
         batching = self.problem.recipe.batching
-        for number in range(1, steps + 1):
-            # One row from each of equal parts of the list, so that every class gets its share.
-            points = (np.arange(self.batch) + self.rng.random(self.batch)) / self.batch
-            places = np.searchsorted(self.chances[:-1], points * self.chances[-1])
+        steps = self.steps
+        # One row from each of equal parts of the list, so that every class gets its share.
+        points = (np.arange(self.batch) + self.rng.random((steps, self.batch))) / self.batch
+        batches = np.searchsorted(self.chances[:-1], points * self.chances[-1])
+        draws = zip(batches, self._resting(), strict=True)
+        for number, (places, resting) in enumerate(draws, start=1):
             y = self.y[places]
             counts = number > self.learner.solo_steps * steps
-            rows = self._find_slopes(self.maker.codes(places), y, self.importance * counts)
+            rows = self._find_slopes(self.maker.codes(places), y, self.importance * counts, resting)
             if counts:
                 self._protect_classes(y)
             pace = min(1.0, 2 * (1 - number / steps) + batching.last_pace)
@@ -87,30 +100,47 @@ class Trainer:
         lift = np.maximum(batching.least_class_share / len(share) / share, 1)
         return np.cumsum(weight * lift[self.y]), lift**-batching.correction
 
-    def _batch_size(self, rows: int) -> int:
+    def _schedule(self, rows: int, plan: Plan, final: bool) -> tuple[int, int]:
+        """The rows in a batch, and the number of batches."""
         batching = self.problem.recipe.batching
-        least = min(batching.usual, max(rows, batching.fewest))
+        usual, steps = batching.usual, batching.trial_steps
+        if final:
+            usual = batching.final_batch
+            plain = plan.variation is Variation.NONE
+            steps = batching.long_steps if plain else batching.final_steps
+        if rows < batching.tiny_rows:
+            steps = round(steps * batching.tiny_share)
+        least = min(usual, max(rows, batching.fewest))
         size = min(max(int(rows * batching.share), least), batching.most)
-        return min(size, max(batching.most_cells // len(self.problem.binned.bins), 1))
+        return min(
+            size, max(batching.most_cells // len(self.problem.binned.bins), 1)
+        ), steps * self.learner.patience
 
-    def _find_slopes(self, codes: Array, y: Array, class_weight: Array) -> Scored:
+    def _resting(self) -> Array:
+        """For each step, the mask of the components that sit it out. Each class keeps one."""
+        resting = self.rng.random((self.steps, len(self.scorer.owner))) < self.learner.dropout
+        kept = self.scorer.starts[:-1] + self.rng.integers(
+            self.sizes, size=(self.steps, len(self.sizes))
+        )
+        np.put_along_axis(resting, kept, False, axis=1)
+        return resting
+
+    def _find_slopes(self, codes: Array, y: Array, class_weight: Array, resting: Array) -> Scored:
         scorer, learner = self.scorer, self.learner
-        resting = self.rng.random(len(scorer.owner)) < learner.dropout
-        resting[scorer.starts[:-1] + self.rng.integers(self.sizes)] = False
-        turns = self.rng.integers(_TURNS, size=len(y))
+        turns = (_TURNS * self.rng.random(len(y))).astype(np.intp)
         clean_weight = class_weight * learner.clean_weight * np.exp(self.boost)
         robust_weight = class_weight * self.problem.exposed
         model = (learner.loss, scorer.components, scorer.bins.layout, scorer.blocks.exposure)
 
-        def work(part: slice) -> Scored:
+        def work(share: tuple[slice, Slopes, Array]) -> Scored:
+            part, out, buffers = share
             rows = scorer.scored(codes[part])
-            rows.scores[:, np.flatnonzero(resting)] = OUT
+            np.copyto(rows.scores[:, : len(resting)], OUT, where=resting)
             batch = (rows, y[part], clean_weight, robust_weight, turns[part])
-            out = Slopes(*(field[part] for field in self.slopes))
-            row_slopes(*batch, *model, scorer.buffers(), out)
+            row_slopes(*batch, *model, buffers, out)
             return rows
 
-        parts = in_threads(work, equal_runs(len(y), self.threads), self.threads)
+        parts = in_threads(work, self.shares, self.threads)
         if len(parts) == 1:
             return parts[0]
         return parts[0]._replace(codes=codes, sums=np.concatenate([each.sums for each in parts]))
@@ -122,10 +152,9 @@ class Trainer:
         rows = np.bincount(y, minlength=problem.classes)
         wrong = np.bincount(y, ~self.slopes.right, problem.classes) / np.maximum(rows, 1)
         rise = protection.boost_rate * (wrong - (1 - problem.recall_floor))
-        least = np.zeros(problem.classes)
         if problem.false_alarms is not None:
             other = ~problem.exposed
             excess = wrong[other] / problem.false_alarms - 1
             rise[other] = protection.alarm_rate * np.minimum(excess, 1 / protection.alarm_rate)
-            least[other] = protection.least_alarm_boost
-        self.boost = np.clip(self.boost + rise * (rows > 0), least, protection.most_boost)
+        boost = np.maximum(self.boost + rise * (rows > 0), self.least_boost)
+        self.boost = np.minimum(boost, protection.most_boost)

@@ -14,6 +14,10 @@ from filtrun.models.evidence.learning.training import Plan, Trainer
 from filtrun.models.evidence.scorer import Scorer
 from filtrun.models.splitting import stretch_folds
 
+# However few the rows, a trial is not judged at a false alarm rate that no detector would have.
+_HIGHEST_TRIAL_RATE = 0.05
+_BY_ROW = ("rows", "scores", "label", "radius")
+
 
 class Split(NamedTuple):
     """Rows to train on, and rows to judge by."""
@@ -43,7 +47,9 @@ class Outcome:
         if problem.false_alarms is not None and other.any():
             weight = problem.copies[rows[other]]
             protected = int(problem.exposed.argmax())
-            shift = alarm_threshold(scores[other], weight, problem.false_alarms, protected)
+            telling = problem.recipe.searching.telling_alarms / len(weight)
+            rate = max(problem.false_alarms, min(telling, _HIGHEST_TRIAL_RATE))
+            shift = alarm_threshold(scores[other], weight, rate, protected)
         scorer.lower_second_class(shift)
         winner, _, radius = np.hstack([scorer.verdicts(scorer.scored(part)) for part in parts])
         scorer.lower_second_class(-shift)
@@ -80,33 +86,43 @@ class Outcome:
         return self.right & ((self.radius >= budget) | ~self.problem.exposed[self.y])
 
     def worth(self, budget: int) -> float:
-        """Clean plus certified accuracy, less a charge for each class that is below its floor.
-
-        Half of a row's credit for being certified comes as its radius nears the budget, which
-        steadies the figure.
-        """
+        """Clean plus certified accuracy, less a charge for each class that is below its floor."""
         problem = self.problem
-        credit = self.right.astype(float)
-        if budget:
-            nearness = np.where(problem.exposed[self.y], np.minimum(self.radius / budget, 1), 1)
-            credit += (self.certified(budget) + self.right * nearness) / 2
+        shortfall = np.nanmean(np.maximum(problem.recall_floor - self.recall, 0))
+        charge = problem.recipe.searching.shortfall_charge * shortfall
+        return float(self._shares @ self._credit(budget) - charge)
+
+    def doubt(self, other: "Outcome", budget: int) -> float:
+        """The standard error of this outcome's lead in `worth` over another on the same rows."""
+        lead = self._credit(budget) - other._credit(budget)
+        return float(np.linalg.norm(self._shares * (lead - self._shares @ lead)))
+
+    def _credit(self, budget: int) -> Array:
+        """1 for a right row, and 1 more if it is certified.
+
+        Half of the second comes as the row's radius nears the budget, which steadies the figure.
+        """
+        if not budget:
+            return self.right.astype(float)
+        nearness = np.where(self.problem.exposed[self.y], np.minimum(self.radius / budget, 1), 1)
+        return self.right + (self.certified(budget) + self.right * nearness) / 2
+
+    @cached_property
+    def _shares(self) -> Array:
+        """What each row counts for in `worth`."""
+        problem = self.problem
         weight = problem.weight(self.rows)
         if problem.false_alarms is not None:
             weight = weight * problem.exposed[self.y]  # The other class's recall is fixed.
-        shortfall = np.nanmean(np.maximum(problem.recall_floor - self.recall, 0))
-        charge = problem.recipe.searching.shortfall_charge * shortfall
-        return float(weight @ credit / max(weight.sum(), np.finfo(float).tiny) - charge)
+        return weight / max(weight.sum(), np.finfo(float).tiny)
 
-    def gives_up_a_class(self, reference: "Outcome") -> bool:
-        """Whether a class has lost most of the rows that a reference got right, beyond chance."""
+    def given_up(self, reference: "Outcome") -> Array:
+        """The mask of the classes that lost most of the rows that a reference got right."""
         protection = self.problem.recipe.protection
-        hits = np.bincount(self.y, self.right)
-        possible = np.bincount(self.y, reference.right)
+        hits = np.bincount(self.y, self.right, self.problem.classes)
+        possible = np.bincount(self.y, reference.right, self.problem.classes)
         lost_most = hits < protection.given_up * possible
-        return bool((lost_most & (possible - hits >= protection.lost_rows)).any())
-
-
-_BY_ROW = ("rows", "scores", "label", "radius")
+        return lost_most & (possible - hits >= protection.lost_rows)
 
 
 def held_out_splits(problem: Problem, rows: Array) -> list[Split]:
@@ -128,6 +144,6 @@ def trial(
     parts = []
     for fitted, judged in splits:
         own = narrowed(problem, fitted)
-        scorer = Trainer(own, fitted, plan).run(problem.recipe.batching.trial_steps).scorer
+        scorer = Trainer(own, fitted, plan).run().scorer
         parts.append(Outcome.of(own, scorer, judged))
     return Outcome.join(problem, parts)
