@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 from scipy.special import ndtr
 
-from filtrun import theory
+from filtrun import ClippedClassifier, FilTrunClassifier, theory
 from filtrun.theory import GaussianMixture
+from filtrun.theory.covariances import FactorCovariance
+from filtrun.theory.examples import shared_factors
 from filtrun.theory.filtration import full_bound_argument
 
 
@@ -70,6 +72,17 @@ def test_a_factor_model_is_the_model_of_its_full_covariance():
     assert full_bound_argument(mix, kept, 1) == pytest.approx(full_bound_argument(full, kept, 1))
     X, y = mix.sample(40_000)
     assert np.cov((X - np.outer(y, mean)).T) == pytest.approx(covariance, abs=0.15)
+
+
+@pytest.mark.parametrize("keep", ["search", "bound"])
+@pytest.mark.parametrize("kind", [FilTrunClassifier, ClippedClassifier])
+def test_a_factor_model_gives_a_classifier_without_building_its_matrix(kind, keep, monkeypatch):
+    mix = shared_factors(12, 2)
+    full = GaussianMixture(mix.mean, mix.covariance)
+    monkeypatch.delattr(FactorCovariance, "matrix")
+    clf = kind.from_mixture(mix, 1, keep)
+    assert clf.coef_[0] == pytest.approx(full.solve(clf.keep_[0]))
+    assert theory.robust_error(clf, mix, 1, rows=500).low > mix.bayes_error
 
 
 @pytest.mark.parametrize("loadings", [np.zeros((3, 0)), np.zeros(3), [[0, 2], [0, 0], [1, 0]]])

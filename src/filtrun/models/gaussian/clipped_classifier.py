@@ -80,7 +80,7 @@ class ClippedClassifier(GaussianClassifier):
         def margins(units: Array) -> Margins:
             return sample.terms(units).clipped(self.budget_, level)
 
-        if kept is None and pair.mix.correlation is not None:
+        if kept is None and not pair.mix.is_diagonal:
             sets = nested_sets(pair.unit_strength, self.budget_)
             chosen = most_robust(sets, margins, sample.side, sample.weight, patience=1)
         return Tuning(chosen, level)

@@ -120,7 +120,7 @@ class GaussianClassifier(CertifiedClassifier):
         >>> model.predict([[1, 1, 1, 1, -1000]]).tolist()
         [1]
         """
-        covariance = "diagonal" if mix.correlation is None else "full"
+        covariance = "diagonal" if mix.is_diagonal else "full"
         model = cls(
             budget, keep=keep, covariance=covariance, groups=groups, trusted=trusted, n_jobs=n_jobs
         )
@@ -130,7 +130,7 @@ class GaussianClassifier(CertifiedClassifier):
         pair = Pair.of_mixture(mix, model.schema_, model.units_)
         # The errors of independent Gaussian terms can be calculated. Others have to be measured.
         sample = None
-        if mix.correlation is not None or not model.units_.plain:
+        if not mix.is_diagonal or not model.units_.plain:
             X, side = _TUNING_DRAW.sample(mix)
             sample = PairSample(pair, X, side, np.ones(len(X)))
         tuning = model._tune(pair, sample, model._kept(pair))

@@ -73,7 +73,7 @@ class PairSample:
 
     def terms(self, kept: Array) -> TermSample:
         """The rows' terms when these units are kept."""
-        if self.pair.mix.correlation is None:
+        if self.pair.mix.is_diagonal:
             terms, base = self._independent_terms
         else:
             terms, base = self._all_terms(kept)
