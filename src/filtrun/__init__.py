@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from filtrun.models.roc import Roc as Roc
     from filtrun.models.roc import certified_roc as certified_roc
     from filtrun.models.scoring import certified_scorer as certified_scorer
+    from filtrun.models.suspects.detector import Suspects as Suspects
     from filtrun.report.audit_result import Audit as Audit
     from filtrun.theory.truncation import truncated_dot as truncated_dot
     from filtrun.threat.enforcement import Attack as Attack
@@ -35,6 +36,7 @@ _HOMES = {
     "Explanation": "models.results",
     "FilTrunClassifier": "models.gaussian.filtrun_classifier",
     "Roc": "models.roc",
+    "Suspects": "models.suspects.detector",
     "audit": "auditing.auditor",
     "certified_roc": "models.roc",
     "certified_scorer": "models.scoring",

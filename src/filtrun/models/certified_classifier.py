@@ -20,6 +20,9 @@ from filtrun.models.classifier_rule import ClassifierRule
 from filtrun.models.proposals import mildest_proposal
 from filtrun.models.results import Band, Certificate, Explanation
 from filtrun.models.sample_weights import as_copies, checked_weights
+from filtrun.models.suspects.detector import Detector, Suspects
+from filtrun.models.suspects.detector_fit import fit_detector
+from filtrun.models.training_rows import TrainingRows
 from filtrun.threat.enforcement import Attack, Changes, carry_out
 
 
@@ -32,6 +35,8 @@ class CertifiedClassifier(ClassifierMixin, CertifiedModel):
         The labels, sorted.
     temperature_ : float or None
         What `predict_proba` divides the scores by. A model from a file of format 1 has None.
+    detector_ : Detector or None
+        What `suspects` uses. A model from `from_mixture` or from a file of format 1 has None.
     """
 
     rule_type: ClassVar[type[ClassifierRule]]
@@ -40,6 +45,7 @@ class CertifiedClassifier(ClassifierMixin, CertifiedModel):
 
     classes_: Array
     temperature_: float | None = None
+    detector_: Detector | None = None
     rule_: ClassifierRule
 
     @property
@@ -86,6 +92,8 @@ class CertifiedClassifier(ClassifierMixin, CertifiedModel):
         self.classes_ = classes
         self._set_columns(Schema.infer(table))
         self.rule_ = self._fit(table, index, self._class_weights(index, weight), weight)
+        training = TrainingRows.of(table, self.schema_, index, weight)
+        self.detector_ = fit_detector(training, self.units_)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -329,6 +337,42 @@ class CertifiedClassifier(ClassifierMixin, CertifiedModel):
             cut=cut,
             units=self.units_.names,
         )
+
+    def suspects(self, X: Any) -> Suspects:
+        """The units of each row that disagree with the rest of it, such as a broken sensor.
+
+        This is a diagnosis, and no proof covers it. About 1% of clean rows get a flag, and a lost
+        unit always does.
+
+        Parameters
+        ----------
+        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
+            Rows with the training columns, in their order.
+
+        Returns
+        -------
+        Suspects
+            A score and a flag for each row and unit.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_wine
+        >>> from filtrun import ClippedClassifier
+        >>> X, y = load_wine(return_X_y=True)
+        >>> model = ClippedClassifier(budget=1).fit(X, y)
+        >>> X[0, 4] *= 10
+        >>> found = model.suspects(X[:1])
+        >>> np.array(found.units)[found.flagged[0]].tolist()
+        ['x4']
+        """
+        table = self._table(X)
+        if self.detector_ is None:
+            raise ValueError(
+                "suspects needs what fit learns from the training rows, and this model was made "
+                "by from_mixture or saved before filtrun had suspects. Fit it on rows to get them."
+            )
+        score, flagged = joined_fields(self._map(table, self.detector_.examine, small=True))
+        return Suspects(score, flagged, self.units_.names)
 
     def _class_weights(self, y: Array, sample_weight: Array | None) -> Array:
         """The weight of one row of each class. "balanced" evens out the classes' total weights."""

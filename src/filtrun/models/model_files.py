@@ -19,6 +19,7 @@ from filtrun.data.schema import Schema
 from filtrun.models.certified_classifier import CertifiedClassifier
 from filtrun.models.migration import upgrade_from_format_1
 from filtrun.models.registry import KINDS
+from filtrun.models.suspects.detector import Detector
 from filtrun.threat.threat_model import ANY_WAY, DOWN, UP, Threat
 from filtrun.threat.units import TRUSTED, Units
 
@@ -157,6 +158,8 @@ def _tensors(model: CertifiedClassifier) -> dict[str, Array]:
     tensors["schema.unit"] = model.units_.of_column.astype(np.int64)
     tensors["schema.direction"] = model.threat_.directions
     tensors |= {f"rule.{name}": array for name, array in model.rule_.arrays.items()}
+    if model.detector_ is not None:
+        tensors |= {f"suspects.{name}": array for name, array in model.detector_.arrays.items()}
     return {name: np.ascontiguousarray(array) for name, array in tensors.items()}
 
 
@@ -226,11 +229,7 @@ def _restore(description: dict[str, Any], tensors: Mapping[str, Array]) -> Certi
     threat = _restore_threat(description, tensors, schema.width)
     classes = np.array(description["classes"], description["class_type"])
     _require(classes.ndim == 1 and len(classes) > 1, "classes")
-    arrays = {
-        name.removeprefix("rule."): array
-        for name, array in tensors.items()
-        if name.startswith("rule.")
-    }
+    arrays = _arrays_under("rule.", tensors)
     threshold = float(description["threshold"])
     settings = {name: _setting(value) for name, value in description["settings"].items()}
 
@@ -241,7 +240,17 @@ def _restore(description: dict[str, Any], tensors: Mapping[str, Array]) -> Certi
     model.classes_ = classes
     model.temperature_ = description["temperature"]
     model.file_form_ = description["file_form"] and FileForm.from_json(description["file_form"])
+    if learned := _arrays_under("suspects.", tensors):
+        model.detector_ = Detector(learned, schema, threat.units, len(classes))
     return model
+
+
+def _arrays_under(prefix: str, tensors: Mapping[str, Array]) -> dict[str, Array]:
+    return {
+        name.removeprefix(prefix): array
+        for name, array in tensors.items()
+        if name.startswith(prefix)
+    }
 
 
 def _restore_schema(description: dict[str, Any], tensors: Mapping[str, Array]) -> Schema:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.gaussian.training_rows import TrainingRows
+from filtrun.models.training_rows import TrainingRows
 
 # Medians only place a wide fence, so a small sample will do.
 _SAMPLE_ROWS = 256

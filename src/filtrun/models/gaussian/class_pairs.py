@@ -14,7 +14,7 @@ from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.models.gaussian.moments import Moments
 from filtrun.models.gaussian.pair_model import Pair, PairSample
-from filtrun.models.gaussian.training_rows import TrainingRows
+from filtrun.models.training_rows import TrainingRows
 from filtrun.theory.mixture import GaussianMixture
 from filtrun.threat.units import Units
 

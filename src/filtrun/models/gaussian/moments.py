@@ -9,7 +9,7 @@ import numpy as np
 from filtrun.arrays import Array, frozen
 from filtrun.models.gaussian.centring import medians_and_scales
 from filtrun.models.gaussian.kernels.class_sums import Standardiser, add_moments
-from filtrun.models.gaussian.training_rows import TrainingRows
+from filtrun.models.training_rows import TrainingRows
 from filtrun.simd.selection import scratch
 
 # A cell is wild, and counts as missing, if it is this many times further from its class's median

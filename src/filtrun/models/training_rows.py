@@ -1,4 +1,4 @@
-"""The rows that a Gaussian classifier is fitted to, and samples of them."""
+"""The rows that a classifier is fitted to, and samples of them."""
 
 import math
 from dataclasses import dataclass
