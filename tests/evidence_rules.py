@@ -1,11 +1,15 @@
-"""Evidence rules with random tables, and their scores by plain lookup."""
+"""Evidence rules with random tables, their scores by plain lookup, and problems to train on."""
 
 import numpy as np
 
+from filtrun.data.frames import as_table
 from filtrun.data.schema import Schema
 from filtrun.models.evidence.binning import Bins
 from filtrun.models.evidence.blocks import Blocks
 from filtrun.models.evidence.evidence_rule import EvidenceRule
+from filtrun.models.evidence.learning.procedure import Request, posed
+from filtrun.models.evidence.learning.recipe import Recipe
+from filtrun.models.evidence.learning.training_set import TrainingSet
 from filtrun.models.evidence.stored_arrays import reading_arrays
 from filtrun.models.evidence.terms import Terms
 from filtrun.threat.threat_model import Threat
@@ -58,3 +62,24 @@ def scores_by_lookup(rule, X):
     if "block_weights" in arrays:
         sums = arrays["block_weights"] * np.clip(arrays["block_offsets"] + sums, 0, 255)
     return arrays["bias"] + sums.sum(axis=2)
+
+
+def problem_of(X, y, budget=0, bins=4, groups=None, directions=0):
+    """The problem in which each column of X is a term."""
+    table, rng, classes = as_table(X), np.random.default_rng(0), y.max() + 1
+    schema = Schema.infer(table)
+    ways = np.resize(directions, schema.width).astype(np.int8)
+    request = Request(
+        threat=Threat(Units.build(schema.labels, groups), budget, ways),
+        budget_is_automatic=False,
+        exposed=np.ones(classes, bool),
+        false_alarms=None,
+        class_weight=np.ones(classes),
+        components=None,
+        bins=bins,
+        seed=0,
+        n_jobs=1,
+        recipe=Recipe(),
+    )
+    rows = TrainingSet.of(table, schema, y, None, rng)
+    return posed(rows, rows.sample(rng)[0], bins, request)

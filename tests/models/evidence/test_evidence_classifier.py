@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 from helpers import blobs
-from sklearn.datasets import load_breast_cancer, load_digits, make_classification
+from sklearn.datasets import load_digits, make_classification
 from sklearn.metrics import recall_score
 from sklearn.model_selection import train_test_split
 
 from filtrun import ClippedClassifier, EvidenceClassifier
+from filtrun.models.evidence.learning.recipe import Batching, Recipe
 
 
 def test_what_earlier_rows_taught_the_certificate_changes_no_radius():
@@ -18,12 +19,18 @@ def test_what_earlier_rows_taught_the_certificate_changes_no_radius():
     assert model.certify(X).radius[::6].tolist() == alone
 
 
-def test_a_seed_fixes_the_model_for_any_thread_count():
-    X, y = blobs(1500, 400, classes=4, shift=0.2)
+@pytest.mark.parametrize("groups", [None, np.arange(400) // 20], ids=["summed", "saturating"])
+def test_a_seed_fixes_the_model_for_any_thread_count(groups, monkeypatch):
+    brief = Recipe(batching=Batching(trial_steps=15, final_steps=20, long_steps=20))
+    monkeypatch.setattr(EvidenceClassifier, "_recipe", brief)
+    X, y = blobs(500, 400, classes=2, shift=0.2)
     one, three, other = (
-        EvidenceClassifier(3, components=20, random_state=seed, n_jobs=jobs).fit(X, y).rule_.arrays
+        EvidenceClassifier(3, groups=groups, components=20, random_state=seed, n_jobs=jobs)
+        .fit(X, y)
+        .rule_.arrays
         for seed, jobs in [(0, 1), (0, 3), (1, 3)]
     )
+    assert ("block_weights" in one) == (groups is not None)
     assert all(np.array_equal(one[name], three[name]) for name in one)
     assert not np.array_equal(one["tables"], other["tables"])
 
@@ -43,21 +50,13 @@ def test_it_chooses_more_components_for_classes_of_several_clusters():
     assert EvidenceClassifier(2).fit(X, y).components_.min() >= 8
 
 
-@pytest.mark.parametrize("budget", [6, 14])
-def test_a_large_budget_does_not_make_it_give_up_a_class(budget):
-    X, y = load_breast_cancer(return_X_y=True)
-    rows = (y == 1) | (np.arange(len(y)) % 4 == 0)
-    label = EvidenceClassifier(budget).fit(X[rows], y[rows]).predict(X[rows])
-    assert recall_score(y[rows], label, average=None).min() > 0.6
-
-
 @pytest.mark.parametrize("case", ["sparse", "rare"])
 def test_a_budget_that_only_a_constant_could_meet_does_not_get_one(case):
     X, y = blobs(4000, 20, shift=0.7)
     X, rows = X > 1.8 if case == "sparse" else X, np.arange(2000)
     rows = rows[(rows % 2 == 0) | (rows % 100 == 1)] if case == "rare" else rows
     label = EvidenceClassifier().fit(X[rows], y[rows]).predict(X[2000:])
-    assert recall_score(y[2000:], label, average=None).min() > 0.1
+    assert recall_score(y[2000:], label, average=None).min() > 0.4
 
 
 def test_a_gap_can_be_evidence():

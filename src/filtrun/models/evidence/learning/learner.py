@@ -15,10 +15,11 @@ from filtrun.models.evidence.scorer import Scorer
 class Moment(NamedTuple):
     """Where in its run a step is."""
 
-    number: int  # from 1
-    steps: int
     pace: float  # the share of the full rates
     forgetting: float  # the step's weight in running means, which starts at 1
+
+
+AT_REST = Moment(pace=0.0, forgetting=0.0)
 
 
 class Learner(ABC):

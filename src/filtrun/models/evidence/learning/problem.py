@@ -98,7 +98,7 @@ class Problem:
     def is_mostly_one_way(self) -> bool:
         """Whether most of the terms that can change have a direction."""
         blocks = self.binned.blocks
-        return 2 * np.count_nonzero(blocks.exposure.ways) > int(blocks.changeable_sizes.sum())
+        return bool(2 * np.count_nonzero(blocks.exposure.ways) > blocks.changeable_sizes.sum())
 
     def weight(self, rows: Array) -> Array:
         """What each of some rows counts for."""

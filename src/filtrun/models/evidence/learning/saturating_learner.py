@@ -19,7 +19,7 @@ from filtrun.models.evidence.kernels.saturating_descent import (
 )
 from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.models.evidence.learning.clustering import clustered
-from filtrun.models.evidence.learning.learner import Learner, Moment
+from filtrun.models.evidence.learning.learner import AT_REST, Learner, Moment
 from filtrun.models.evidence.learning.problem import Problem
 from filtrun.models.evidence.saturating_scorer import (
     MOST_WEIGHT,
@@ -88,8 +88,8 @@ class SaturatingLearner(Learner):
         self.clean_weight = recipe.clean_weight
         self.solo_steps = recipe.solo_steps
         self.most_moves = problem.budget
-        self._descend(slice(0, len(blocks)), Moment(0, 1, pace=0.0, forgetting=0.0))
-        self._round()
+        self._descend(slice(0, len(blocks)), AT_REST)
+        self.round_to_scorer()
 
     def update(
         self, rows: Scored, slopes: Slopes, importance: Array, moment: Moment, threads: int
@@ -114,7 +114,7 @@ class SaturatingLearner(Learner):
         self.bias.move(on_bias, self.recipe.bias_rate, moment)
         self.offsets.move(pulls.offsets, self.recipe.rate, moment)
         self.strengths.move(pulls.strengths, self.recipe.strength_rate, moment)
-        self._round()
+        self.round_to_scorer()
 
     def _descend(self, blocks: slice, moment: Moment) -> None:
         scorer = self.scorer
@@ -130,7 +130,7 @@ class SaturatingLearner(Learner):
         bins = scorer.bins
         descend_saturating(terms, step, self.weights, bins.offsets, bins.sizes, work, scorer.tables)
 
-    def _round(self) -> None:
+    def round_to_scorer(self) -> None:
         """Write all but the tables to the scorer. Training takes every vote to be in reach."""
         scorer = self.scorer
         real = slice(self.count)

@@ -18,7 +18,7 @@ from filtrun.models.evidence.kernels.summed_descent import (
 )
 from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.models.evidence.learning.clustering import Start, clustered
-from filtrun.models.evidence.learning.learner import Learner, Moment
+from filtrun.models.evidence.learning.learner import AT_REST, Learner, Moment
 from filtrun.models.evidence.learning.problem import Problem
 from filtrun.models.evidence.summed_scorer import SummedScorer
 from filtrun.simd.selection import scratch
@@ -70,8 +70,12 @@ class SummedLearner(Learner):
         self.buffers: dict[int, Array] = defaultdict(
             lambda: scratch(2, binned.bins.slot_count, np.float32)
         )
-        no_rows = binned.bins.listed(binned.codes[:0])
-        self._descend(no_rows, empty_slopes(0, 0), Moment(0, 1, pace=0.0, forgetting=0.0), 1)
+        self.round_to_scorer()
+
+    def round_to_scorer(self) -> None:
+        """Write the weights to the scorer, by a step that moves nothing."""
+        binned = self.problem.binned
+        self._descend(binned.bins.listed(binned.codes[:0]), empty_slopes(0, 0), AT_REST, 1)
 
     def _reach(self, rows: int) -> float:
         bins = self.problem.binned.bins

@@ -78,7 +78,7 @@ class Trainer:
             if counts:
                 self._protect_classes(y)
             pace = min(1.0, 2 * (1 - number / steps) + batching.last_pace)
-            moment = Moment(number, steps, pace, max(1 / number, batching.forgetting))
+            moment = Moment(pace, max(1 / number, batching.forgetting))
             self.learner.update(rows, self.slopes, self.importance[y], moment, self.threads)
         return self
 
