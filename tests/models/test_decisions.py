@@ -1,7 +1,6 @@
 """Thresholds, bands, probabilities and weights, for every classifier."""
 
 import pickle
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -173,7 +172,6 @@ def test_a_row_of_weight_zero_leaves_no_trace(make):
 
 @every_model
 def test_fractional_weights_count_by_their_ratios(make):
-    warnings.filterwarnings("ignore", "The model is no better")  # Most rows are mislabelled.
     X, y = blobs(400, 12, shift=1.0)
     flipped = np.arange(400) >= 160
     weight = np.where(flipped, 0.01, np.random.default_rng(0).uniform(0.5, 1.5, 400))

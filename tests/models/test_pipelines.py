@@ -12,7 +12,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import make_pipeline
 
-from filtrun import ClippedClassifier, certified_scorer
+from filtrun import ClippedClassifier, EvidenceClassifier, certified_scorer
 from filtrun.models import pipelines
 from filtrun.models.pipelines import certify_through
 
@@ -163,3 +163,15 @@ def test_a_wrapper_that_moves_the_decision_points_to_what_keeps_the_certificate(
     for model in (moved, FrozenEstimator(moved), make_pipeline("passthrough", moved)):
         with pytest.raises(TypeError, match=r"with_threshold or false_alarms .* predict_proba"):
             certified_scorer(1)(model, X, y)
+
+
+def test_a_one_way_certificate_is_refused_through_a_step_that_can_reorder_cells():
+    detector = EvidenceClassifier(1, directions="up", components=1).fit(X, y)
+    assert (
+        certified_scorer(1)(
+            make_pipeline(feature_selection.VarianceThreshold().fit(X), detector), X, y
+        )
+        > 0.5
+    )
+    with pytest.raises(ValueError, match="SimpleImputer can turn a rise into a fall"):
+        certified_scorer(1)(make_pipeline(SimpleImputer().fit(X), detector), X, y)

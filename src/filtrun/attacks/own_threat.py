@@ -4,30 +4,17 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn import feature_selection, preprocessing
 
 from filtrun.arrays import Array
 from filtrun.attacks.domain import Domain
 from filtrun.data.tables import Table
 from filtrun.models.certified_classifier import CertifiedClassifier
-from filtrun.models.pipelines import certify_through, steps_of
+from filtrun.models.pipelines import passed_through, reordering_step, steps_of
 from filtrun.threat.threat_model import ANY_WAY, column_directions
 from filtrun.threat.units import TRUSTED, Units
 
 # In `OwnThreat.unit_of`, a column that never reaches the classifier.
 DROPPED = -2
-
-# A cell that rises before one of these steps does not fall after it, and a gap stays a gap.
-_ORDER_KEEPING = (
-    preprocessing.Binarizer,
-    preprocessing.MaxAbsScaler,
-    preprocessing.MinMaxScaler,
-    preprocessing.RobustScaler,
-    preprocessing.StandardScaler,
-    feature_selection.SelectKBest,
-    feature_selection.SelectPercentile,
-    feature_selection.VarianceThreshold,
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,18 +44,18 @@ class OwnThreat:
         classifier = classifier_of(model)
         if classifier is None:
             return "it is not a filtrun classifier"
+        steps = steps_of(model)[:-1]
         try:
-            certify_through(model, table.take(slice(0, 1)).data)
+            passed_through(steps, table.take(slice(0, 1)).data)
         except ValueError as error:
             return str(error).removesuffix(".")
-        steps = steps_of(model)[:-1]
         surviving = _surviving(steps, table.width)
         unit_of = np.full(table.width, DROPPED)
         unit_of[surviving] = classifier.units_.of_column
         directions = np.full(table.width, ANY_WAY, np.int8)
         directions[surviving] = classifier.threat_.directions
-        reordering = (type(step).__name__ for step in steps if type(step) not in _ORDER_KEEPING)
-        return cls(classifier, unit_of, directions, next(reordering, None))
+        step = reordering_step(steps)
+        return cls(classifier, unit_of, directions, None if step is None else type(step).__name__)
 
     @property
     def groups(self) -> list[str | None]:

@@ -41,6 +41,11 @@ class Codebook:
         """One cell's code."""
         if type(cell) is str and (found := self._by_literal.get((str, cell))) is not None:
             return found
+        if type(cell) is int and (found := self._by_int.get(cell)) is not None:
+            return found
+        return self._looked_up(cell)
+
+    def _looked_up(self, cell: object) -> float:
         held = cells.literal(cell)
         if (found := self._by_literal.get((type(held), held))) is not None:
             return found
@@ -48,6 +53,12 @@ class Codebook:
         if alike and (digits := _long_whole(held)) is not None:
             alike = [code for code in alike if _long_whole(self._literals[code]) in (None, digits)]
         return float(alike[0]) if len(alike) == 1 else math.nan
+
+    @cached_property
+    def _by_int(self) -> dict[int, float]:
+        """The codes of the categories' whole numbers, which are many in a column of IDs."""
+        whole = (int(number) for number in self._numbers.tolist() if number.is_integer())
+        return {number: self._looked_up(number) for number in whole}
 
     @cached_property
     def takes_floats(self) -> bool:
@@ -68,7 +79,7 @@ class Codebook:
 
     @cached_property
     def _number_codes(self) -> Array:
-        return np.array([self.code(number) for number in self._numbers.tolist()])
+        return np.array([self._looked_up(number) for number in self._numbers.tolist()])
 
 
 def _likeness(held: cells.Literal) -> cells.Meaning:

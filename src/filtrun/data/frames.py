@@ -26,6 +26,9 @@ from filtrun.data.tables import (
     written,
 )
 
+# Past this many declared categories, only those that the rows have are looked up.
+_ALL_CATEGORIES = 64
+
 
 def as_table(X: Any) -> Table:
     """The table of an array, a list of rows, a sparse matrix or a data frame."""
@@ -76,6 +79,9 @@ class PandasTable(Table):
         if self.declared[column]:
             index = series.array.codes
             values = series.array.categories
+            if len(values) > _ALL_CATEGORIES:
+                used, index = _used_categories(index, len(values))
+                values = values[used]
         elif getattr(series.dtype, "storage", None) == "pyarrow":
             index, values = series.factorize()
         else:  # On Python strings, pandas' own factorize stops reading at a NUL and so joins cells.
@@ -167,6 +173,14 @@ class PolarsTable(Table):
             _edited_polars(self.data.to_series(column), rows, values)
             for column, rows, values in edits
         )
+
+
+def _used_categories(codes: Array, count: int) -> tuple[Array, Array]:
+    """The mask of the categories that pandas' codes use, and the codes among those. A gap is −1."""
+    used = np.zeros(count + 1, bool)
+    used[codes] = True
+    renumbered = np.append(np.cumsum(used[:-1]) - 1, -1)
+    return used[:-1], renumbered[codes]
 
 
 def _holds_numbers(kind: Any) -> bool:

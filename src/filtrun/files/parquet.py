@@ -169,7 +169,7 @@ def _spelled(cell: pa.Array) -> str | None:
         return _checked_text(cell)[0].as_py()
     with suppress(pa.ArrowException):
         return cell.cast(pa.binary())[0].as_py().decode(errors="backslashreplace")
-    with suppress(pa.ArrowException, ValueError, OverflowError):
+    with suppress(pa.ArrowException, ValueError, OverflowError, KeyError):
         value = cell[0].as_py()
         return None if value is None else str(value)
     return "\ufffd"

@@ -34,6 +34,17 @@ _CELLWISE = (
     feature_selection.SelectPercentile,
     feature_selection.VarianceThreshold,
 )
+# A cell that rises before one of these steps does not fall after it, and a gap stays a gap.
+_ORDER_KEEPING = (
+    preprocessing.Binarizer,
+    preprocessing.MaxAbsScaler,
+    preprocessing.MinMaxScaler,
+    preprocessing.RobustScaler,
+    preprocessing.StandardScaler,
+    feature_selection.SelectKBest,
+    feature_selection.SelectPercentile,
+    feature_selection.VarianceThreshold,
+)
 _MOVE_THE_DECISION = (CalibratedClassifierCV, FixedThresholdClassifier, TunedThresholdClassifierCV)
 _RAW_COLUMNS = "Give the classifier the raw columns: it takes categories and gaps itself."
 
@@ -59,6 +70,19 @@ def certify_through(model: Any, X: Any) -> Certificate:
     *steps, last = steps_of(model)
     if not isinstance(last, CertifiedClassifier):
         raise TypeError(why_no_certificates(last))
+    if last.threat_.one_way and (step := reordering_step(steps)) is not None:
+        fault = "can turn a rise into a fall, which a model with directions does not allow for"
+        raise ValueError(f"{_no_certificate(step, fault)} {_RAW_COLUMNS}")
+    return last.certify(passed_through(steps, X))
+
+
+def reordering_step(steps: list[Any]) -> Any:
+    """The first step after which a cell may have moved the other way, or None."""
+    return next((step for step in steps if type(step) not in _ORDER_KEEPING), None)
+
+
+def passed_through(steps: list[Any], X: Any) -> Any:
+    """X after some steps. Raises ValueError if one could spread a cell, or be stopped by one."""
     gaps_arrive = True
     for step in steps:
         if fault := _spreads_cells(step) or _refuses_cells(step, X, gaps_arrive):
@@ -68,7 +92,7 @@ def certify_through(model: Any, X: Any) -> Certificate:
             raise ValueError(f"{_no_certificate(step, fault)} Pass it {wide}. Or leave it out.")
         gaps_arrive = _gaps_leave(step, gaps_arrive)
         X = step.transform(X)
-    return last.certify(X)
+    return X
 
 
 def why_no_certificates(last: Any) -> str:

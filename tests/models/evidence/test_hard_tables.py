@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import WILD, blobs
-from sklearn.datasets import load_breast_cancer
 from sklearn.metrics import recall_score
 
 from filtrun import EvidenceClassifier, load, save
@@ -114,11 +113,10 @@ def test_a_saturating_model_reloads_whole(sensors, tmp_path):
 
 
 def test_a_lowered_budget_is_told_and_saved(tmp_path):
-    X, y = load_breast_cancer(return_X_y=True)
-    rows = (y == 1) | (np.arange(len(y)) % 4 == 0)
+    X, y = blobs(600, 30, shift=0.4)
     with pytest.warns(UserWarning, match="a budget of 14 of 30 columns, so the model was trained"):
-        model = EvidenceClassifier(14, components=2).fit(X[rows], y[rows])
-    assert recall_score(y[rows], model.predict(X[rows]), average=None).min() > 0.6
+        model = EvidenceClassifier(14, components=2).fit(X, y)
+    assert recall_score(y, model.predict(X), average=None).min() > 0.6
     save(model, tmp_path / "model")
     assert load(tmp_path / "model").trained_budget_ == model.trained_budget_ < model.budget_ == 14
 

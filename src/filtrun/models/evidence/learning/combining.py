@@ -3,6 +3,7 @@
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.data import limits
 from filtrun.data.schema import Schema
 from filtrun.models.class_labels import rows_by_class
 from filtrun.models.evidence.learning.cutting import cut_terms
@@ -25,8 +26,8 @@ _SCREENING_BINS = 8
 _LEAST_GAIN = 0.5
 # Columns whose spreads are this close are taken to be in the same unit, and simply subtracted.
 _SAME_SPREAD = 0.02
-# Reading a group's axes takes the square of its columns.
-_MOST_AXES = 32
+# Reading axes takes the square of their columns, so a larger group is cut into runs of this many.
+_MOST_AXES = 24
 
 
 def with_differences(sample: Array, y: Array, schema: Schema, threat: Threat) -> Terms | None:
@@ -73,17 +74,20 @@ def with_axes(binned: Binned, sample: Array, y: Array, schema: Schema) -> Terms 
     """
     columns = binned.terms.first[_summable(schema, binned.threat)[binned.terms.first]]
     block = binned.blocks.of_columns(columns)
-    sizes = np.bincount(block)
+    groups = [columns[block == each] for each in np.flatnonzero(np.bincount(block) > 1)]
+    runs = [run for own in groups for run in np.array_split(own, -(-len(own) // _MOST_AXES))]
     parts = [binned.terms]
     members = rows_by_class(np.arange(len(y)), y)
-    for each in np.flatnonzero((sizes > 1) & (sizes <= _MOST_AXES)):
-        own = columns[block == each]
+    for own in runs:
         standard, spread = _standardised(sample[:, own])
         for rows in members:
             standard[rows] -= standard[rows].mean(axis=0)
         axes = np.linalg.eigh(np.einsum("ri,rj->ij", standard, standard))[1]
         parts.append(Terms.of_sums(own, axes.T / spread))
-    return Terms.join(parts) if len(parts) > 1 else None
+    terms = Terms.join(parts)
+    largest = np.bincount(binned.blocks.of_columns(terms.first)).max()
+    fits = largest <= limits.GROUP_COLUMNS and len(terms) <= limits.COLUMNS
+    return terms if runs and fits else None
 
 
 def _summable(schema: Schema, threat: Threat) -> Array:

@@ -12,6 +12,7 @@ from filtrun.models.evidence.learning.cutting import cut_terms
 from filtrun.models.evidence.learning.pooling import category_cuts
 from filtrun.models.evidence.learning.recipe import Recipe
 from filtrun.models.evidence.learning.training_set import TrainingSet
+from filtrun.models.evidence.saturating_scorer import MOST_BLOCKS
 from filtrun.models.evidence.terms import Terms
 from filtrun.threat.threat_model import Threat
 
@@ -99,6 +100,18 @@ class Problem:
         """Whether most of the terms that can change have a direction."""
         blocks = self.binned.blocks
         return bool(2 * np.count_nonzero(blocks.exposure.ways) > blocks.changeable_sizes.sum())
+
+    @property
+    def may_saturate(self) -> bool:
+        """Whether most terms are single columns in groups, and can change in any way."""
+        binned = self.binned
+        grouped = (binned.blocks.sizes > 1)[binned.blocks.of_term]
+        return bool(
+            grouped.mean() >= self.recipe.searching.grouped_share
+            and (binned.terms.sizes == 1).all()
+            and len(binned.blocks) <= MOST_BLOCKS
+            and not binned.threat.one_way
+        )
 
     def weight(self, rows: Array) -> Array:
         """What each of some rows counts for."""

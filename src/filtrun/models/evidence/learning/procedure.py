@@ -73,7 +73,9 @@ def learn(rows: TrainingSet, request: Request) -> Learned:
 
     problem = posed(rows, sample, bin_count, request)
     search = Search(problem, np.flatnonzero(~set_aside), request.components)
-    if differences := binned(with_differences(sample, sample_y, schema, threat)):
+    # Where groups can saturate, their axes will find any differences.
+    terms = None if problem.may_saturate else with_differences(sample, sample_y, schema, threat)
+    if differences := binned(terms):
         problem = search.columns_or_differences(problem, differences)
     chosen = search.without_noise(problem, budget_for).binned
     budget = budget_for(chosen)

@@ -13,7 +13,6 @@ from filtrun.models.evidence.learning.screening import informative_blocks
 from filtrun.models.evidence.learning.training import Plan, Trainer
 from filtrun.models.evidence.learning.training_set import capped_rows
 from filtrun.models.evidence.learning.trials import Outcome, Split, held_out_splits, trial
-from filtrun.models.evidence.saturating_scorer import MOST_BLOCKS
 
 
 class Tried(NamedTuple):
@@ -142,11 +141,14 @@ class Search:
         first, second = self._variations(problem)
         plan = Plan(self.components or 1, variation=first)
         best = self._tried(problem, plan)
-        if self._may_saturate(problem):
+        if problem.may_saturate:
             best = self._better(best, problem, replace(plan, saturating=True))
+        axes = with_axes() if problem.may_saturate else None
+        if axes and not best.plan.saturating:
+            best = self._better(best, problem.on(axes), replace(plan, saturating=True))
         best = self._best_size(best)
-        if best.plan.saturating and (binned := with_axes()):
-            best = self._better(best, problem.on(binned), best.plan)
+        if axes and best.plan.saturating and best.problem.binned is not axes:
+            best = self._better(best, problem.on(axes), best.plan)
         if second is not first and len(best.outcome.rows) >= self.recipe.telling_rows:
             plan = replace(best.plan, variation=second)
             if second is Variation.SWAPS and not self.components:
@@ -163,7 +165,7 @@ class Search:
             return Variation.NONE, Variation.NONE
         scarce = len(self.rows) <= made_up.scarce_rows * problem.classes
         # Sensors drift, which moves imitate. And a one-way model's long training would overfit.
-        if scarce or self._may_saturate(problem) or problem.is_mostly_one_way:
+        if scarce or problem.may_saturate or problem.is_mostly_one_way:
             return Variation.MOVES, Variation.NONE
         return Variation.NONE, Variation.SWAPS
 
@@ -172,17 +174,6 @@ class Search:
         tried = self._tried(problem, plan)
         doubt = tried.outcome.doubt(best.outcome, problem.budget)
         return tried if tried.worth - best.worth > max(self.recipe.notable_gain, doubt) else best
-
-    def _may_saturate(self, problem: Problem) -> bool:
-        """Whether most terms are single columns in groups, whose attack can be any change."""
-        binned = problem.binned
-        grouped = (binned.blocks.sizes > 1)[binned.blocks.of_term]
-        return bool(
-            grouped.mean() >= self.recipe.grouped_share
-            and (binned.terms.sizes == 1).all()
-            and len(binned.blocks) <= MOST_BLOCKS
-            and not binned.threat.one_way
-        )
 
     def _sizes(self, problem: Problem) -> list[int]:
         """The sizes past 1 for which there are rows enough, and time."""
