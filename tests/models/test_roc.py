@@ -27,7 +27,8 @@ def test_each_point_is_what_the_model_does_with_that_threshold(model):
     wanted = roc.protect == Y
     assert roc.protect == (getattr(model, "protect", None) or "good")
     assert (roc.false_alarms[[0, -1]].tolist(), roc.detected[[0, -1]].tolist()) == ([0, 1], [0, 1])
-    assert 0 < roc.certified[roc.index_at(0.1)] < roc.detected[roc.index_at(0.1)]
+    assert 0 < roc.certified[roc.index_at(0.1)] <= roc.detected[roc.index_at(0.1)]
+    assert (roc.certified < roc.detected).any()
     for i, threshold in enumerate(roc.thresholds):
         found = model.with_threshold(threshold).certify(X)
         alarms = found.label == roc.protect

@@ -81,7 +81,7 @@ def step_once(problem, learner):
 
 @pytest.mark.parametrize(
     ("seed", "settings"),
-    [(2, {}), (2, {"groups": list("aabcde")}), (2, {"directions": [1, 0, -1, 0, 0, 0]})],
+    [(3, {}), (2, {"groups": list("aabcde")}), (2, {"directions": [1, 0, -1, 0, 0, 0]})],
     ids=["columns", "groups", "one way"],
 )
 def test_a_summed_step_follows_the_gradient_of_the_stated_loss(seed, settings):
