@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from filtrun import theory as theory
     from filtrun.attacks.sparse import sparse_attack as sparse_attack
     from filtrun.auditing.auditor import audit as audit
+    from filtrun.jobs.sweep_result import Sweep as Sweep
+    from filtrun.jobs.sweeping import sweep as sweep
     from filtrun.models.evidence.evidence_classifier import EvidenceClassifier as EvidenceClassifier
     from filtrun.models.gaussian.clipped_classifier import ClippedClassifier as ClippedClassifier
     from filtrun.models.gaussian.filtrun_classifier import FilTrunClassifier as FilTrunClassifier
@@ -37,12 +39,14 @@ _HOMES = {
     "FilTrunClassifier": "models.gaussian.filtrun_classifier",
     "Roc": "models.roc",
     "Suspects": "models.suspects.detector",
+    "Sweep": "jobs.sweep_result",
     "audit": "auditing.auditor",
     "certified_roc": "models.roc",
     "certified_scorer": "models.scoring",
     "load": "models.model_files",
     "save": "models.model_files",
     "sparse_attack": "attacks.sparse",
+    "sweep": "jobs.sweeping",
     "truncated_dot": "theory.truncation",
 }
 

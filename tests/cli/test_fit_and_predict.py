@@ -4,8 +4,6 @@ import subprocess
 import sys
 import time
 import types
-import warnings
-from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -15,13 +13,11 @@ from sheets import as_csv, fitted, log_rows, saved
 import filtrun
 from filtrun.cli import terminal
 from filtrun.cli.app import run
-from filtrun.cli.fit_report import show_fit
-from filtrun.files.training_table import read_training
-from filtrun.jobs import choosing
-from filtrun.jobs.choosing import Candidate
-from filtrun.jobs.fitting import fit_table
 
 FIT = ["fit", "table.csv", "--target", "state", "-o", "new.model", "--model", "clipped"]
+FIT += ["--no-trees"]
+EVIDENCE = [*FIT, "--model", "auto"]
+SWEEP = ["sweep", "table.csv", "--target", "state"]
 PREDICT = ["predict", "old.model", "table.csv"]
 PROGRAM = [sys.executable, "-m", "filtrun"]
 
@@ -37,7 +33,7 @@ def test_fit_says_how_it_read_the_table_and_how_good_the_model_is(folder, capsys
     rows = log_rows(101)
     rows[1][1], rows[2][2], rows[101][-1] = "ERR", "", ""
     saved(folder, rows)
-    assert run(FIT[:-2]) == 0
+    assert run([*FIT, "--trees"]) == 0
     text = " ".join(capsys.readouterr().out.split())
     for part in [
         "Numeric, 7: heat,",
@@ -45,11 +41,12 @@ def test_fit_says_how_it_read_the_table_and_how_good_the_model_is(folder, capsys
         "Ignored, row IDs: id",
         "Missing: 2 cells",
         "without a label, skipped: 1",
-        "Candidate Clean Certified",
-        "on 80 rows. Budget: 1 of 8 columns",
-        "All classes 20 100.0% (83.9-100.0)",
-        "worn 10 100.0% (72.2-100.0)",
-        "Majority class: 50.0%",
+        "on all 100 rows. Budget: 1 of 8 columns",
+        "100 rows held out as stretches of each class in file order",
+        "The saved model has learned them too.",
+        "Trees, clean All classes 100 100.0% (96.3-100.0)",
+        "worn 50 100.0% (92.9-100.0)",
+        "Commonest class: 50.0%",
     ]:
         assert part in text
     assert run(["predict", "new.model", "table.csv"]) == 0
@@ -69,7 +66,7 @@ def test_each_option_of_fit_reaches_the_model(folder, capsys):
     assert (model.trusted, model.class_weight) == (["id"], "balanced")
     assert "colour" not in model.feature_names_in_
     out = capsys.readouterr().out
-    assert "on 60 rows. Budget: 1 of 5 groups" in out
+    assert "on all 60 rows. Budget: 1 of 5 groups" in out
     assert "sizes: a (2), b (2); and 3 columns alone" in out
     assert "Trusted, 1: id" in out
     assert "31 rows of later.csv" in out
@@ -80,11 +77,25 @@ def test_each_option_of_fit_reaches_the_model(folder, capsys):
     [
         (["fit", "table.csv"], "--target"),
         ([*FIT, "--target", "stat"], "The nearest is 'state'"),
-        ([*FIT, "--budget", "4"], "budget=3 or less"),
+        ([*FIT, "--budget", "4"], "--budget 3 or less"),
         ([*FIT, "--budget", "-1"], "--budget takes"),
         ([*FIT, "--model", "forest"], "clipped"),
         ([*FIT, "--group", "heat"], "NAME=COL"),
         ([*FIT, "--trust", "id"], "row IDs"),
+        ([*FIT, "--group-by-prefix"], "no two columns that begin alike"),
+        ([*FIT, "--split-by", "state"], "names the target"),
+        ([*FIT, "--split-by", "?ea*"], "takes one column"),
+        ([*FIT, "--weight", "heat"], "needs a number, 0 or more"),
+        ([*FIT, "--weight", "colour"], "'blue' in labelled row 1"),
+        ([*FIT, "--up", "heat"], "Only the evidence model takes --up"),
+        ([*EVIDENCE, "--up", "h*", "--down", "heat"], "both name heat"),
+        ([*EVIDENCE, "--up", "*"], "'colour' is categorical"),
+        ([*EVIDENCE, "--protect", "rusty"], "the classes are ok, worn"),
+        ([*EVIDENCE, "--false-alarms", "1"], "such as 0.01 or 1%"),
+        ([*EVIDENCE, "--false-alarms", "1%"], "--false-alarms 0.01 needs at least 250"),
+        ([*SWEEP, "--budgets", "1,x"], "whole numbers"),
+        ([*SWEEP, "--budgets", "1,4"], "--budget 3 or less"),
+        ([*SWEEP, "-o", "curve.csv"], ".png"),
         ([*FIT, "--test", "gone.csv"], "gone.csv: No such file"),
         ([*FIT, "--test", "./table.csv"], "not fitted on"),
         ([*FIT, "--encoding", "hex"], "--encoding"),
@@ -243,43 +254,6 @@ def test_a_cell_cannot_steer_a_terminal_and_reaches_a_pipe_as_typed(
     out = capsys.readouterr().out
     spelled = ("a\\x1b[2J", "i\\x9bd") if is_terminal else ("a\x1b[2J", "i\x9bd")
     assert all(text in out for text in spelled)
-
-
-@pytest.mark.parametrize("winner", ["clipped", "filtrun"])
-def test_only_the_saved_models_warning_is_told_and_only_once(capsys, monkeypatch, winner):
-    def with_warning(fit):
-        def warning_fit(self, X, y):
-            for _ in range(2):
-                warnings.warn(f"{type(self).__name__} had\n  {len(y)} rows.", stacklevel=1)
-            return fit(self, X, y)
-
-        return warning_fit
-
-    for kind in (filtrun.ClippedClassifier, filtrun.FilTrunClassifier):
-        monkeypatch.setattr(kind, "fit", with_warning(kind.fit))
-    monkeypatch.setattr(choosing, "PREFERENCE", ("clipped", "filtrun"))
-    monkeypatch.setattr(choosing, "pick", lambda *_, **__: winner)
-    assert run(FIT[:-2]) == 0
-    assert capsys.readouterr().err.lower() == f"warning: {winner}classifier had 48 rows.\n"
-
-
-def test_fit_tells_of_a_lowered_budget(capsys, monkeypatch):
-    monkeypatch.setattr(filtrun.ClippedClassifier, "trained_budget_", 1)
-    assert run([*FIT, "--budget", "2"]) == 0
-    assert "lower budget: 1." in capsys.readouterr().out
-
-
-def test_fit_says_what_to_try_when_little_is_certified(folder, capsys):
-    header, *rows = log_rows()
-    # Readings from other rows make all columns but three useless.
-    mixed = [[*row[:4], *rows[i // 2][4:-1], row[-1]] for i, row in enumerate(rows)]
-    table = read_training(saved(folder, [header, *mixed]), "state")
-    fit = fit_table(table, "clipped", budget=3)
-    trials = (Candidate("evidence", 0.8, 0.74), Candidate("clipped", 0.9, 0.0))
-    show_fit(replace(fit, choice=replace(fit.choice, trials=trials)), None)
-    out = capsys.readouterr().out
-    assert "radius under 3" in out
-    assert "--model evidence fits it anyway" in out
 
 
 def test_a_pattern_for_columns_is_not_matched_to_files_on_windows(monkeypatch):

@@ -54,7 +54,7 @@ def test_what_cannot_be_a_feature_is_left_out_unless_asked_for(tmp_path, name, c
 @pytest.mark.parametrize(
     ("name", "cells"),
     [
-        ("area", np.sort(RNG.permutation(10**5)[:N])),
+        ("area", np.sort(RNG.permutation(10**5)[:N].reshape(2, -1)).ravel()),
         ("price index", RNG.permutation(10**5)[:N]),
         ("reaction_time", RNG.random(N)),
         ("site_id", RNG.integers(4, size=N)),

@@ -19,7 +19,9 @@ _PENALTY = 1
 class BoostedTrees:
     """scikit-learn's gradient boosting, fitted to cells as `model` reads and weighs them."""
 
-    def __init__(self, model: CertifiedClassifier, X: Any, y: Any) -> None:
+    def __init__(
+        self, model: CertifiedClassifier, X: Any, y: Any, sample_weight: Array | None = None
+    ) -> None:
         self._schema = model.schema_
         encoded = self._schema.encode(as_table(X))
         self._columns = np.flatnonzero(np.isfinite(encoded).any(axis=0))
@@ -31,7 +33,8 @@ class BoostedTrees:
             random_state=0,
         )
         # Even equal weights make the trees' binning many times slower.
-        weights = compute_sample_weight(model.class_weight, y) if model.class_weight else None
+        is_weighted = model.class_weight or sample_weight is not None
+        weights = _row_weights(model.class_weight, y, sample_weight) if is_weighted else None
         self._trees.fit(encoded[:, self._columns], y, weights)
         self.classes_ = self._trees.classes_
 
@@ -45,3 +48,16 @@ class BoostedTrees:
 
     def _encoded(self, X: Any) -> Array:
         return self._schema.encode(as_table(X))[:, self._columns]
+
+
+def _row_weights(class_weight: Any, y: Any, sample_weight: Array | None) -> Array:
+    """Each row's weight. "balanced" evens out the classes' total weights, as in the classifiers."""
+    if sample_weight is None:
+        return compute_sample_weight(class_weight, y)
+    # The penalty is set for rows that weigh 1 on average.
+    weight = sample_weight / sample_weight.mean()
+    if class_weight != "balanced":
+        return weight * compute_sample_weight(class_weight, y)
+    _, index = np.unique(y, return_inverse=True)
+    totals = np.bincount(index, weight)
+    return weight * totals.mean() / totals[index]

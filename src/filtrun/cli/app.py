@@ -14,10 +14,13 @@ from filtrun.cli.errors import KILLED, exit_code
 from filtrun.cli.fit import fit
 from filtrun.cli.predict import predict
 from filtrun.cli.reproduce import reproduce
+from filtrun.cli.sweep import sweep
+from filtrun.cli.training import with_prefix_length
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
 app.command()(demo)
 app.command()(fit)
+app.command()(sweep)
 app.command()(predict)
 app.command()(attack)
 app.command()(audit)
@@ -41,9 +44,10 @@ def _about(
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run a command line in this process, and return its exit code."""
     command = typer.main.get_command(app)
+    words = with_prefix_length(sys.argv[1:] if arguments is None else arguments)
     # On Windows, a pattern for columns such as "f*" would be replaced by the names of files.
     return exit_code(
-        lambda: command.main(arguments, "filtrun", standalone_mode=False, windows_expand_args=False)
+        lambda: command.main(words, "filtrun", standalone_mode=False, windows_expand_args=False)
     )
 
 

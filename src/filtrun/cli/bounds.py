@@ -55,7 +55,7 @@ def bounds(
             "Give either --example NAME --dim D, or DATA --target COL with any options for tables."
         )
 
-    from filtrun.cli.fit_report import show_reading
+    from filtrun.cli.training_report import show_reading
     from filtrun.files.training_table import read_training
     from filtrun.jobs.bounding import example_bounds, table_bounds
 

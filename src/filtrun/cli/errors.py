@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import typer
 
-from filtrun.cli.terminal import note
+from filtrun.cli.terminal import in_option_terms, note
 
 FAILED = 1
 # A shell adds a signal's number to this.
@@ -50,7 +50,7 @@ def _warner() -> Callable[..., None]:
         sentence = " ".join(str(message).split())
         if sentence not in told:
             told.add(sentence)
-            note(f"Warning: {sentence}")
+            note(f"Warning: {in_option_terms(sentence)}")
 
     return warn
 
@@ -63,7 +63,7 @@ def _message(error: BaseException) -> str:
     if isinstance(error, MemoryError):
         return "There is not enough memory. Use fewer rows or columns."
     if isinstance(error, ValueError | OSError):
-        return " ".join(str(error).split("\n"))
+        return in_option_terms(" ".join(str(error).split("\n")))
     cause = str(error).partition("\n")[0]
     return f"{type(error).__name__}: {cause} This is a bug: FILTRUN_DEBUG=1 shows where."
 

@@ -1,45 +1,36 @@
 """`filtrun fit`."""
 
-from contextlib import suppress
+import warnings
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from filtrun.cli import options, terminal
+from filtrun.cli.training import read_table, trains_models
 from filtrun.files.read_options import ReadOptions
+from filtrun.jobs.training_options import TrainingOptions
+
+# The report tells of a lowered budget beside the budget, so this warning would repeat it.
+_LOWERED_BUDGET = "These rows cannot bear a budget"
 
 
 @options.reads_tables
+@trains_models
 def fit(
     data: options.Data,
-    target: Annotated[str, typer.Option(metavar="COL", help="The column of class labels.")],
+    target: options.Target,
     output: Annotated[Path, options.output_file("MODEL", "The model file to write.")],
     budget: Annotated[
         str,
         typer.Option(metavar="K", help="Changed cells (or groups) to withstand in each row."),
     ] = "auto",
-    model: Annotated[
-        Literal["auto", "evidence", "clipped", "filtrun"],
-        typer.Option(help="auto chooses on held-out rows."),
-    ] = "auto",
     test: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Measure on this table, and fit on all of DATA."),
+        typer.Option(metavar="FILE", help="Measure on this table, and not on held-out rows."),
     ] = None,
-    class_weight: Annotated[
-        Literal["balanced"] | None, typer.Option(help="Give each class the same weight.")
-    ] = None,
-    ignore: options.Ignore = None,
-    use: options.Use = None,
-    trust: Annotated[list[str] | None, options.repeatable("One that cannot be changed.")] = None,
-    group: Annotated[
-        list[str] | None, options.repeatable("Columns that fail together.", "NAME=COL,COL")
-    ] = None,
-    seed: Annotated[
-        int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="For the split and the fit.")
-    ] = 0,
     *,
+    training: TrainingOptions,
     reading: ReadOptions,
 ) -> None:
     """Fit a model to a table, and measure it on held-out rows.
@@ -51,26 +42,26 @@ def fit(
     if test is not None and Path(test).resolve() == Path(data).resolve():
         raise ValueError("--test needs rows that the model is not fitted on. Give another file.")
 
-    from filtrun.cli.fit_report import show_fit, show_reading
-    from filtrun.files.training_table import read_training
+    from filtrun.cli.fit_report import show_fit
     from filtrun.files.writing import check_output
-    from filtrun.jobs.fitting import fit_table, unit_settings
+    from filtrun.jobs.fitting import fit_table
     from filtrun.models.model_files import save
 
     check_output(output, data, test)
-    with terminal.progress("Reading"):
-        table = read_training(data, target, reading, ignore or (), use or ())
-    settings = unit_settings(table, group or (), trust or ())
-    settings |= {
-        "budget": budget if budget == "auto" else int(budget),
-        "class_weight": class_weight,
-    }
-    with suppress(BrokenPipeError):  # A reader that has had enough must not cost the model.
-        show_reading(table)
+    table, settings = read_table(data, target, training, reading)
+    warnings.filterwarnings("ignore", _LOWERED_BUDGET)
     with terminal.progress("Fitting") as update:
         done = fit_table(
-            table, model, test, reading, random_state=seed, progress=update, **settings
+            table,
+            training.model,
+            test,
+            reading,
+            trees=training.trees,
+            random_state=training.seed,
+            progress=update,
+            budget=budget if budget == "auto" else int(budget),
+            **settings,
         )
     save(done.choice.model, output)
-    show_fit(done, test)
+    show_fit(done, table, test, training)
     terminal.say(f"Wrote {output}.")

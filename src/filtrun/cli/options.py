@@ -10,6 +10,8 @@ import typer
 
 from filtrun.files.read_options import ReadOptions
 
+Command = Callable[..., None]
+
 
 def repeatable(text: str, metavar: str = "COL") -> Any:
     """An option that can be given several times."""
@@ -35,6 +37,7 @@ Data = Annotated[
         help="A CSV, TSV, Parquet or Excel file, a Parquet folder, or - for standard input.",
     ),
 ]
+Target = Annotated[str, typer.Option(metavar="COL", help="The column of class labels.")]
 Ignore = Annotated[list[str] | None, repeatable("Leave a column out.")]
 Use = Annotated[list[str] | None, repeatable("Keep one that would be left out.")]
 
@@ -65,16 +68,23 @@ def _reading(
     return ReadOptions(no_header, encoding, sheet, separator, decimal)
 
 
-def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options of `_reading`, which reach it as one argument, `reading`."""
-    shared = signature(_reading).parameters
-    own = [each for each in signature(command).parameters.values() if each.name != "reading"]
+def shared(options: Callable[..., object], name: str) -> Callable[[Command], Command]:
+    """A decorator that adds the parameters of `options`, whose result is the argument `name`."""
+    added = signature(options).parameters
 
-    @wraps(command)
-    def with_options(**given: Any) -> None:
-        reading = _reading(**{name: given.pop(name) for name in shared})
-        command(**given, reading=reading)
+    def decorate(command: Command) -> Command:
+        own = [each for each in signature(command).parameters.values() if each.name != name]
 
-    # Typer takes a command's options from its signature.
-    with_options.__dict__["__signature__"] = Signature([*own, *shared.values()])
-    return with_options
+        @wraps(command)
+        def with_options(**given: Any) -> None:
+            gathered = options(**{option: given.pop(option) for option in added})
+            command(**given, **{name: gathered})
+
+        # Typer takes a command's options from its signature.
+        with_options.__dict__["__signature__"] = Signature([*own, *added.values()])
+        return with_options
+
+    return decorate
+
+
+reads_tables = shared(_reading, "reading")

@@ -1,5 +1,6 @@
 """Printing. Users' text stays text: it is never markup, and never a control sequence."""
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
 
 # Wide enough that no table is folded in a log.
 _WIDTH_OF_A_FILE = 200
+# A setting in a message, unless it is inside a quoted name of the user's.
+_SETTING = re.compile(r"""(?<![\w'"])(budget|class_weight|false_alarms)="?([\w.+-]*\w)"?""")
 
 
 def say(text: object = "") -> None:
@@ -22,6 +25,18 @@ def say(text: object = "") -> None:
 def note(text: object) -> None:
     """Print a line on standard error."""
     print(printable(text), file=sys.stderr)
+
+
+def in_option_terms(message: str) -> str:
+    """A classifier's message, with its settings written as the options that give them.
+
+    Examples
+    --------
+    >>> in_option_terms('Use budget=3, or class_weight="balanced".')
+    'Use --budget 3, or --class-weight balanced.'
+    """
+    text = _SETTING.sub(lambda found: f"--{found[1].replace('_', '-')} {found[2]}", message)
+    return text.replace("a lower budget", "a lower --budget")
 
 
 def console(stderr: bool = False) -> "Console":

@@ -66,11 +66,22 @@ def unfit_numbers(name: str, values: Array) -> str | None:
     words = " ".join(re.findall("[a-z]+", without_camel_case.lower()))
     if _TIME_NAME.search(words) and _are_times(values, dated="date" in words):
         return "timestamps"
-    if np.mean(values == np.floor(values)) < _NEARLY_ALL:
-        return None
-    if _ID_NAME.search(words) and len(np.unique(values)) > _NEARLY_ALL * len(values):
+    if _are_ids(values, words):
         return "row IDs"
-    return "row IDs" if len(values) >= _ENOUGH and _counts_rows(values, words) else None
+    # With no name to go by, a few steps are not enough: a table may be sorted by its classes.
+    if _keeps_rising(values, fewest_rises=_ENOUGH):
+        return "only rises, like a clock"
+    if _keeps_rising(values[::-1], fewest_rises=_ENOUGH):
+        return "only falls, like a countdown"
+    return None
+
+
+def _are_ids(values: Array, words: str) -> bool:
+    if np.mean(values == np.floor(values)) < _NEARLY_ALL:
+        return False
+    if _ID_NAME.search(words) and len(np.unique(values)) > _NEARLY_ALL * len(values):
+        return True
+    return len(values) >= _ENOUGH and _counts_rows(values, words)
 
 
 def _are_times(values: Array, dated: bool) -> bool:
@@ -80,13 +91,21 @@ def _are_times(values: Array, dated: bool) -> bool:
         return True
     if dated and any(low < middle < high for low, high in _DATE_RANGES):
         return True
-    rises = np.mean(values[1:] > values[:-1])
-    falls = np.mean(values[1:] < values[:-1])
-    return bool(len(values) >= _ENOUGH and rises > _CLOCK_RISES and falls < _CLOCK_FALLS)
+    return len(values) >= _ENOUGH and _keeps_rising(values, fewest_rises=1)
+
+
+def _keeps_rising(values: Array, fewest_rises: int) -> bool:
+    """Whether numbers rise as a clock's do, which may repeat a value and is seldom set back."""
+    steps = len(values) - 1
+    rises = np.count_nonzero(values[1:] > values[:-1])
+    falls = np.count_nonzero(values[1:] < values[:-1])
+    return bool(
+        rises >= fewest_rises and rises > _CLOCK_RISES * steps and falls < _CLOCK_FALLS * steps
+    )
 
 
 def _counts_rows(values: Array, words: str) -> bool:
-    """Whether whole numbers count the rows. Rising is not enough: a table may be sorted by them."""
+    """Whether whole numbers count the rows, in their order or shuffled."""
     if values.max() < len(values) - 1:
         return False
     if np.mean(values[1:] > values[:-1]) > _NEARLY_ALL:

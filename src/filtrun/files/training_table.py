@@ -14,11 +14,15 @@ from filtrun.files.headers import Wanted, distinct_names, locate, numbered
 from filtrun.files.numbers import Notation
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.row_blocks import Source, as_text, stacked, without_padding
+from filtrun.files.side_columns import side_column, subjects_of, weights_of
 from filtrun.files.sources import open_table
 from filtrun.files.target_column import lookalikes, training_labels
 from filtrun.files.training_columns import TrainingColumns
 from filtrun.phrases import counted, listed
 
+# The reasons that the two side columns are no features.
+SPLIT_BY = "--split-by"
+WEIGHT = "--weight"
 # A logger writes up to this many rows under its header: units, then "Avg" or "Smp", and so on.
 _UNIT_ROWS = 3
 # The rows below those, which show the columns that hold numbers.
@@ -36,6 +40,8 @@ class TrainingTable:
     unlabelled: int  # rows that were skipped for having no label
     form: FileForm  # for the model's `file_form_`
     remarks: list[str]
+    subjects: Array | None = None  # a number for each row's value in the column to split by
+    weights: Array | None = None
 
 
 def read_training(
@@ -44,6 +50,8 @@ def read_training(
     options: ReadOptions | None = None,
     ignore: Sequence[str] = (),
     use: Sequence[str] = (),
+    split_by: str | None = None,
+    weight: str | None = None,
 ) -> TrainingTable:
     """Read a table's features and labels.
 
@@ -57,6 +65,8 @@ def read_training(
         What the user said of the file.
     ignore, use : sequence of str
         Names or patterns of columns to leave out, and to keep whatever they look like.
+    split_by, weight : str, optional
+        The columns with each row's subject and its weight. Neither is a feature.
 
     Returns
     -------
@@ -71,19 +81,32 @@ def read_training(
         source.remarks.append(f"Repeated names were numbered: {listed(repeats)}.")
     used = set(matching(use, names, "--use"))
     ignored = set(matching(ignore, names, "--ignore")) - used - {names[at]}
+    split_by = side_column(split_by, names, names[at], SPLIT_BY)
+    weight = side_column(weight, names, names[at], WEIGHT)
+    if split_by is not None and split_by == weight:
+        raise ValueError(f"--split-by and --weight both name {weight!r}. Give two columns.")
+    left_out = {name: "--ignore" for name in names if name in ignored}
 
     text, unit_rows = _label_cells(table, source, at)
     labelled, labels = training_labels(text, names[at])
     if unit_rows:
         source.remarks.append(f"Skipped {counted(unit_rows, 'row')} of units under the header.")
-    places = {name: j for j, name in enumerate(names) if j != at and name not in ignored}
     if not labelled.all():
         table = table.filter(pl.Series(labelled).to_arrow())
+    subjects = None
+    if split_by is not None:
+        subjects = subjects_of(as_text(table.column(names.index(split_by))), split_by)
+        left_out[split_by] = SPLIT_BY
+    unread = {names[at], *left_out} - {weight}
+    places = {name: j for j, name in enumerate(names) if name not in unread}
     columns = TrainingColumns(table, source, places, options.decimal)
     features = []
-    left_out = {name: "--ignore" for name in names if name in ignored}
+    weights = None
     for name, cells in columns:
-        if name not in used and (reason := _unfit(name, cells, places[name], source)):
+        if name == weight:
+            weights = weights_of(cells, as_text(table.column(places[name])), name)
+            left_out[name] = WEIGHT
+        elif name not in used and (reason := _unfit(name, cells, places[name], source)):
             left_out[name] = reason
         elif isinstance(cells, pl.Series):
             features.append(cells.cast(pl.Categorical).alias(name))
@@ -105,6 +128,8 @@ def read_training(
             names[at], names, source.separator, decimal, columns.grouped, source.row_names
         ),
         remarks=source.remarks + lookalikes(labels),
+        subjects=subjects,
+        weights=weights,
     )
 
 

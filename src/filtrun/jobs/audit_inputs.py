@@ -14,8 +14,8 @@ from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.reading import read_rows
 from filtrun.files.target_column import known_labels
 from filtrun.files.training_table import TrainingTable, read_training
-from filtrun.jobs.fitting import unit_settings
 from filtrun.jobs.importing import Imported
+from filtrun.jobs.model_settings import unit_settings
 from filtrun.jobs.presenting import find_columns, fitted_names
 from filtrun.models.certified_classifier import CertifiedClassifier
 from filtrun.phrases import listed

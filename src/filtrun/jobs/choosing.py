@@ -1,136 +1,188 @@
 """Choosing among the classifiers on held-out training rows."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.data.frames import as_table
-from filtrun.data.tables import Table
-from filtrun.jobs.splitting import folds
+from filtrun.jobs.candidate_trials import HeldOut, classifier, try_kinds
+from filtrun.jobs.evaluation import Truth
+from filtrun.jobs.holding_out import LabelledRows
 from filtrun.models.certified_classifier import CertifiedClassifier
 from filtrun.models.registry import KINDS
 from filtrun.progress import Progress, silent
 
 PREFERENCE = ("evidence", "clipped", "filtrun")
-_FOLDS = 5
-# Folds are added until this many rows have been held out.
-_ENOUGH_ROWS = 300
-_TRIAL_ROWS = 20_000
+# A candidate must keep this share of the best one's lead over guessing, in balanced accuracy.
+_LEAST_LEAD = 0.75
+# Rows are held out until there are this many to choose by, and as many to measure by. A share of
+# them is then known to within 7 points, and every further fit would gain less.
+_ENOUGH_ROWS = 200
 # The Gaussian classifiers tune a duel for each pair of classes.
 _DUELLING_CLASSES = 40
-# A candidate must keep this share of the best one's lead over chance, in balanced accuracy.
-_SKILL = 0.75
+
+
+class Standing(Enum):
+    """What became of a candidate."""
+
+    CHOSEN = auto()
+    LOWER_SCORE = auto()
+    NO_CLEAR_GAIN = auto()  # Its score is no lower, but the chosen one is preferred.
+    NEARLY_CONSTANT = auto()  # Its balanced accuracy is too close to that of guessing.
+    GUESSES = auto()  # No candidate clearly beats guessing, so the preferred one stays.
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A candidate's accuracy on the rows that were held out to choose."""
+    """A kind of classifier, and its figures on the rows that were held out to choose."""
 
     kind: str
     clean: float
+    balanced: float
     certified: float
+    score: float
+    standing: Standing
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Choice:
-    """The classifier that was chosen, fitted on all the rows that were given."""
+    """The classifier that was chosen.
+
+    Attributes
+    ----------
+    kind : str
+        Its name.
+    model : CertifiedClassifier
+        The classifier, fitted on all rows.
+    candidates : tuple of Candidate
+        Those that it was chosen from, if there was a choice.
+    held_out : HeldOut
+        The trials, which all had the model's budget.
+    unused : ndarray of bool
+        The mask of the held-out rows that took no part in the choice.
+    """
 
     kind: str
     model: CertifiedClassifier
-    trials: tuple[Candidate, ...]
+    candidates: tuple[Candidate, ...]
+    held_out: HeldOut
+    unused: Array
 
 
 def choose_model(
-    X: Any,
-    y: Any,
+    rows: LabelledRows,
     kind: str = "auto",
     *,
+    measure: bool = False,
     random_state: int = 0,
     progress: Progress = silent,
     **settings: Any,
 ) -> Choice:
     """Fit the classifier of a `kind`, or for "auto" the one that does best on held-out rows.
 
-    The `settings` are those that all classifiers take: budget, groups, trusted and class_weight.
+    Parameters
+    ----------
+    rows : LabelledRows
+        The training rows.
+    kind : str
+        The name of a classifier, or "auto".
+    measure : bool
+        Whether to hold out rows for the figures too. The same fits then serve both ends: half of
+        the held-out rows choose, and the other half are left unused.
+    random_state : int
+        The seed of the fits, which also picks the first rows to hold out.
+    progress : callable
+        Is told the share of the work that is done.
+    **settings
+        The classifiers' settings. "auto" tries only the kinds that take all of them.
+
+    Returns
+    -------
+    Choice
     """
-    if kind != "auto" and kind not in KINDS:
-        raise ValueError(f"The model must be auto, {', '.join(KINDS)}, and is {kind!r}.")
-    table, y = as_table(X), np.asarray(y)
-    kinds = PREFERENCE if kind == "auto" else (kind,)
-    # The favourite is fitted first: it checks the input, and settles the budget for all.
-    progress(0, f"the {kinds[0]} model")
-    model = _classifier(kinds[0], random_state, settings).fit(table, y)
-    if len(kinds) == 1 or len(model.classes_) > _DUELLING_CLASSES:
-        return Choice(kinds[0], model, ())
-    trying = settings | {"budget": model.budget_}
-    candidates = {each: _classifier(each, random_state, trying) for each in kinds}
-    held, radii = _held_out_radii(candidates, table, y, random_state, progress)
-    if not len(held):
-        return Choice(kinds[0], model, ())
-    best = pick(radii, y[held], model.budget_, balanced=settings.get("class_weight") is not None)
-    if best != kinds[0]:
-        progress(0.95, f"the {best} model")
-        model = _classifier(best, random_state, settings).fit(table, y)
-    trials = (
-        Candidate(each, float(np.mean(radius >= 0)), float(np.mean(radius >= model.budget_)))
-        for each, radius in radii.items()
-    )
-    return Choice(best, model, tuple(trials))
+    kinds = _kinds(kind, settings, classes=len(set(rows.truth.y.tolist())))
+    held = HeldOut(settings.get("budget", "auto"))
+    if purposes := sum([measure, len(kinds) > 1]):
+        held = try_kinds(rows, kinds, settings, purposes * _ENOUGH_ROWS, random_state, progress)
+
+    unused = np.ones(len(held.rows), bool)
+    candidates: tuple[Candidate, ...] = ()
+    if len(held.radii) > 1:
+        choosing = rows.halves(held.rows) if measure else unused
+        if choosing.any():
+            candidates = compare(
+                {each: radius[choosing] for each, radius in held.radii.items()},
+                rows.truth.take(held.rows[choosing]),
+                int(held.budget),
+                balanced=settings.get("class_weight") is not None,
+            )
+        unused = ~choosing
+
+    best = next((each.kind for each in candidates if each.standing is Standing.CHOSEN), kinds[0])
+    trials = len(held.partitions)
+    progress(trials / (trials + 1), f"the {best} model on all rows")
+    model = rows.fit(classifier(best, random_state, settings | {"budget": held.budget}))
+    return Choice(best, model, candidates, held, unused)
 
 
-def pick(radii: dict[str, Array], y: Array, budget: int, balanced: bool = False) -> str:
-    """The best candidate, from each one's radii on the same rows, with −1 for a wrong row.
+def compare(
+    radii: dict[str, Array], truth: Truth, budget: int, balanced: bool = False
+) -> tuple[Candidate, ...]:
+    """Choose a candidate, from each one's radii on the same rows, with −1 for a wrong row.
 
     The score is the mean of clean and certified accuracy, overall and balanced. A near-constant
     answer is certified on most rows, so a candidate far behind in balanced clean accuracy is out.
     A later candidate must lead by a standard error.
     """
-    _, index, sizes = np.unique(y, return_inverse=True, return_counts=True)
-    even = 1 / (len(sizes) * sizes[index])
-    weight = even if balanced else (even + 1 / len(y)) / 2
-    skill = {kind: even @ (radius >= 0) - 1 / len(sizes) for kind, radius in radii.items()}
-    top = max(skill.values())
-    best, *rivals = (kind for kind in radii if skill[kind] >= _SKILL * top or top <= 0)
-    scores = {kind: np.mean([radius >= 0, radius >= budget], 0) for kind, radius in radii.items()}
+    classes, index = np.unique(truth.y, return_inverse=True)
+    plain = truth.weight / truth.weight.sum()
+    even = plain / (len(classes) * np.bincount(index, plain)[index])
+    weight = even if balanced else (even + plain) / 2
+
+    lead = {kind: even @ (radius >= 0) - 1 / len(classes) for kind, radius in radii.items()}
+    top = max(lead.values())
+    eligible = [kind for kind in radii if lead[kind] >= _LEAST_LEAD * top]
+    error_of_guessing = np.linalg.norm(np.bincount(truth.original, even)) / 2
+    all_guess = top <= error_of_guessing
+    if all_guess:  # The score would favour the most constant.
+        eligible = list(radii)[:1]
+    credit = {kind: np.mean([radius >= 0, radius >= budget], 0) for kind, radius in radii.items()}
+    best, *rivals = eligible
     for rival in rivals:
-        gain = scores[rival] - scores[best]
-        if weight @ gain > np.linalg.norm(weight * (gain - weight @ gain)):
+        gain = credit[rival] - credit[best]
+        mean_gain = weight @ gain
+        standard_error = np.linalg.norm(np.bincount(truth.original, weight * (gain - mean_gain)))
+        if mean_gain > standard_error:
             best = rival
-    return best
+
+    def standing(kind: str) -> Standing:
+        if kind == best:
+            return Standing.CHOSEN
+        if kind not in eligible:
+            return Standing.GUESSES if all_guess else Standing.NEARLY_CONSTANT
+        is_lower = weight @ credit[kind] < weight @ credit[best]
+        return Standing.LOWER_SCORE if is_lower else Standing.NO_CLEAR_GAIN
+
+    return tuple(
+        Candidate(
+            kind=kind,
+            clean=float(plain @ (radius >= 0)),
+            balanced=float(even @ (radius >= 0)),
+            certified=float(plain @ (radius >= budget)),
+            score=float(weight @ credit[kind]),
+            standing=standing(kind),
+        )
+        for kind, radius in radii.items()
+    )
 
 
-def _classifier(kind: str, random_state: int, settings: dict[str, Any]) -> CertifiedClassifier:
-    model = KINDS[kind](**settings)
-    if "random_state" in model.get_params():
-        model.set_params(random_state=random_state)
-    return model
-
-
-def _held_out_radii(
-    candidates: dict[str, CertifiedClassifier], table: Table, y: Array, seed: int, show: Progress
-) -> tuple[Array, dict[str, Array]]:
-    """Rows, and the radii that each candidate gave them when it was fitted without them."""
-    fold = folds(y, _FOLDS, seed)
-    if len(y) > _TRIAL_ROWS:
-        used = folds(y, -(-len(y) // _TRIAL_ROWS), seed + 1) == 0
-        used[fold < 0] = True
-    else:
-        used = np.ones(len(y), bool)
-    count = min(_FOLDS, -(-_ENOUGH_ROWS * _FOLDS // len(y)), fold.max() + 1)
-    radii = {kind: np.zeros(len(y), int) for kind in candidates}
-    held = np.zeros(len(y), bool)
-    for part in range(count):
-        inside, outside = np.flatnonzero(used & (fold != part)), np.flatnonzero(fold == part)
-        fitting, judging = table.take(inside), table.take(outside)
-        try:
-            for place, (kind, model) in enumerate(candidates.items()):
-                done = (1 + part + place / len(candidates)) / (count + 1.2)
-                show(done, f"the {kind} model on trial {part + 1} of {count}")
-                certificate = model.fit(fitting, y[inside]).certify(judging)
-                radii[kind][outside] = certificate.radius_if_right(y[outside])
-        except ValueError:  # Without this fold too few columns vary, or a rival is past a limit.
-            continue
-        held[outside] = True
-    return np.flatnonzero(held), {kind: radius[held] for kind, radius in radii.items()}
+def _kinds(kind: str, settings: dict[str, Any], classes: int) -> list[str]:
+    """The kinds to try, with the preferred one first."""
+    if kind in KINDS:
+        return [kind]
+    if kind != "auto":
+        raise ValueError(f"The model must be auto, {', '.join(KINDS)}, and is {kind!r}.")
+    able = [each for each in PREFERENCE if settings.keys() <= KINDS[each]().get_params().keys()]
+    return able if classes <= _DUELLING_CLASSES else able[:1]

@@ -10,7 +10,8 @@ from sklearn.datasets import load_breast_cancer
 from filtrun.auditing.auditor import audit
 from filtrun.auditing.baseline import BoostedTrees
 from filtrun.jobs.choosing import choose_model
-from filtrun.jobs.splitting import folds
+from filtrun.jobs.holding_out import LabelledRows
+from filtrun.models.splitting import stretch_folds
 from filtrun.progress import Progress, silent
 from filtrun.report.audit_result import Audit
 
@@ -28,10 +29,10 @@ def run_demo(progress: Progress = silent) -> Audit:
     data = load_breast_cancer()
     X = pl.DataFrame(data.data, data.feature_names.tolist(), orient="row")
     y = np.asarray(data.target_names)[data.target]
-    held = folds(y, _FOLDS) == 0
+    held = stretch_folds(data.target, _FOLDS) == 0
     train = X.filter(~held)
     labels = y[~held]
-    model = choose_model(train, labels, budget=_BUDGET, progress=progress).model
+    model = choose_model(LabelledRows.of(train, labels), budget=_BUDGET, progress=progress).model
     progress(None, "boosted trees, and auditing both")
     trees = BoostedTrees(model, train, labels)
     return audit(model, X.filter(held), y[held], trees, domain=train, progress=False)

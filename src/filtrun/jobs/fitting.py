@@ -1,17 +1,13 @@
 """From a training table to a chosen model and its figures."""
 
-import math
 import stat
-import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from filtrun.files.features import matching
+from filtrun.arrays import Array
 from filtrun.files.headers import Wanted, locate
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.reading import read_rows
@@ -19,60 +15,111 @@ from filtrun.files.sources import open_table
 from filtrun.files.target_column import locate_target
 from filtrun.files.training_table import TrainingTable
 from filtrun.jobs.choosing import Choice, choose_model
-from filtrun.jobs.evaluation import Evaluation, evaluate
-from filtrun.jobs.splitting import folds
+from filtrun.jobs.evaluation import Evaluation, Truth, evaluate
+from filtrun.jobs.holding_out import LabelledRows
+from filtrun.jobs.tree_figures import held_out_tree_radii, tree_radii, trees_are_quick
 from filtrun.progress import Progress, silent
 
-# One row in five is held out for the figures, but no more than this many.
-_FOLDS = 5
-_TEST_ROWS = 10_000
+
+@dataclass(frozen=True)
+class Figures:
+    """How a kind of model did on rows that took no part in fitting or choosing it.
+
+    Attributes
+    ----------
+    model : Evaluation
+        Its figures.
+    trees : Evaluation or None
+        Those of boosted trees on the same rows, if they were fitted.
+    saved : Evaluation or None
+        Those of the model that has learned these rows too, if there is one. They flatter it, and
+        serve only to catch a last fit that went worse than the measured ones.
+    subjects : list of float
+        The clean accuracy of each subject's rows, if subjects were held out.
+    remarks : tuple of str
+        What the user should be told of reading the test file.
+    """
+
+    model: Evaluation
+    trees: Evaluation | None
+    saved: Evaluation | None = None
+    subjects: list[float] = field(default_factory=list)
+    remarks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Fit:
-    """A model, and its figures on rows that took no part in fitting or choosing it.
+    """A model and its figures.
 
     Attributes
     ----------
     choice : Choice
         The model, and the candidates that it was chosen from.
-    fitted_rows : int
-        How many rows it was fitted on.
-    evaluation : Evaluation or None
-        Its figures, or None if there was no row to spare.
-    remarks : tuple of str
-        What the user should be told of reading the test file.
+    rows : LabelledRows
+        The rows that it was fitted on.
+    figures : Figures or None
+        None if there was no row to spare.
     """
 
     choice: Choice
-    fitted_rows: int
-    evaluation: Evaluation | None
-    remarks: tuple[str, ...] = ()
+    rows: LabelledRows
+    figures: Figures | None
 
 
-def unit_settings(
-    table: TrainingTable, groups: Sequence[str], trust: Sequence[str]
-) -> dict[str, Any]:
-    """`groups` and `trusted` for a classifier, from NAME=COL,COL and from names or patterns."""
+def fit_table(
+    table: TrainingTable,
+    kind: str = "auto",
+    test: Place | None = None,
+    options: ReadOptions | None = None,
+    *,
+    trees: bool | None = None,
+    random_state: int = 0,
+    progress: Progress = silent,
+    **settings: Any,
+) -> Fit:
+    """Choose a model, fit it on all rows, and measure it.
 
-    def features(patterns: Sequence[str], option: str) -> list[str]:
-        kept = set(table.features.columns)
-        found = []
-        for pattern in patterns:
-            named = matching([pattern], table.form.columns, option)
-            if kept.isdisjoint(named):
-                reason = table.left_out.get(named[0], "the target")
-                raise ValueError(f"{option} names {named[0]!r}, which is no feature ({reason}).")
-            found += [name for name in named if name in kept]
-        return found
+    With a `test` file the figures are the model's own. Otherwise they are those of the same kind
+    of model, with the same budget, fitted without the rows that measure it.
 
-    members: dict[str, list[str]] = {}
-    for group in groups:
-        name, _, patterns = group.partition("=")
-        if not name or not patterns:
-            raise ValueError(f"--group takes NAME=COL,COL or NAME=PATTERN, and got {group!r}.")
-        members.setdefault(name, []).extend(features([patterns], "--group"))
-    return {"groups": members or None, "trusted": features(trust, "--trust") or None}
+    Parameters
+    ----------
+    table : TrainingTable
+        What `read_training` returned.
+    kind : str
+        The name of a classifier, or "auto" to choose one.
+    test : str or path, optional
+        A labelled table to measure the model on.
+    options : ReadOptions, optional
+        How to read `test`.
+    trees : bool, optional
+        Whether to measure boosted trees too. By default they are, unless that would take long.
+    random_state : int
+        The seed of the fits, which also picks the first rows to hold out.
+    progress : callable
+        Is told the share of the work that is done.
+    **settings
+        The classifier's settings.
+
+    Returns
+    -------
+    Fit
+    """
+    if test is not None:
+        _check_test_file(test, table, options or ReadOptions())
+    rows = LabelledRows.of(table.features, table.labels, table.weights, table.subjects)
+    choice = choose_model(
+        rows, kind, measure=test is None, random_state=random_state, progress=progress, **settings
+    )
+    choice.model.file_form_ = table.form
+    if trees is None:
+        fits = len(choice.held_out.partitions) if test is None else 1
+        trees = trees_are_quick(rows, len(choice.model.classes_), fits)
+    if trees:
+        progress(None, "boosted trees, to compare")
+    if test is not None:
+        return Fit(choice, rows, _test_figures(choice, rows, test, options, trees))
+    return Fit(choice, rows, _held_out_figures(choice, rows, trees))
 
 
 def _check_test_file(test: Place, table: TrainingTable, options: ReadOptions) -> None:
@@ -89,73 +136,43 @@ def _check_test_file(test: Place, table: TrainingTable, options: ReadOptions) ->
     locate_target(table.form.target, others, source.name)
 
 
-def fit_table(
-    table: TrainingTable,
-    kind: str = "auto",
-    test: Place | None = None,
-    options: ReadOptions | None = None,
-    *,
-    random_state: int = 0,
-    progress: Progress = silent,
-    **settings: Any,
-) -> Fit:
-    """Choose and fit a model, and measure it on the file `test`, or else on rows held out here.
-
-    The model is not fitted again on the held-out rows: the figures are those of the model itself.
-
-    Parameters
-    ----------
-    table : TrainingTable
-        What `read_training` returned.
-    kind : str
-        The name of a classifier, or "auto" to choose one.
-    test : str or path, optional
-        A labelled table to measure the model on.
-    options : ReadOptions, optional
-        How to read `test`.
-    random_state : int
-        The seed of the split and of the fit.
-    progress : callable
-        Is told the share of the work that is done.
-    **settings
-        What all classifiers take: budget, groups, trusted and class_weight.
-
-    Returns
-    -------
-    Fit
-    """
-    X, y = table.features, table.labels
-    held = np.zeros(len(y), bool)
-    if test is not None:
-        _check_test_file(test, table, options or ReadOptions())
-    else:
-        parts = max(_FOLDS, math.ceil(len(y) / _TEST_ROWS))
-        held = folds(y, parts, random_state) == 0
-    fitting = X.filter(~held) if held.any() else X
-    choice = _choose(fitting, y[~held], kind, progress, random_state=random_state, **settings)
+def _test_figures(
+    choice: Choice, rows: LabelledRows, test: Place, options: ReadOptions | None, with_trees: bool
+) -> Figures:
     model = choice.model
-    model.file_form_ = table.form
-    if test is None:
-        figures = evaluate(model, X.filter(held), y[held]) if held.any() else None
-        return Fit(choice, fitting.height, figures)
-    rows = read_rows(model, test, options, labelled=True)
-    return Fit(choice, fitting.height, evaluate(model, rows.X, rows.labels), rows.remarks)
+    read = read_rows(model, test, options, labelled=True)
+    truth = Truth.plain(read.labels)
+    radius = model.certify(read.X).radius_if_right(truth.y)
+    trees = None
+    if with_trees:
+        everything = np.arange(len(rows))
+        trees = evaluate(tree_radii(model, rows, everything, read.X, truth.y), truth, 0)
+    return Figures(evaluate(radius, truth, model.budget_), trees, remarks=read.remarks)
 
 
-def _choose(X: Any, y: Any, kind: str, progress: Progress, **settings: Any) -> Choice:
-    """`choose_model`, with the warnings of the chosen model's fit and of no other."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        starts = []  # of each fit's warnings: every fit is announced
+def _held_out_figures(choice: Choice, rows: LabelledRows, with_trees: bool) -> Figures | None:
+    held = choice.held_out
+    measured = held.rows[choice.unused]
+    if not len(measured):
+        return None
+    truth = rows.truth.take(measured)
+    radius = held.radii[choice.kind][choice.unused]
+    trees = None
+    if with_trees:
+        radii = held_out_tree_radii(choice.model, rows, held.partitions)
+        trees = evaluate(np.concatenate(radii)[choice.unused], truth, 0)
+    subjects = [] if rows.subject is None else _by_subject(radius, truth, rows.subject[measured])
+    budget = choice.model.budget_
+    saved_radius = choice.model.certify(rows.table.take(measured)).radius_if_right(truth.y)
+    return Figures(
+        model=evaluate(radius, truth, budget),
+        trees=trees,
+        saved=evaluate(saved_radius, truth, budget),
+        subjects=subjects,
+    )
 
-        def announce(share: float | None, text: str) -> None:
-            starts.append(len(caught))
-            progress(share, text)
 
-        choice = choose_model(X, y, kind, progress=announce, **settings)
-    by_fit = [caught[start:stop] for start, stop in pairwise([*starts, len(caught)])]
-    # The favourite is fitted before the trials, and any other winner after them.
-    favourite_won = not choice.trials or choice.kind == choice.trials[0].kind
-    for each in by_fit[0] if favourite_won else by_fit[-1]:
-        warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
-    return choice
+def _by_subject(radius: Array, truth: Truth, subject: Array) -> list[float]:
+    _, index = np.unique(subject, return_inverse=True)
+    right = np.bincount(index, truth.weight * (radius >= 0))
+    return (right / np.bincount(index, truth.weight)).tolist()

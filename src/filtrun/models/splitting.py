@@ -23,3 +23,32 @@ def stretch_folds(y: Array, count: int, stretches: int = 1) -> Array:
             # Starting each class at another fold spreads small classes, and the table's ends.
             fold[rows] = (run + label) % count
     return fold
+
+
+def kin_folds(y: Array, kin: Array, count: int, stretches: int = 1) -> Array:
+    """`stretch_folds`, in which rows with the same value of `kin` share a fold.
+
+    Such rows are a *family*. The families are cut into stretches in the order of their first rows,
+    and each counts under its rarest class. No fold has all of a class: where one would, the class's
+    first family is in `NO_FOLD`.
+
+    Examples
+    --------
+    >>> kin_folds(np.array([0, 1, 0, 1, 0, 1]), np.array([7, 7, 3, 3, 5, 5]), 3).tolist()
+    [0, 0, 1, 1, 2, 2]
+    """
+    _, first_rows, family = np.unique(kin, return_index=True, return_inverse=True)
+    _, family = np.unique(first_rows[family], return_inverse=True)
+
+    rarest_first = np.argsort(np.bincount(y), kind="stable")
+    rarest = np.full(len(first_rows), len(rarest_first))
+    np.minimum.at(rarest, family, np.argsort(rarest_first)[y])
+    family_class = rarest_first[rarest]
+
+    fold = stretch_folds(family_class, count, stretches)
+    # A family that is alone under its class may still be spared, if others have that class too.
+    fold = np.where(fold == NO_FOLD, family_class % count, fold)
+    for rows in rows_by_class(np.arange(len(y)), y):
+        if len(np.unique(fold[family[rows]])) == 1:
+            fold[family[rows[0]]] = NO_FOLD
+    return fold[family]
