@@ -31,8 +31,9 @@ def attack(
 ) -> None:
     """Change a few cells of each row to move its label.
 
-    The output is DATA with those cells changed, then label_before, label_after and changed: the
-    number of cells (or groups). `filtrun predict` reads it back to label_after.
+    The changes keep to the model's threat: its groups, trusted columns, directions and protected
+    class. The output is DATA with those cells changed, then label_before, label_after and changed:
+    the number of cells (or groups). `filtrun predict` reads it back to label_after.
     """
     from filtrun.files.writing import check_output
     from filtrun.jobs.attacking import attack_file
@@ -43,7 +44,6 @@ def attack(
     check_output(output, model, data)
     to_file = str(output) != "-"
     classifier = load(model)
-    units = classifier.units_
     if budget is None:
         budget = classifier.budget_
     with terminal.progress("Attacking", shown=to_file) as update:
@@ -51,20 +51,35 @@ def attack(
     for remark in done.remarks:
         terminal.note(remark)
 
-    counts = {"rows": done.rows, "safe": done.safe, "moved": done.moved}
+    threat = classifier.threat_.with_budget(budget)
+    attacked = threat.exposes(classifier.classes_)
+    by_class = {"rows": done.rows, "safe": done.safe, "moved": done.moved}
+    counts = {name: count[attacked] for name, count in by_class.items()}
     total = {name: int(count.sum()) for name, count in counts.items()}
     classes = [
         {"class": str(label)} | {name: int(count[i]) for name, count in counts.items()}
-        for i, label in enumerate(classifier.classes_)
+        for i, label in enumerate(classifier.classes_[attacked])
     ]
     if as_json:
-        summary = {"budget": budget, "units": len(units), "unit": units.noun, **total}
-        print(json.dumps(summary | {"classes": classes}, indent=2))
+        summary = {
+            "budget": budget,
+            "units": len(threat.units),
+            "unit": threat.units.noun,
+            "threat": threat.describe(),
+            "protect": None if threat.protect is None else str(threat.protect),
+        }
+        print(json.dumps(summary | total | {"classes": classes}, indent=2))
     elif to_file:
+        pause = "," if threat.one_way else ""
         terminal.say(
-            f"Changing up to {classifier.threat_.describe(budget)} moved {total['moved']:,} of "
+            f"Changing up to {threat.describe()}{pause} moved {total['moved']:,} of "
             f"{total['rows']:,} labels. {total['safe']:,} are proved safe."
         )
+        if threat.protect is not None:
+            terminal.say(
+                f"Only the rows labelled {threat.protect} were attacked. "
+                f"The other {done.rows[~attacked].sum():,} were written as they were."
+            )
         header = ["Label before", "Rows", "Proved safe", "Moved"]
         terminal.show_table(header, [list(each.values()) for each in classes])
         terminal.say(f"Wrote {output}.")

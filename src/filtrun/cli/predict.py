@@ -4,13 +4,18 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from filtrun.cli import options, terminal
 from filtrun.files.read_options import ReadOptions
-from filtrun.phrases import counted
+from filtrun.phrases import clipped, counted
+
+if TYPE_CHECKING:
+    from filtrun.jobs.predicting import Predicted
+
+_SUSPECTS_SHOWN = 20
 
 
 @options.reads_tables
@@ -21,6 +26,13 @@ def predict(
         Path | None,
         typer.Option("--output", "-o", metavar="OUT", help="By default, standard output."),
     ] = None,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add each class's probability.")
+    ] = False,
+    suspects: Annotated[
+        bool,
+        typer.Option("--suspects", help="Add the cells (or groups) that look broken in each row."),
+    ] = False,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -38,7 +50,15 @@ def predict(
     classifier = load(model)
     to_file = output is not None and str(output) != "-"
     with terminal.progress("Predicting", shown=to_file or not sys.stdout.isatty()) as update:
-        done = predict_file(classifier, data, output, reading, update)
+        done = predict_file(
+            classifier,
+            data,
+            output,
+            reading,
+            update,
+            probabilities=probabilities,
+            suspects=suspects,
+        )
     for remark in done.remarks:
         terminal.note(remark)
     if done.with_lost_cells:
@@ -51,6 +71,22 @@ def predict(
             f"Wrote {output}. Rows: {done.rows:,}. With a radius of at least "
             f"{classifier.threat_.describe()}: {done.certified:,}."
         )
+    elif classifier.threat_.one_way:
+        terminal.note(f"The radii are for the model's threat: {classifier.threat_.describe()}.")
+    if suspects:
+        _note_suspects(done)
+
+
+def _note_suspects(done: "Predicted") -> None:
+    """How often each unit was flagged, with the commonest first."""
+    terminal.note(
+        f"Rows with a suspect: {done.with_suspects:,} of {done.rows:,}. About 1% of clean rows "
+        "have one. This is a diagnosis, and no proof covers it."
+    )
+    for unit, count in done.flags.most_common(_SUSPECTS_SHOWN):
+        terminal.note(f"  {clipped(unit)}: {counted(count, 'row')} ({count / done.rows:.1%})")
+    if len(done.flags) > _SUSPECTS_SHOWN:
+        terminal.note(f"  and {len(done.flags) - _SUSPECTS_SHOWN:,} more, none flagged more often")
 
 
 @contextmanager

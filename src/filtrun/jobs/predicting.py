@@ -1,13 +1,16 @@
 """From a table of any length to its labels and radii, in constant memory."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from filtrun.arrays import Array
+from filtrun.data.tables import Table
 from filtrun.files.headers import distinct_names, folded
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.reading import Batch, ModelReader
@@ -16,7 +19,13 @@ from filtrun.models.certified_classifier import CertifiedClassifier
 from filtrun.models.results import Certificate
 from filtrun.progress import Progress, silent
 
-_ANSWERS = ("label", "radius")
+
+class _Answers(NamedTuple):
+    """What a model says of a batch, and the columns that it adds to the output."""
+
+    certificate: Certificate
+    columns: dict[str, pl.Series]
+    flagged: Array | None  # rows × units, if suspects were asked for
 
 
 @dataclass
@@ -33,6 +42,10 @@ class Predicted:
         Those with a missing or unreadable cell where training almost never saw one.
     without_guarantee : int
         The rows with lost cells whose radius is 0.
+    with_suspects : int
+        The rows with a flagged unit, if suspects were asked for.
+    flags : Counter
+        For each unit that was flagged, the number of rows in which it was.
     remarks : list of str
         What the user should be told of the reading.
     """
@@ -41,6 +54,8 @@ class Predicted:
     certified: int = 0
     with_lost_cells: int = 0
     without_guarantee: int = 0
+    with_suspects: int = 0
+    flags: Counter[str] = field(default_factory=Counter)
     remarks: list[str] = field(default_factory=list)
 
     def count(self, certificate: Certificate, budget: int) -> None:
@@ -51,6 +66,13 @@ class Predicted:
         self.with_lost_cells += int(np.sum(lost))
         self.without_guarantee += int(np.sum(lost & (certificate.radius == 0)))
 
+    def count_flags(self, flagged: Array, units: Sequence[str]) -> None:
+        """Add some rows' flags."""
+        self.with_suspects += int(np.count_nonzero(flagged.any(axis=1)))
+        by_unit = np.count_nonzero(flagged, axis=0)
+        for unit in np.flatnonzero(by_unit).tolist():
+            self.flags[units[unit]] += int(by_unit[unit])
+
 
 def predict_file(
     model: CertifiedClassifier,
@@ -58,6 +80,9 @@ def predict_file(
     output: Place | None,
     options: ReadOptions | None = None,
     progress: Progress = silent,
+    *,
+    probabilities: bool = False,
+    suspects: bool = False,
 ) -> Predicted:
     """Write a row for each row of `data`: the columns that are not features, label and radius.
 
@@ -71,6 +96,10 @@ def predict_file(
         How to read `data`.
     progress : callable
         Is told the share of the file that is done.
+    probabilities : bool
+        Whether to add a column with each class's probability.
+    suspects : bool
+        Whether to add a column with each row's flagged units.
 
     Returns
     -------
@@ -79,15 +108,28 @@ def predict_file(
     reader = ModelReader(model, data, options)
     done = Predicted()
 
-    def answered() -> Iterator[pl.DataFrame]:
-        for batch, certificate in _certified(model, reader):
-            done.count(certificate, model.budget_)
-            label = label_text(model, certificate.label)
-            answers = {"label": label, "radius": pl.Series(certificate.radius)}
-            yield pl.DataFrame(_carried(batch.others) | answers)
+    def work(table: Table) -> _Answers:
+        certificate = _certificate(model, table)
+        columns = {
+            "label": label_text(model, certificate.label),
+            "radius": pl.Series(certificate.radius),
+        }
+        if probabilities:
+            columns |= _probability_columns(model, table)
+        flagged = None
+        if suspects:
+            columns["suspects"], flagged = _suspects(model, table)
+        return _Answers(certificate, columns, flagged)
+
+    def frames() -> Iterator[pl.DataFrame]:
+        for batch, answers in _answered(work, reader):
+            done.count(answers.certificate, model.budget_)
+            if answers.flagged is not None:
+                done.count_flags(answers.flagged, model.units_.names)
+            yield pl.DataFrame(_carried(batch.others, answers.columns) | answers.columns)
             progress(batch.share, f"{done.rows:,} rows")
 
-    write_csv(answered(), output)
+    write_csv(frames(), output)
     done.remarks = reader.remarks
     return done
 
@@ -98,21 +140,19 @@ def label_text(model: CertifiedClassifier, labels: Array) -> pl.Series:
     return names.gather(model.classes_.searchsorted(labels))
 
 
-def _certified(
-    model: CertifiedClassifier, batches: Iterable[Batch]
-) -> Iterator[tuple[Batch, Certificate]]:
-    """Each batch's certificate, which a thread works out while the next batch is read.
+def _answered(
+    work: Callable[[Table], _Answers], batches: Iterable[Batch]
+) -> Iterator[tuple[Batch, _Answers]]:
+    """Each batch's answers, which a thread works out while the next batch is read.
 
     Reading ahead also lets a short file fail before any of it has been answered.
     """
 
-    def certify(batch: Batch) -> tuple[Batch, Certificate]:
-        if len(batch.table):
-            return batch, model.certify(batch.table)
-        return batch, Certificate(model.classes_[:0], np.zeros(0, int), np.zeros(0, int))
+    def answer(batch: Batch) -> tuple[Batch, _Answers]:
+        return batch, work(batch.table)
 
     with ThreadPoolExecutor(1) as pool:
-        jobs = (pool.submit(certify, batch) for batch in batches)
+        jobs = (pool.submit(answer, batch) for batch in batches)
         running = next(jobs)
         for following in jobs:
             yield running.result()
@@ -120,7 +160,37 @@ def _certified(
         yield running.result()
 
 
-def _carried(others: pl.DataFrame) -> dict[str, pl.Series]:
+def _certificate(model: CertifiedClassifier, table: Table) -> Certificate:
+    if len(table):
+        return model.certify(table)
+    return Certificate(model.classes_[:0], np.zeros(0, int), np.zeros(0, int))
+
+
+def _probability_columns(model: CertifiedClassifier, table: Table) -> dict[str, pl.Series]:
+    shares = model.predict_proba(table) if len(table) else np.zeros((0, len(model.classes_)))
+    # Single precision prints in half the digits, and is far finer than any calibration.
+    return {
+        f"probability_{label}": pl.Series(column, dtype=pl.Float32)
+        for label, column in zip(model.classes_.tolist(), shares.T, strict=True)
+    }
+
+
+def _suspects(model: CertifiedClassifier, table: Table) -> tuple[pl.Series, Array]:
+    """Each row's flagged units as text, with the likeliest culprit first, and the flags."""
+    text = pl.Series(dtype=pl.String).extend_constant(None, len(table))
+    if not len(table):
+        return text, np.zeros((0, len(model.units_)), bool)
+    found = model.suspects(table)
+    rows, units = np.nonzero(found.flagged)
+    names = pl.Series(found.units, dtype=pl.String).gather(units)
+    flags = pl.DataFrame({"row": rows, "unit": names, "score": found.score[rows, units]})
+    in_order = flags.sort("score", descending=True, maintain_order=True)
+    by_row = in_order.group_by("row").agg(pl.col("unit").str.join("; "))
+    return text.scatter(by_row["row"], by_row["unit"]), found.flagged
+
+
+def _carried(others: pl.DataFrame, answers: Iterable[str]) -> dict[str, pl.Series]:
     """The columns that are not features, under names that leave room for the answers."""
-    names = (f"input_{name}" if folded(name) in _ANSWERS else name for name in others.columns)
+    taken = set(map(folded, answers))
+    names = (f"input_{name}" if folded(name) in taken else name for name in others.columns)
     return dict(zip(distinct_names(names), others, strict=True))
