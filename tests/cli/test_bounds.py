@@ -78,7 +78,7 @@ def test_a_table_is_told_what_the_figures_do_not_describe(tmp_path, capsys):
         ("--budget 1 --example spike", "Give either"),
         ("--budget 1 --example spike --dim 9 DATA --target label", "Give either"),
         ("--budget 1 --example blocks --dim 100", "Use 63 or 127"),
-        ("--budget 5 --example spike --dim 9", "Use budget=4 or less"),
+        ("--budget 5 --example spike --dim 9", "Use --budget 4 or less"),
         ("--budget 4 DATA --target label", "numeric columns and this data has 7"),
         ("--budget 1 DATA --target colour", "'colour' has 3"),
         ("--budget 0 DATA --target label --ignore column_*", "2 numeric columns or more"),
