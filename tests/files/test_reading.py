@@ -1,9 +1,9 @@
 import numpy as np
 import polars as pl
 import pytest
-from sheets import FEATURES, as_csv, fitted, log_rows, saved, set_block_size
+from sheets import FEATURES, as_csv, fitted, log_rows, saved, set_block_size, with_commas
 
-from filtrun import ClippedClassifier
+from filtrun import ClippedClassifier, load, save
 from filtrun.data.frames import as_table
 from filtrun.files.read_options import ReadOptions
 from filtrun.files.reading import read_rows
@@ -168,3 +168,17 @@ def test_labels_are_matched_to_the_classes_and_a_new_one_is_kept(tmp_path, model
 def test_labels_of_another_task_are_an_error(tmp_path, model):
     with pytest.raises(ValueError, match="classes are ok, worn"):
         read_rows(model, saved(tmp_path, log_rows()), labelled=True, target="id")
+
+
+def test_text_in_python_has_the_decimal_mark_of_the_training_file(tmp_path, model):
+    header, *rows = with_commas(log_rows())
+    text = "\n".join(";".join(row) for row in [header, *rows])
+    save(fitted(saved(tmp_path, text)), tmp_path / "model")
+    comma_model = load(tmp_path / "model")
+
+    def read(model, cell):
+        frame = pl.DataFrame({name: [cell] for name in FEATURES})
+        return model.schema_.encode(as_table(frame))[0, 0]
+
+    assert read(comma_model, "1,234") == read(comma_model, "1.234") == 1.234
+    assert read(model, "1,234") == 1234

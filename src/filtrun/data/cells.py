@@ -114,10 +114,11 @@ def plain_number(held: Literal) -> float | None:
         return None
 
 
-def meaning(cell: object) -> Meaning:
+def meaning(cell: object, decimal: str = ".") -> Meaning:
     """A cell's number, or else its text without padding, or None if it is missing.
 
     So 1, 1.0, "1" and True mean the same, as they must: one bad cell makes pandas respell the rest.
+    For that reason too, "1.234" is never a thousand. The decimal mark settles only "1,234".
 
     >>> [meaning(cell) for cell in (True, " 1,5 ", "<5", "n/a", " red ", [1, 2])]
     [1.0, 1.5, 5.0, None, 'red', '[1, 2]']
@@ -127,15 +128,15 @@ def meaning(cell: object) -> Meaning:
         return None if held is None else float(held)
     value = plain_number(held)  # The grammar agrees with it, and takes ten times as long.
     if value is None:
-        value = read_number(held)
+        value = read_number(held, decimal if "," in held else ".")
     return held if value is None else value
 
 
-def number(cell: object) -> float:
+def number(cell: object, decimal: str = ".") -> float:
     """A cell of a numeric column: NaN for anything but a number."""
     if type(cell) is float:
         return cell
-    value = meaning(cell)
+    value = meaning(cell, decimal)
     return value if isinstance(value, float) else math.nan
 
 

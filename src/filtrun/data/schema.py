@@ -42,6 +42,8 @@ class Schema:
         Whether NaN was frequent, so that it is a value like any other and not a lost cell.
     keys : tuple or None
         The columns' names, if they had names that are not text.
+    decimal : {".", ","}
+        The decimal mark, which settles whether the text "1,234" is 1234 or 1.234.
     """
 
     names: tuple[str, ...] | None
@@ -52,6 +54,7 @@ class Schema:
     gaps: Array
     often_missing: Array
     keys: Keys | None = None
+    decimal: str = "."
 
     @classmethod
     def infer(cls, table: Table) -> Self:
@@ -182,8 +185,9 @@ class Schema:
 
     def codes(self, column: int, values: Sequence[Any]) -> list[float]:
         """Some cells of one column, encoded."""
-        read = self._codebooks[column].code if column in self.categories else cells.number
-        return list(map(read, values))
+        if column in self.categories:
+            return list(map(self._codebooks[column].code, values))
+        return [cells.number(value, self.decimal) for value in values]
 
     @cached_property
     def _codebooks(self) -> dict[int, Codebook]:

@@ -3,6 +3,7 @@
 import math
 from abc import ABCMeta
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -50,7 +51,19 @@ class CertifiedModel(BaseEstimator, metaclass=ABCMeta):
     schema_: Schema
     threat_: Threat
     rule_: Rule
-    file_form_: FileForm | None
+    _file_form: FileForm | None
+
+    @property
+    def file_form_(self) -> FileForm | None:
+        """How the training file was read. Its decimal mark holds for text in Python too."""
+        return self._file_form
+
+    @file_form_.setter
+    def file_form_(self, form: FileForm | None) -> None:
+        self._file_form = form
+        decimal = form.decimal if form else "."
+        if decimal != self.schema_.decimal:
+            self.schema_ = replace(self.schema_, decimal=decimal)
 
     @property
     def budget_(self) -> int:

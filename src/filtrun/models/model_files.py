@@ -255,7 +255,7 @@ def _arrays_under(prefix: str, tensors: Mapping[str, Array]) -> dict[str, Array]
 
 def _restore_schema(description: dict[str, Any], tensors: Mapping[str, Array]) -> Schema:
     width = len(tensors["schema.low"])
-    arrays = {
+    arrays: dict[str, Any] = {
         name: _column_array(tensors, name, dtype, width) for name, dtype in _COLUMN_ARRAYS.items()
     }
     names = _column_names(description["columns"], width)
