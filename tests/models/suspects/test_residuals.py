@@ -55,13 +55,12 @@ def test_a_deviance_is_what_the_distance_loses_without_the_unit(width, panel, gr
     Z[3, ::3] = np.nan
 
     limits = np.zeros(len(units), np.float32)
-    scores = Profiles(arrays, layout, schema, units).scores(5 + 2 * Z, limits, rounds=0)
-    for z, found in zip(Z, scores, strict=True):
+    deviances = Profiles(arrays, layout, schema, units).deviances(5 + 2 * Z, limits, rounds=0)
+    for z, found in zip(Z, deviances, strict=True):
         filled = np.flatnonzero(~np.isnan(z))
-        for unit, size in enumerate(units.sizes):
+        for unit in range(len(units)):
             others = filled[units.of_column[filled] != unit]
-            deviance = distance(z, covariance, filled) - distance(z, covariance, others)
-            expected = max(np.sqrt(deviance) - np.sqrt(size) + 1, 0)
+            expected = distance(z, covariance, filled) - distance(z, covariance, others)
             assert found[unit] <= expected + 1e-3
             # A gap in another unit makes this one harder to predict, which only lowers its score.
             if (units.of_column[np.isnan(z)] == unit).all():

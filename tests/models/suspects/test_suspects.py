@@ -55,9 +55,10 @@ def test_every_classifier_names_a_drifting_sensor(kind, clean):
     assert flagged_alone(found, 2) > 0.95
 
 
-def test_about_one_clean_row_in_a_hundred_gets_a_flag(model):
-    found = model.suspects(sensors(10_000, seed=2)[0])
-    assert 0.005 < found.flagged.any(axis=1).mean() < 0.015
+def test_about_one_clean_row_in_a_hundred_gets_a_flag():
+    X, _ = sensors(5000, seed=99)
+    models = [ClippedClassifier(1, groups=GROUPS).fit(*sensors(1500, seed=s)) for s in range(8)]
+    assert 0.006 < np.mean([model.suspects(X).flagged.any(axis=1) for model in models]) < 0.015
 
 
 def test_near_copies_of_training_rows_do_not_make_the_flags_eager():
@@ -65,6 +66,12 @@ def test_near_copies_of_training_rows_do_not_make_the_flags_eager():
     jitter = 0.001 * np.random.default_rng(0).normal(size=(1200, 24))
     model = ClippedClassifier(1).fit(X.repeat(20, axis=0) + jitter, y.repeat(20))
     assert model.suspects(sensors(2000, seed=1)[0]).flagged.any(axis=1).mean() < 0.08
+
+
+def test_a_row_that_is_noisier_throughout_blames_only_its_broken_sensor(model, clean):
+    noisy = clean + 0.15 * np.random.default_rng(0).normal(size=clean.shape)
+    assert model.suspects(noisy).flagged.any(axis=1).mean() < 0.25
+    assert flagged_alone(model.suspects(drifted(noisy, [6, 7, 8])), 2) > 0.8
 
 
 def test_two_broken_sensors_cast_no_suspicion_on_the_rest(model, clean):

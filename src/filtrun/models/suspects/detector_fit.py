@@ -8,7 +8,7 @@ from filtrun.data.schema import Schema
 from filtrun.models.splitting import stretch_folds
 from filtrun.models.suspects.detector import Detector
 from filtrun.models.suspects.estimation import estimate
-from filtrun.models.suspects.flag_limits import flag_limits
+from filtrun.models.suspects.flag_limits import LOWEST_LIMIT, flag_limits
 from filtrun.models.suspects.layout import Layout, panel_size_for
 from filtrun.models.suspects.profile_sample import ProfileSample
 from filtrun.models.suspects.profiles import Profiles
@@ -42,8 +42,8 @@ def _held_out_scores(
     fold = stretch_folds(sample.y, _FOLDS)
     entries = max(sample.median.size * layout.panel_size, 1)
     per_fold = max(min(_MOST_HELD_OUT, _MOST_MULTIPLICATIONS // entries) // _FOLDS, 1)
-    # With limits of 0 the worst unit is always set aside, as it will be in a row with a flag.
-    limits = np.zeros(len(units), np.float32)
+    # The worst unit is set aside wherever it could be flagged, as it will be in new rows.
+    limits = np.full(len(units), LOWEST_LIMIT, np.float32)
     by_fold = []
     for held_out in range(_FOLDS):
         rows = np.flatnonzero(fold == held_out)

@@ -9,7 +9,7 @@ from filtrun.arrays import Array
 # The share of clean rows that should get a flag.
 FLAG_RATE = 0.01
 # One normal column is further out than this in 1% of rows, so no limit needs to be lower.
-_LOWEST_LIMIT = 2.5
+LOWEST_LIMIT = 2.5
 # With too few held-out rows to measure anything, only a gross departure is flagged.
 _FEWEST_ROWS = 4
 _BLIND_LIMIT = 10.0
@@ -32,7 +32,7 @@ def flag_limits(folds: list[Array], units: int) -> Array:
         others = folds[:i] + folds[i + 1 :]
         ratios.append((scores / _levels(others)).max(axis=1))
     factor = _rarely_passed(np.concatenate(ratios))
-    return np.maximum(factor * _levels(folds), _LOWEST_LIMIT).astype(np.float32)
+    return np.maximum(factor * _levels(folds), LOWEST_LIMIT).astype(np.float32)
 
 
 def _levels(folds: list[Array]) -> Array:

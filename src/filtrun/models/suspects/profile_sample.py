@@ -9,15 +9,20 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data.schema import Schema
-from filtrun.models.suspects.layout import Layout
+from filtrun.models.suspects.layout import LARGEST_PANEL, Layout
 from filtrun.models.training_rows import TrainingRows
 
-# More rows than this add little, and fewer are taken of a wide table, to stay within the cells.
-_MOST_ROWS = 4096
-_MOST_CELLS = 2**20
-# With several panels, each is small and needs fewer rows.
+# A sample has this many rows for each class and column of a panel, within the bounds below.
+_ROWS_A_COLUMN = 4
+_USUAL_ROWS = (1536, 4096)
+# A table that is wider than a panel has fewer rows, to stay within these cells.
 _MOST_CELLS_IN_PANELS = 2**19
 _FEWEST_ROWS = 32
+# Even that many would fill 256 MB at the limit of 2²⁰ columns.
+_VERY_WIDE = 2**17
+_FEWEST_ROWS_IF_VERY_WIDE = 12
+# A median only has to be roughly right, so it is taken from about this many rows.
+_ROWS_FOR_A_MEDIAN = 64
 # Columns are measured a few at a time, in the cache.
 _CELLS_AT_ONCE = 2**17
 # One row for each fold, and a median that one wild cell cannot move.
@@ -83,8 +88,7 @@ class ProfileSample:
 
 def _chosen_rows(training: TrainingRows, layout: Layout) -> list[Array]:
     """Rows of each class, evenly spread and in proportion to their weights."""
-    cells = _MOST_CELLS_IN_PANELS if layout.panels > 1 else _MOST_CELLS
-    total = min(max(cells // training.schema.width, _FEWEST_ROWS), _MOST_ROWS)
+    total = _sample_size(training.schema.width, len(training.members), layout.panel_size)
     sizes = training.class_sizes()
     return [
         training.spread_out(rows, max(math.ceil(total * share), _FEWEST_OF_A_CLASS))
@@ -92,22 +96,36 @@ def _chosen_rows(training: TrainingRows, layout: Layout) -> list[Array]:
     ]
 
 
+def _sample_size(width: int, classes: int, panel_size: int) -> int:
+    if width > _VERY_WIDE:
+        return _FEWEST_ROWS_IF_VERY_WIDE
+    rows = int(np.clip(_ROWS_A_COLUMN * classes * panel_size, *_USUAL_ROWS))
+    if width <= LARGEST_PANEL:
+        return rows
+    return min(rows, max(_MOST_CELLS_IN_PANELS // width, _FEWEST_ROWS))
+
+
 def _centre(cells: Array, parts: list[slice]) -> tuple[Array, Array]:
     """Subtract each class's median from its part of some columns, which are the rows of `cells`.
 
     Returns the medians and the interquartile ranges, with a row for each class.
     """
-    cells[np.isinf(cells)] = np.nan
+    gaps = ~np.isfinite(cells)
+    has_gaps = gaps.any()
+    cells[gaps] = np.nan
     each = np.arange(len(cells))
     median = np.empty((len(parts), len(cells)))
     middle_half = np.empty_like(median)
     for c, part in enumerate(parts):
-        ordered = np.sort(cells[:, part], axis=1)
+        of_class = cells[:, part]
+        # A mostly empty column needs every cell that it has.
+        step = 1 if has_gaps else max(of_class.shape[1] // _ROWS_FOR_A_MEDIAN, 1)
+        ordered = np.sort(of_class[:, ::step], axis=1)
         last = np.maximum(_count_numbers(ordered) - 1, 0)
         quarter = (last + 3) // 4  # Rounded up, so that a small class's extremes have no say.
         median[c] = ordered[each, last // 2]
         middle_half[c] = ordered[each, last - quarter] - ordered[each, quarter]
-        cells[:, part] -= median[c, :, None]
+        of_class -= median[c, :, None]
     # A class that never has a column filled borrows another's median.
     borrowed = np.nan_to_num(np.fmax.reduce(median, axis=0))
     return np.where(np.isnan(median), borrowed, median), middle_half

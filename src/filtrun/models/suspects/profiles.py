@@ -8,8 +8,8 @@ import numpy as np
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
 from filtrun.models.suspects.kernels.inverses import invert_pieces
-from filtrun.models.suspects.kernels.pulls import PADDING, Normals, Scratch
-from filtrun.models.suspects.kernels.residuals import add_deviances, measure_distances
+from filtrun.models.suspects.kernels.pulls import PADDING, ROWS_AT_ONCE, Normals, Scratch, in_strips
+from filtrun.models.suspects.kernels.residuals import Fits, add_deviances, measure_fits
 from filtrun.models.suspects.layout import Layout
 from filtrun.threat.units import Units
 
@@ -17,6 +17,13 @@ from filtrun.threat.units import Units
 _FREEDOM = 30.0
 # What a wild cell adds to a class's misfit: as much as a cell that is 5σ out.
 _WILD_MISFIT = 25.0
+# In a row from a new subject or machine every unit is somewhat off, and none is to blame. So scores
+# are measured against the row's median unit, where there are enough units to have one.
+_FEWEST_WITNESSES = 5
+# The allowance has a bound, or a row of nothing but broken units would have no flag.
+_STRANGEST = 3.0
+# Every class keeps a number for each cell until the row's class is chosen. This many fill 4 MB.
+_MOST_PULLS = 2**20
 
 
 class Profiles:
@@ -35,39 +42,50 @@ class Profiles:
         self.units = units
 
     def scores(self, X: Array, limits: Array, rounds: int) -> Array:
-        """Each unit's score in the class that fits its encoded row best.
+        """Each unit's score in each encoded row.
 
-        A unit of m columns with the deviance D scores √D − √m + 1, or 0 if that is less. For one
-        column that is its residual in standard deviations, and for more it has about that scale.
+        A unit of m columns with the deviance D scores √D / s − √m + 1, or 0 if that is less. The
+        row's *strangeness* s is 1 for an ordinary row. So one column's score is its residual in
+        standard deviations, and a group's has about that scale.
+        """
+        score = np.sqrt(self.deviances(X, limits, rounds))
+        if len(self.units) >= _FEWEST_WITNESSES:
+            middle = len(self.units) // 2
+            strangeness = np.partition(score / self._usual_roots, middle, axis=1)[:, middle, None]
+            score /= strangeness.clip(1, _STRANGEST)
+        score -= self._usual_roots - 1
+        return np.maximum(score, 0, out=score)
+
+    def deviances(self, X: Array, limits: Array, rounds: int) -> Array:
+        """Each unit's deviance in the class that fits its encoded row best.
+
         `limits` and `rounds` are as in `add_deviances`.
         """
+        step = max(_MOST_PULLS // max(self.arrays["mean"].size, 1), ROWS_AT_ONCE)
+        deviance = np.zeros((len(X), len(self.units) + 1))
+        for start in range(0, len(X), step):
+            rows = slice(start, start + step)
+            self._add_deviances(X[rows], frozen(limits), rounds, deviance[rows])
+        return deviance[:, :-1]
+
+    def _add_deviances(self, X: Array, limits: Array, rounds: int, deviance: Array) -> None:
         numbers = frozen(X.take(self.layout.columns, axis=1), np.float64)
         places = self._category_places(X)
         room = Scratch.of_size(self.layout.panel_size)
-        label = self._likeliest_classes(numbers, places, room)
-
-        deviance = np.zeros((len(X), len(self.units) + 1))
-        by_class = np.argsort(label)
-        starts = np.searchsorted(label[by_class], np.arange(label.max() + 2))
-        add_deviances(
-            numbers, by_class, starts, self._normals, frozen(limits), rounds, room, deviance
-        )
+        fits = Fits.blank(len(self.arrays["mean"]), *numbers.shape)
+        measure_fits(numbers, self._normals, room, fits)
+        label = self._likeliest_classes(fits, places)
+        add_deviances(numbers, label, fits.pulls, self._normals, limits, rounds, room, deviance)
         if self.schema.categories:
             slots = self.units.slots[list(self.schema.categories)]
             np.add.at(deviance.T, slots, self._excess_surprise[label, places.T])
-        score = np.sqrt(deviance[:, :-1])
-        score -= self._usual_excess
-        return np.maximum(score, 0, out=score)
 
-    def _likeliest_classes(self, numbers: Array, places: Array, room: Scratch) -> Array:
+    def _likeliest_classes(self, fits: Fits, places: Array) -> Array:
         """The class in which each row is likeliest, once its worst piece is forgiven."""
-        rows, width = numbers.shape
-        log_volume = self.arrays["log_volume"][:, None]
-        distance, forgiven, wild = np.zeros((3, len(log_volume), rows))
-        measure_distances(numbers, np.arange(rows), self._normals, room, (distance, forgiven, wild))
-        distance = np.maximum(distance - forgiven, 0)
-        misfit = (width + _FREEDOM) * np.log1p(distance / _FREEDOM)  # −2 log of the density
-        misfit += log_volume + _WILD_MISFIT * wild
+        distance = np.maximum(fits.distance - fits.forgiven, 0)
+        # This is −2 log of the row's density in each class, up to a constant.
+        misfit = (len(self.layout.columns) + _FREEDOM) * np.log1p(distance / _FREEDOM)
+        misfit += self.arrays["log_volume"][:, None] + _WILD_MISFIT * fits.wild
         if self.schema.categories:
             for of_class, surprise in zip(misfit, self._surprise, strict=True):
                 of_class += surprise[places].sum(axis=1)
@@ -92,16 +110,14 @@ class Profiles:
         return self._surprise - np.repeat(least, [*np.diff(starts), 1], axis=1)
 
     @cached_property
-    def _usual_excess(self) -> Array:
-        """√m − 1 for each unit, with m its columns that are not constant."""
-        return np.sqrt(np.maximum(self.units.total(self.schema.varies), 1)) - 1
+    def _usual_roots(self) -> Array:
+        """√m for each unit, with m its columns that are not constant."""
+        return np.sqrt(np.maximum(self.units.total(self.schema.varies), 1))
 
     @cached_property
     def _normals(self) -> Normals:
         layout = self.layout
-        stored = self.arrays["precision"]
-        padded = np.append(stored, np.zeros(PADDING, np.float32))
-        precision = frozen(padded[:-PADDING].reshape(stored.shape))
+        precision = frozen(self.arrays["precision"])
         depth = layout.largest_piece
         bands = np.zeros((len(precision), depth, len(layout.columns) + PADDING))
         work = np.empty((depth, depth))
@@ -109,7 +125,7 @@ class Profiles:
         return Normals(
             mean=frozen(self.arrays["mean"]),
             spread=frozen(self.arrays["spread"]),
-            precision=precision,
+            strips=in_strips(precision),
             bands=frozen(bands),
             piece_starts=layout.piece_starts,
             piece_slots=layout.piece_slots,

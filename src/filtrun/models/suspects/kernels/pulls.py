@@ -4,11 +4,12 @@ With z a row in a class's standard units and P that class's precision matrix, th
 The *deviance* of a piece u is r_uᵀ (P_uu)⁻¹ r_u, which is what zᵀPz loses if u is left out.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from filtrun.arrays import Array
+from filtrun.arrays import Array, frozen
 from filtrun.models.suspects.kernels.inverses import LEAST_PIVOT
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, routine
@@ -18,8 +19,10 @@ from filtrun.simd.selection import load
 WILD = 30.0
 # Reading P takes longer than multiplying by it, so this many rows share each read.
 ROWS_AT_ONCE = 4
+# The float32 in a vector.
+_STRIP = v.VECTOR_BYTES // np.dtype(np.float32).itemsize
 # The loops take a vector at a time, and so may run this far past an array's last number.
-PADDING = 16
+PADDING = _STRIP
 
 
 class Normals(NamedTuple):
@@ -27,7 +30,7 @@ class Normals(NamedTuple):
 
     mean: Array  # (classes, columns)
     spread: Array  # (classes, columns)
-    precision: Array  # (classes, panels, size, size), with padding after it in memory
+    strips: Array  # the precision matrices, as `in_strips` gives them
     bands: Array  # (classes, largest piece, padded columns), as `invert_pieces` writes them
     piece_starts: Array
     piece_slots: Array
@@ -58,27 +61,48 @@ class Scratch(NamedTuple):
         )
 
 
+def in_strips(precision: Array) -> Array:
+    """Matrices cut into strips a vector wide, so that `set_pulls` reads memory straight through.
+
+    The shape is (classes, panels, strips, size, width of a strip), and padding follows in memory.
+    """
+    classes, panels, size, _ = precision.shape
+    width = min(size, _STRIP)
+    shape = (classes, panels, math.ceil(size / width), size, width)
+    strips = np.zeros(math.prod(shape) + PADDING, np.float32)[:-PADDING].reshape(shape)
+    for strip, start in enumerate(range(0, size, width)):
+        strips[:, :, strip, :, : size - start] = precision[..., start : start + width]
+    return frozen(strips)
+
+
 @inlined
-def set_pulls(X: Array, rows: Array, normals: Normals, c: int, panel: int, room: Scratch) -> int:
-    """Fill in z and r in class c for up to `ROWS_AT_ONCE` rows. Returns the panel's width."""
-    tame = room.tame
-    stride = tame.shape[1]
-    start = panel * stride
-    size = min(stride, X.shape[1] - start)
+def standardise(cells: Array, normals: Normals, c: int, start: int, z: Array) -> int:
+    """Write z in class c for a row's panel that begins at `start`. Returns the panel's width."""
+    size = min(len(z), len(cells) - start)
+    own = cells[start:]
     mean = normals.mean[c, start:]
     spread = normals.spread[c, start:]
-    for i in range(len(rows)):
-        cells = X[rows[i], start:]
-        for j in range(size):
-            z = (cells[j] - mean[j]) / spread[j]
-            room.standard[i, j] = z
-            tame[i, j] = z if abs(z) <= WILD else 0.0
+    for j in range(size):
+        z[j] = (own[j] - mean[j]) / spread[j]
+    return size
 
-    precision = normals.precision[c, panel]
-    for j in range(0, size, v.width(tame)):
+
+@inlined
+def set_pulls(rows: Array, normals: Normals, c: int, panel: int, room: Scratch) -> int:
+    """Fill in z and r in class c for up to `ROWS_AT_ONCE` rows. Returns the panel's width."""
+    tame = room.tame
+    size = 0
+    for i in range(len(rows)):
+        z = room.standard[i]
+        size = standardise(rows[i], normals, c, panel * len(z), z)
+        for j in range(size):
+            tame[i, j] = z[j] if abs(z[j]) <= WILD else 0.0
+
+    for j in range(0, size, _STRIP):
+        strip = normals.strips[c, panel, j // _STRIP]
         first = second = third = fourth = v.full(tame, 0)
         for k in range(size):
-            entries = load(precision, k * stride + j)
+            entries = load(strip, k * strip.shape[1])
             first += entries * tame[0, k]
             second += entries * tame[1, k]
             third += entries * tame[2, k]
@@ -102,17 +126,17 @@ def set_shares(pull: Array, bands: Array, start: int, size: int, shares: Array) 
 
 
 @routine
-def leave_out(column: int, pull: Array, precision: Array, factor: Array, count: int) -> None:
+def leave_out(column: int, pull: Array, strips: Array, factor: Array, count: int) -> None:
     """Make the pull what it would be without a column. `count` others are left out already."""
-    size = len(precision)
-    pivot = np.float64(precision[column, column])
+    size = strips.shape[1]
+    pivot = np.float64(strips[column // _STRIP, column, column % _STRIP])
     for earlier in range(count):
         pivot -= factor[earlier, column] ** 2
     scale = 1 / np.sqrt(max(pivot, LEAST_PIVOT))
     step = pull[column] * scale
     stride = factor.shape[1]
     for j in range(0, size, v.width(pull)):
-        entries = v.load_as(pull, precision, column * size + j)
+        entries = v.load_as(pull, strips[j // _STRIP, column], j % _STRIP)
         for earlier in range(count):
             entries = entries - load(factor, earlier * stride + j) * factor[earlier, column]
         entries = entries * scale

@@ -1,5 +1,7 @@
 """How well a row fits each class, and how far each of its pieces is from what the rest predict."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from filtrun.arrays import Array
@@ -11,6 +13,7 @@ from filtrun.models.suspects.kernels.pulls import (
     leave_out,
     set_pulls,
     set_shares,
+    standardise,
 )
 from filtrun.simd.compilation import inlined, kernel
 
@@ -18,6 +21,20 @@ from filtrun.simd.compilation import inlined, kernel
 _FURTHEST = 1e9
 # In choosing the class, a row's worst piece counts as no more than this many σ out.
 _FORGIVEN_FROM = 3.0
+
+
+class Fits(NamedTuple):
+    """How each row fits each class. The first two axes are the classes and the rows."""
+
+    distance: Array  # zᵀPz
+    forgiven: Array  # the part of that which one broken piece would explain
+    wild: Array  # how many cells are wild
+    pulls: Array  # float32, with an axis for the columns
+
+    @classmethod
+    def blank(cls, classes: int, rows: int, width: int) -> "Fits":
+        distance, forgiven, wild = np.zeros((3, classes, rows))
+        return cls(distance, forgiven, wild, np.empty((classes, rows, width), np.float32))
 
 
 @inlined
@@ -39,32 +56,36 @@ def _most_forgiven(shares: Array, starts: Array, so_far: float) -> float:
     return so_far
 
 
-@kernel
-def measure_distances(
-    X: Array, rows: Array, normals: Normals, room: Scratch, out: tuple[Array, Array, Array]
-) -> None:
-    """Fill three arrays of zeros, of the shape (classes, rows), with how each row fits each class.
+@inlined
+def _record(i: int, c: int, row: int, starts: Array, room: Scratch, fits: Fits) -> None:
+    """Add to `fits` one panel of the i-th of the rows whose pulls and shares are set."""
+    pull = room.pull[i]
+    kept = fits.pulls[c, row, starts[0] : starts[-1]]
+    wild_cells = 0
+    for j in range(len(kept)):
+        kept[j] = pull[j]
+        wild_cells += abs(room.standard[i, j]) > WILD
+    distance = 0.0
+    for j in range(len(kept)):
+        distance += room.tame[i, j] * pull[j]
+    fits.distance[c, row] += distance
+    fits.forgiven[c, row] = _most_forgiven(room.shares, starts, fits.forgiven[c, row])
+    fits.wild[c, row] += wild_cells
 
-    They get zᵀPz, the part of that which one broken piece would explain, and the wild cells' count.
-    """
-    distance, forgiven, wild = out
+
+@kernel
+def measure_fits(X: Array, normals: Normals, room: Scratch, fits: Fits) -> None:
+    """Fill in blank `Fits` for these rows."""
     panel_pieces = normals.panel_pieces
-    for c in range(len(distance)):
-        for first in range(0, len(rows), ROWS_AT_ONCE):
-            some = rows[first : first + ROWS_AT_ONCE]
+    for c in range(len(normals.mean)):
+        for first in range(0, len(X), ROWS_AT_ONCE):
+            rows = X[first : first + ROWS_AT_ONCE]
             for panel in range(len(panel_pieces) - 1):
-                size = set_pulls(X, some, normals, c, panel, room)
+                size = set_pulls(rows, normals, c, panel, room)
                 starts = normals.piece_starts[panel_pieces[panel] : panel_pieces[panel + 1] + 1]
-                for i, row in enumerate(some):
-                    squares = 0.0
-                    wild_cells = 0
-                    for j in range(size):
-                        squares += room.tame[i, j] * room.pull[i, j]
-                        wild_cells += abs(room.standard[i, j]) > WILD
-                    distance[c, row] += squares
-                    wild[c, row] += wild_cells
+                for i in range(len(rows)):
                     set_shares(room.pull[i], normals.bands[c], starts[0], size, room.shares)
-                    forgiven[c, row] = _most_forgiven(room.shares, starts, forgiven[c, row])
+                    _record(i, c, first + i, starts, room, fits)
 
 
 @inlined
@@ -94,29 +115,22 @@ def _worst_piece(z: Array, starts: Array, slots: Array, limits: Array, room: Scr
 
 @inlined
 def _add_panel(
-    i: int,
-    normals: Normals,
-    c: int,
-    panel: int,
-    limits: Array,
-    rounds: int,
-    room: Scratch,
-    out: Array,
+    normals: Normals, c: int, panel: int, limits: Array, rounds: int, room: Scratch, out: Array
 ) -> None:
-    """`add_deviances` for one panel of the i-th of the rows whose pulls are set."""
+    """`add_deviances` for one panel of one row, whose z and r are the first in `room`."""
     first_piece = normals.panel_pieces[panel]
     slots = normals.piece_slots[first_piece : normals.panel_pieces[panel + 1]]
     starts = normals.piece_starts[first_piece:]
     size = starts[len(slots)] - starts[0]
-    precision = normals.precision[c, panel]
-    z = room.standard[i]
-    pull = room.pull[i]
+    strips = normals.strips[c, panel]
+    z = room.standard[0]
+    pull = room.pull[0]
 
     left_out = 0
     for j in range(size):
         room.settled[j] = False
         if not abs(z[j]) <= WILD:
-            leave_out(j, pull, precision, room.factor, left_out)
+            leave_out(j, pull, strips, room.factor, left_out)
             left_out += 1
 
     for rounds_left in range(min(rounds, len(slots) - 1), -1, -1):
@@ -127,7 +141,7 @@ def _add_panel(
         room.settled[worst] = True
         for j in range(starts[worst] - starts[0], starts[worst + 1] - starts[0]):
             if abs(z[j]) <= WILD:
-                leave_out(j, pull, precision, room.factor, left_out)
+                leave_out(j, pull, strips, room.factor, left_out)
                 left_out += 1
     for piece in range(len(slots)):
         out[slots[piece]] += room.deviance[piece]
@@ -136,25 +150,26 @@ def _add_panel(
 @kernel
 def add_deviances(
     X: Array,
-    by_class: Array,
-    class_starts: Array,
+    label: Array,
+    pulls: Array,
     normals: Normals,
     limits: Array,
     rounds: int,
     room: Scratch,
     out: Array,
 ) -> None:
-    """Add each piece's deviance to `out[row, slot]`. `by_class` lists the rows, class by class.
+    """Add each piece's deviance in its row's class to `out[row, slot]`. `pulls` is from `Fits`.
 
     Gaps and wild cells are left out of what predicts the others. A panel's worst piece is then set
     aside too, up to `rounds` times and while some piece is past its limit: a broken unit would
     otherwise cast suspicion on every unit that it is correlated with.
     """
-    for c in range(len(class_starts) - 1):
-        rows = by_class[class_starts[c] : class_starts[c + 1]]
-        for first in range(0, len(rows), ROWS_AT_ONCE):
-            some = rows[first : first + ROWS_AT_ONCE]
-            for panel in range(len(normals.panel_pieces) - 1):
-                set_pulls(X, some, normals, c, panel, room)
-                for i, row in enumerate(some):
-                    _add_panel(i, normals, c, panel, limits, rounds, room, out[row])
+    z = room.standard[0]
+    for row in range(len(X)):
+        c = label[row]
+        for panel in range(len(normals.panel_pieces) - 1):
+            start = panel * len(z)
+            pull = pulls[c, row, start:]
+            for j in range(standardise(X[row], normals, c, start, z)):
+                room.pull[0, j] = pull[j]
+            _add_panel(normals, c, panel, limits, rounds, room, out[row])
