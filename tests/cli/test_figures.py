@@ -105,6 +105,19 @@ def test_a_class_far_behind_the_trees_is_named_with_what_would_help(output_of):
     assert re.search(r"far below the trees' for leak .* --class-weight balanced", text)
 
 
+def test_a_later_file_that_gets_one_answer_is_the_headline_and_is_said_to_differ(
+    output_of, monkeypatch
+):
+    monkeypatch.setattr(choosing, "PREFERENCE", ("clipped", "filtrun"))
+    X, y = blobs(100, shift=2)
+    write(X, y)
+    write(X[np.flatnonzero(y == 0).repeat(2)], y, path="later.csv")
+    text = output_of(f"{FIT} --test later.csv --no-trees")
+    assert "no better than always answering 0" in headline(text)
+    assert "the rows of --test seem to differ" in text
+    assert "Recall is 0 for 1. What would help" in text
+
+
 def test_auto_shows_its_scores_and_says_when_nothing_is_certified(output_of, monkeypatch):
     monkeypatch.setattr(choosing, "PREFERENCE", ("filtrun", "clipped"))
     X, y = blobs(400, shift=0)

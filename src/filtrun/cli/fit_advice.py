@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from filtrun.estimates import Estimate
 from filtrun.jobs.choosing import Choice
 from filtrun.jobs.evaluation import Evaluation
 from filtrun.jobs.fitting import Figures
@@ -12,7 +13,7 @@ from filtrun.report.accuracy import Accuracy
 
 # A candidate that certified this much more than the winner needs a word on why it lost.
 _STRIKING_LEAD = 0.1
-# A class's recall is far below the trees' if it is this much lower, and chance cannot explain it.
+# One accuracy is far below another if it is this much lower, and chance cannot explain it.
 _FAR_BELOW = 0.2
 # A model that certifies a smaller share of the rows has no guarantee to speak of.
 _NEXT_TO_NOTHING = 0.05
@@ -53,7 +54,10 @@ def headlines(model: CertifiedClassifier, figures: Figures | None) -> list[str]:
 def advice(choice: Choice, figures: Figures) -> Iterator[str]:
     """What to try, if a class falls behind, little is certified, or a rival certified much more."""
     model = choice.model
-    if figures.trees and figures.trees.beats_chance:
+    yield from _drift(choice, figures)
+    if figures.trees is None:
+        yield from _classes_missed(model, figures.model)
+    elif figures.trees.beats_chance:
         yield from _classes_behind(model, figures.model, figures.trees)
     attacked = _attacked(figures.model, model.threat_.protect)
     if attacked and 2 * attacked.certified.value < attacked.clean.value:
@@ -100,6 +104,31 @@ def _no_detector(ours: Evaluation, protect: Any) -> Iterator[str]:
         )
 
 
+def _drift(choice: Choice, figures: Figures) -> Iterator[str]:
+    """A word on a test file whose rows do far worse than held-out training rows did."""
+    clean = figures.model.overall.clean
+    chosen = [each for each in choice.candidates if each.kind == choice.kind]
+    is_test_file = figures.saved is None
+    if is_test_file and chosen and _is_far_below(clean, chosen[0].clean):
+        yield (
+            f"Held-out training rows gave {chosen[0].clean:.1%} clean accuracy, so the rows of "
+            "--test seem to differ from them. Training rows from the same conditions would help."
+        )
+
+
+def _is_far_below(share: Estimate, other: float) -> bool:
+    return other > max(share.value + _FAR_BELOW, share.high)
+
+
+def _classes_missed(model: CertifiedClassifier, ours: Evaluation) -> Iterator[str]:
+    known = model.classes_.tolist()
+    missed = [
+        label for label, each in ours.by_class.items() if label in known and not each.clean.value
+    ]
+    if missed:
+        yield f"Recall is 0 for {listed(missed)}. {_remedies(model, ours, missed)}"
+
+
 def _classes_behind(
     model: CertifiedClassifier, ours: Evaluation, trees: Evaluation
 ) -> Iterator[str]:
@@ -107,12 +136,19 @@ def _classes_behind(
     for label, accuracy in ours.by_class.items():
         recall = accuracy.clean
         theirs = trees.by_class[label].clean.value
-        if theirs > max(recall.value + _FAR_BELOW, recall.high):
+        if _is_far_below(recall, theirs):
             behind[label] = f"{clipped(label, 20)} ({recall.value:.0%}, not {theirs:.0%})"
-    if not behind:
-        return
+    if behind:
+        yield (
+            f"Recall is far below the trees' for {listed(list(behind.values()))}. "
+            f"{_remedies(model, ours, list(behind))}"
+        )
+
+
+def _remedies(model: CertifiedClassifier, ours: Evaluation, labels: list[Any]) -> str:
+    """What would raise the recall of some classes."""
     remedies = []
-    rarest = min(ours.class_shares[label] for label in behind)
+    rarest = min(ours.class_shares[label] for label in labels)
     if getattr(model, "false_alarms", None):
         remedies.append("a higher --false-alarms")
     elif not model.class_weight and rarest * len(ours.by_class) < _RARE:
@@ -120,7 +156,4 @@ def _classes_behind(
     if model.budget_:
         remedies.append(_LOWER_BUDGET)
     remedies.append("more columns that each tell such rows apart")
-    yield (
-        f"Recall is far below the trees' for {listed(list(behind.values()))}. "
-        f"What would help: {', or '.join(remedies)}."
-    )
+    return f"What would help: {', or '.join(remedies)}."

@@ -24,7 +24,7 @@ _STANDINGS = {
     Standing.LOWER_SCORE: "lower score",
     Standing.NO_CLEAR_GAIN: "no clear gain",
     Standing.NEARLY_CONSTANT: "put out",
-    Standing.GUESSES: "put out",
+    Standing.GUESSES: "no clear lead",
 }
 
 
@@ -115,7 +115,7 @@ def _show_method(fit: Fit, figures: Figures, table: TrainingTable, test: str | N
     say(f"  The figures are from {fits} without those rows. The saved model has learned them too.")
     if fit.rows.copies:
         say(f"  Copies of a row were kept on one side. Copies in the table: {fit.rows.copies:,}.")
-    if len(figures.subjects) > 1:
+    if len(set(figures.subjects)) > 1:
         say(
             f"  Among the {len(figures.subjects):,} that were held out, clean accuracy runs from "
             f"{min(figures.subjects):.1%} to {max(figures.subjects):.1%}. The intervals do not "

@@ -122,7 +122,7 @@ class LabelledRows:
 
 
 def _class_indices(y: Array) -> Array:
-    return np.unique(y, return_inverse=True)[1]
+    return factorize(y.tolist())[0]  # Sorting a long column of text would take seconds.
 
 
 def _subjects(split_by: Any, rows: int) -> Array:

@@ -79,13 +79,14 @@ class Sweep:
         ours, theirs = MODEL_COLOURS
         table = self.table
         budgets = table["budget"].to_list()
-        for name, style in (("clean", "o--"), ("certified", "o-")):
+        for name, dashes, fill in (("clean", "--", "white"), ("certified", "-", ours)):
             low = table[f"{name}_low"]
             high = table[f"{name}_high"]
             ax.fill_between(budgets, low, high, color=ours, alpha=_BAND_OPACITY, linewidth=0)
-            ax.plot(budgets, table[name], style, color=ours, label=name.title(), clip_on=False)
+            (line,) = ax.plot(budgets, table[name], "o", color=ours, label=name.title())
+            line.set(linestyle=dashes, markerfacecolor=fill, clip_on=False)
         if (trees := table["trees"][0]) is not None:
-            ax.axhline(trees, color=theirs, label="Boosted trees, clean")
+            ax.axhline(trees, color=theirs, zorder=1, label="Boosted trees, clean")
         if self.threat.protect is None:
             ax.axhline(self.majority, color=GREY, linestyle=":", label="Commonest class")
             ax.set_ylabel("Accuracy")
