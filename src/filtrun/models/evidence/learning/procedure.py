@@ -84,11 +84,12 @@ def learn(rows: TrainingSet, request: Request) -> Learned:
         problem, cache(lambda: binned(with_axes(chosen, sample, sample_y, schema)))
     )
     held_out = found.held_out
+    temperature = fit_temperature(held_out.scores, held_out.y, problem.weight(held_out.rows))
     return Learned(
         arrays=found.trainer.arrays(),
         budget=budget,
         threshold=_threshold(found, np.flatnonzero(set_aside)),
-        temperature=fit_temperature(held_out.scores, held_out.y, problem.weight(held_out.rows)),
+        temperature=temperature * request.recipe.searching.final_warmth,
         unlearned=_is_unlearned(found.fitted, 1) | _is_unlearned(held_out, _TELLING_ROWS),
     )
 

@@ -176,6 +176,8 @@ class Searching:
     swapping_size: int = 16
     # The kept model has more rows and steps than a trial, and so can use more components.
     final_growth: int = 2
+    # It is also a little surer of itself, so the trials' temperature is raised by this factor.
+    final_warmth: float = 1.1
     # Other choices are tried at this size, which is quick and yet not linear.
     # It takes this many rows for each of its components.
     probe_size: int = 3
@@ -209,6 +211,8 @@ class MadeUpRows:
     neighbours: int = 20
     # The share of a row's blocks that are swapped for a neighbour's.
     swapped: float = 0.25
+    # Swaps are for tables that a model would memorise, so the dropout is this many times more.
+    swapping_dropout: float = 2.0
     # A row moves by up to this share of the difference between two others.
     moved: float = 0.5
     # Moves are the first choice up to this many rows for each class, and no variation from there.

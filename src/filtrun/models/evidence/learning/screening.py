@@ -11,6 +11,8 @@ from filtrun.models.evidence.learning.problem import Binned
 # About this share of the terms that pass are noise (Benjamini and Hochberg's false discovery rate).
 _FALSE_DISCOVERIES = 0.01
 _TESTS = 3
+# Terms are not independent, so their statistics must also pass what chance gives by this factor.
+_JOINT_EXCESS = 1.25
 
 
 def informative_blocks(binned: Binned, rows: Array, y: Array, weight: Array) -> Array:
@@ -23,6 +25,14 @@ def informative_blocks(binned: Binned, rows: Array, y: Array, weight: Array) -> 
     informative = chance <= ordered[passed].max(initial=-1)
     blocks = binned.blocks
     return (blocks.total(informative.astype(int)) > 0)[blocks.of_term]
+
+
+def tell_together(binned: Binned, terms: Array, rows: Array, y: Array, weight: Array) -> bool:
+    """Whether the terms of a mask depend on the class as a whole, if too weakly to show alone."""
+    statistics, freedom = association(binned.bins, binned.codes, rows, y, weight)
+    test = (freedom[1] > 0).astype(int)  # The test for a shift is the truer one, where it applies.
+    total, expected = (np.choose(test, each[:2])[terms].sum() for each in (statistics, freedom))
+    return bool(total > _JOINT_EXCESS * expected and chdtrc(expected, total) < _FALSE_DISCOVERIES)
 
 
 def association(

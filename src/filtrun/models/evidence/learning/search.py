@@ -9,7 +9,7 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.models.evidence.learning.made_up_rows import Variation
 from filtrun.models.evidence.learning.problem import Binned, Problem
-from filtrun.models.evidence.learning.screening import informative_blocks
+from filtrun.models.evidence.learning.screening import informative_blocks, tell_together
 from filtrun.models.evidence.learning.training import Plan, Trainer
 from filtrun.models.evidence.learning.training_set import capped_rows
 from filtrun.models.evidence.learning.trials import Outcome, Split, held_out_splits, trial
@@ -67,8 +67,8 @@ class Search:
     def without_noise(self, problem: Problem, budget_for: Callable[[Binned], int]) -> Problem:
         """The problem with its recall floors, and without the blocks that show nothing.
 
-        Those stay if held-out rows favour them, as they do where many columns are each too weak to
-        pass a test, or where a column matters only beside another.
+        Those stay if held-out rows clearly favour them, as where a column matters only beside
+        another. If they show something together, they stay unless those rows clearly object.
         """
         narrow = self._screened(problem, self.rows).binned
         self.reference = trial(replace(problem, binned=narrow, budget=0), Plan(1), [self.own_rows])
@@ -79,7 +79,10 @@ class Search:
             return problem
         dropped = trial(problem, self.probe, self.splits, self._screened)
         kept = trial(problem, self.probe, self.splits)
-        if kept.worth(budget) > dropped.worth(budget) + self.recipe.clear_gain:
+        failed = ~np.isin(problem.binned.terms.first, narrow.terms.first)
+        weak = tell_together(problem.binned, failed, self.rows, problem.y, problem.copies)
+        needed = -self.recipe.clear_gain if weak else self.recipe.clear_gain
+        if kept.worth(budget) - dropped.worth(budget) > needed:
             return problem
         return problem.on(narrow)
 

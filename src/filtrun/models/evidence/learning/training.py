@@ -47,6 +47,9 @@ class Trainer:
         self.learner: Learner = kind(problem, members, self.sizes, self.rng)
         self.scorer = self.learner.scorer
         self.maker = RowMaker(problem, members, plan.variation, self.rng)
+        self.dropout = self.learner.dropout
+        if plan.variation is Variation.SWAPS:
+            self.dropout *= problem.recipe.made_up.swapping_dropout
         self.y = problem.y[self.maker.rows]
         self.chances, self.importance = self._class_chances()
         self.batch, self.steps = self._schedule(len(rows), plan, final)
@@ -118,7 +121,7 @@ class Trainer:
 
     def _resting(self) -> Array:
         """For each step, the mask of the components that sit it out. Each class keeps one."""
-        resting = self.rng.random((self.steps, len(self.scorer.owner))) < self.learner.dropout
+        resting = self.rng.random((self.steps, len(self.scorer.owner))) < self.dropout
         kept = self.scorer.starts[:-1] + self.rng.integers(
             self.sizes, size=(self.steps, len(self.sizes))
         )
