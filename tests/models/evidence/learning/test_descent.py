@@ -67,7 +67,7 @@ def started(kind, seed, **settings):
     batching = replace(problem.recipe.batching, negligible=0.0)
     problem = replace(problem, recipe=replace(problem.recipe, batching=batching))
     members = rows_by_class(np.arange(90), problem.y)
-    return problem, kind(problem, members, np.full(3, 2), np.random.default_rng(seed))
+    return problem, kind(problem, members, np.full(3, 2), True, np.random.default_rng(seed))
 
 
 def step_once(problem, learner):

@@ -8,7 +8,7 @@ from filtrun.arrays import Array
 from filtrun.models.splitting import stretch_folds
 
 # Enough rows are held out to expect this many alarms among them, within these shares of the class.
-_WANTED_ALARMS = 12
+_WANTED_ALARMS = 10
 _HELD_TENTHS = (2, 4)
 _STRETCHES = 4
 

@@ -30,14 +30,23 @@ class Learner(ABC):
     clean_weight: float
     dropout = 0.0
     patience = 1  # multiplies the number of steps
+    final_patience = 1.0  # multiplies that of a final run again
     solo_steps = 0.0  # the share of the steps before the loss of the whole score counts
     most_moves: int  # in the worst attack on one row
 
     @abstractmethod
     def __init__(
-        self, problem: Problem, members: list[Array], sizes: Array, rng: np.random.Generator
+        self,
+        problem: Problem,
+        members: list[Array],
+        sizes: Array,
+        varied: bool,
+        rng: np.random.Generator,
     ) -> None:
-        """Start with `sizes` components for the classes that have these rows."""
+        """Start with `sizes` components for the classes that have these rows.
+
+        `varied` says whether batches will have made-up rows.
+        """
 
     @abstractmethod
     def update(

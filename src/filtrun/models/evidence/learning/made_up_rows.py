@@ -31,6 +31,8 @@ class RowMaker:
         self.binned = binned = problem.binned
         self.recipe = problem.recipe.made_up
         self.variation = variation
+        one_way = problem.is_mostly_one_way
+        self.longest_move = self.recipe.moved_one_way if one_way else self.recipe.moved
         self.rng = rng
         self.rows = np.concatenate(members)
         counts = np.array([len(rows) for rows in members])
@@ -56,7 +58,7 @@ class RowMaker:
         else:
             within_class = self.rng.random((2, len(places))) * self.class_size[places]
             ends = self.rows[self.class_start[places] + within_class.astype(np.intp)]
-            lengths = self.recipe.moved * self.rng.random(len(places), np.float32)
+            lengths = self.longest_move * self.rng.random(len(places), np.float32)
             move_rows(codes, everyone, ends, lengths, self.ordered_bins)
         return codes
 

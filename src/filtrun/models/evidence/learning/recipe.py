@@ -118,7 +118,7 @@ class SaturatingRecipe:
     hopeless: float = 2.0
     clean_weight: float = 2.2
     # The weight of each block's loss as a classifier of its own.
-    solo_weight: float = 0.12
+    solo_weight: float = 0.15
     # Only that loss counts for this share of the steps, so that every block starts out useful.
     solo_steps: float = 0.2
     # These are in logits, for a block of `usual_terms` terms. Larger blocks start and move less,
@@ -134,6 +134,12 @@ class SaturatingRecipe:
     bias_rate: float = 0.02
     # Bins share their gradient over this share of the rows.
     reach: float = 0.3
+    # Multiplies the final run's steps. More would learn the subjects or days that it has seen.
+    final_patience: float = 0.5
+
+
+# Where trials find that rows need no moves, nothing drifts, and a closer fit carries over.
+_STEADY = SaturatingRecipe(solo_weight=0.04, rate=0.25, reach=0.1, final_patience=1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,9 +177,9 @@ class Searching:
     # Folds are used until this many rows have been held out, and no fold has more than the second.
     enough_rows: int = 800
     most_rows: int = 4000
-    # The components a class that are tried after 1, and the fewest that swaps are tried with.
+    # The components a class that are tried after 1, and the size that suits made-up flags.
     sizes: tuple[int, ...] = (4, 16, 64)
-    swapping_size: int = 16
+    ample_size: int = 16
     # The kept model has more rows and steps than a trial, and so can use more components.
     final_growth: int = 2
     # It is also a little surer of itself, so the trials' temperature is raised by this factor.
@@ -184,9 +190,11 @@ class Searching:
     probe_rows: int = 100
     # Larger models are slow to train, and they gained nothing on any table that was tried.
     most_entries: int = 2**23
-    # A larger model has to be better by the first of these. Any other choice has to be better
-    # by the second and by a standard error, and is not tried on too few rows to show that.
+    # A larger model has to be better by this much, and by this many rows.
     least_gain: float = 0.001
+    least_rows: float = 1.5
+    # Any other choice has to be better by this much and by a standard error, and is not tried on
+    # too few rows to show that.
     notable_gain: float = 0.005
     telling_rows: int = 300
     # The sizes stop at one that is no better. The first may be this much worse, since a class of
@@ -214,7 +222,9 @@ class MadeUpRows:
     # Swaps are for tables that a model would memorise, so the dropout is this many times more.
     swapping_dropout: float = 2.0
     # A row moves by up to this share of the difference between two others.
+    # Only a move past a half changes a flag, which is what one-way tables mostly hold.
     moved: float = 0.5
+    moved_one_way: float = 0.8
     # Moves are the first choice up to this many rows for each class, and no variation from there.
     scarce_rows: int = 400
     # With more rows than this, real ones are enough, and neighbours take long to find.
@@ -230,6 +240,7 @@ class Recipe:
     summed: SummedRecipe = SummedRecipe()
     one_way: SummedRecipe = _ONE_WAY  # for summed tables, where most terms have a direction
     saturating: SaturatingRecipe = SaturatingRecipe()
+    steady: SaturatingRecipe = _STEADY  # for saturating tables, on rows that are not varied
     protection: Protection = Protection()
     searching: Searching = Searching()
     made_up: MadeUpRows = MadeUpRows()

@@ -56,10 +56,16 @@ class SaturatingLearner(Learner):
     scorer: SaturatingScorer
 
     def __init__(
-        self, problem: Problem, members: list[Array], sizes: Array, rng: np.random.Generator
+        self,
+        problem: Problem,
+        members: list[Array],
+        sizes: Array,
+        varied: bool,
+        rng: np.random.Generator,
     ) -> None:
         self.problem = problem
-        self.recipe = recipe = problem.recipe.saturating
+        self.recipe = recipe = problem.recipe.saturating if varied else problem.recipe.steady
+        self.final_patience = recipe.final_patience
         bins, blocks = problem.binned.bins, problem.binned.blocks
         self.count = count = int(sizes.sum())
         self.scorer = SaturatingScorer(bins, blocks, np.repeat(np.arange(len(members)), sizes))

@@ -143,6 +143,10 @@ class Search:
         """Settle the form of the score, its size, the groups' axes and made-up rows, in turn."""
         first, second = self._variations(problem)
         plan = Plan(self.components or 1, variation=first)
+        if problem.is_mostly_one_way and not self.components:
+            # Its trials are long and noisy, so only two sizes are tried, the larger first.
+            ample = self._tried(problem, replace(plan, size=self._ample_size(problem)))
+            return self._better(ample, problem, plan)
         best = self._tried(problem, plan)
         if problem.may_saturate:
             best = self._better(best, problem, replace(plan, saturating=True))
@@ -156,8 +160,7 @@ class Search:
             plan = replace(best.plan, variation=second)
             if second is Variation.SWAPS and not self.components:
                 # Swaps cure the memorising that may have kept the size down.
-                sizes = [size for size in self._sizes(problem) if size <= self.recipe.swapping_size]
-                plan = replace(plan, size=max([plan.size, *sizes]))
+                plan = replace(plan, size=max(plan.size, self._ample_size(problem)))
             best = self._better(best, best.problem, plan)
         return best
 
@@ -189,12 +192,16 @@ class Search:
             and np.minimum(size, counts // 2).sum() * slots <= self.recipe.most_entries
         ]
 
+    def _ample_size(self, problem: Problem) -> int:
+        sizes = [size for size in self._sizes(problem) if size <= self.recipe.ample_size]
+        return max(sizes, default=1)
+
     def _best_size(self, smallest: Tried) -> Tried:
         best = smallest
         for step, size in enumerate([] if self.components else self._sizes(best.problem)):
             tried = self._tried(best.problem, replace(best.plan, size=size))
             gain = tried.worth - best.worth
-            if gain > self.recipe.least_gain:
+            if gain > max(self.recipe.least_gain, self.recipe.least_rows / len(tried.outcome.rows)):
                 best = tried
             elif step > 0 or gain < -self.recipe.clear_loss:
                 break

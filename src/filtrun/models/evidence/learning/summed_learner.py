@@ -30,7 +30,12 @@ class SummedLearner(Learner):
     scorer: SummedScorer
 
     def __init__(
-        self, problem: Problem, members: list[Array], sizes: Array, rng: np.random.Generator
+        self,
+        problem: Problem,
+        members: list[Array],
+        sizes: Array,
+        varied: bool,
+        rng: np.random.Generator,
     ) -> None:
         self.problem = problem
         self.recipe = recipe = (

@@ -44,7 +44,8 @@ class Trainer:
         # A component needs two rows, or it would only remember one.
         self.sizes = np.minimum(plan.size, [(len(each) + 1) // 2 for each in members])
         kind = SaturatingLearner if plan.saturating else SummedLearner
-        self.learner: Learner = kind(problem, members, self.sizes, self.rng)
+        varied = plan.variation is not Variation.NONE
+        self.learner: Learner = kind(problem, members, self.sizes, varied, self.rng)
         self.scorer = self.learner.scorer
         self.maker = RowMaker(problem, members, plan.variation, self.rng)
         self.dropout = self.learner.dropout
@@ -111,6 +112,7 @@ class Trainer:
             usual = batching.final_batch
             plain = plan.variation is Variation.NONE
             steps = batching.long_steps if plain else batching.final_steps
+            steps = round(steps * self.learner.final_patience)
         if rows < batching.tiny_rows:
             steps = round(steps * batching.tiny_share)
         least = min(usual, max(rows, batching.fewest))
