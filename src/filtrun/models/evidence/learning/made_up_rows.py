@@ -5,6 +5,7 @@ from enum import Enum
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.models.class_labels import rows_by_class
 from filtrun.models.evidence.binning import padded
 from filtrun.models.evidence.kernels.varying import move_rows, swap_blocks
 from filtrun.models.evidence.learning.problem import Problem
@@ -12,6 +13,8 @@ from filtrun.models.evidence.learning.problem import Problem
 # Neighbours are sought among runs of this many rows of a class, on at most this many terms.
 _CANDIDATES = 1024
 _TERMS = 1024
+# In shuffled rows a neighbour is as far as any other row. In a log it is under this share of that.
+_RUN_LIKENESS = 0.75
 
 
 class Variation(Enum):
@@ -20,6 +23,18 @@ class Variation(Enum):
     NONE = "not at all"
     SWAPS = "some blocks come from a near neighbour"
     MOVES = "a row moves along the difference between two others of its class"
+
+
+def come_in_runs(problem: Problem, rows: Array) -> bool:
+    """Whether a row is far more like the next of its class than like a distant one, as in a log."""
+    codes = problem.binned.codes
+    near = far = 0
+    for members in rows_by_class(rows, problem.y):
+        places = np.arange(0, len(members), 1 + len(rows) // _CANDIDATES)
+        own = codes[members[places]].astype(np.int16)
+        near += np.abs(own - codes[members[places - 1]]).sum()
+        far += np.abs(own - codes[members[places - len(members) // 2]]).sum()
+    return bool(near < _RUN_LIKENESS * far)
 
 
 class RowMaker:

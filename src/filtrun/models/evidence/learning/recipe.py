@@ -181,7 +181,10 @@ class Searching:
     sizes: tuple[int, ...] = (4, 16, 64)
     ample_size: int = 16
     # The kept model has more rows and steps than a trial, and so can use more components.
+    # Drifting sensors gain most: a regime that a trial held out needs components of its own.
     final_growth: int = 2
+    drifting_growth: int = 4
+    largest_size: int = 128
     # It is also a little surer of itself, so the trials' temperature is raised by this factor.
     final_warmth: float = 1.1
     # Other choices are tried at this size, which is quick and yet not linear.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.evidence.learning.made_up_rows import Variation
+from filtrun.models.evidence.learning.made_up_rows import Variation, come_in_runs
 from filtrun.models.evidence.learning.problem import Binned, Problem
 from filtrun.models.evidence.learning.screening import informative_blocks, tell_together
 from filtrun.models.evidence.learning.training import Plan, Trainer
@@ -112,7 +112,9 @@ class Search:
     def _grown(self, plan: Plan) -> Plan:
         if self.components or plan.size == 1:
             return plan
-        return replace(plan, size=plan.size * self.recipe.final_growth)
+        drifting = plan.saturating and plan.variation is Variation.MOVES
+        growth = self.recipe.drifting_growth if drifting else self.recipe.final_growth
+        return replace(plan, size=min(plan.size * growth, self.recipe.largest_size))
 
     def _eased(self, problem: Problem) -> Problem:
         return replace(problem, budget=int(problem.budget * self.protection.easing))
@@ -169,6 +171,9 @@ class Search:
         made_up = problem.recipe.made_up
         if len(self.rows) > made_up.most_rows:
             return Variation.NONE, Variation.NONE
+        # Held-out stretches of a log drift less than later days will, and flatter a close fit.
+        if problem.may_saturate and come_in_runs(problem, self.rows):
+            return Variation.MOVES, Variation.MOVES
         scarce = len(self.rows) <= made_up.scarce_rows * problem.classes
         # Sensors drift, which moves imitate. And a one-way model's long training would overfit.
         if scarce or problem.may_saturate or problem.is_mostly_one_way:
