@@ -10,8 +10,8 @@ from filtrun.models.evidence.evidence_rule import EvidenceRule
 from filtrun.models.evidence.learning.procedure import Request, posed
 from filtrun.models.evidence.learning.recipe import Recipe
 from filtrun.models.evidence.learning.training_set import TrainingSet
+from filtrun.models.evidence.score_terms import Terms
 from filtrun.models.evidence.stored_arrays import reading_arrays
-from filtrun.models.evidence.terms import Terms
 from filtrun.threat.threat_model import Threat
 from filtrun.threat.units import Units
 

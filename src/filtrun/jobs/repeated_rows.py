@@ -5,7 +5,7 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
-from filtrun.models.evidence.kernels.reading import hash_rows
+from filtrun.models.evidence.kernels.coding import hash_rows
 
 # A row is no copy if independent columns would put it in a table this often.
 _BY_CHANCE = 0.5

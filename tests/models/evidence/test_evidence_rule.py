@@ -8,7 +8,7 @@ from evidence_rules import random_rule, scores_by_lookup
 
 from filtrun.arrays import frozen
 from filtrun.models.evidence.evidence_rule import EvidenceRule
-from filtrun.models.evidence.terms import Terms
+from filtrun.models.evidence.score_terms import Terms
 
 SIZES = [2, 3, 1, 2, 2]
 EVERY_ROW = frozen(list(product(*([*range(size), np.nan] for size in SIZES))), float)

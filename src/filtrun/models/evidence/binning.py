@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array, frozen
-from filtrun.models.evidence.kernels.reading import CHUNK, Layout, bin_rows, unusual_slots
+from filtrun.models.evidence.kernels.coding import CHUNK, Layout, bin_rows, unusual_slots
 
 # A code is one byte, and the missing bin takes one.
 MOST_BINS = 255

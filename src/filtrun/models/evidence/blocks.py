@@ -10,7 +10,7 @@ import numpy as np
 from filtrun.arrays import Array, frozen
 from filtrun.models.evidence.binning import padded
 from filtrun.models.evidence.kernels.drops import LOST, OPEN, TRUSTED, Exposure
-from filtrun.models.evidence.terms import Terms
+from filtrun.models.evidence.score_terms import Terms
 from filtrun.threat.threat_model import Threat
 
 UNREAD = -1

@@ -10,9 +10,9 @@ from filtrun.arrays import Array
 from filtrun.data.schema import Schema
 from filtrun.models.classifier_rule import ClassifierRule, Duel, Verdicts
 from filtrun.models.evidence.blocks import Blocks
+from filtrun.models.evidence.kernels.coding import CHUNK
 from filtrun.models.evidence.kernels.drops import Scored
 from filtrun.models.evidence.kernels.loss import OUT
-from filtrun.models.evidence.kernels.reading import CHUNK
 from filtrun.models.evidence.saturating_attack import SaturatingAttack
 from filtrun.models.evidence.saturating_scorer import SaturatingScorer
 from filtrun.models.evidence.stored_arrays import (

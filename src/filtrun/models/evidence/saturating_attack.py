@@ -7,7 +7,7 @@ from filtrun.data.schema import Schema
 from filtrun.models.evidence.kernels.drops import Scored
 from filtrun.models.evidence.kernels.loss import OUT
 from filtrun.models.evidence.saturating_scorer import SaturatingScorer
-from filtrun.models.evidence.terms import Terms
+from filtrun.models.evidence.score_terms import Terms
 from filtrun.threat.enforcement import Changes
 
 # Passes over a block's columns, when some of its terms are sums of them.

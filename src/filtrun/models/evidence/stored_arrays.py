@@ -16,9 +16,9 @@ from filtrun.models.evidence.saturating_scorer import (
     OFFSET_LIMIT,
     SaturatingScorer,
 )
+from filtrun.models.evidence.score_terms import Terms
 from filtrun.models.evidence.scorer import Scorer
 from filtrun.models.evidence.summed_scorer import SummedScorer
-from filtrun.models.evidence.terms import Terms
 
 # With at most 2²⁰ terms of at most 255 each, every score then fits in 32 bits.
 BIAS_LIMIT = 2**30

@@ -6,8 +6,8 @@ from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
 from filtrun.models.evidence.kernels.drops import Scored
 from filtrun.models.evidence.kernels.worst_case import greedy_attack
+from filtrun.models.evidence.score_terms import Terms
 from filtrun.models.evidence.summed_scorer import SummedScorer
-from filtrun.models.evidence.terms import Terms
 from filtrun.models.rule import reachable
 from filtrun.threat.enforcement import Changes
 

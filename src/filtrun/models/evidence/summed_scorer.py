@@ -7,8 +7,8 @@ from filtrun.data import limits
 from filtrun.models.evidence.binning import Bins, Listed
 from filtrun.models.evidence.blocks import Blocks
 from filtrun.models.evidence.kernels import table_sums
+from filtrun.models.evidence.kernels.coding import CHUNK
 from filtrun.models.evidence.kernels.drops import Components, Scored
-from filtrun.models.evidence.kernels.reading import CHUNK
 from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.models.evidence.scorer import Scorer
 

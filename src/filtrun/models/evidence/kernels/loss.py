@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.models.evidence.kernels.coding import CHUNK, Layout
 from filtrun.models.evidence.kernels.drops import (
     Components,
     Exposure,
@@ -27,7 +28,6 @@ from filtrun.models.evidence.kernels.drops import (
     block_drops,
     worst_bin,
 )
-from filtrun.models.evidence.kernels.reading import CHUNK, Layout
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel, routine
 from filtrun.simd.selection import load, peel, window

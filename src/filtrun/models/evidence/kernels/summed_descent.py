@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.models.evidence.kernels.coding import CHUNK, Layout
 from filtrun.models.evidence.kernels.loss import RIVALS, Slopes
-from filtrun.models.evidence.kernels.reading import CHUNK, Layout
 from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import kernel, routine

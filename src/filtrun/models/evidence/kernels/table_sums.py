@@ -7,7 +7,7 @@ that are in another bin, and a spare slot, at 0, repeats the usual bin.
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.evidence.kernels.reading import CHUNK
+from filtrun.models.evidence.kernels.coding import CHUNK
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import kernel
 from filtrun.simd.selection import load

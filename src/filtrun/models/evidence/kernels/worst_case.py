@@ -8,6 +8,7 @@ threads may share it.
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.models.evidence.kernels.coding import CHUNK, Layout
 from filtrun.models.evidence.kernels.drops import (
     LOST,
     Components,
@@ -18,7 +19,6 @@ from filtrun.models.evidence.kernels.drops import (
     block_drops,
     worst_bin,
 )
-from filtrun.models.evidence.kernels.reading import CHUNK, Layout
 from filtrun.simd.compilation import inlined, kernel, routine
 from filtrun.simd.selection import affordable, trimmed_sum
 

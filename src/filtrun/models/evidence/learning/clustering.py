@@ -6,7 +6,7 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.models.evidence.binning import Bins, Listed
-from filtrun.models.evidence.kernels.reading import CHUNK
+from filtrun.models.evidence.kernels.coding import CHUNK
 from filtrun.models.evidence.kernels.summed_descent import cluster_shares
 from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.models.evidence.learning.problem import Binned

@@ -9,7 +9,7 @@ from filtrun.models.class_labels import rows_by_class
 from filtrun.models.evidence.learning.cutting import cut_terms
 from filtrun.models.evidence.learning.problem import Binned
 from filtrun.models.evidence.learning.screening import association
-from filtrun.models.evidence.terms import Terms
+from filtrun.models.evidence.score_terms import Terms
 from filtrun.threat.threat_model import Threat
 
 # Sums are learned from values within these percentiles, so that a wild cell cannot steer them.

@@ -13,7 +13,7 @@ from filtrun.models.evidence.learning.pooling import category_cuts
 from filtrun.models.evidence.learning.recipe import Recipe
 from filtrun.models.evidence.learning.training_set import TrainingSet
 from filtrun.models.evidence.saturating_scorer import MOST_BLOCKS
-from filtrun.models.evidence.terms import Terms
+from filtrun.models.evidence.score_terms import Terms
 from filtrun.threat.threat_model import Threat
 
 

@@ -11,12 +11,12 @@ from filtrun.models.calibration import fit_temperature
 from filtrun.models.certified_model import automatic_budget
 from filtrun.models.evidence.learning.alarms import alarm_threshold, rows_for_threshold
 from filtrun.models.evidence.learning.combining import with_axes, with_differences
+from filtrun.models.evidence.learning.model_search import Found, Search
 from filtrun.models.evidence.learning.problem import Binned, Problem
 from filtrun.models.evidence.learning.recipe import Recipe
-from filtrun.models.evidence.learning.search import Found, Search
 from filtrun.models.evidence.learning.training_set import TrainingSet
 from filtrun.models.evidence.learning.trials import Outcome
-from filtrun.models.evidence.terms import Terms
+from filtrun.models.evidence.score_terms import Terms
 from filtrun.threat.threat_model import Threat
 
 # A class is no better off than under a constant answer if its rows are given it less than this

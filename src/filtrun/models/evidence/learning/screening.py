@@ -5,7 +5,7 @@ from scipy.special import chdtrc, xlogy
 
 from filtrun.arrays import Array
 from filtrun.models.evidence.binning import Bins
-from filtrun.models.evidence.kernels.reading import count_bins
+from filtrun.models.evidence.kernels.coding import count_bins
 from filtrun.models.evidence.learning.problem import Binned
 
 # About this share of the terms that pass are noise (Benjamini and Hochberg's false discovery rate).

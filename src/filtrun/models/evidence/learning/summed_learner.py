@@ -8,9 +8,9 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.data.batching import equal_runs, in_threads
 from filtrun.models.evidence.binning import Listed
+from filtrun.models.evidence.kernels.coding import CHUNK
 from filtrun.models.evidence.kernels.drops import Scored
 from filtrun.models.evidence.kernels.loss import Loss, Slopes, empty_slopes
-from filtrun.models.evidence.kernels.reading import CHUNK
 from filtrun.models.evidence.kernels.summed_descent import (
     SummedStep,
     SummedWeights,

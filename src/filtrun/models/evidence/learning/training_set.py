@@ -11,7 +11,7 @@ from filtrun.data.batching import blocks
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.models.class_labels import rows_by_class
-from filtrun.models.evidence.kernels.reading import hash_rows
+from filtrun.models.evidence.kernels.coding import hash_rows
 
 # Training draws fewer rows than this in all, so more would only take memory.
 _MOST_ROWS = 2**19

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from filtrun.arrays import Array, frozen
-from filtrun.models.evidence.kernels.reading import combine_columns
+from filtrun.models.evidence.kernels.coding import combine_columns
 
 
 @dataclass(frozen=True, eq=False)
