@@ -225,6 +225,7 @@ def test_predict_names_each_rows_suspects_and_ends_with_a_count_by_unit(output_o
     assert suspects[30].startswith("'=c0")
     assert suspects[31:].null_count() >= 17
     assert f"Rows with a suspect: {suspects.count()} of 50" in text
+    assert "c4 fits worst most often" in text
     assert "\n c4: 30 rows (60.0%)\n c7: 10 rows (20.0%)" in text
     for rows in (slice(40, 41), slice(0)):
         write(X[rows], y[rows], names, path="quiet.csv")

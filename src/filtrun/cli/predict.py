@@ -83,6 +83,11 @@ def _note_suspects(done: "Predicted") -> None:
         f"Rows with a suspect: {done.with_suspects:,} of {done.rows:,}. About 1% of clean rows "
         "have one. This is a diagnosis, and no proof covers it."
     )
+    for unit, count in done.tops.most_common(1):
+        terminal.note(
+            f"Flagged or not, {clipped(unit)} fits worst most often: in {count / done.rows:.1%} "
+            "of the rows."
+        )
     for unit, count in done.flags.most_common(_SUSPECTS_SHOWN):
         terminal.note(f"  {clipped(unit)}: {counted(count, 'row')} ({count / done.rows:.1%})")
     if len(done.flags) > _SUSPECTS_SHOWN:

@@ -1,7 +1,7 @@
 """From a table of any length to its labels and radii, in constant memory."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from filtrun.files.reading import Batch, ModelReader
 from filtrun.files.writing import write_csv
 from filtrun.models.certified_classifier import CertifiedClassifier
 from filtrun.models.results import Certificate
+from filtrun.models.suspects.detector import Suspects
 from filtrun.progress import Progress, silent
 
 
@@ -25,7 +26,7 @@ class _Answers(NamedTuple):
 
     certificate: Certificate
     columns: dict[str, pl.Series]
-    flagged: Array | None  # rows × units, if suspects were asked for
+    suspects: Suspects | None
 
 
 @dataclass
@@ -46,6 +47,8 @@ class Predicted:
         The rows with a flagged unit, if suspects were asked for.
     flags : Counter
         For each unit that was flagged, the number of rows in which it was.
+    tops : Counter
+        For each unit, the number of rows in which it had the highest score, flagged or not.
     remarks : list of str
         What the user should be told of the reading.
     """
@@ -56,6 +59,7 @@ class Predicted:
     without_guarantee: int = 0
     with_suspects: int = 0
     flags: Counter[str] = field(default_factory=Counter)
+    tops: Counter[str] = field(default_factory=Counter)
     remarks: list[str] = field(default_factory=list)
 
     def count(self, certificate: Certificate, budget: int) -> None:
@@ -66,12 +70,14 @@ class Predicted:
         self.with_lost_cells += int(np.sum(lost))
         self.without_guarantee += int(np.sum(lost & (certificate.radius == 0)))
 
-    def count_flags(self, flagged: Array, units: Sequence[str]) -> None:
-        """Add some rows' flags."""
-        self.with_suspects += int(np.count_nonzero(flagged.any(axis=1)))
-        by_unit = np.count_nonzero(flagged, axis=0)
-        for unit in np.flatnonzero(by_unit).tolist():
-            self.flags[units[unit]] += int(by_unit[unit])
+    def count_suspects(self, found: Suspects) -> None:
+        """Add some rows' flags, and their highest scores."""
+        self.with_suspects += int(np.count_nonzero(found.flagged.any(axis=1)))
+        flags = np.count_nonzero(found.flagged, axis=0)
+        tops = np.bincount(found.score.argmax(axis=1)) if found.units else flags
+        for counter, by_unit in ((self.flags, flags), (self.tops, tops)):
+            for unit in np.flatnonzero(by_unit).tolist():
+                counter[found.units[unit]] += int(by_unit[unit])
 
 
 def predict_file(
@@ -116,16 +122,16 @@ def predict_file(
         }
         if probabilities:
             columns |= _probability_columns(model, table)
-        flagged = None
+        found = model.suspects(table) if suspects and len(table) else None
         if suspects:
-            columns["suspects"], flagged = _suspects(model, table)
-        return _Answers(certificate, columns, flagged)
+            columns["suspects"] = _flagged_text(found)
+        return _Answers(certificate, columns, found)
 
     def frames() -> Iterator[pl.DataFrame]:
         for batch, answers in _answered(work, reader):
             done.count(answers.certificate, model.budget_)
-            if answers.flagged is not None:
-                done.count_flags(answers.flagged, model.units_.names)
+            if answers.suspects is not None:
+                done.count_suspects(answers.suspects)
             yield pl.DataFrame(_carried(batch.others, answers.columns) | answers.columns)
             progress(batch.share, f"{done.rows:,} rows")
 
@@ -175,18 +181,18 @@ def _probability_columns(model: CertifiedClassifier, table: Table) -> dict[str, 
     }
 
 
-def _suspects(model: CertifiedClassifier, table: Table) -> tuple[pl.Series, Array]:
-    """Each row's flagged units as text, with the likeliest culprit first, and the flags."""
-    text = pl.Series(dtype=pl.String).extend_constant(None, len(table))
-    if not len(table):
-        return text, np.zeros((0, len(model.units_)), bool)
-    found = model.suspects(table)
+def _flagged_text(found: Suspects | None) -> pl.Series:
+    """Each row's flagged units, with the likeliest culprit first. None stands for no rows."""
+    text = pl.Series(dtype=pl.String)
+    if found is None:
+        return text
+    text = text.extend_constant(None, len(found.flagged))
     rows, units = np.nonzero(found.flagged)
     names = pl.Series(found.units, dtype=pl.String).gather(units)
     flags = pl.DataFrame({"row": rows, "unit": names, "score": found.score[rows, units]})
     in_order = flags.sort("score", descending=True, maintain_order=True)
     by_row = in_order.group_by("row").agg(pl.col("unit").str.join("; "))
-    return text.scatter(by_row["row"], by_row["unit"]), found.flagged
+    return text.scatter(by_row["row"], by_row["unit"])
 
 
 def _carried(others: pl.DataFrame, answers: Iterable[str]) -> dict[str, pl.Series]:
