@@ -35,7 +35,7 @@ def test_a_model_reloads_whole(kind, tmp_path):
     assert copy.explain(frame).units == model.explain(frame).units
 
 
-@every_kind
+@pytest.mark.parametrize("kind", ["evidence", "clipped", "filtrun"])
 def test_files_of_format_1_still_give_their_answers(kind):
     rows = pd.read_csv(KEPT / "rows.csv")
     model = load(KEPT / f"{kind}.filtrun")

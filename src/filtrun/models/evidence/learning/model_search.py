@@ -81,7 +81,9 @@ class Search:
         kept = trial(problem, self.probe, self.splits)
         failed = ~np.isin(problem.binned.terms.first, narrow.terms.first)
         weak = tell_together(problem.binned, failed, self.rows, problem.y, problem.copies)
-        needed = -self.recipe.clear_gain if weak else self.recipe.clear_gain
+        needed = self.recipe.clear_gain
+        if weak:
+            needed = -min(needed, self.recipe.clear_share * kept.room(budget))
         if kept.worth(budget) - dropped.worth(budget) > needed:
             return problem
         return problem.on(narrow)

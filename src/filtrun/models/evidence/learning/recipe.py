@@ -1,4 +1,4 @@
-"""Every number that shapes training, with its reason.
+"""The numbers that shape the loss, the steps and the trials, each with its reason.
 
 They were chosen by validation on the training rows of some twenty tables. `kernels/loss.py` states
 the objective. A *span* is what the budget's worth of blocks can add to a score, and the loss's
@@ -45,7 +45,7 @@ class Batching:
     # rows, and so is not short of real ones.
     final_steps: int = 300
     long_steps: int = 600
-    # Its batches are larger too, which did better than as many rows in small ones, in less time.
+    # Its batches are larger too, which is quicker and steadier than more small ones.
     final_batch: int = 320
     # The pace is full for half of the steps, and then falls in a line to this share.
     last_pace: float = 0.02
@@ -191,7 +191,7 @@ class Searching:
     # It takes this many rows for each of its components.
     probe_size: int = 3
     probe_rows: int = 100
-    # Larger models are slow to train, and they gained nothing on any table that was tried.
+    # Larger models are slow to train, and gain nothing.
     most_entries: int = 2**23
     # A larger model has to be better by this much, and by this many rows.
     least_gain: float = 0.001
@@ -207,6 +207,8 @@ class Searching:
     shortfall_charge: float = 2.0
     # Differences, or columns that show nothing by themselves, have to be better by this much.
     clear_gain: float = 0.015
+    # Where errors are as few as a rare class's rows, curing this share of them is clear too.
+    clear_share: float = 0.3
     # Trials are judged at a false alarm rate that gives them this many alarms, or noise would rule.
     telling_alarms: int = 25
     # Picking columns out of a row takes time, so none is dropped unless this share can be.

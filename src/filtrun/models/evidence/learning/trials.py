@@ -92,6 +92,10 @@ class Outcome:
         charge = problem.recipe.searching.shortfall_charge * shortfall
         return float(self._shares @ self._credit(budget) - charge)
 
+    def room(self, budget: int) -> float:
+        """How far `worth` is from the most that it can be."""
+        return (2 if budget else 1) - self.worth(budget)
+
     def doubt(self, other: "Outcome", budget: int) -> float:
         """The standard error of this outcome's lead in `worth` over another on the same rows."""
         lead = self._credit(budget) - other._credit(budget)
