@@ -52,6 +52,43 @@ def test_thousands_of_categories_are_all_used():
     assert found.certified_accuracy(y[8000:], 1) > 0.8
 
 
+@pytest.mark.parametrize(
+    ("noise", "coarser", "measured"), [(0.15, [], 0), (0, [3, 20], 0), (0.15, [3, 20], 1)]
+)
+def test_categories_are_learned_from_rows_that_repeat_by_chance(noise, coarser, measured):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=8000)
+    code = 2 * rng.integers(150, size=8000) + (y ^ (rng.random(8000) < noise))
+    frame = pd.DataFrame({f"by {size}": code // size for size in [1, *coarser]}).astype("category")
+    frame["latitude"] = measured * np.sqrt(code // 2)
+    model = EvidenceClassifier(0, components=1).fit(frame[:6000], y[:6000])
+    assert model.score(frame[6000:], y[6000:]) > 0.97 - noise
+
+
+def test_a_parity_of_a_few_flags_is_learned():
+    X = np.random.default_rng(0).integers(2, size=(2000, 5))
+    y = X[:, :3].sum(axis=1) % 2
+    assert EvidenceClassifier().fit(X, y).score(X, y) == 1
+
+
+@pytest.mark.parametrize(("flags", "empty"), [(7, 0), (40, 0.7)], ids=["few flags", "empty rows"])
+def test_an_alarm_rate_holds_where_rows_repeat(flags, empty):
+    rng = np.random.default_rng(0)
+    y = rng.random(30_000) < 0.2
+    X = rng.random((30_000, flags)) < np.where(y[:, None], 0.4, 0.15)
+    X[~y & (rng.random(30_000) < empty)] = False
+    model = EvidenceClassifier(0, false_alarms=0.02, components=1).fit(X[:15_000], y[:15_000])
+    assert 0.005 < model.predict(X[15_000:])[~y[15_000:]].mean() < 0.03
+
+
+def test_large_weights_do_not_turn_noise_into_evidence():
+    rng, y = np.random.default_rng(0), np.arange(400) % 2
+    X = np.hstack([rng.normal(size=(400, 8)) + 1.5 * y[:, None], rng.normal(size=(400, 40))])
+    model = EvidenceClassifier(components=1).fit(X, y, rng.integers(100, 3000, 400))
+    assert model.columns_read_[:8].all()
+    assert model.columns_read_[8:].sum() <= 2
+
+
 def spectra(rows=1600):
     """Neighbours differ by the class, under an offset that each pair shares. Column 0 is noise."""
     rng, y = np.random.default_rng(0), np.arange(rows) % 2
@@ -71,6 +108,20 @@ def test_a_signal_in_differences_is_found_and_its_radii_count_columns():
     assert not hit.success[found.radius >= 2].any()
     assert hit.success[found.radius < 2].mean() > 0.8
     assert model.explain(X).evidence.shape == X.shape
+
+
+def test_differences_are_found_beside_a_coarse_column():
+    X, y = spectra()
+    X[:, 0] = 10 * np.sign(X[:, 0])
+    model = EvidenceClassifier(1, components=1).fit(X[:800], y[:800])
+    assert model.score(X[800:], y[800:]) > 0.97
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_neighbours_of_wildly_different_sizes_overflow_nothing():
+    X, y = spectra(400)
+    X[:, 1:3] *= [1e300, 1e-20]
+    assert EvidenceClassifier(1, components=1).fit(X, y).score(X, y) > 0.97
 
 
 @pytest.fixture(scope="module")

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from filtrun.arrays import Array
+from filtrun.arrays import Array, frozen
 from filtrun.data import limits
 from filtrun.data.schema import Schema
 from filtrun.models.class_labels import rows_by_class
+from filtrun.models.evidence.kernels.coding import hash_rows
 from filtrun.models.evidence.learning.cutting import cut_terms
 from filtrun.models.evidence.learning.problem import Binned
 from filtrun.models.evidence.learning.screening import association
@@ -43,16 +44,22 @@ def with_differences(sample: Array, y: Array, schema: Schema, threat: Threat) ->
     if not len(left):
         return None
     # The sample repeats rare rows, which the tests would take for more evidence.
-    rows = np.unique(np.nan_to_num(sample[:, left[0]]), return_index=True)[1]
+    hashes = np.ones(len(sample), np.uint64)
+    hash_rows(frozen(sample), hashes)
+    rows = np.unique(hashes, return_index=True)[1]
+    # In the order of a column, every so many rows cover its whole range.
+    rows = rows[np.argsort(sample[rows, left[0]], kind="stable")]
     rows = rows[:: 1 + len(rows) // _SAMPLE_ROWS]
     sample, y = sample[rows], y[rows]
     standard, spread = _standardised(sample)
     correlation = (standard[:, :-1] * standard[:, 1:]).mean(axis=0)[left]
-    close = np.abs(correlation) > _LEAST_CORRELATION
+    with np.errstate(over="ignore"):
+        slope = np.sign(correlation) * spread[left] / spread[left + 1]
+    close = (np.abs(correlation) > _LEAST_CORRELATION) & np.isfinite(slope)
     if not close.any():
         return None
     left = left[close]
-    slope = np.sign(correlation[close]) * spread[left] / spread[left + 1]
+    slope = slope[close]
     slope = np.where(np.abs(slope - 1) < _SAME_SPREAD, 1, slope)
     pairs = np.column_stack([left, left + 1])
     differences = Terms.of_sums(pairs, np.column_stack([np.ones(len(left)), -slope]))

@@ -45,6 +45,7 @@ def association(
     """
     counts = np.zeros((int(y.max()) + 1, bins.slot_count))
     count_bins(codes, rows, y, weight, bins.layout, counts)
+    counts *= _observations_a_weight(weight[rows])
     counts = counts[counts.any(axis=1)][:, bins.slot]
 
     def by_term(by_entry: Array) -> Array:
@@ -70,3 +71,14 @@ def association(
     ranked = ~bins.categorical & (filled > 2)
     freedom = (len(counts) - 1) * np.array([filled - 1, ranked, ranked])
     return np.maximum(statistics, 0) * (freedom > 0), freedom
+
+
+def _observations_a_weight(weight: Array) -> float:
+    """How many independent observations a weight of 1 is worth.
+
+    Where most rows occur once, a copy is one more observation. Otherwise the rows were weighted or
+    repeated on purpose, which adds no evidence, and Kish's effective sample size counts them.
+    """
+    if np.median(weight) == 1:
+        return 1.0
+    return float(weight.sum() / np.square(weight).sum())

@@ -1,4 +1,4 @@
-"""The rows to learn from: each distinct row once, with the weight of all its copies."""
+"""The rows to learn from: as a rule each distinct row once, with the weight of all its copies."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.models.class_labels import rows_by_class
 from filtrun.models.evidence.kernels.coding import hash_rows
+from filtrun.models.evidence.learning.recurring import with_recurring_copies
 
 # Training draws fewer rows than this in all, so more would only take memory.
 _MOST_ROWS = 2**19
@@ -27,7 +28,7 @@ _LEAST_CLASS_SHARE = 0.25
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
-    """Some rows of a table. A copy of a row can then never be held out from the row itself."""
+    """Some rows of a table. A copy is held out from its row only if the row will come again."""
 
     table: Table
     schema: Schema
@@ -55,6 +56,7 @@ class TrainingSet:
         if len(rows) >= _ORDERED_ROWS:
             order = np.argsort(rows)
             rows, weight = rows[order], weight[order]
+        rows, weight = with_recurring_copies(table, schema, rows, weight, rng)
         y = y[rows]
         kept = capped_rows(y, min(_MOST_ROWS, _MOST_CELLS // table.width), rng)
         thinning = np.bincount(y) / np.bincount(y[kept])
