@@ -50,12 +50,13 @@ def test_it_chooses_more_components_for_classes_of_several_clusters():
     assert EvidenceClassifier(2).fit(X, y).components_.min() >= 8
 
 
-@pytest.mark.parametrize("case", ["sparse", "rare"])
-def test_a_budget_that_only_a_constant_could_meet_does_not_get_one(case):
+@pytest.mark.parametrize(("case", "seed"), [("sparse", 0), ("sparse", 1), ("rare", 0)])
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_budget_that_only_a_constant_could_meet_does_not_get_one(case, seed):
     X, y = blobs(4000, 20, shift=0.7)
     X, rows = X > 1.8 if case == "sparse" else X, np.arange(2000)
     rows = rows[(rows % 2 == 0) | (rows % 100 == 1)] if case == "rare" else rows
-    label = EvidenceClassifier().fit(X[rows], y[rows]).predict(X[2000:])
+    label = EvidenceClassifier(random_state=seed).fit(X[rows], y[rows]).predict(X[2000:])
     assert recall_score(y[2000:], label, average=None).min() > 0.4
 
 

@@ -105,6 +105,10 @@ class Search:
                     return Found(trainer, fitted, best.outcome)
             problem = self._eased(problem)
 
+    def without_budget(self, problem: Problem) -> Outcome:
+        """How a small model that ignores the budget does on the held-out rows."""
+        return trial(replace(problem, budget=0), Plan(1), self.splits)
+
     def _screened(self, problem: Problem, rows: Array) -> Problem:
         kept = informative_blocks(problem.binned, rows, problem.y, problem.copies)
         if not kept.any() or kept.mean() > 1 - self.recipe.least_dropped:
@@ -128,8 +132,7 @@ class Search:
         suspect = small & (held_out.recall < self.protection.given_up)
         if not suspect.any():
             return False
-        reference = trial(replace(problem, budget=0), Plan(1), self.splits)
-        return bool((suspect & held_out.given_up(reference)).any())
+        return bool((suspect & held_out.given_up(self.without_budget(problem))).any())
 
     def _is_out_of_reach(self, problem: Problem) -> bool:
         """Whether the budget is large for the table, and few training rows can meet it."""

@@ -85,18 +85,26 @@ def learn(rows: TrainingSet, request: Request) -> Learned:
     )
     held_out = found.held_out
     temperature = fit_temperature(held_out.scores, held_out.y, problem.weight(held_out.rows))
+    unlearned = _is_unlearned(held_out, _TELLING_ROWS)
+    if unlearned.any() and held_out.problem.budget:
+        # A brief trial can lose a class to the budget that the full run then keeps.
+        unlearned &= _is_unlearned(search.without_budget(held_out.problem), _TELLING_ROWS)
     return Learned(
         arrays=found.trainer.arrays(),
         budget=budget,
         threshold=_threshold(found, np.flatnonzero(set_aside)),
         temperature=temperature * request.recipe.searching.final_warmth,
-        unlearned=_is_unlearned(found.fitted, 1) | _is_unlearned(held_out, _TELLING_ROWS),
+        unlearned=unlearned | _is_unlearned(found.fitted, 1),
     )
 
 
 def posed(rows: TrainingSet, sample: Array, bin_count: int, request: Request) -> Problem:
     """The problem in which every column is a term, and no class has a floor yet."""
     terms = Terms.of_columns(np.arange(rows.schema.width))
+    recipe = request.recipe
+    if rows.crowded:
+        # Remembering rows is right here, and dropout would hide each class's true recall.
+        recipe = replace(recipe, summed=replace(recipe.summed, dropout=0.0))
     return Problem(
         binned=Binned.of(terms, rows, sample, bin_count, request.threat, request.seed),
         y=rows.y,
@@ -106,7 +114,7 @@ def posed(rows: TrainingSet, sample: Array, bin_count: int, request: Request) ->
         exposed=request.exposed,
         false_alarms=request.false_alarms,
         recall_floor=np.zeros(len(request.exposed)),
-        recipe=request.recipe,
+        recipe=recipe,
         seed=request.seed,
         n_jobs=request.n_jobs,
     )

@@ -36,12 +36,12 @@ _DOMINANT_ROWS = 256
 
 
 def with_recurring_copies(
-    table: Table, schema: Schema, rows: Array, weight: Array, rng: np.random.Generator
+    rows: Array, weight: Array, crowded: bool, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Distinct rows and their weights, with the copies of recurring rows at random places."""
     dominant = weight > max(_DOMINANT_SHARE * weight.sum(), _DOMINANT_COPIES * np.median(weight))
     most = np.where(dominant, _DOMINANT_ROWS, 1)
-    if _is_crowded(table, schema, rows, weight):
+    if crowded:
         most = np.maximum(most, math.ceil(_CROWDED_ROWS / len(rows)))
     copies = np.minimum(np.ceil(weight), most).astype(np.intp)
     if copies.max() == 1:
@@ -52,7 +52,8 @@ def with_recurring_copies(
     return rows[original], (weight / copies)[original]
 
 
-def _is_crowded(table: Table, schema: Schema, rows: Array, weight: Array) -> bool:
+def is_crowded(table: Table, schema: Schema, rows: Array, weight: Array) -> bool:
+    """Whether these distinct rows, which have these numbers of copies, repeat by chance."""
     if weight.mean() < _CROWDED_COPIES:
         return False
     is_code = (schema.categorical | schema.integer)[schema.varies]

@@ -12,7 +12,7 @@ from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.models.class_labels import rows_by_class
 from filtrun.models.evidence.kernels.coding import hash_rows
-from filtrun.models.evidence.learning.recurring import with_recurring_copies
+from filtrun.models.evidence.learning.recurring import is_crowded, with_recurring_copies
 
 # Training draws fewer rows than this in all, so more would only take memory.
 _MOST_ROWS = 2**19
@@ -35,6 +35,7 @@ class TrainingSet:
     rows: Array
     y: Array
     weight: Array  # the copies of each row, or their total sample weight
+    crowded: bool  # rows repeat by chance, so new rows will mostly be among these
 
     @classmethod
     def of(
@@ -56,11 +57,12 @@ class TrainingSet:
         if len(rows) >= _ORDERED_ROWS:
             order = np.argsort(rows)
             rows, weight = rows[order], weight[order]
-        rows, weight = with_recurring_copies(table, schema, rows, weight, rng)
+        crowded = is_crowded(table, schema, rows, weight)
+        rows, weight = with_recurring_copies(rows, weight, crowded, rng)
         y = y[rows]
         kept = capped_rows(y, min(_MOST_ROWS, _MOST_CELLS // table.width), rng)
         thinning = np.bincount(y) / np.bincount(y[kept])
-        return cls(table, schema, rows[kept], y[kept], weight[kept] * thinning[y[kept]])
+        return cls(table, schema, rows[kept], y[kept], weight[kept] * thinning[y[kept]], crowded)
 
     def __len__(self) -> int:
         return len(self.rows)
