@@ -68,7 +68,9 @@ def test_categories_are_learned_from_rows_that_repeat_by_chance(noise, coarser, 
 def test_a_parity_of_a_few_flags_is_learned():
     X = np.random.default_rng(0).integers(2, size=(2000, 5))
     y = X[:, :3].sum(axis=1) % 2
-    assert EvidenceClassifier().fit(X, y).score(X, y) == 1
+    # At a budget of 1, training gives up some labels to certify other rows.
+    assert EvidenceClassifier(1).fit(X, y).score(X, y) > 0.8
+    assert EvidenceClassifier(0).fit(X, y).score(X, y) == 1
 
 
 @pytest.mark.parametrize(("flags", "empty"), [(7, 0), (40, 0.7)], ids=["few flags", "empty rows"])
