@@ -79,6 +79,7 @@ def arrays(case: Case, kinds: list[str], folder: Path) -> Iterator[dict[str, Any
         fit = seconds(partial(model.fit, X, y))
         predict, certify = (seconds(partial(job, X)) for job in (model.predict, model.certify))
         each = predict * len(some) / len(X)
+        each_certified = certify * len(some) / len(X)
         sort = seconds(partial(by_sort, some, X[0], model.budget_))
         save = seconds(partial(filtrun.save, model, path), 0.05)
         dump = seconds(partial(write, folder / "copy", path.read_bytes()), 0.05)
@@ -89,6 +90,8 @@ def arrays(case: Case, kinds: list[str], folder: Path) -> Iterator[dict[str, Any
             "predict / sort form": each / sort,
             "certify / predict": certify / predict,
             "certify a row / LR's predict": seconds(partial(model.certify, X[:1]), 0.05) / one_row,
+            "margin_band / certify": seconds(partial(model.margin_band, some)) / each_certified,
+            "predict_proba / predict": seconds(partial(model.predict_proba, some)) / each,
             "attack / predict": seconds(partial(model.attack, some)) / each,
             "explain / predict": seconds(partial(model.explain, some)) / each,
             "save / writing its bytes": save / dump,

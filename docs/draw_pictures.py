@@ -1,4 +1,4 @@
-"""Draw duel.svg, the glossary's picture: python docs/draw_duel.py"""
+"""Draw the manual's two pictures: python docs/draw_pictures.py"""
 
 from pathlib import Path
 
@@ -6,12 +6,15 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from filtrun.jobs.demonstrating import run_demo
+from filtrun.report.plots import plot_accuracy
+
 EVIDENCE = np.array([1.0, 0.9, 0.9, 0.8, 0.7, 0.6, 0.4, -0.3])
 LOWEST = -1.0
 HOLDS, MOVES, FAINT = "#1f6f8b", "#c8553d", "#999999"
 
 
-def main() -> None:
+def draw_duel() -> None:
     figure = Figure(figsize=(8.6, 3.2), layout="constrained")
     duel, attack = figure.subplots(1, 2)
     units = np.arange(1, len(EVIDENCE) + 1)
@@ -37,5 +40,12 @@ def main() -> None:
         figure.savefig(Path(__file__).with_name("duel.svg"), metadata={"Date": None})
 
 
+def draw_demo() -> None:
+    figure = Figure(figsize=(6, 4), dpi=120, layout="constrained")
+    plot_accuracy(run_demo(), figure.subplots())
+    figure.savefig(Path(__file__).with_name("demo.png"))
+
+
 if __name__ == "__main__":
-    main()
+    draw_duel()
+    draw_demo()
