@@ -25,21 +25,10 @@ class Blocks:
         # A trusted column counts as a unit of its own here, after the real ones.
         self._unit_of_column = units.of_column.copy()
         self._unit_of_column[units.trusted] = len(units) + np.arange(units.trusted.sum())
-        unit_read = self._unit_of_column[terms.columns]
-        first_unit = self._unit_of_column[terms.first]
-        leader = np.arange(self._unit_of_column.max() + 1)
-        joined = unit_read != first_unit[terms.owners]
-        leader[unit_read[joined]] = first_unit[terms.owners][joined]
-        leaders, self.of_term = np.unique(leader[first_unit], return_inverse=True)
-        self._of_unit = np.full(len(leader), UNREAD)
-        self._of_unit[unit_read] = self.of_term[terms.owners]
-        in_sum = terms.columns[terms.sizes[terms.owners] > 1]
-        if (
-            (self._of_unit[unit_read] != self.of_term[terms.owners]).any()
-            or units.trusted[in_sum].any()
-            or threat.directions[in_sum].any()
-        ):
-            raise ValueError("The model's terms join columns that cannot share a block.")
+        leaders, self.of_term = np.unique(self._leaders(terms), return_inverse=True)
+        self._of_unit = np.full(self._unit_of_column.max() + 1, UNREAD)
+        self._of_unit[self._unit_of_column[terms.columns]] = self.of_term[terms.owners]
+        self._check(terms, threat)
         self.sizes = np.bincount(self.of_term)
         self.changeable = int(np.count_nonzero(leaders < len(units)))
         self.states = frozen(padded(np.where(trusted, TRUSTED, OPEN), TRUSTED)[None], np.int16)
@@ -51,6 +40,22 @@ class Blocks:
             ways=frozen(padded(threat.directions[terms.first], 0), np.int16),
             one_way=threat.one_way,
         )
+
+    def _leaders(self, terms: Terms) -> Array:
+        """The unit that stands for each term's block. A term's other units follow its first."""
+        unit = self._unit_of_column[terms.columns]
+        first_unit = self._unit_of_column[terms.first]
+        follows = unit != first_unit[terms.owners]
+        leader_of_unit = np.arange(self._unit_of_column.max() + 1)
+        leader_of_unit[unit[follows]] = first_unit[terms.owners][follows]
+        return leader_of_unit[first_unit]
+
+    def _check(self, terms: Terms, threat: Threat) -> None:
+        """Each unit must be in one block, and a sum may have no trusted or one-way column."""
+        split = self.of_columns(terms.columns) != self.of_term[terms.owners]
+        in_sum = terms.columns[terms.sizes[terms.owners] > 1]
+        if split.any() or self.units.trusted[in_sum].any() or threat.directions[in_sum].any():
+            raise ValueError("The model's terms join columns that cannot share a block.")
 
     def __len__(self) -> int:
         return len(self.sizes)

@@ -72,23 +72,29 @@ class SaturatingAttack:
         return self._ideal_rows[component]
 
     def _improved(self, row: Array, liking: Array) -> Array:
-        """Try each bin of each column that is in a sum, one column of every block at a time."""
+        """Try each bin of each column that is in a sum. `liking` is the worth of each entry."""
         bins, blocks = self.scorer.bins, self.scorer.blocks
-        in_sums = self.terms.columns[self.terms.sizes[self.terms.owners] > 1]
-        terms = self._own_terms[np.isin(self.terms.first[self._own_terms], in_sums)]
-        terms = terms[np.argsort(blocks.of_term[terms], kind="stable")]
-        block = blocks.of_term[terms]
-        turn = np.arange(len(terms)) - np.searchsorted(block, block)
-        tried = np.arange(bins.sizes[terms].max(initial=0))[:, None]
-        for now in np.tile(np.unique(turn), _SWEEPS):
-            term = terms[turn == now]
-            columns = self.terms.first[term]
-            trials = np.tile(row, (len(tried), 1))
-            entries = bins.offsets[term] + np.minimum(tried, bins.sizes[term] - 1)
+        for terms in self._rounds() * _SWEEPS:
+            columns = self.terms.first[terms]
+            # Trial b has each of these columns in its bin b, or in its last if it has fewer.
+            bin_numbers = np.arange(bins.sizes[terms].max())[:, None]
+            entries = bins.offsets[terms] + np.minimum(bin_numbers, bins.sizes[terms] - 1)
+            trials = np.tile(row, (len(bin_numbers), 1))
             trials[:, columns] = bins.entry_values[entries]
             worth = blocks.total(liking[bins.offsets + self._codes(trials)[:, : len(bins)]])
-            row[columns] = trials[worth[:, blocks.of_term[term]].argmax(axis=0), columns]
+            best_trial = worth[:, blocks.of_term[terms]].argmax(axis=0)
+            row[columns] = trials[best_trial, columns]
         return row
+
+    def _rounds(self) -> list[Array]:
+        """The own terms of the columns that are in sums, in rounds that have one of each block."""
+        block_of_term = self.scorer.blocks.of_term
+        in_sums = self.terms.columns[self.terms.sizes[self.terms.owners] > 1]
+        terms = self._own_terms[np.isin(self.terms.first[self._own_terms], in_sums)]
+        terms = terms[np.argsort(block_of_term[terms], kind="stable")]
+        block = block_of_term[terms]
+        place_in_block = np.arange(len(terms)) - np.searchsorted(block, block)
+        return [terms[place_in_block == place] for place in np.unique(place_in_block)]
 
     def _codes(self, X: Array) -> Array:
         return self.scorer.bins.codes(self.terms.read(frozen(X)))[0]

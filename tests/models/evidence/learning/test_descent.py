@@ -112,7 +112,7 @@ def test_a_summed_step_follows_the_gradient_of_the_stated_loss(seed, settings):
     size = np.sqrt((smooth**2).sum(axis=1, keepdims=True) / learner.entries) + damping
     move = np.clip(smooth / size, -recipe.longest_move, recipe.longest_move) * recipe.table_rate
     tables = np.clip(weights.tables[:, bins.slot] + move, 0, 1)
-    rise = recipe.height_rate * learner.clean_span * on_bias / (abs(on_bias) + damping)
+    rise = recipe.height_rate * learner.clean_scale * on_bias / (abs(on_bias) + damping)
     height = weights.height + rise
     assert abs(move).max() > 0.02
     step_once(problem, learner)

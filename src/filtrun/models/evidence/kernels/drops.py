@@ -4,7 +4,7 @@ A block is the terms that one changed unit can touch. Every drop is a whole numb
 so is exact in the float32 `buffers`, whose rows are the drops, work space, and the drops by term.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -118,7 +118,7 @@ def _summed_drops(
     drops = buffers[0]
     by_term = buffers[2] if exposure.grouped else drops
     top = span = zero = v.full(mine, 0)
-    sunk = v.cast(zero, np.int32)
+    lost_drop = v.cast(zero, np.int32)
     for chunk in range(len(layout.starts) - 1):
         code = v.load_as(mine, codes, chunk * CHUNK)
         now = lowest = highest = here = zero
@@ -130,18 +130,9 @@ def _summed_drops(
             here += 1
         span = v.maximum(span, highest - lowest)
         if exposure.one_way:
-            missing = v.load_as(mine, layout.missing, chunk * CHUNK)
-            way = v.where(code < missing, load(exposure.ways, chunk * CHUNK), 0)
-            least = v.where(way > 0, code, 0)
-            most = v.where(way < 0, code, missing - way)
-            lowest = now
-            here = zero
-            for slot in range(layout.starts[chunk], layout.starts[chunk + 1], CHUNK):
-                lower = v.minimum(lowest, load(mine, slot) - load(theirs, slot))
-                lowest = v.where((here >= least) & (here <= most), lower, lowest)
-                here += 1
+            lowest = _lowest_in_reach(code, now, mine, theirs, chunk, layout, exposure.ways)
         state = load(states, chunk * CHUNK)
-        sunk += v.where(state == LOST, now - lowest, 0)
+        lost_drop += v.where(state == LOST, now - lowest, 0)
         drop = v.where(state == OPEN, now - lowest, 0)
         top = v.maximum(top, drop)
         v.store(by_term, chunk * CHUNK, drop)
@@ -149,7 +140,29 @@ def _summed_drops(
     if exposure.grouped:
         bounds = exposure.bounds[: exposure.changeable + 1]
         largest = float(sum_by_unit(by_term, exposure.members, bounds, drops))
-    return largest, int(v.lane_sum(sunk)), int(v.lane_max(span))
+    return largest, int(v.lane_sum(lost_drop)), int(v.lane_max(span))
+
+
+@inlined
+def _lowest_in_reach(
+    code: Any, now: Any, mine: Array, theirs: Array, chunk: int, layout: Layout, ways: Array
+) -> Any:
+    """For a chunk of terms, the lowest of mine − theirs in the bins that their directions allow.
+
+    `code` is the vector of their bins, and `now` that of the leads there.
+    """
+    missing = v.load_as(mine, layout.missing, chunk * CHUNK)
+    # A missing value can become anything, and a one-way value cannot go missing.
+    way = v.where(code < missing, load(ways, chunk * CHUNK), 0)
+    first_bin = v.where(way > 0, code, 0)
+    last_bin = v.where(way < 0, code, v.where(way > 0, missing - 1, missing))
+    lowest = now
+    here = v.full(mine, 0)
+    for slot in range(layout.starts[chunk], layout.starts[chunk + 1], CHUNK):
+        lower = v.minimum(lowest, load(mine, slot) - load(theirs, slot))
+        lowest = v.where((here >= first_bin) & (here <= last_bin), lower, lowest)
+        here += 1
+    return lowest
 
 
 @inlined
@@ -169,16 +182,16 @@ def _saturating_drops(
     drops: Array,
 ) -> tuple[float, int, int]:
     """What a block can take from p, plus what it can give to q."""
-    top = sunk = 0
+    top = lost_drop = 0
     for block in range(len(sums)):
         fall = vote(sums, components, block, p) - components.floors[block, p]
         rise = components.ceilings[block, q] - vote(sums, components, block, q)
         state = states[exposure.members[exposure.bounds[block]]]
         drop = fall + rise if state == OPEN else 0
-        sunk += fall + rise if state == LOST else 0
+        lost_drop += fall + rise if state == LOST else 0
         drops[block] = drop
         top = max(top, drop)
-    return float(top), sunk, components.span
+    return float(top), lost_drop, components.span
 
 
 @inlined

@@ -94,27 +94,36 @@ def _soft_minimum(margins: Array, width: float) -> float:
     return lowest - width * math.log(total)
 
 
-@routine
-def _choose_blocks(blocks: int, budget: int, turn: int, buffers: Array) -> int:
-    """List in `buffers[2]` the `budget` blocks with the largest drops above 0, and count them.
-
-    Among equal drops the choice starts at `turn`, so that training does not favour early columns.
-    """
-    drops, work, chosen = buffers[0], buffers[1], buffers[2]
+@inlined
+def _cutoff(drops: Array, blocks: int, budget: int, copy: Array, work: Array) -> tuple[float, int]:
+    """The least of the `budget` largest drops, and how many of those are equal to it."""
     for i in range(0, blocks, v.width(drops)):
-        v.store(chosen, i, load(drops, i))
-    left = peel(chosen, blocks, 0, budget - 1, work)[1]
-    least = window(chosen, left, 0, budget - 1, work)[2]
+        v.store(copy, i, load(drops, i))
+    left = peel(copy, blocks, 0, budget - 1, work)[1]
+    least = window(copy, left, 0, budget - 1, work)[2]
     tied_places = budget
     for i in range(left):
-        tied_places -= chosen[i] > least
-    candidates = 0
+        tied_places -= copy[i] > least
+    return least, tied_places
+
+
+@routine
+def _choose_blocks(
+    drops: Array, blocks: int, budget: int, turn: int, candidates: Array, chosen: Array
+) -> int:
+    """List in `chosen` the `budget` blocks with the largest drops above 0, and count them.
+
+    Among equal drops the choice starts at `turn`, so that training does not favour early columns.
+    `candidates` is work space.
+    """
+    least, tied_places = _cutoff(drops, blocks, budget, chosen, candidates)
+    listed = 0
     for block in range(blocks):
-        work[np.uintp(candidates)] = block
-        candidates += drops[block] >= max(least, 1)
+        candidates[np.uintp(listed)] = block
+        listed += drops[block] >= max(least, 1)
     count = 0
-    for step in range(candidates):
-        block = int(work[(turn + step) % candidates])
+    for step in range(listed):
+        block = int(candidates[(turn + step) % listed])
         tied_places -= drops[block] == least
         if drops[block] > least or tied_places >= 0:
             chosen[count] = block
@@ -138,11 +147,12 @@ def _worst_attack(
 ) -> tuple[float, int]:
     """List the moves of the worst attack on a duel. Returns their cost, and their number."""
     block_drops(rows, row, p, q, components, layout, exposure, buffers)
+    drops, work, chosen = buffers[0], buffers[1], buffers[2]
     cost = 0.0
     count = 0
-    for place in range(_choose_blocks(exposure.changeable, budget, turn, buffers)):
-        block = int(buffers[2, place])
-        cost += buffers[0, block]
+    for place in range(_choose_blocks(drops, exposure.changeable, budget, turn, work, chosen)):
+        block = int(chosen[place])
+        cost += drops[block]
         if components.saturating:
             moves[count, 0] = block
             count += 1

@@ -71,14 +71,16 @@ def verdicts(
         radius = exposure.changeable
         lost = _lost_terms(rows, row, any_lost)
         for step in range(-1, count):
-            q = closest if step < 0 else step
+            q = closest if step < 0 else step  # The closest has an extra step, before the others.
             slack = scores[p] - scores[q] - (p > q)  # A tie goes to the first component.
             most = (radius * components.parts + lost) * _known_span(spans, p, q, components)
             if slack >= most or components.owner[q] == label or step == closest:
                 continue
-            top, sunk, span = block_drops(rows, row, p, q, components, layout, exposure, buffers)
+            top, lost_drop, span = block_drops(
+                rows, row, p, q, components, layout, exposure, buffers
+            )
             _remember_span(spans, p, q, span)
-            slack -= sunk
+            slack -= lost_drop
             if slack < 0:
                 rival, radius = q, -1
                 break
@@ -131,14 +133,16 @@ def lowest_leads(
         reach = budget * components.parts + _lost_terms(rows, row, any_lost)
         lowest = np.iinfo(np.int64).max
         for step in range(others[0] - 1, others[1]):
-            q = closest if step < others[0] else step
+            q = closest if step < others[0] else step  # The closest goes first, as in `verdicts`.
             lead = (0 if p == null else scores[p]) - (0 if q == null else scores[q])
             if step == closest or lead - reach * _known_span(spans, p, q, components) >= lowest:
                 continue
-            top, sunk, span = block_drops(rows, row, p, q, components, layout, exposure, buffers)
+            top, lost_drop, span = block_drops(
+                rows, row, p, q, components, layout, exposure, buffers
+            )
             _remember_span(spans, p, q, span)
-            if lead - sunk - budget * top < lowest:
-                worst = lead - sunk - _largest_drops(exposure.changeable, budget, buffers)
+            if lead - lost_drop - budget * top < lowest:
+                worst = lead - lost_drop - _largest_drops(exposure.changeable, budget, buffers)
                 lowest = min(lowest, worst)
         out[row] = lowest
 

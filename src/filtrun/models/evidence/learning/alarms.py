@@ -7,23 +7,24 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.models.splitting import stretch_folds
 
-# Enough rows are held out to expect this many alarms among them, within these shares of the class.
+# Enough rows are held out to expect this many alarms among them, from 2 to 4 parts in 10.
 _WANTED_ALARMS = 10
-_HELD_TENTHS = (2, 4)
+_PARTS = 10
+_HELD_PARTS = (2, 4)
 _STRETCHES = 4
 
 
 def rows_for_threshold(y: Array, other: int, rate: float) -> Array:
     """The mask of the rows of the class `other` that training leaves out, to set the threshold."""
     count = np.count_nonzero(y == other)
-    needed = math.ceil(10 / (_HELD_TENTHS[1] * rate))
+    needed = math.ceil(_PARTS / (_HELD_PARTS[1] * rate))
     if count < needed:
         raise ValueError(
             f"false_alarms={rate:g} needs at least {needed:,} distinct rows outside the protected "
             f"class to be estimated, and there are {count:,}. Use a higher rate, or more rows."
         )
-    tenths = np.clip(math.ceil(10 * _WANTED_ALARMS / (rate * count)), *_HELD_TENTHS)
-    return (y == other) & (stretch_folds(y, 10, _STRETCHES) < tenths)
+    held_parts = np.clip(math.ceil(_PARTS * _WANTED_ALARMS / (rate * count)), *_HELD_PARTS)
+    return (y == other) & (stretch_folds(y, _PARTS, _STRETCHES) < held_parts)
 
 
 def alarm_threshold(margins: Array, weight: Array, rate: float, protected: int) -> int:

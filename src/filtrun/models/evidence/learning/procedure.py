@@ -1,7 +1,6 @@
 """From a table to the evidence model: the rows, the terms, the search, and the threshold."""
 
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -77,12 +76,11 @@ def learn(rows: TrainingSet, request: Request) -> Learned:
     terms = None if problem.may_saturate else with_differences(sample, sample_y, schema, threat)
     if differences := binned(terms):
         problem = search.columns_or_differences(problem, differences)
-    chosen = search.without_noise(problem, budget_for).binned
+    chosen, reference, recall_floor = search.without_noise(problem, budget_for)
     budget = budget_for(chosen)
-    problem = replace(problem, budget=budget, recall_floor=search.recall_floor).on(chosen)
-    found = search.train(
-        problem, cache(lambda: binned(with_axes(chosen, sample, sample_y, schema)))
-    )
+    problem = replace(problem, budget=budget, recall_floor=recall_floor).on(chosen)
+    axes = with_axes(chosen, sample, sample_y, schema) if problem.may_saturate else None
+    found = search.train(problem, reference, binned(axes))
     held_out = found.held_out
     temperature = fit_temperature(held_out.scores, held_out.y, problem.weight(held_out.rows))
     unlearned = _is_unlearned(held_out, _TELLING_ROWS)

@@ -1,7 +1,7 @@
 """The numbers that shape the loss, the steps and the trials, each with its reason.
 
 They were chosen by validation on the training rows of some twenty tables. `kernels/loss.py` states
-the objective. A *span* is what the budget's worth of blocks can add to a score, and the loss's
+the objective. The loss's *scale* is what the budget's worth of blocks can add to a score, and its
 widths are shares of it.
 """
 
@@ -61,15 +61,15 @@ class Batching:
 class SummedRecipe:
     """The loss and the steps of summed tables."""
 
-    # The span is never less than this share of √blocks, or a low budget would make a sharp loss.
-    least_span: float = 0.25
+    # The scale is never less than this share of √blocks, or a low budget would make a sharp loss.
+    least_scale: float = 0.25
     # The two losses stop widening with the budget at this many times √blocks.
-    widest_clean_span: float = 1.5
-    widest_robust_span: float = math.inf
+    widest_clean_scale: float = 1.5
+    widest_robust_scale: float = math.inf
     clean_width: float = 0.35
     robust_width: float = 0.38
     aim: float = 0.6
-    hopeless: float = 0.6  # of the span as it would be without that stop
+    hopeless: float = 0.6  # of the scale as it would be without that stop
     # The clean loss weighs `clean_weight` up to `clean_rows` rows, and then grows as their square
     # root to `most_clean_weight`: with many rows, what it learns carries over to new ones better.
     clean_weight: float = 0.9
@@ -95,9 +95,9 @@ class SummedRecipe:
 # Against one-way changes, a good model makes each drop small instead of each margin large. So the
 # loss stays sharp at any budget, and it takes many more steps to level the largest drops.
 _ONE_WAY = SummedRecipe(
-    least_span=0.2,
-    widest_clean_span=0.2,
-    widest_robust_span=0.2,
+    least_scale=0.2,
+    widest_clean_scale=0.2,
+    widest_robust_scale=0.2,
     clean_width=0.5,
     robust_width=0.3,
     aim=0.3,

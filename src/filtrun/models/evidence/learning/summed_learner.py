@@ -58,18 +58,18 @@ class SummedLearner(Learner):
         terms_a_block = float(block_sizes.mean()) if len(block_sizes) else 1.0
         root = math.sqrt(max(len(block_sizes), 1))
 
-        def span(widest: float) -> float:
-            """In whole ranges of one term."""
-            blocks = max(min(problem.budget, widest * root), recipe.least_span * root, 1)
+        def scale(widest: float) -> float:
+            """The loss's scale, in whole ranges of one term."""
+            blocks = max(min(problem.budget, widest * root), recipe.least_scale * root, 1)
             return terms_a_block * blocks
 
-        self.clean_span = span(recipe.widest_clean_span)
+        self.clean_scale = scale(recipe.widest_clean_scale)
         self.loss = Loss(
             budget=problem.budget,
-            clean_width=recipe.clean_width * LEVELS * self.clean_span,
-            robust_width=recipe.robust_width * LEVELS * span(recipe.widest_robust_span),
-            aim=recipe.aim * LEVELS * span(recipe.widest_robust_span),
-            hopeless=recipe.hopeless * LEVELS * span(math.inf),
+            clean_width=recipe.clean_width * LEVELS * self.clean_scale,
+            robust_width=recipe.robust_width * LEVELS * scale(recipe.widest_robust_scale),
+            aim=recipe.aim * LEVELS * scale(recipe.widest_robust_scale),
+            hopeless=recipe.hopeless * LEVELS * scale(math.inf),
         )
         # Work space for the thread that starts at each chunk of components.
         self.buffers: dict[int, Array] = defaultdict(
@@ -114,7 +114,7 @@ class SummedLearner(Learner):
         table_rate = self.recipe.table_rate * moment.pace
         step = SummedStep(
             table_rate=table_rate,
-            height_rate=self.recipe.height_rate * self.clean_span * moment.pace,
+            height_rate=self.recipe.height_rate * self.clean_scale * moment.pace,
             longest=self.recipe.longest_move * table_rate,
             damping=batching.damping,
             forgetting=moment.forgetting,

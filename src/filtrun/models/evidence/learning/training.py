@@ -77,9 +77,10 @@ class Trainer:
         draws = zip(batches, self._resting(), strict=True)
         for number, (places, resting) in enumerate(draws, start=1):
             y = self.y[places]
-            counts = number > self.learner.solo_steps * steps
-            rows = self._find_slopes(self.maker.codes(places), y, self.importance * counts, resting)
-            if counts:
+            past_solo = number > self.learner.solo_steps * steps
+            class_weight = self.importance if past_solo else np.zeros_like(self.importance)
+            rows = self._find_slopes(self.maker.codes(places), y, class_weight, resting)
+            if past_solo:
                 self._protect_classes(y)
             pace = min(1.0, 2 * (1 - number / steps) + batching.last_pace)
             moment = Moment(pace, max(1 / number, batching.forgetting))
@@ -117,17 +118,14 @@ class Trainer:
             steps = round(steps * batching.tiny_share)
         least = min(usual, max(rows, batching.fewest))
         size = min(max(int(rows * batching.share), least), batching.most)
-        return min(
-            size, max(batching.most_cells // len(self.problem.binned.bins), 1)
-        ), steps * self.learner.patience
+        size = min(size, max(batching.most_cells // len(self.problem.binned.bins), 1))
+        return size, steps * self.learner.patience
 
     def _resting(self) -> Array:
         """For each step, the mask of the components that sit it out. Each class keeps one."""
         resting = self.rng.random((self.steps, len(self.scorer.owner))) < self.dropout
-        kept = self.scorer.starts[:-1] + self.rng.integers(
-            self.sizes, size=(self.steps, len(self.sizes))
-        )
-        np.put_along_axis(resting, kept, False, axis=1)
+        kept_in_class = self.rng.integers(self.sizes, size=(self.steps, len(self.sizes)))
+        np.put_along_axis(resting, self.scorer.starts[:-1] + kept_in_class, False, axis=1)
         return resting
 
     def _find_slopes(self, codes: Array, y: Array, class_weight: Array, resting: Array) -> Scored:

@@ -1,0 +1,129 @@
+"""Choosing a plan by trials: the form of the score, its size, the axes, and made-up rows."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.models.evidence.learning.made_up_rows import Variation, come_in_runs
+from filtrun.models.evidence.learning.problem import Binned, Problem
+from filtrun.models.evidence.learning.recipe import Searching
+from filtrun.models.evidence.learning.training import Plan
+from filtrun.models.evidence.learning.trials import Outcome, Split, trial
+
+
+class Tried(NamedTuple):
+    """A way to train, and how it did on the held-out rows."""
+
+    plan: Plan
+    outcome: Outcome
+
+    @property
+    def problem(self) -> Problem:
+        return self.outcome.problem
+
+    @property
+    def worth(self) -> float:
+        return self.outcome.worth(self.problem.budget)
+
+
+class PlanSearch:
+    """Trials on splits of some rows. `components` fixes the size, unless it is None."""
+
+    def __init__(
+        self, recipe: Searching, rows: Array, splits: list[Split], components: int | None
+    ) -> None:
+        self.recipe = recipe
+        self.rows = rows
+        self.splits = splits
+        self.components = components
+
+    def best(self, problem: Problem, axes: Binned | None) -> Tried:
+        """Settle one thing at a time. `axes` is the problem's terms with their groups' axes."""
+        likeliest, next_likeliest = self._variations(problem)
+        plan = Plan(self.components or 1, variation=likeliest)
+        if problem.is_mostly_one_way and not self.components:
+            # Its trials are long and noisy, so only two sizes are tried, the larger first.
+            ample = self._tried(problem, replace(plan, size=self._ample_size(problem)))
+            return self._better(ample, problem, plan)
+        best = self._best_size(self._best_form(problem, plan, axes))
+        if axes and best.plan.saturating and best.problem.binned is not axes:
+            best = self._better(best, problem.on(axes), best.plan)
+        return self._best_variation(best, next_likeliest)
+
+    def grown(self, plan: Plan) -> Plan:
+        """The plan for a final run, which can use more components than its trial."""
+        if self.components or plan.size == 1:
+            return plan
+        drifting = plan.saturating and plan.variation is Variation.MOVES
+        growth = self.recipe.drifting_growth if drifting else self.recipe.final_growth
+        return replace(plan, size=min(plan.size * growth, self.recipe.largest_size))
+
+    def _best_form(self, problem: Problem, plan: Plan, axes: Binned | None) -> Tried:
+        """Summed or saturating. If the columns give saturation no lead, the axes still may."""
+        best = self._tried(problem, plan)
+        saturating = replace(plan, saturating=True)
+        if problem.may_saturate:
+            best = self._better(best, problem, saturating)
+        if axes and not best.plan.saturating:
+            best = self._better(best, problem.on(axes), saturating)
+        return best
+
+    def _best_variation(self, best: Tried, other: Variation) -> Tried:
+        if other is best.plan.variation or len(best.outcome.rows) < self.recipe.telling_rows:
+            return best
+        plan = replace(best.plan, variation=other)
+        if other is Variation.SWAPS and not self.components:
+            # Swaps cure the memorising that may have kept the size down.
+            plan = replace(plan, size=max(plan.size, self._ample_size(best.problem)))
+        return self._better(best, best.problem, plan)
+
+    def _tried(self, problem: Problem, plan: Plan) -> Tried:
+        return Tried(plan, trial(problem, plan, self.splits))
+
+    def _variations(self, problem: Problem) -> tuple[Variation, Variation]:
+        """The likeliest way to make up rows for this problem, and the next."""
+        made_up = problem.recipe.made_up
+        if len(self.rows) > made_up.most_rows:
+            return Variation.NONE, Variation.NONE
+        # Held-out stretches of a log drift less than later days will, and flatter a close fit.
+        if problem.may_saturate and come_in_runs(problem, self.rows):
+            return Variation.MOVES, Variation.MOVES
+        scarce = len(self.rows) <= made_up.scarce_rows * problem.classes
+        # Sensors drift, which moves imitate. And a one-way model's long training would overfit.
+        if scarce or problem.may_saturate or problem.is_mostly_one_way:
+            return Variation.MOVES, Variation.NONE
+        return Variation.NONE, Variation.SWAPS
+
+    def _better(self, best: Tried, problem: Problem, plan: Plan) -> Tried:
+        """The best so far, unless this plan beats it."""
+        tried = self._tried(problem, plan)
+        doubt = tried.outcome.doubt(best.outcome, problem.budget)
+        return tried if tried.worth - best.worth > max(self.recipe.notable_gain, doubt) else best
+
+    def _sizes(self, problem: Problem) -> list[int]:
+        """The sizes past 1 for which there are rows enough, and time."""
+        counts = np.bincount(problem.y[self.rows])
+        slots = problem.binned.bins.slot_count
+        return [
+            size
+            for size in self.recipe.sizes
+            if 2 * size <= counts.max()
+            and np.minimum(size, counts // 2).sum() * slots <= self.recipe.most_entries
+        ]
+
+    def _ample_size(self, problem: Problem) -> int:
+        sizes = [size for size in self._sizes(problem) if size <= self.recipe.ample_size]
+        return max(sizes, default=1)
+
+    def _best_size(self, smallest: Tried) -> Tried:
+        best = smallest
+        for step, size in enumerate([] if self.components else self._sizes(best.problem)):
+            tried = self._tried(best.problem, replace(best.plan, size=size))
+            gain = tried.worth - best.worth
+            if gain > max(self.recipe.least_gain, self.recipe.least_rows / len(tried.outcome.rows)):
+                best = tried
+            elif step > 0 or gain < -self.recipe.clear_loss:
+                break
+        return best
