@@ -26,6 +26,12 @@ def _overtake(i: int, j: int) -> int:
     return 1 + min(_overtake(i - 2, j - 1), _overtake(i - 1, j - 2))
 
 
+def blocks_of_columns(groups: np.ndarray, count: int) -> list[np.ndarray]:
+    """The columns of each of `count` random sets of units. `groups` has each column's unit."""
+    units = np.random.default_rng(0).permutation(np.unique(groups))
+    return [np.flatnonzero(np.isin(groups, part)) for part in np.array_split(units, count)]
+
+
 class FPA:
     """Labels are the integers 0, 1, …"""
 
@@ -34,9 +40,7 @@ class FPA:
 
     def fit(self, X: Any, y: np.ndarray) -> Self:
         groups = np.arange(X.shape[1]) if self.groups is None else self.groups
-        units = np.random.default_rng(0).permutation(np.unique(groups))
-        parts = np.array_split(units, self.submodels)
-        self.columns = [np.flatnonzero(np.isin(groups, part)) for part in parts]
+        self.columns = blocks_of_columns(groups, self.submodels)
         self.models = [
             LGBMClassifier(verbose=-1, random_state=0, **self.settings).fit(_part(X, columns), y)
             for columns in self.columns

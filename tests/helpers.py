@@ -42,3 +42,22 @@ def neighbours(row, units, radius, values):
             out.append(row.copy())
             out[-1][columns] = written
     return np.array(out, dtype=row.dtype)
+
+
+def readings(rows=120, columns=7, noise=5.0, seed=0):
+    """Noisy readings of one quantity, and that quantity."""
+    rng = np.random.default_rng(seed)
+    y = rng.uniform(100, 200, rows)
+    return y[:, None] + noise * rng.normal(size=(rows, columns)), y
+
+
+def mixed_readings(rows=160, seed=0):
+    """A frame of real, whole and text columns, of which `heat` often has gaps, and its target."""
+    import pandas as pd
+
+    X, y = readings(rows, 7, seed=seed)
+    frame = pd.DataFrame(X[:, :5].round(2), columns=["heat", "load", "flow", "speed", "noise"])
+    frame.loc[::5, "heat"] = np.nan
+    frame["count"] = X[:, 5].round().astype(int)
+    frame["size"] = np.array(["small", "middling", "big"])[np.digitize(X[:, 6], [135, 165])]
+    return frame, y.round(2)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from filtrun import theory as theory
     from filtrun.attacks.sparse import sparse_attack as sparse_attack
     from filtrun.auditing.auditor import audit as audit
+    from filtrun.jobs.error_sweep import ErrorSweep as ErrorSweep
     from filtrun.jobs.sweep_result import Sweep as Sweep
     from filtrun.jobs.sweeping import sweep as sweep
     from filtrun.models.evidence.evidence_classifier import EvidenceClassifier as EvidenceClassifier
@@ -17,7 +18,10 @@ if TYPE_CHECKING:
     from filtrun.models.gaussian.filtrun_classifier import FilTrunClassifier as FilTrunClassifier
     from filtrun.models.model_files import load as load
     from filtrun.models.model_files import save as save
+    from filtrun.models.regression.evidence_regressor import EvidenceRegressor as EvidenceRegressor
+    from filtrun.models.regression.filtrun_regressor import FilTrunRegressor as FilTrunRegressor
     from filtrun.models.results import Band as Band
+    from filtrun.models.results import Breakdown as Breakdown
     from filtrun.models.results import Certificate as Certificate
     from filtrun.models.results import Explanation as Explanation
     from filtrun.models.roc import Roc as Roc
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
     from filtrun.models.scoring import certified_scorer as certified_scorer
     from filtrun.models.suspects.detector import Suspects as Suspects
     from filtrun.report.audit_result import Audit as Audit
+    from filtrun.report.regression_audit import RegressionAudit as RegressionAudit
     from filtrun.theory.truncation import truncated_dot as truncated_dot
     from filtrun.threat.enforcement import Attack as Attack
 
@@ -32,11 +37,16 @@ _HOMES = {
     "Attack": "threat.enforcement",
     "Audit": "report.audit_result",
     "Band": "models.results",
+    "Breakdown": "models.results",
     "Certificate": "models.results",
     "ClippedClassifier": "models.gaussian.clipped_classifier",
+    "ErrorSweep": "jobs.error_sweep",
     "EvidenceClassifier": "models.evidence.evidence_classifier",
+    "EvidenceRegressor": "models.regression.evidence_regressor",
     "Explanation": "models.results",
     "FilTrunClassifier": "models.gaussian.filtrun_classifier",
+    "FilTrunRegressor": "models.regression.filtrun_regressor",
+    "RegressionAudit": "report.regression_audit",
     "Roc": "models.roc",
     "Suspects": "models.suspects.detector",
     "Sweep": "jobs.sweep_result",

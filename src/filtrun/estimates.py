@@ -1,4 +1,4 @@
-"""A measured share, with its confidence interval."""
+"""A measured share or mean, with its confidence interval."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,12 +9,12 @@ _REMEMBERED_INTERVALS = 4096
 
 @dataclass(frozen=True)
 class Estimate:
-    """A measured share, with a confidence interval.
+    """A measured share or mean, with a confidence interval.
 
     Attributes
     ----------
     value : float
-        The share that was measured, from 0 to 1.
+        What was measured. A share runs from 0 to 1.
     low, high : float
         The ends of the interval.
 

@@ -161,7 +161,7 @@ ON_NUMBERS = DecisionTreeClassifier().fit(FRAME[NUMBERS], STATE)
         (ON_NUMBERS, "ours data.csv --against mine:model", "reads flow, which the other"),
         (
             LinearRegression().fit(FRAME[NUMBERS], WORN),
-            "mine:model data.csv --target worn",
+            "mine:model data.csv --target worn --task classify",
             "is a regressor",
         ),
         (

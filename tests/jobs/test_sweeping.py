@@ -56,7 +56,7 @@ def test_a_detector_is_measured_on_its_protected_class():
         ({"split_by": "pump"}, "no pandas or Polars frame"),
         ({"split_by": [1, 2]}, "each of the 40 rows"),
         ({"split_by": [1.0, np.nan] * 20}, "missing"),
-        ({"estimator": LogisticRegression()}, "takes a filtrun classifier"),
+        ({"estimator": LogisticRegression()}, "takes a filtrun model"),
     ],
 )
 def test_a_mistake_is_named(changes, message):

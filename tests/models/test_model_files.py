@@ -12,10 +12,10 @@ from helpers import blobs, mixed_frame
 
 from filtrun import ClippedClassifier, load, save
 from filtrun.data.file_form import FileForm
-from filtrun.models import model_files
+from filtrun.models import model_files, registry
 
 KEPT = Path(__file__).parent / "format1"
-every_kind = pytest.mark.parametrize("kind", model_files.KINDS)
+every_kind = pytest.mark.parametrize("kind", registry.KINDS)
 
 
 @every_kind
@@ -23,7 +23,7 @@ def test_a_model_reloads_whole(kind, tmp_path):
     frame, y = mixed_frame(classes=3)
     weights = {"ok": 2.0, "worn": 1.0, "broken": 1.0}
     settings = {"groups": {"motor": ["heat", "load"]}, "trusted": ["size"], "class_weight": weights}
-    model = model_files.KINDS[kind](1, **settings).fit(frame, y)
+    model = registry.KINDS[kind](1, **settings).fit(frame, y)
     model.file_form_ = FileForm("state", [*frame, "state"], ";", ",", False)
     save(model, tmp_path / "model")
     copy = load(tmp_path / "model")

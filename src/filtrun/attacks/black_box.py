@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, is_regressor
 from filtrun.arrays import Array
 from filtrun.attacks.boosters import Function, plain_predict
 from filtrun.data.tables import Table
+from filtrun.models.quantities import LARGEST_TARGET
 from filtrun.phrases import listed
 
 _WAY_OUT = "Pass a function that turns its answers into labels."
@@ -67,14 +68,34 @@ class BlackBox:
             lambda rows: _likeliest(predict(rows)), scores, score_classes, _likeliest(answers)
         )
 
+    @classmethod
+    def of_regressor(cls, predict: Function, table: Table) -> Self:
+        """A model whose labels are numbers, which serve as its scores too."""
+        predict = plain_predict(predict)
+        clean = _numbers(predict(table.data), len(table))
+        if not np.isfinite(clean).all():
+            raise ValueError("predict gives NaN or infinity for a clean row. Drop such rows.")
+
+        def bounded(rows: Any) -> Array:
+            # An attack can make a model overflow, which is as wrong as an answer can be.
+            numbers = np.nan_to_num(_numbers(predict(rows), np.shape(rows)[0]), nan=np.inf)
+            return numbers.clip(-LARGEST_TARGET, LARGEST_TARGET)
+
+        return cls(bounded, bounded, None, clean)
+
     def take(self, rows: Array | slice) -> Self:
         """The same model, for some of the table's rows."""
         return replace(self, label=self.label[rows])
 
 
+def says_it_regresses(model: Any) -> bool:
+    """Whether a model is one of scikit-learn's kind, and is tagged as a regressor."""
+    return isinstance(model, BaseEstimator) and is_regressor(model)
+
+
 def refuse_regressor(model: Any) -> None:
     """Refuse a model that says that it is a regressor. Its numbers might look like labels."""
-    if isinstance(model, BaseEstimator) and is_regressor(model):
+    if says_it_regresses(model):
         raise ValueError(
             f"{type(model).__name__} is a regressor, and its numbers are not labels. {_WAY_OUT}"
         )
@@ -91,6 +112,16 @@ def _answers(given: Any, rows: int) -> Array:
     if answers.ndim not in (1, 2) or len(answers) != rows:
         raise _wrong_shape(answers)
     return answers
+
+
+def _numbers(given: Any, rows: int) -> Array:
+    answers = _flattened(given)
+    if answers.shape != (rows,) or answers.dtype.kind not in "biuf":
+        raise ValueError(
+            "A regressor's predict must return one number a row, and gave answers of type "
+            f"{answers.dtype} and shape {answers.shape}."
+        )
+    return answers.astype(np.float64)
 
 
 def _flattened(given: Any) -> Array:

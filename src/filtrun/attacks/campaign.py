@@ -52,9 +52,8 @@ def search_attack(
     found = [Changes.none()]
     if threat.budget and len(exposed):
         slots = generous_slots(threat) if model.scores is None else threat.budget
-        plan_size = slots * int(threat.units.sizes.max())
-        batch = min(_BATCH_ROWS, BLOCK_CELLS // row_size(table))
-        for block in blocks(len(exposed), max(row_size(table), plan_size)):
+        runs, batch = row_blocks(table, len(exposed), threat, slots)
+        for block in runs:
             rows = exposed[block]
             if prepared is None:
                 part = prepare(table.take(rows), domain, threat)
@@ -66,6 +65,13 @@ def search_attack(
             found.append(changes._replace(rows=rows[changes.rows]))
     proposal = Changes.join(found)
     return carry_out(proposal, model.predict, table, domain.schema, threat, model.label, prepared)
+
+
+def row_blocks(table: Table, rows: int, threat: Threat, slots: int) -> tuple[list[slice], int]:
+    """Runs of so many rows whose plans fit in memory, and the rows for one call to the model."""
+    plan_size = slots * int(threat.units.sizes.max())
+    batch = min(_BATCH_ROWS, BLOCK_CELLS // row_size(table))
+    return blocks(rows, max(row_size(table), plan_size)), batch
 
 
 def _search(oracle: Oracle, planner: Planner, batch: int) -> Changes:

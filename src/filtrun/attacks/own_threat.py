@@ -1,4 +1,4 @@
-"""The threat that a filtrun classifier was built for, in the columns of the table before it."""
+"""The threat that a filtrun model was built for, in the columns of the table before it."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,42 +8,42 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.attacks.domain import Domain
 from filtrun.data.tables import Table
-from filtrun.models.certified_classifier import CertifiedClassifier
+from filtrun.models.certified_model import CertifiedModel
 from filtrun.models.pipelines import passed_through, reordering_step, steps_of
 from filtrun.threat.threat_model import ANY_WAY, column_directions
 from filtrun.threat.units import TRUSTED, Units
 
-# In `OwnThreat.unit_of`, a column that never reaches the classifier.
+# In `OwnThreat.unit_of`, a column that never reaches the model.
 DROPPED = -2
 
 
 @dataclass(frozen=True, eq=False)
 class OwnThreat:
-    """A classifier's threat, with an entry for each column of the table that its pipeline reads.
+    """A model's threat, with an entry for each column of the table that its pipeline reads.
 
     Attributes
     ----------
-    classifier : CertifiedClassifier
+    model : CertifiedModel
         The last step.
     unit_of : ndarray of int
-        The column's unit in the classifier, or `TRUSTED`, or `DROPPED`.
+        The column's unit in the model, or `TRUSTED`, or `DROPPED`.
     directions : ndarray of int8
-        The way in which the classifier takes the column to move.
+        The way in which the model takes the column to move.
     reordering_step : str or None
         The name of a step after which a cell may have moved the other way.
     """
 
-    classifier: CertifiedClassifier
+    model: CertifiedModel
     unit_of: Array
     directions: Array
     reordering_step: str | None
 
     @classmethod
     def of(cls, model: Any, table: Table) -> Self | str:
-        """The threat of a filtrun classifier or pipeline, or the reason that it has none."""
-        classifier = classifier_of(model)
-        if classifier is None:
-            return "it is not a filtrun classifier"
+        """The threat of a filtrun model or pipeline, or the reason that it has none."""
+        ours = our_model_of(model)
+        if ours is None:
+            return "it is not a filtrun model"
         steps = steps_of(model)[:-1]
         try:
             passed_through(steps, table.take(slice(0, 1)).data)
@@ -51,16 +51,16 @@ class OwnThreat:
             return str(error).removesuffix(".")
         surviving = _surviving(steps, table.width)
         unit_of = np.full(table.width, DROPPED)
-        unit_of[surviving] = classifier.units_.of_column
+        unit_of[surviving] = ours.units_.of_column
         directions = np.full(table.width, ANY_WAY, np.int8)
-        directions[surviving] = classifier.threat_.directions
+        directions[surviving] = ours.threat_.directions
         step = reordering_step(steps)
-        return cls(classifier, unit_of, directions, None if step is None else type(step).__name__)
+        return cls(ours, unit_of, directions, None if step is None else type(step).__name__)
 
     @property
     def groups(self) -> list[str | None]:
         """Each column's group, as `groups=` takes them."""
-        units = self.classifier.units_
+        units = self.model.units_
         return [
             units.names[unit] if unit >= 0 and units.sizes[unit] > 1 else None
             for unit in self.unit_of.tolist()
@@ -72,18 +72,18 @@ class OwnThreat:
         return self.unit_of == TRUSTED
 
 
-def classifier_of(model: Any) -> CertifiedClassifier | None:
-    """The filtrun classifier that a model is or ends in, if there is one."""
+def our_model_of(model: Any) -> CertifiedModel | None:
+    """The filtrun model that a model is or ends in, if there is one."""
     steps = steps_of(model)
-    return steps[-1] if steps and isinstance(steps[-1], CertifiedClassifier) else None
+    return steps[-1] if steps and isinstance(steps[-1], CertifiedModel) else None
 
 
 def numeric_columns(model: Any) -> Array | None:
-    """The columns that a filtrun classifier with no step before it reads as numbers."""
-    classifier = classifier_of(model)
-    if classifier is None or len(steps_of(model)) > 1:
+    """The columns that a filtrun model with no step before it reads as numbers."""
+    ours = our_model_of(model)
+    if ours is None or len(steps_of(model)) > 1:
         return None
-    return ~classifier.schema_.categorical
+    return ~ours.schema_.categorical
 
 
 def chosen_directions(given: Any, own: OwnThreat | str, domain: Domain, units: Units) -> Array:

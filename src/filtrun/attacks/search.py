@@ -25,7 +25,7 @@ _ROUNDS_FOR_EACH_UNIT = 8
 # A row starts afresh after this many queries without progress, for each unit of the budget.
 _PATIENCE = 50
 # Groups get only real rows' values for this share of the queries.
-_REAL_GROUPS_SHARE = 0.25
+REAL_GROUPS_SHARE = 0.25
 # One query stays in hand, to confirm a success.
 _IN_HAND = 1
 # A success with more slots than this is pruned by halves, quarters and eighths first.
@@ -87,7 +87,7 @@ class Search(ABC):
 
     def _search_real_groups_first(self) -> None:
         """A row ends with made-up values in a group only if those move its label."""
-        self._search(_REAL_GROUPS_SHARE)
+        self._search(REAL_GROUPS_SHARE)
         real = self.best[self.rows]
         self.planner.real_groups = False
         self._search(1.0)
@@ -168,8 +168,8 @@ class Search(ABC):
         self.best[rows] = plans[rows]
 
 
-class ScoreSearch(Search):
-    """Changes a unit in every slot, and lowers the margin of the row's label."""
+class Descent(Search):
+    """Changes a unit in every slot, and lowers a loss that the model's numbers give."""
 
     # A proposal rewrites this share of a plan at first, and the share then falls at this rate.
     _FIRST_SHARE = 0.3
@@ -177,12 +177,6 @@ class ScoreSearch(Search):
     # The shares of proposals that take a second step late in the search, and that copy a peer.
     _SECOND_STEP = 0.3
     _COPY = 0.1
-
-    def __init__(
-        self, oracle: Oracle, planner: Planner, slots: int, batch: int, margins: Margins
-    ) -> None:
-        super().__init__(oracle, planner, slots, batch)
-        self.margins = margins
 
     def _propose(self, rows: Array, spent: float) -> Plans:
         slots = self.best.slots
@@ -194,6 +188,16 @@ class ScoreSearch(Search):
         other = peers != rows[copying]
         plans[copying[other]] = self.best[peers[other]]
         return plans
+
+
+class ScoreSearch(Descent):
+    """Lowers the margin of the row's label."""
+
+    def __init__(
+        self, oracle: Oracle, planner: Planner, slots: int, batch: int, margins: Margins
+    ) -> None:
+        super().__init__(oracle, planner, slots, batch)
+        self.margins = margins
 
     def _losses(self, rows: Array, plans: Plans) -> Array:
         return self.margins.of(rows, self.planner.changes(rows, plans))

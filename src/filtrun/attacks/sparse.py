@@ -11,8 +11,8 @@ from filtrun.attacks.domain import DEFAULT_REACH, Domain
 from filtrun.attacks.own_threat import (
     OwnThreat,
     chosen_directions,
-    classifier_of,
     numeric_columns,
+    our_model_of,
 )
 from filtrun.data.frames import as_table
 from filtrun.data.limits import whole_number
@@ -96,8 +96,8 @@ def sparse_attack(
     allowed = Domain.of(table, source, reach, rng, numeric_columns(owner))
     units = Units.build(allowed.schema.labels, groups, trusted)
     ways = chosen_directions(directions, OwnThreat.of(owner, table), allowed, units)
-    classifier = classifier_of(owner)
-    protect = None if classifier is None else classifier.threat_.protect
+    ours = our_model_of(owner)
+    protect = None if ours is None else ours.threat_.protect
     threat = Threat(units, budget, ways, protect)
     allowed.require_writable(threat)
     return search_attack(model, table, allowed, threat, queries, rng)

@@ -9,17 +9,20 @@ from rich.console import Console
 from rich.progress import track
 
 from filtrun.arrays import Array
+from filtrun.attacks.black_box import classes_of, says_it_regresses
 from filtrun.attacks.campaign import check_queries
 from filtrun.attacks.domain import DEFAULT_REACH, Domain
-from filtrun.attacks.own_threat import classifier_of, numeric_columns
+from filtrun.attacks.own_threat import numeric_columns, our_model_of
+from filtrun.auditing.error_examination import ErrorExamination
 from filtrun.auditing.examination import Examination
 from filtrun.auditing.subject import Subject
 from filtrun.auditing.terms import Terms, settle_budgets, settle_threat
 from filtrun.auditing.true_labels import checked_labels
 from filtrun.data import limits
 from filtrun.data.frames import as_table
+from filtrun.models.quantities import checked_targets, is_quantity
 from filtrun.report.audit_result import Audit
-from filtrun.report.findings import Findings
+from filtrun.report.regression_audit import RegressionAudit
 
 
 def audit(
@@ -34,27 +37,28 @@ def audit(
     *,
     directions: Any = None,
     protect: Any = None,
+    task: str | None = None,
     reach: float = DEFAULT_REACH,
     max_queries: int = 200,
     max_rows: int = 2000,
     random_state: Any = 0,
     progress: bool = True,
-) -> Audit:
-    """Measure a fitted classifier under faults and attacks, and certify it if it is filtrun's.
+) -> Any:
+    """Measure a fitted model under faults and attacks, and certify it if it is filtrun's.
 
     `groups`, `trusted`, `directions` and `protect` say what the attacker may do. Each that is None
-    is taken from the filtrun classifier, if the model or the baseline is one. An empty list or dict
+    is taken from the filtrun model, if the model or the baseline is one. An empty list or dict
     turns it off.
 
     Parameters
     ----------
     model : object
-        A fitted classifier, pipeline or booster, or a function of rows. It must give labels, or
-        probabilities of the labels 0 to n − 1.
+        A fitted model, pipeline or booster, or a function of rows. It must give labels,
+        probabilities of the labels 0 to n − 1, or a regressor's numbers.
     X : array, sparse matrix or data frame
         Rows that the model was not fitted on.
     y : array-like
-        Their true labels.
+        Their true labels or targets.
     baseline : object, optional
         A second model, which faces the same rows, threat and budgets.
     budgets : int or iterable of int, optional
@@ -70,6 +74,9 @@ def audit(
     protect : label, optional
         The class that the attacker wants to escape. Only its rows are corrupted, and the figures
         are theirs. The other rows give the rate of false alarms.
+    task : "classify" or "regress", optional
+        By default a model says which it does. One that does not, such as a function, is taken for
+        a regressor if y is numbers with many values.
     reach : float, default=1000
         How far past its range a cell may go, as in `sparse_attack`.
     max_queries : int, default=200
@@ -83,7 +90,7 @@ def audit(
 
     Returns
     -------
-    Audit
+    Audit or RegressionAudit
         The figures, which print as a finding and can be written as a page.
 
     Examples
@@ -97,15 +104,19 @@ def audit(
     'With 2 of 13 columns corrupted, an attack takes DecisionTreeClassifier from ... to 0.0%.'
     """
     whole = as_table(X)
-    y = checked_labels(y, len(whole))
+    regressing = _is_regression(task, model, y)
+    if regressing and protect is not None and np.size(protect):
+        raise ValueError("protect names a class, and a regressor has none. Leave it out.")
+    y = checked_targets(y, len(whole)) if regressing else checked_labels(y, len(whole))
     queries = check_queries(max_queries)
     rng = np.random.default_rng(random_state)
     rows = _sample(len(whole), max_rows, rng)
     table = whole.take(rows)
 
     models = [model] if baseline is None else [model, baseline]
-    subjects = _named_apart([Subject.of(each, table, y[rows]) for each in models])
-    ours = (subject for subject in subjects if classifier_of(subject.model) is not None)
+    labels = None if regressing else y[rows]
+    subjects = _named_apart([Subject.of(each, table, labels) for each in models])
+    ours = (subject for subject in subjects if our_model_of(subject.model) is not None)
     lead = next(ours, subjects[0])
 
     source = whole if domain is None else as_table(domain)
@@ -132,8 +143,10 @@ def audit(
         max_queries=queries,
         seed=int(rng.integers(2**32)),
     )
-    return Audit(
-        models=_examine(subjects, terms, progress),
+    examine = ErrorExamination if regressing else Examination
+    result = RegressionAudit if regressing else Audit
+    return result(
+        models=_findings([examine(subject, terms) for subject in subjects], progress),
         budgets=levels,
         threat=terms.threat,
         y=terms.y,
@@ -141,6 +154,22 @@ def audit(
         max_queries=queries,
         reach=float(reach),
     )
+
+
+def stated_task(model: Any) -> str | None:
+    """What a model says that it does: "classify", "regress", or None if it does not say."""
+    if says_it_regresses(model):
+        return "regress"
+    return None if classes_of(model) is None else "classify"
+
+
+def _is_regression(task: str | None, model: Any, y: Any) -> bool:
+    if task not in (None, "classify", "regress"):
+        raise ValueError(f'task must be "classify", "regress" or None, and is {task!r}.')
+    if task := task or stated_task(model):
+        return task == "regress"
+    y = np.asarray(y)
+    return y.dtype.kind in "iuf" and is_quantity(y[np.isfinite(y)])
 
 
 def _sample(rows: int, max_rows: int, rng: np.random.Generator) -> Array:
@@ -157,8 +186,7 @@ def _named_apart(subjects: list[Subject]) -> list[Subject]:
     return subjects
 
 
-def _examine(subjects: list[Subject], terms: Terms, progress: bool) -> tuple[Findings, ...]:
-    examinations = [Examination(subject, terms) for subject in subjects]
+def _findings(examinations: list[Any], progress: bool) -> tuple[Any, ...]:
     steps = [step for examination in examinations for step in examination.steps()]
     screen = Console(stderr=True)
     hidden = not (progress and screen.file.isatty())

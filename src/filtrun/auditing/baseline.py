@@ -3,12 +3,14 @@
 from typing import Any
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.utils.class_weight import compute_sample_weight
 
 from filtrun.arrays import Array
 from filtrun.data.frames import as_table
 from filtrun.models.certified_classifier import CertifiedClassifier
+from filtrun.models.certified_model import CertifiedModel
+from filtrun.models.quantities import fences
 
 # The trees take no more; a column with more categories is split by their order.
 _MOST_CATEGORIES = 255
@@ -16,38 +18,56 @@ _MOST_CATEGORIES = 255
 _PENALTY = 1
 
 
-class BoostedTrees:
-    """scikit-learn's gradient boosting, fitted to cells as `model` reads and weighs them."""
+class _Trees:
+    """scikit-learn's gradient boosting, fitted to cells as `model` reads them."""
 
-    def __init__(
-        self, model: CertifiedClassifier, X: Any, y: Any, sample_weight: Array | None = None
-    ) -> None:
+    def __init__(self, kind: Any, model: CertifiedModel, X: Any, y: Any, weights: Any) -> None:
         self._schema = model.schema_
         encoded = self._schema.encode(as_table(X))
         self._columns = np.flatnonzero(np.isfinite(encoded).any(axis=0))
         categorical = self._schema.categorical & (self._schema.high < _MOST_CATEGORIES)
-        self._trees = HistGradientBoostingClassifier(
+        self._trees = kind(
             categorical_features=categorical[self._columns],
             l2_regularization=_PENALTY,
             early_stopping=False,
             random_state=0,
         )
+        self._trees.fit(encoded[:, self._columns], y, weights)
+
+    def predict(self, X: Any) -> Array:
+        """Each row's label or number."""
+        return self._trees.predict(self._encoded(X))
+
+    def _encoded(self, X: Any) -> Array:
+        return self._schema.encode(as_table(X))[:, self._columns]
+
+
+class BoostedTrees(_Trees):
+    """Trees for classes, which they weigh as `model` does."""
+
+    def __init__(
+        self, model: CertifiedClassifier, X: Any, y: Any, sample_weight: Array | None = None
+    ) -> None:
         # Even equal weights make the trees' binning many times slower.
         is_weighted = model.class_weight or sample_weight is not None
         weights = _row_weights(model.class_weight, y, sample_weight) if is_weighted else None
-        self._trees.fit(encoded[:, self._columns], y, weights)
+        super().__init__(HistGradientBoostingClassifier, model, X, y, weights)
         self.classes_ = self._trees.classes_
-
-    def predict(self, X: Any) -> Array:
-        """Each row's label."""
-        return self._trees.predict(self._encoded(X))
 
     def decision_function(self, X: Any) -> Array:
         """The margin of `classes_[1]` for two classes, and otherwise each class's score."""
         return self._trees.decision_function(self._encoded(X))
 
-    def _encoded(self, X: Any) -> Array:
-        return self._schema.encode(as_table(X))[:, self._columns]
+
+class BoostedRegressionTrees(_Trees):
+    """Trees for a quantity. Wild targets are brought in range for them, as they are for `model`."""
+
+    def __init__(
+        self, model: CertifiedModel, X: Any, y: Array, sample_weight: Array | None = None
+    ) -> None:
+        weights = None if sample_weight is None else sample_weight / sample_weight.mean()
+        tame = y.clip(*fences(y, sample_weight))
+        super().__init__(HistGradientBoostingRegressor, model, X, tame, weights)
 
 
 def _row_weights(class_weight: Any, y: Any, sample_weight: Array | None) -> Array:

@@ -13,12 +13,11 @@ from filtrun.attacks.probing import accepted_domain
 from filtrun.auditing.lasting_faults import LastingFaults
 from filtrun.auditing.ledger import Ledger
 from filtrun.auditing.subject import Subject
-from filtrun.auditing.terms import Terms
+from filtrun.auditing.terms import Terms, keeps_to
 from filtrun.data import cells
 from filtrun.data.frames import as_table
 from filtrun.data.tables import Table
 from filtrun.report.findings import Example, Findings, LastingFindings
-from filtrun.threat.changes import values_at
 from filtrun.threat.enforcement import Attack
 from filtrun.threat.threat_model import Threat
 
@@ -75,11 +74,7 @@ class Examination:
         if self.subject.bare is None or not len(rows):
             return
         hit = self.subject.bare.attack(self.terms.table.take(rows).data, threat.budget)
-        changes = hit.changes
-        touched, _ = changes.units_touched(threat.units)
-        fair = np.bincount(touched, minlength=len(rows)) <= threat.budget
-        old = values_at(self.faults.prepared.cells, rows[changes.rows], changes.columns)
-        fair[changes.rows[~threat.permits(changes.columns, old, changes.values)]] = False
+        fair = keeps_to(threat, hit.changes, rows, self.faults.prepared)
         self._record(rows, hit, hit.success & fair)
 
     def _search(self, threat: Threat) -> None:

@@ -1,5 +1,6 @@
 """A model under audit, and what its certificates mean under the audit's threat."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,15 +12,15 @@ from filtrun.attacks.boosters import scores_of
 from filtrun.attacks.own_threat import OwnThreat
 from filtrun.auditing.true_labels import require_same_coding
 from filtrun.data.tables import Table
-from filtrun.models.certified_classifier import CertifiedClassifier
 from filtrun.models.pipelines import certify_through, steps_of
+from filtrun.models.results import Band
 from filtrun.threat.threat_model import ANY_WAY, Threat
 from filtrun.threat.units import Units
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """Any classifier, pipeline, or function from rows to labels.
+    """Any model or pipeline, or a function from rows to labels or numbers.
 
     Attributes
     ----------
@@ -39,23 +40,28 @@ class Subject:
     own: OwnThreat | str
 
     @classmethod
-    def of(cls, model: Any, table: Table, y: Array) -> Self:
-        """A model that answers the table's rows with labels of the same kind as y."""
+    def of(cls, model: Any, table: Table, y: Array | None) -> Self:
+        """A model that answers the table's rows with labels like y, or with numbers for no y."""
         predict = getattr(model, "predict", model)
         if not callable(predict):
             raise TypeError(f"A {type(model).__name__} has no predict method to audit.")
         last = steps_of(model)[-1]
         name = getattr(last, "__name__", type(last).__name__)
-        box = BlackBox.of(predict, scores_of(model), table, y)
-        require_same_coding(y, box.label, classes_of(model), name)
+        if y is not None:
+            box = BlackBox.of(predict, scores_of(model), table, y)
+            require_same_coding(y, box.label, classes_of(model), name)
+        elif classes_of(model) is None:
+            box = BlackBox.of_regressor(predict, table)
+        else:
+            raise ValueError(f"{name} is a classifier, and this audit is of regressors.")
         return cls(model, name, box, OwnThreat.of(model, table))
 
     @property
-    def bare(self) -> CertifiedClassifier | None:
-        """The filtrun classifier, if no step comes before it: then its attack is on the table."""
+    def bare(self) -> Any:
+        """The filtrun model, if no step comes before it: then its attack is on the table."""
         if isinstance(self.own, str) or len(steps_of(self.model)) > 1:
             return None
-        return self.own.classifier
+        return self.own.model
 
     def radii(self, table: Table, threat: Threat) -> Array | str:
         """Each row's radius under the audit's threat, or the reason that none is proved."""
@@ -65,6 +71,15 @@ class Subject:
             return reason
         own_radius = certify_through(self.model, table.data).radius
         return np.searchsorted(_costs(threat.units, self.own), own_radius, side="right")
+
+    def bands(self, table: Table, threat: Threat, budgets: Iterable[int]) -> dict[int, Band] | str:
+        """A regressor's bands at the audit's budgets, or the reason that none is proved."""
+        if isinstance(self.own, str):
+            return self.own
+        if (reason := _why_not_covered(threat, self.own)) is not None:
+            return reason
+        costs = [0, *_costs(threat.units, self.own).tolist()]
+        return {k: certify_through(self.model, table.data, budget=costs[k]) for k in budgets}
 
 
 def _why_not_covered(threat: Threat, own: OwnThreat) -> str | None:

@@ -11,12 +11,14 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.attacks.domain import Domain
 from filtrun.attacks.faults import Strikes
-from filtrun.attacks.own_threat import OwnThreat, chosen_directions, classifier_of
+from filtrun.attacks.own_threat import OwnThreat, chosen_directions, our_model_of
 from filtrun.auditing.subject import Subject
 from filtrun.auditing.true_labels import protected_class
 from filtrun.data import limits
 from filtrun.data.tables import Table
 from filtrun.models.certified_model import automatic_budget
+from filtrun.threat.changes import Changes, values_at
+from filtrun.threat.enforcement import Prepared
 from filtrun.threat.threat_model import Threat
 from filtrun.threat.units import Units
 
@@ -88,9 +90,9 @@ def settle_threat(
         raise ValueError("Every column is trusted, so there is nothing to audit. Trust fewer.")
 
     budget = automatic_budget(len(units))
-    if (classifier := classifier_of(lead.model)) is not None:
-        budget = classifier.budget_
-        protect = classifier.threat_.protect if protect is None else protect
+    if (ours := our_model_of(lead.model)) is not None:
+        budget = ours.budget_
+        protect = ours.threat_.protect if protect is None else protect
     every_class = protect is None or not np.size(protect)
     return Threat(
         units,
@@ -98,6 +100,15 @@ def settle_threat(
         directions=chosen_directions(directions, lead.own, domain, units),
         protect=None if every_class else protected_class(protect, y),
     )
+
+
+def keeps_to(threat: Threat, changes: Changes, rows: Array, prepared: Prepared) -> Array:
+    """For some rows of a table, whether the changes that index them are within a threat."""
+    touched, _ = changes.units_touched(threat.units)
+    fair = np.bincount(touched, minlength=len(rows)) <= threat.budget
+    old = values_at(prepared.cells, rows[changes.rows], changes.columns)
+    fair[changes.rows[~threat.permits(changes.columns, old, changes.values)]] = False
+    return fair
 
 
 def settle_budgets(given: Any, threat: Threat) -> tuple[int, ...]:

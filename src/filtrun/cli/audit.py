@@ -46,6 +46,7 @@ def audit(
     ] = None,
     up: Annotated[list[str] | None, options.repeatable("A column that can only rise.")] = None,
     down: Annotated[list[str] | None, options.repeatable("One that can only fall.")] = None,
+    task: options.Task = None,
     protect: Annotated[
         str | None, typer.Option(metavar="CLASS", help="Corrupt only the rows of this class.")
     ] = None,
@@ -70,11 +71,13 @@ def audit(
     runs its code, and takes a fitted model or a function from it.
     """
     from filtrun.cli.audit_report import show_audit
+    from filtrun.cli.regression_report import show_regression_audit
     from filtrun.files.writing import check_output
     from filtrun.jobs.audit_inputs import ColumnChoices
     from filtrun.jobs.auditing_files import audit_rows
     from filtrun.jobs.importing import Imported, import_model, is_address
     from filtrun.models.model_files import load
+    from filtrun.report.regression_audit import RegressionAudit
 
     if against is not None and baseline is not None:
         raise ValueError("An audit compares two models. Give --against or --baseline, not both.")
@@ -89,7 +92,7 @@ def audit(
     lead_file = lead.file if isinstance(lead, Imported) else model
     check_output(output, lead_file, data, baseline, rival and rival.file)
 
-    rows = _read(lead, data, target, reading, choices)
+    rows = _read(lead, data, target, reading, choices, task)
     domain = None
     if baseline is not None:
         rival, domain = _boosted_trees(lead, baseline, target, reading)
@@ -110,6 +113,8 @@ def audit(
         report.to_html(output)
     if as_json:
         print(json.dumps(report.to_dict(), indent=2))
+    elif isinstance(report, RegressionAudit):
+        show_regression_audit(report)
     else:
         show_audit(report)
     if output is not None:
@@ -117,24 +122,31 @@ def audit(
 
 
 def _read(
-    model: Any, data: str, target: str | None, reading: ReadOptions, choices: "ColumnChoices"
+    model: Any,
+    data: str,
+    target: str | None,
+    reading: ReadOptions,
+    choices: "ColumnChoices",
+    task: str | None,
 ) -> "AuditRows":
     """The rows to audit, with the reader's remarks shown."""
-    from filtrun.jobs.audit_inputs import ColumnChoices, rows_for_classifier, rows_for_imported
+    from filtrun.jobs.audit_inputs import ColumnChoices, rows_for_imported, rows_for_ours
     from filtrun.jobs.importing import Imported
 
     with terminal.progress("Reading"):
         if isinstance(model, Imported):
             if target is None:
                 raise ValueError(f"Name the column of labels for {model.address}: --target COL.")
-            rows = rows_for_imported(model, data, target, reading, choices)
+            rows = rows_for_imported(model, data, target, reading, choices, task)
         elif choices != ColumnChoices():
             raise ValueError(
                 "--group, --trust, --ignore and --use are for module:name. A model file has its "
                 "own, which `filtrun fit` sets."
             )
         else:
-            rows = rows_for_classifier(model, data, target, reading)
+            rows = rows_for_ours(model, data, target, reading)
+            if task not in (None, rows.task):
+                raise ValueError(f"This model was fitted to {rows.task}. Drop --task {task}.")
     for remark in rows.remarks:
         terminal.note(remark)
     return rows
@@ -144,12 +156,13 @@ def _boosted_trees(
     model: Any, train: str, target: str | None, reading: ReadOptions
 ) -> tuple[Any, Any]:
     """Trees that are fitted to a table as the model reads it, and that table's rows."""
-    from filtrun.auditing.baseline import BoostedTrees
-    from filtrun.jobs.audit_inputs import rows_for_classifier
+    from filtrun.auditing.baseline import BoostedRegressionTrees, BoostedTrees
+    from filtrun.jobs.audit_inputs import rows_for_ours
 
     with terminal.progress("Fitting boosted trees"):
-        rows = rows_for_classifier(model, train, target, reading)
-        trees = BoostedTrees(model, rows.X, rows.labels)
+        rows = rows_for_ours(model, train, target, reading)
+        kind = BoostedRegressionTrees if rows.task == "regress" else BoostedTrees
+        trees = kind(model, rows.X, rows.labels)
     for remark in rows.remarks:
         terminal.note(f"{train}: {remark}")
     return trees, rows.X

@@ -43,15 +43,18 @@ def fit(
         raise ValueError("--test needs rows that the model is not fitted on. Give another file.")
 
     from filtrun.cli.fit_report import show_fit
+    from filtrun.cli.regression_report import show_regression_fit
     from filtrun.files.writing import check_output
     from filtrun.jobs.fitting import fit_table
+    from filtrun.jobs.regressing import RegressionFit, fit_regression
     from filtrun.models.model_files import save
 
     check_output(output, data, test)
     table, settings = read_table(data, target, training, reading)
     warnings.filterwarnings("ignore", _LOWERED_BUDGET)
+    job = fit_regression if table.numeric else fit_table
     with terminal.progress("Fitting") as update:
-        done = fit_table(
+        done = job(
             table,
             training.model,
             test,
@@ -63,5 +66,8 @@ def fit(
             **settings,
         )
     save(done.choice.model, output)
-    show_fit(done, table, test, training)
+    if isinstance(done, RegressionFit):
+        show_regression_fit(done, table, test, training)
+    else:
+        show_fit(done, table, test, training)
     terminal.say(f"Wrote {output}.")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from inspect import Signature, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -36,6 +36,10 @@ Data = Annotated[
         metavar="DATA",
         help="A CSV, TSV, Parquet or Excel file, a Parquet folder, or - for standard input.",
     ),
+]
+Task = Annotated[
+    Literal["classify", "regress"] | None,
+    typer.Option(help="By default, a target of numbers with many values is regressed."),
 ]
 Target = Annotated[str, typer.Option(metavar="COL", help="The column of class labels.")]
 Ignore = Annotated[list[str] | None, repeatable("Leave a column out.")]

@@ -36,22 +36,40 @@ def predict(
     *,
     reading: ReadOptions,
 ) -> None:
-    """Give each row a label and a radius.
+    """Give each row a label and a radius, or a value and its band.
 
     The output is CSV: the columns that are not features, then label and radius. No change to as
-    many of a row's cells (or groups) as its radius can move its label.
+    many of a row's cells (or groups) as its radius can move its label. A regressor writes value,
+    low and high: no change within its budget can take the value past those bounds.
     """
     with _without_pandas():
         from filtrun.files.writing import check_output
-        from filtrun.jobs.predicting import predict_file
+        from filtrun.jobs.predicting import predict_bands, predict_file
         from filtrun.models.model_files import load
+        from filtrun.models.regression.certified_regressor import CertifiedRegressor
 
     check_output(output, model, data)
-    classifier = load(model)
+    fitted = load(model)
     to_file = output is not None and str(output) != "-"
-    with terminal.progress("Predicting", shown=to_file or not sys.stdout.isatty()) as update:
+    bar = terminal.progress("Predicting", shown=to_file or not sys.stdout.isatty())
+    if isinstance(fitted, CertifiedRegressor):
+        if probabilities or suspects:
+            option = "--probabilities" if probabilities else "--suspects"
+            raise ValueError(f"{option} is for classifiers, and {model} is a regressor. Drop it.")
+        with bar as update:
+            done = predict_bands(fitted, data, output, reading, update)
+        for remark in done.remarks:
+            terminal.note(remark)
+        if to_file:
+            terminal.note(
+                f"Wrote {output}. Rows: {done.rows:,}. The bands hold for any change to "
+                f"{fitted.threat_.describe()}, besides lost cells."
+            )
+        return
+
+    with bar as update:
         done = predict_file(
-            classifier,
+            fitted,
             data,
             output,
             reading,
@@ -69,10 +87,10 @@ def predict(
     if to_file:
         terminal.note(
             f"Wrote {output}. Rows: {done.rows:,}. With a radius of at least "
-            f"{classifier.threat_.describe()}: {done.certified:,}."
+            f"{fitted.threat_.describe()}: {done.certified:,}."
         )
-    elif classifier.threat_.one_way:
-        terminal.note(f"The radii are for the model's threat: {classifier.threat_.describe()}.")
+    elif fitted.threat_.one_way:
+        terminal.note(f"The radii are for the model's threat: {fitted.threat_.describe()}.")
     if suspects:
         _note_suspects(done)
 

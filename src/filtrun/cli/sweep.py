@@ -12,6 +12,7 @@ from filtrun.jobs.training_options import TrainingOptions
 from filtrun.phrases import counted
 
 if TYPE_CHECKING:
+    from filtrun.jobs.error_sweep import ErrorSweep
     from filtrun.jobs.sweep_result import Sweep
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
@@ -47,16 +48,19 @@ def sweep(
     if output is not None and output.suffix.lower() not in _PLOT_SUFFIXES:
         raise ValueError(f"The output is a plot. End its name in {', '.join(_PLOT_SUFFIXES)}.")
 
+    from filtrun.cli.regression_report import show_error_curve
     from filtrun.cli.training_report import held_out_as, show_name_hints, show_units
     from filtrun.files.writing import check_output
     from filtrun.jobs import sweeping
-    from filtrun.jobs.candidate_trials import classifier
+    from filtrun.jobs.candidate_trials import classifier, regressor
     from filtrun.jobs.choosing import PREFERENCE
+    from filtrun.jobs.error_sweep import ErrorSweep
 
     check_output(output, data)
     table, settings = read_table(data, target, training, reading)
     kind = PREFERENCE[0] if training.model == "auto" else training.model
-    model = classifier(kind, training.seed, settings)
+    new_model = regressor if table.numeric else classifier
+    model = new_model(kind, training.seed, settings)
     with terminal.progress("Fitting") as update:
         curve = sweeping.sweep(
             model,
@@ -83,12 +87,15 @@ def sweep(
         f"{held_out_as(table)}. In brackets are the worst split and the best."
     )
     terminal.say()
-    _show_curve(curve, training)
+    if isinstance(curve, ErrorSweep):
+        show_error_curve(curve, training)
+    else:
+        _show_curve(curve, training)
     if output is not None:
         terminal.say(f"Wrote {output}.")
 
 
-def _save_plot(curve: "Sweep", output: Path) -> None:
+def _save_plot(curve: "Sweep | ErrorSweep", output: Path) -> None:
     from matplotlib.figure import Figure
 
     from filtrun.atomic import replacing

@@ -24,6 +24,7 @@ def _training(
         Literal["auto", "evidence", "clipped", "filtrun"],
         typer.Option(help="With auto, fit chooses on held-out rows, and sweep takes evidence."),
     ] = "auto",
+    task: options.Task = None,
     split_by: Annotated[
         str | None,
         typer.Option(metavar="COL", help="Hold out whole subjects, machines or batches."),
@@ -67,6 +68,7 @@ def _training(
 ) -> TrainingOptions:
     return TrainingOptions(
         model=model,
+        task=task,
         class_weight=class_weight,
         weight=weight,
         split_by=split_by,
@@ -110,7 +112,7 @@ def with_prefix_length(arguments: Sequence[str]) -> list[str]:
 def read_table(
     data: str, target: str, training: TrainingOptions, reading: ReadOptions
 ) -> tuple["TrainingTable", dict[str, Any]]:
-    """Read a training table, and say how. The settings are a classifier's, but for its budget."""
+    """Read a training table, and say how. The settings are a model's, but for its budget."""
     from filtrun.cli.training_report import show_reading
     from filtrun.files.training_table import read_training
     from filtrun.jobs.model_settings import model_settings
@@ -124,6 +126,7 @@ def read_table(
             use=training.use,
             split_by=training.split_by,
             weight=training.weight,
+            task=training.settled_task,
         )
     settings = model_settings(table, training)
     with suppress(BrokenPipeError):  # A reader that has had enough must not cost the output file.

@@ -9,8 +9,9 @@ from filtrun.cli.terminal import say
 from filtrun.files.tally import by_column
 from filtrun.files.training_table import SPLIT_BY, WEIGHT, TrainingTable
 from filtrun.jobs.prefixes import suggested_groups
-from filtrun.models.certified_classifier import CertifiedClassifier
+from filtrun.models.certified_model import CertifiedModel
 from filtrun.phrases import counted, listed
+from filtrun.report.error_findings import amount
 from filtrun.threat.threat_model import Threat
 
 TREES_LEFT_OUT = "Boosted trees would take long on this table. --trees compares with them anyway."
@@ -30,8 +31,7 @@ def show_reading(table: TrainingTable) -> None:
     frame = table.features
     mark = ", with a decimal comma" if table.form.decimal == "," else ""
     say(f"Read {frame.height:,} labelled rows and {counted(frame.width, 'feature')}{mark}.")
-    classes = [f"{label} ({count:,})" for label, count in Counter(table.labels).most_common()]
-    say(f"  Target {table.form.target}, {len(classes):,} classes: {listed(classes)}")
+    say(f"  Target {table.form.target}, {_target_summary(table)}")
     for title, kind in (("Numeric", pl.Float64), ("Categorical", pl.Categorical)):
         if names := [name for name, each in frame.schema.items() if each == kind]:
             say(f"  {title}, {len(names):,}: {listed(names, _FEATURES_SHOWN)}")
@@ -54,7 +54,18 @@ def show_reading(table: TrainingTable) -> None:
         say(f"  {remark}")
 
 
-def show_units(model: CertifiedClassifier, threat: Threat) -> None:
+def _target_summary(table: TrainingTable) -> str:
+    counts = Counter(table.labels)
+    if table.numeric:
+        return (
+            f"{counted(len(counts), 'value')} from {amount(min(counts))} to {amount(max(counts))}. "
+            "Regressing. If they are classes, give --task classify."
+        )
+    classes = [f"{label} ({count:,})" for label, count in counts.most_common()]
+    return f"{len(classes):,} classes: {listed(classes)}"
+
+
+def show_units(model: CertifiedModel, threat: Threat) -> None:
     """What the patterns of --group and --trust matched, since s1* takes in s10 too."""
     if model.groups:
         units = zip(threat.units.names, threat.units.sizes, strict=True)
@@ -66,7 +77,7 @@ def show_units(model: CertifiedClassifier, threat: Threat) -> None:
         say(f"  Trusted, {len(model.trusted):,}: {listed(model.trusted, _CHOICES_SHOWN)}")
 
 
-def show_name_hints(table: TrainingTable, model: CertifiedClassifier, budget: int) -> None:
+def show_name_hints(table: TrainingTable, model: CertifiedModel, budget: int) -> None:
     """The groups and subjects that the columns' names suggest, if no option has named any."""
     trusted = set(model.trusted or ())
     names = [name for name in table.features.columns if name not in trusted]
@@ -87,7 +98,8 @@ def show_name_hints(table: TrainingTable, model: CertifiedClassifier, budget: in
 def held_out_as(table: TrainingTable) -> str:
     """How rows were held out, as the end of a sentence."""
     if table.subjects is None:
-        return "held out as stretches of each class in file order"
+        part = "quarter of the targets" if table.numeric else "class"
+        return f"held out as stretches of each {part} in file order"
     return f"held out by {_left_out_as(table, SPLIT_BY)[0]}"
 
 

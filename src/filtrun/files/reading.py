@@ -18,6 +18,7 @@ from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.row_blocks import Source, as_text, empty_block, without_padding
 from filtrun.files.sources import open_table
 from filtrun.files.target_column import known_labels, locate_target
+from filtrun.files.target_numbers import rows_with_numbers, target_numbers
 from filtrun.models.certified_classifier import CertifiedClassifier
 from filtrun.models.certified_model import CertifiedModel
 from filtrun.phrases import counted, listed
@@ -30,7 +31,7 @@ class Rows:
     features: pl.DataFrame  # the model's columns in its order: Float64, or String for categories
     others: pl.DataFrame  # every other column, the target too, as it was typed
     named: bool  # the model was fitted on named columns
-    labels: Array | None = None  # in the type of the model's classes
+    labels: Array | None = None  # in the type of the model's classes, or a regressor's targets
     remarks: tuple[str, ...] = ()  # what the user should be told of the reading
 
     @property
@@ -59,6 +60,8 @@ class ModelReader:
         The features and the other columns in the file's order, from the first batch on.
     remarks : list of str
         What the user should be told of the reading, after the last batch.
+    notation : Notation
+        How the table writes its numbers, from the first batch on.
     """
 
     def __init__(self, model: CertifiedModel, place: Place, options: ReadOptions | None = None):
@@ -69,6 +72,7 @@ class ModelReader:
         self.name = str(place)
         self.columns: list[str] = []
         self.remarks: list[str] = []
+        self.notation = Notation()
 
     def __iter__(self) -> Iterator[Batch]:
         form = self._form
@@ -77,7 +81,8 @@ class ModelReader:
         with open_table(self._place, wanted, self._options) as source:
             self.name = source.name
             source.padded &= not sparse
-            decoder = Decoder(self._schema, self._notation(source))
+            self.notation = self._notation(source)
+            decoder = Decoder(self._schema, self.notation)
             yield from self._batches(source, decoder)
         tally = decoder.tally
         if self._options.decimal or (form.grouped and decoder.notation == Notation(form.decimal)):
@@ -134,7 +139,7 @@ def _can_be_empty(schema: Schema) -> bool:
 
 
 def read_rows(
-    model: CertifiedClassifier,
+    model: CertifiedModel,
     place: Place,
     options: ReadOptions | None = None,
     labelled: bool = False,
@@ -144,8 +149,8 @@ def read_rows(
 
     Parameters
     ----------
-    model : CertifiedClassifier
-        A fitted classifier.
+    model : CertifiedModel
+        A fitted classifier or regressor.
     place : str or path
         A file, a folder of Parquet files, or "-" for standard input.
     options : ReadOptions, optional
@@ -171,17 +176,23 @@ def read_rows(
         target = model.file_form_.target
     if target is None:
         raise ValueError("The model does not know the name of its target. Give it: --target COL.")
-    return _labelled(rows, target, model.classes_, reader.name)
+    return _labelled(rows, target, model, reader)
 
 
-def _labelled(rows: Rows, target: str, classes: Array, source: str) -> Rows:
+def _labelled(rows: Rows, target: str, model: CertifiedModel, reader: ModelReader) -> Rows:
     """The rows that have a label."""
-    text = rows.others.to_series(locate_target(target, rows.others.columns, source))
-    present, labels = known_labels(text, classes, source)
+    text = rows.others.to_series(locate_target(target, rows.others.columns, reader.name))
+    unknown = []
+    if isinstance(model, CertifiedClassifier):
+        present, labels = known_labels(text, model.classes_, reader.name)
+        unknown = sorted(set(labels.tolist()).difference(model.classes_.tolist()))
+    else:
+        present = rows_with_numbers(text, target)
+        labels = target_numbers(text.filter(present), reader.notation, target)
     remarks = list(rows.remarks)
     if not present.all():
         remarks.append(f"Rows without a label, skipped: {np.sum(~present):,}.")
-    if unknown := sorted(set(labels.tolist()).difference(classes.tolist())):
+    if unknown:
         remarks.append(f"Labels that the model does not know count as wrong: {listed(unknown)}.")
     kept = Rows(rows.features.filter(present), rows.others.filter(present), rows.named)
     return replace(kept, labels=labels, remarks=tuple(remarks))

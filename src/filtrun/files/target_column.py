@@ -18,7 +18,7 @@ _NO_LABEL = ["", "?", "n/a", "#n/a", "nan", "<na>"]
 _WHOLE = r"^(0|-?[1-9][0-9]{0,17})$"
 _PLAIN_NUMBER = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?$"
 # A class may be a range, such as "<0.5", which is then no number.
-_BOUNDS = ("<", ">", "≤", "≥")
+BOUNDS = ("<", ">", "≤", "≥")
 # A target with more classes than this, and under two rows a class, is taken for an ID.
 _FEW_CLASSES = 21
 
@@ -61,7 +61,7 @@ def _check_classes(text: pl.Series, name: str) -> None:
     if len(classes) < 2:
         found = f"only the label {clipped(classes[0])!r}" if len(classes) else "no labels"
         raise ValueError(f"Column {name!r} has {found}. A classifier needs two classes or more.")
-    numbers = Notation().read(text.filter(~text.str.contains_any(list(_BOUNDS)))).values
+    numbers = Notation().read(text.filter(~text.str.contains_any(list(BOUNDS)))).values
     numbers = numbers[np.isfinite(numbers)]
     try:
         if 2 * len(numbers) > len(text) and np.ptp(numbers):
@@ -106,5 +106,5 @@ def known_labels(text: pl.Series, classes: Array, source: str) -> tuple[Array, A
 def loosely(label: str) -> cells.Meaning:
     """What two spellings of one label have in common."""
     meaning = cells.meaning(label)
-    is_number = isinstance(meaning, float) and not label.startswith(_BOUNDS)
+    is_number = isinstance(meaning, float) and not label.startswith(BOUNDS)
     return meaning if is_number else folded(label)

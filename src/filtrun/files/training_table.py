@@ -17,6 +17,7 @@ from filtrun.files.row_blocks import Source, as_text, stacked, without_padding
 from filtrun.files.side_columns import side_column, subjects_of, weights_of
 from filtrun.files.sources import open_table
 from filtrun.files.target_column import lookalikes, training_labels
+from filtrun.files.target_numbers import holds_quantity, rows_with_numbers, target_numbers
 from filtrun.files.training_columns import TrainingColumns
 from filtrun.phrases import counted, listed
 
@@ -42,6 +43,7 @@ class TrainingTable:
     remarks: list[str]
     subjects: Array | None = None  # a number for each row's value in the column to split by
     weights: Array | None = None
+    numeric: bool = False  # the labels are a quantity, and not classes
 
 
 def read_training(
@@ -52,6 +54,7 @@ def read_training(
     use: Sequence[str] = (),
     split_by: str | None = None,
     weight: str | None = None,
+    task: str | None = "classify",
 ) -> TrainingTable:
     """Read a table's features and labels.
 
@@ -67,6 +70,8 @@ def read_training(
         Names or patterns of columns to leave out, and to keep whatever they look like.
     split_by, weight : str, optional
         The columns with each row's subject and its weight. Neither is a feature.
+    task : "classify", "regress" or None
+        Whether the target has classes or a quantity. None lets its cells tell.
 
     Returns
     -------
@@ -88,7 +93,11 @@ def read_training(
     left_out = {name: "--ignore" for name in names if name in ignored}
 
     text, unit_rows = _label_cells(table, source, at)
-    labelled, labels = training_labels(text, names[at])
+    numeric = holds_quantity(text) if task is None else task == "regress"
+    if numeric:
+        labelled = rows_with_numbers(text, names[at])
+    else:
+        labelled, labels = training_labels(text, names[at])
     if unit_rows:
         source.remarks.append(f"Skipped {counted(unit_rows, 'row')} of units under the header.")
     if not labelled.all():
@@ -97,13 +106,17 @@ def read_training(
     if split_by is not None:
         subjects = subjects_of(as_text(table.column(names.index(split_by))), split_by)
         left_out[split_by] = SPLIT_BY
-    unread = {names[at], *left_out} - {weight}
+    # A numeric target has a say in the decimal mark.
+    unread = {names[at], *left_out} - {weight, names[at] if numeric else None}
     places = {name: j for j, name in enumerate(names) if name not in unread}
     columns = TrainingColumns(table, source, places, options.decimal)
     features = []
     weights = None
     for name, cells in columns:
-        if name == weight:
+        if name == names[at]:
+            notation = Notation.of(columns.decimal, source.separator)
+            labels = target_numbers(text.filter(labelled), notation, name)
+        elif name == weight:
             weights = weights_of(cells, as_text(table.column(places[name])), name)
             left_out[name] = WEIGHT
         elif name not in used and (reason := _unfit(name, cells, places[name], source)):
@@ -127,9 +140,10 @@ def read_training(
         form=FileForm(
             names[at], names, source.separator, decimal, columns.grouped, source.row_names
         ),
-        remarks=source.remarks + lookalikes(labels),
+        remarks=source.remarks + ([] if numeric else lookalikes(labels)),
         subjects=subjects,
         weights=weights,
+        numeric=numeric,
     )
 
 

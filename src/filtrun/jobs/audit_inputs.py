@@ -9,7 +9,8 @@ import polars as pl
 
 from filtrun.arrays import Array
 from filtrun.attacks.black_box import classes_of
-from filtrun.attacks.own_threat import classifier_of
+from filtrun.attacks.own_threat import our_model_of
+from filtrun.auditing.auditor import stated_task
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.reading import read_rows
 from filtrun.files.target_column import known_labels
@@ -17,7 +18,7 @@ from filtrun.files.training_table import TrainingTable, read_training
 from filtrun.jobs.importing import Imported
 from filtrun.jobs.model_settings import unit_settings
 from filtrun.jobs.presenting import find_columns, fitted_names
-from filtrun.models.certified_classifier import CertifiedClassifier
+from filtrun.models.certified_model import CertifiedModel
 from filtrun.phrases import listed
 
 
@@ -40,7 +41,9 @@ class AuditRows:
     features : polars.DataFrame
         The columns that the first model reads.
     labels : ndarray
-        The true labels, in the type of the model's classes.
+        The true labels, in the type of the model's classes, or the true targets.
+    task : "classify" or "regress"
+        Which of those they are.
     as_array : bool
         The model is filtrun's, and was fitted on columns without names.
     remarks : list of str
@@ -51,6 +54,7 @@ class AuditRows:
 
     features: pl.DataFrame
     labels: Array
+    task: str | None
     as_array: bool
     remarks: list[str] = field(default_factory=list)
     groups: dict[str, list[int]] | None = None
@@ -62,29 +66,38 @@ class AuditRows:
         return self.features.to_numpy() if self.as_array else self.features
 
 
-def rows_for_classifier(
-    model: CertifiedClassifier, data: Place, target: str | None, options: ReadOptions
+def rows_for_ours(
+    model: CertifiedModel, data: Place, target: str | None, options: ReadOptions
 ) -> AuditRows:
-    """A file's rows by a filtrun classifier's schema."""
+    """A file's rows by a filtrun model's schema."""
     rows = read_rows(model, data, options, labelled=True, target=target)
     assert rows.labels is not None
-    return AuditRows(rows.features, rows.labels, not rows.named, list(rows.remarks))
+    return AuditRows(
+        rows.features, rows.labels, stated_task(model), not rows.named, list(rows.remarks)
+    )
 
 
 def rows_for_imported(
-    imported: Imported, data: Place, target: str, options: ReadOptions, choices: ColumnChoices
+    imported: Imported,
+    data: Place,
+    target: str,
+    options: ReadOptions,
+    choices: ColumnChoices,
+    task: str | None = None,
 ) -> AuditRows:
     """A file's rows for any other model: the columns that it names, or else those of a fit."""
     names = fitted_names(imported.model)
+    task = task or stated_task(imported.model)
     if names is None:
-        table = read_training(data, target, options, choices.ignore, choices.use)
+        table = read_training(data, target, options, choices.ignore, choices.use, task=task)
         ignored = [f"{name} ({reason})" for name, reason in table.left_out.items()]
         if ignored:
             table.remarks.append(f"Left out: {listed(ignored)}. --use keeps a column.")
     elif choices.ignore or choices.use:
         raise ValueError(f"{imported.address} names its own columns. Drop --ignore and --use.")
     else:
-        table = _only(names, read_training(data, target, options, use=["*"]), imported, data)
+        whole = read_training(data, target, options, use=["*"], task=task)
+        table = _only(names, whole, imported, data)
 
     settings = unit_settings(table, choices.group, choices.trust)
     place = {name: j for j, name in enumerate(table.features.columns)}
@@ -94,13 +107,17 @@ def rows_for_imported(
     }
     trusted = [place[name] for name in settings["trusted"] or ()]
 
-    present, labels = _in_models_coding(table.labels, classes_of(imported.model), data)
+    present = np.ones(len(table.labels), bool)
+    labels = table.labels
+    if not table.numeric:
+        present, labels = _in_models_coding(labels, classes_of(imported.model), data)
     if skipped := table.unlabelled + np.count_nonzero(~present):
         table.remarks.append(f"Rows without a label, skipped: {skipped:,}.")
     return AuditRows(
         features=table.features.filter(present),
         labels=labels,
-        as_array=names is None and classifier_of(imported.model) is not None,
+        task="regress" if table.numeric else "classify",
+        as_array=names is None and our_model_of(imported.model) is not None,
         remarks=table.remarks,
         groups=groups or None,
         trusted=trusted or None,

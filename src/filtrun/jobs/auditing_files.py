@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from filtrun.attacks.own_threat import classifier_of
+from filtrun.attacks.black_box import refuse_regressor
+from filtrun.attacks.own_threat import our_model_of
 from filtrun.auditing.auditor import audit
 from filtrun.files.features import matching
 from filtrun.files.target_column import known_labels
@@ -14,6 +15,7 @@ from filtrun.jobs.audit_inputs import AuditRows
 from filtrun.jobs.importing import Imported
 from filtrun.jobs.presenting import PresentedModel, fitted_names
 from filtrun.report.audit_result import Audit
+from filtrun.report.regression_audit import RegressionAudit
 
 
 def audit_rows(
@@ -25,12 +27,14 @@ def audit_rows(
     down: Sequence[str] = (),
     protect: str | None = None,
     **options: Any,
-) -> Audit:
+) -> Audit | RegressionAudit:
     """Audit a model and its rival, which may be None. Either may be `Imported`.
 
     `up` and `down` hold names or patterns, and `protect` is a class as it was typed. `options` go
     to `audit`.
     """
+    if protect is not None and rows.task == "regress":
+        raise ValueError("--protect names a class, and a regressor has none. Drop it.")
     return audit(
         _facing(model, rows),
         rows.X,
@@ -40,6 +44,7 @@ def audit_rows(
         trusted=rows.trusted,
         directions=_directions(up, down, rows.features.columns),
         protect=None if protect is None else _typed_class(protect, rows),
+        task=rows.task,
         **options,
     )
 
@@ -49,8 +54,10 @@ def _facing(model: Any, rows: AuditRows) -> Any:
     if not isinstance(model, Imported):
         return model
     same_columns = fitted_names(model.model) == (None if rows.as_array else rows.features.columns)
-    if classifier_of(model.model) is not None and same_columns:
+    if our_model_of(model.model) is not None and same_columns:
         return model.model
+    if rows.task == "classify":
+        refuse_regressor(model.model)
     return PresentedModel(model, rows.features)
 
 

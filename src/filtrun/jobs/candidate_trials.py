@@ -1,4 +1,4 @@
-"""Fitting some kinds of classifier without some rows, until enough rows have been held out."""
+"""Fitting some kinds of model without some rows, until enough rows have been held out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,8 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.jobs.holding_out import LabelledRows, Partition, judged_rows
 from filtrun.models.certified_classifier import CertifiedClassifier
-from filtrun.models.registry import KINDS
+from filtrun.models.registry import KINDS, REGRESSORS
+from filtrun.models.regression.certified_regressor import CertifiedRegressor
 from filtrun.progress import Progress
 
 # Subjects differ more than the rows of one do, so one or two make a poor sample, however long.
@@ -18,7 +19,7 @@ _ENOUGH_SUBJECTS = 3
 
 @dataclass
 class HeldOut:
-    """How some kinds of classifier did on rows that they were not fitted on.
+    """How some kinds of model did on rows that they were not fitted on.
 
     Attributes
     ----------
@@ -26,15 +27,15 @@ class HeldOut:
         The budget of every fit. It is a number once one has been made.
     partitions : list of Partition
         The ways in which rows were held out.
-    radii : dict
-        For each kind, the radii of `rows`, with −1 for a wrong row.
+    results : dict
+        For each kind, what `held_out_results` gave for `rows`.
     refusals : dict
         For each kind that could not be fitted, the reason.
     """
 
     budget: int | str
     partitions: list[Partition] = field(default_factory=list)
-    radii: dict[str, Array] = field(default_factory=dict)
+    results: dict[str, Array] = field(default_factory=dict)
     refusals: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -49,6 +50,11 @@ def classifier(kind: str, random_state: int, settings: dict[str, Any]) -> Certif
     if "random_state" in model.get_params():
         model.set_params(random_state=random_state)
     return model
+
+
+def regressor(kind: str, random_state: int, settings: dict[str, Any]) -> CertifiedRegressor:
+    """A new regressor of a kind."""
+    return REGRESSORS[kind](**settings, random_state=random_state)
 
 
 def try_kinds(
@@ -68,16 +74,17 @@ def try_kinds(
     partitions = rows.partitions(seed)
     planned = _needed(rows, partitions, wanted_rows, settings.get("protect"))
     favourite, *rivals = kinds
-    radii: dict[str, list[Array]] = {kind: [] for kind in kinds}
+    results: dict[str, list[Array]] = {kind: [] for kind in kinds}
 
     def attempt(kind: str, partition: Partition) -> bool:
         done = len(held.partitions)
         # The saved model's fit is still to come.
         share = (done + kinds.index(kind) / len(kinds)) / (planned + 1)
         progress(share, f"the {kind} model, trial {done + 1} of {planned}")
-        model = classifier(kind, seed, settings | {"budget": held.budget})
+        new_model = regressor if rows.numeric else classifier
+        model = new_model(kind, seed, settings | {"budget": held.budget})
         try:
-            radii[kind].append(rows.held_out_radii(model, partition))
+            results[kind].append(rows.held_out_results(model, partition))
         except ValueError as error:  # Too few columns vary in these rows, or it is past a limit.
             held.refusals[kind] = str(error)
             return False
@@ -90,7 +97,7 @@ def try_kinds(
             held.partitions.append(partition)
     if held.partitions:
         held.refusals.pop(favourite, None)
-        held.radii = {kind: np.concatenate(radii[kind]) for kind in (favourite, *rivals)}
+        held.results = {kind: np.concatenate(results[kind]) for kind in (favourite, *rivals)}
     return held
 
 

@@ -109,11 +109,11 @@ def choose_model(
 
     unused = np.ones(len(held.rows), bool)
     candidates: tuple[Candidate, ...] = ()
-    if len(held.radii) > 1:
+    if len(held.results) > 1:
         choosing = rows.halves(held.rows) if measure else unused
         if choosing.any():
             candidates = compare(
-                {each: radius[choosing] for each, radius in held.radii.items()},
+                {each: radius[choosing] for each, radius in held.results.items()},
                 rows.truth.take(held.rows[choosing]),
                 int(held.budget),
                 balanced=settings.get("class_weight") is not None,

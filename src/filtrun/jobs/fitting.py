@@ -106,7 +106,7 @@ def fit_table(
     Fit
     """
     if test is not None:
-        _check_test_file(test, table, options or ReadOptions())
+        check_test_file(test, table, options or ReadOptions())
     rows = LabelledRows.of(table.features, table.labels, table.weights, table.subjects)
     choice = choose_model(
         rows, kind, measure=test is None, random_state=random_state, progress=progress, **settings
@@ -122,7 +122,7 @@ def fit_table(
     return Fit(choice, rows, _held_out_figures(choice, rows, trees))
 
 
-def _check_test_file(test: Place, table: TrainingTable, options: ReadOptions) -> None:
+def check_test_file(test: Place, table: TrainingTable, options: ReadOptions) -> None:
     """Find a missing file or column before the fit. A pipe can be read only once, and must wait."""
     if str(test) == "-" or options.no_header:
         return
@@ -156,7 +156,7 @@ def _held_out_figures(choice: Choice, rows: LabelledRows, with_trees: bool) -> F
     if not len(measured):
         return None
     truth = rows.truth.take(measured)
-    radius = held.radii[choice.kind][choice.unused]
+    radius = held.results[choice.kind][choice.unused]
     trees = None
     if with_trees:
         radii = held_out_tree_radii(choice.model, rows, held.partitions)

@@ -1,4 +1,4 @@
-"""From options that name columns and classes to a classifier's settings."""
+"""From options that name columns and classes to a model's settings."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,8 +15,15 @@ from filtrun.phrases import listed
 
 
 def model_settings(table: TrainingTable, options: TrainingOptions) -> dict[str, Any]:
-    """A classifier's settings, but for its budget. Those of one kind only are there if given."""
+    """A model's settings, but for its budget. Those of one kind only are there if given."""
     settings = unit_settings(table, options.group, options.trust, options.group_by_prefix)
+    if table.numeric:
+        if options.up or options.down:
+            raise ValueError(
+                f"--up and --down are for classifiers, and {table.form.target!r} is read as a "
+                "quantity. Drop them, or give --task classify."
+            )
+        return settings
     settings["class_weight"] = options.class_weight
     if options.up or options.down:
         settings["directions"] = _directions(table, options.up, options.down)

@@ -1,10 +1,10 @@
-"""From a table of any length to its labels and radii, in constant memory."""
+"""From a table of any length to its labels and radii, or its bands, in constant memory."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -16,9 +16,12 @@ from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.reading import Batch, ModelReader
 from filtrun.files.writing import write_csv
 from filtrun.models.certified_classifier import CertifiedClassifier
-from filtrun.models.results import Certificate
+from filtrun.models.regression.certified_regressor import CertifiedRegressor
+from filtrun.models.results import Band, Certificate
 from filtrun.models.suspects.detector import Suspects
 from filtrun.progress import Progress, silent
+
+T = TypeVar("T")
 
 
 class _Answers(NamedTuple):
@@ -140,21 +143,48 @@ def predict_file(
     return done
 
 
+def predict_bands(
+    model: CertifiedRegressor,
+    data: Place,
+    output: Place | None,
+    options: ReadOptions | None = None,
+    progress: Progress = silent,
+) -> Predicted:
+    """Write a row for each row of `data`: the columns that are not features, value, low and high.
+
+    The arguments are those of `predict_file`. Only `rows` and `remarks` of the result are set.
+    """
+    reader = ModelReader(model, data, options)
+    done = Predicted()
+
+    def work(table: Table) -> dict[str, pl.Series]:
+        band = model.certify(table) if len(table) else Band(*np.zeros((3, 0)))
+        return {name: pl.Series(getattr(band, name)) for name in ("value", "low", "high")}
+
+    def frames() -> Iterator[pl.DataFrame]:
+        for batch, columns in _answered(work, reader):
+            done.rows += len(batch.table)
+            yield pl.DataFrame(_carried(batch.others, columns) | columns)
+            progress(batch.share, f"{done.rows:,} rows")
+
+    write_csv(frames(), output)
+    done.remarks = reader.remarks
+    return done
+
+
 def label_text(model: CertifiedClassifier, labels: Array) -> pl.Series:
     """Some of a model's labels, as text."""
     names = pl.Series([str(label) for label in model.classes_.tolist()])
     return names.gather(model.classes_.searchsorted(labels))
 
 
-def _answered(
-    work: Callable[[Table], _Answers], batches: Iterable[Batch]
-) -> Iterator[tuple[Batch, _Answers]]:
+def _answered(work: Callable[[Table], T], batches: Iterable[Batch]) -> Iterator[tuple[Batch, T]]:
     """Each batch's answers, which a thread works out while the next batch is read.
 
     Reading ahead also lets a short file fail before any of it has been answered.
     """
 
-    def answer(batch: Batch) -> tuple[Batch, _Answers]:
+    def answer(batch: Batch) -> tuple[Batch, T]:
         return batch, work(batch.table)
 
     with ThreadPoolExecutor(1) as pool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from filtrun.attacks.black_box import classes_of, refuse_regressor
+from filtrun.attacks.black_box import classes_of
 from filtrun.attacks.boosters import Function, plain_predict, scores_of
 from filtrun.files.headers import folded
 from filtrun.jobs.importing import Imported
@@ -50,7 +50,6 @@ class PresentedModel:
 
     def __init__(self, imported: Imported, features: pl.DataFrame) -> None:
         model = imported.model
-        refuse_regressor(model)
         self.__name__ = imported.address
         self.classes_ = classes_of(model)
         self._predict = plain_predict(getattr(model, "predict", model))

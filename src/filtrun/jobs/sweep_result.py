@@ -11,7 +11,7 @@ from filtrun.threat.threat_model import Threat
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_BAND_OPACITY = 0.16
+BAND_OPACITY = 0.16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,7 +82,7 @@ class Sweep:
         for name, dashes, fill in (("clean", "--", "white"), ("certified", "-", ours)):
             low = table[f"{name}_low"]
             high = table[f"{name}_high"]
-            ax.fill_between(budgets, low, high, color=ours, alpha=_BAND_OPACITY, linewidth=0)
+            ax.fill_between(budgets, low, high, color=ours, alpha=BAND_OPACITY, linewidth=0)
             (line,) = ax.plot(budgets, table[name], "o", color=ours, label=name.title())
             line.set(linestyle=dashes, markerfacecolor=fill, clip_on=False)
         if (trees := table["trees"][0]) is not None:
@@ -102,7 +102,12 @@ class Sweep:
         return self.threat.describe(self.table["budget"][-1])
 
     def __repr__(self) -> str:
-        return (
-            f"Sweep({counted(self.table.height, 'budget')}, up to {self._widest_threat}, "
-            f"{counted(self.rows, 'row')} in {counted(self.splits, 'split')})"
-        )
+        return f"Sweep({sweep_summary(self.table, self.threat, self.rows, self.splits)})"
+
+
+def sweep_summary(table: pl.DataFrame, threat: Threat, rows: int, splits: int) -> str:
+    """The extent of a sweep, in a few words."""
+    return (
+        f"{counted(table.height, 'budget')}, up to {threat.describe(table['budget'][-1])}, "
+        f"{counted(rows, 'row')} in {counted(splits, 'split')}"
+    )

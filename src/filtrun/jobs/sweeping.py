@@ -13,11 +13,14 @@ from filtrun.data.frames import as_table
 from filtrun.data.limits import whole_number
 from filtrun.data.schema import Schema
 from filtrun.data.tables import is_frame
+from filtrun.jobs.error_sweep import ErrorSweep, sweep_errors
 from filtrun.jobs.evaluation import Truth, evaluate
 from filtrun.jobs.holding_out import FOLDS, LabelledRows, Partition, judged_rows
 from filtrun.jobs.sweep_result import Sweep
 from filtrun.jobs.tree_figures import held_out_tree_radii, trees_are_quick
 from filtrun.models.certified_classifier import CertifiedClassifier
+from filtrun.models.certified_model import CertifiedModel
+from filtrun.models.regression.certified_regressor import CertifiedRegressor
 from filtrun.progress import Progress, silent
 from filtrun.threat.threat_model import Threat
 from filtrun.threat.units import Units
@@ -27,7 +30,7 @@ _USUAL_BUDGETS = 4
 
 
 def sweep(
-    estimator: CertifiedClassifier,
+    estimator: CertifiedClassifier | CertifiedRegressor,
     X: Any,
     y: Any,
     budgets: Iterable[int],
@@ -38,20 +41,21 @@ def sweep(
     trees: bool | None = None,
     random_state: int = 0,
     progress: Progress = silent,
-) -> Sweep:
-    """Train a classifier for each of some budgets, and measure it on held-out rows.
+) -> Sweep | ErrorSweep:
+    """Train a model for each of some budgets, and measure it on held-out rows.
 
     Each split holds out about a fifth of the rows: a stretch of each class in the order of X, with
-    all copies of its rows. So keep a log in the order of time.
+    all copies of its rows. So keep a log in the order of time. A regressor's classes, for this,
+    are the quarters of its targets.
 
     Parameters
     ----------
-    estimator : EvidenceClassifier, ClippedClassifier or FilTrunClassifier
+    estimator : a filtrun classifier or regressor
         Its settings are copied, but for the budget. It need not be fitted, and is not changed.
     X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
         The rows.
     y : array-like, shape (rows,)
-        Their labels.
+        Their labels or targets.
     budgets : iterable of int
         The budgets to train for. Each model is certified at its own.
     split_by : str or array-like, optional
@@ -70,7 +74,8 @@ def sweep(
 
     Returns
     -------
-    Sweep
+    Sweep or ErrorSweep
+        The second is for a regressor.
 
     Examples
     --------
@@ -81,10 +86,10 @@ def sweep(
     >>> table["certified"].is_sorted(descending=True)
     True
     """
-    if not isinstance(estimator, CertifiedClassifier):
+    if not isinstance(estimator, CertifiedModel):
         raise TypeError(
-            f"sweep takes a filtrun classifier, and this is a {type(estimator).__name__}. "
-            "Give it the classifier itself, and the rows as the classifier sees them."
+            f"sweep takes a filtrun model, and this is a {type(estimator).__name__}. "
+            "Give it the model itself, and the rows as the model sees them."
         )
     # The largest goes first, so that one which is too large is refused before any work is done.
     descending = sorted(_checked_budgets(budgets), reverse=True)
@@ -92,10 +97,13 @@ def sweep(
         raise ValueError(f"splits must be from 1 to {FOLDS}, and is {splits}.")
     if isinstance(split_by, str):
         X, split_by = _without_column(X, split_by)
-    rows = LabelledRows.of(X, y, sample_weight, split_by)
+    numeric = isinstance(estimator, CertifiedRegressor)
+    rows = LabelledRows.of(X, y, sample_weight, split_by, numeric)
     partitions = rows.partitions(whole_number(random_state, "random_state"))[:splits]
     if not partitions:
         raise ValueError("No row can be held out, as no class has two distinct rows. Give more.")
+    if numeric:
+        return sweep_errors(clone(estimator), rows, partitions, descending, trees, progress)
     truth = rows.truth.take(judged_rows(partitions))
 
     lines = []
@@ -106,7 +114,7 @@ def sweep(
         for place, partition in enumerate(partitions):
             share = (step + place / len(partitions)) / len(descending)
             progress(share, f"budget {budget}, split {place + 1} of {len(partitions)}")
-            radii.append(rows.held_out_radii(model, partition))
+            radii.append(rows.held_out_results(model, partition))
             trained_budget = min(trained_budget, model.trained_budget_)
         figures = _figures(np.concatenate(radii), truth, partitions, model.threat_)
         lines.append({"budget": budget, **figures, "trained_budget": trained_budget})
@@ -123,7 +131,7 @@ def sweep(
     return Sweep(table, model.threat_, float(majority), len(truth.y), len(partitions))
 
 
-def usual_budgets(estimator: CertifiedClassifier, X: Any) -> list[int]:
+def usual_budgets(estimator: CertifiedModel, X: Any) -> list[int]:
     """0, and the largest powers of two up to 2√units, which is past where robustness runs out."""
     schema = Schema.infer(as_table(X))
     varies = Units.build(schema.labels, estimator.groups, estimator.trusted).total(schema.varies)

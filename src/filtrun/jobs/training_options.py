@@ -9,6 +9,7 @@ class TrainingOptions:
     """The options that `filtrun fit` and `filtrun sweep` share, with columns as they were typed."""
 
     model: str = "auto"
+    task: str | None = None  # None lets the target tell, unless another option is for classes.
     class_weight: str | None = None
     weight: str | None = None
     split_by: str | None = None
@@ -36,3 +37,21 @@ class TrainingOptions:
             raise ValueError(
                 f"Only the evidence model takes {given[0]}. Drop --model {self.model}."
             )
+        if self.task == "regress" and (option := self._for_classes):
+            raise ValueError(f"{option} is for classifiers. Drop it, or --task regress.")
+
+    @property
+    def settled_task(self) -> str | None:
+        """The task that was given or that another option implies, or None."""
+        return "classify" if self._for_classes else self.task
+
+    @property
+    def _for_classes(self) -> str | None:
+        """The first option that only a classifier takes."""
+        options = {
+            "--model clipped": self.model == "clipped",
+            "--class-weight": self.class_weight,
+            "--protect": self.protect,
+            "--false-alarms": self.false_alarms,
+        }
+        return next((option for option, value in options.items() if value), None)

@@ -17,8 +17,10 @@ from filtrun.atomic import replacing
 from filtrun.data.file_form import FileForm
 from filtrun.data.schema import Schema
 from filtrun.models.certified_classifier import CertifiedClassifier
+from filtrun.models.certified_model import CertifiedModel
 from filtrun.models.migration import upgrade_from_format_1
-from filtrun.models.registry import KINDS
+from filtrun.models.registry import FILE_KINDS
+from filtrun.models.regression.certified_regressor import CertifiedRegressor
 from filtrun.models.suspects.detector import Detector
 from filtrun.threat.threat_model import ANY_WAY, DOWN, UP, Threat
 from filtrun.threat.units import TRUSTED, Units
@@ -35,13 +37,13 @@ _COLUMN_ARRAYS = {
 }
 
 
-def save(model: CertifiedClassifier, path: str | os.PathLike[str]) -> None:
-    """Write a fitted classifier to a file. The same model always gives the same bytes.
+def save(model: CertifiedModel, path: str | os.PathLike[str]) -> None:
+    """Write a fitted model to a file. The same model always gives the same bytes.
 
     Parameters
     ----------
-    model : EvidenceClassifier, ClippedClassifier or FilTrunClassifier
-        A fitted classifier.
+    model : classifier or regressor
+        A fitted model of filtrun's.
     path : str or path
         Where to write. A file that is there already is replaced whole or not at all.
 
@@ -68,11 +70,11 @@ def save(model: CertifiedClassifier, path: str | os.PathLike[str]) -> None:
     ...     [path.name for path in Path(folder).iterdir()]
     ['wine.model']
     """
-    kind = next((name for name, each in KINDS.items() if type(model) is each), None)
+    kind = next((name for name, each in FILE_KINDS.items() if type(model) is each), None)
     if kind is None:
-        raise TypeError(f"save takes a filtrun classifier, and this is a {type(model).__name__}.")
+        raise TypeError(f"save takes a filtrun model, and this is a {type(model).__name__}.")
     if not model.__sklearn_is_fitted__():
-        raise ValueError("This classifier is not fitted. Call fit before save.")
+        raise ValueError("This model is not fitted. Call fit before save.")
     text = json.dumps(_description(model, kind))
     tensors = _tensors(model)
     metadata = {
@@ -86,8 +88,8 @@ def save(model: CertifiedClassifier, path: str | os.PathLike[str]) -> None:
         stream.writelines(_with_sorted_header(content))
 
 
-def load(path: str | os.PathLike[str]) -> CertifiedClassifier:
-    """Read a classifier that `save` wrote. The file is only data: no code in it can run.
+def load(path: str | os.PathLike[str]) -> CertifiedClassifier | CertifiedRegressor:
+    """Read a model that `save` wrote. The file is only data: no code in it can run.
 
     Parameters
     ----------
@@ -96,8 +98,8 @@ def load(path: str | os.PathLike[str]) -> CertifiedClassifier:
 
     Returns
     -------
-    EvidenceClassifier, ClippedClassifier or FilTrunClassifier
-        The fitted classifier, which gives the labels and radii that the saved one gave.
+    classifier or regressor
+        The fitted model, which gives the answers and certificates that the saved one gave.
 
     Raises
     ------
@@ -134,31 +136,35 @@ def load(path: str | os.PathLike[str]) -> CertifiedClassifier:
         raise ValueError(f"{path} is not a valid filtrun model: {error}") from None
 
 
-def _description(model: CertifiedClassifier, kind: str) -> dict[str, Any]:
+def _description(model: CertifiedModel, kind: str) -> dict[str, Any]:
     """All of a model but its arrays."""
-    return {
+    description = {
         "kind": kind,
         "settings": {name: _plain(value) for name, value in model.get_params().items()},
         "budget": model.budget_,
-        "classes": _plain(model.classes_),
-        "class_type": model.classes_.dtype.str,
         "columns": model.schema_.names,
         "column_keys": model.schema_.keys,
         "categories": list(model.schema_.categories.items()),
         "units": model.units_.names,
         "protect": _plain(model.threat_.protect),
-        "threshold": model.rule_.threshold,
-        "temperature": model.temperature_,
         "file_form": model.file_form_ and model.file_form_.to_json(),
     }
+    if isinstance(model, CertifiedClassifier):
+        description |= {
+            "classes": _plain(model.classes_),
+            "class_type": model.classes_.dtype.str,
+            "threshold": model.rule_.threshold,
+            "temperature": model.temperature_,
+        }
+    return description
 
 
-def _tensors(model: CertifiedClassifier) -> dict[str, Array]:
+def _tensors(model: CertifiedModel) -> dict[str, Array]:
     tensors = {f"schema.{name}": getattr(model.schema_, name) for name in _COLUMN_ARRAYS}
     tensors["schema.unit"] = model.units_.of_column.astype(np.int64)
     tensors["schema.direction"] = model.threat_.directions
     tensors |= {f"rule.{name}": array for name, array in model.rule_.arrays.items()}
-    if model.detector_ is not None:
+    if isinstance(model, CertifiedClassifier) and model.detector_ is not None:
         tensors |= {f"suspects.{name}": array for name, array in model.detector_.arrays.items()}
     return {name: np.ascontiguousarray(array) for name, array in tensors.items()}
 
@@ -223,26 +229,39 @@ def _setting(value: Any) -> Any:
     return {tuple(key) if isinstance(key, list) else key: each for key, each in value["pairs"]}
 
 
-def _restore(description: dict[str, Any], tensors: Mapping[str, Array]) -> CertifiedClassifier:
+def _restore(
+    description: dict[str, Any], tensors: Mapping[str, Array]
+) -> CertifiedClassifier | CertifiedRegressor:
     """The model that a file describes. Kernels check no bounds, so everything is checked here."""
     schema = _restore_schema(description, tensors)
     threat = _restore_threat(description, tensors, schema.width)
+    settings = {name: _setting(value) for name, value in description["settings"].items()}
+
+    model = FILE_KINDS[description["kind"]](**settings)
+    model._set_schema(schema)
+    model.threat_ = threat
+    if isinstance(model, CertifiedClassifier):
+        _restore_classifier(model, description, tensors)
+    else:
+        _require(not threat.one_way and threat.protect is None, "directions")
+        model.rule_ = model.rule_type(_arrays_under("rule.", tensors), schema, threat)
+    model.file_form_ = description["file_form"] and FileForm.from_json(description["file_form"])
+    return model
+
+
+def _restore_classifier(
+    model: CertifiedClassifier, description: dict[str, Any], tensors: Mapping[str, Array]
+) -> None:
+    """Give a classifier that has its columns and its threat all the rest."""
     classes = np.array(description["classes"], description["class_type"])
     _require(classes.ndim == 1 and len(classes) > 1, "classes")
     arrays = _arrays_under("rule.", tensors)
     threshold = float(description["threshold"])
-    settings = {name: _setting(value) for name, value in description["settings"].items()}
-
-    model = KINDS[description["kind"]](**settings)
-    model.rule_ = model.rule_type(arrays, schema, threat, len(classes), threshold)
-    model._set_schema(schema)
-    model.threat_ = threat
+    model.rule_ = model.rule_type(arrays, model.schema_, model.threat_, len(classes), threshold)
     model.classes_ = classes
     model.temperature_ = description["temperature"]
-    model.file_form_ = description["file_form"] and FileForm.from_json(description["file_form"])
     if learned := _arrays_under("suspects.", tensors):
-        model.detector_ = Detector(learned, schema, threat.units, len(classes))
-    return model
+        model.detector_ = Detector(learned, model.schema_, model.units_, len(classes))
 
 
 def _arrays_under(prefix: str, tensors: Mapping[str, Array]) -> dict[str, Array]:

@@ -16,8 +16,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from filtrun.data.tables import is_frame
-from filtrun.models.certified_classifier import CertifiedClassifier
-from filtrun.models.results import Certificate
+from filtrun.models.certified_model import CertifiedModel
 
 # Each maps a column to one column, or drops it. A subclass might not, so types must match exactly.
 _CELLWISE = (
@@ -46,7 +45,7 @@ _ORDER_KEEPING = (
     feature_selection.VarianceThreshold,
 )
 _MOVE_THE_DECISION = (CalibratedClassifierCV, FixedThresholdClassifier, TunedThresholdClassifierCV)
-_RAW_COLUMNS = "Give the classifier the raw columns: it takes categories and gaps itself."
+_RAW_COLUMNS = "Give the model the raw columns: it takes categories and gaps itself."
 
 
 def steps_of(model: Any) -> list[Any]:
@@ -62,18 +61,18 @@ def steps_of(model: Any) -> list[Any]:
     return [model]
 
 
-def certify_through(model: Any, X: Any) -> Certificate:
-    """The certificate of one of our classifiers, alone or at the end of a pipeline that is safe.
+def certify_through(model: Any, X: Any, **options: Any) -> Any:
+    """What `certify` gives for one of our models, alone or at the end of a safe pipeline.
 
     Raises TypeError if the last step is not one of them, and ValueError if another is not safe.
     """
     *steps, last = steps_of(model)
-    if not isinstance(last, CertifiedClassifier):
+    if not isinstance(last, CertifiedModel):
         raise TypeError(why_no_certificates(last))
     if last.threat_.one_way and (step := reordering_step(steps)) is not None:
         fault = "can turn a rise into a fall, which a model with directions does not allow for"
         raise ValueError(f"{_no_certificate(step, fault)} {_RAW_COLUMNS}")
-    return last.certify(passed_through(steps, X))
+    return last.certify(passed_through(steps, X), **options)
 
 
 def reordering_step(steps: list[Any]) -> Any:
@@ -99,7 +98,7 @@ def why_no_certificates(last: Any) -> str:
     """What to tell of a last step that is not one of our classifiers."""
     name = type(last).__name__
     if not isinstance(last, _MOVE_THE_DECISION):
-        return f"{name} gives no certificates. Use a filtrun classifier."
+        return f"{name} gives no certificates. Use a filtrun classifier or regressor."
     return (
         f"{name} gives no certificates: it moves the decision away from the one that a radius "
         "covers. Use a filtrun classifier's own with_threshold or false_alarms to move the "

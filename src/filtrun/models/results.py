@@ -7,6 +7,7 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data.limits import whole_number
+from filtrun.models.quantities import checked_targets
 from filtrun.threat.threat_model import Threat
 
 # The radius of a row with the wrong label, which is below that of any right one.
@@ -137,7 +138,8 @@ class Band:
     Attributes
     ----------
     value : ndarray, shape (rows,) or (rows, classes)
-        The output for the rows as they are. For a classifier it is `decision_function`.
+        The output for the rows as they are. It is a regressor's `predict`, and a classifier's
+        `decision_function`.
     low, high : ndarray, in the shape of `value`
         The bounds, both included. They are infinite where the model sets no limit.
 
@@ -153,6 +155,29 @@ class Band:
     value: Array
     low: Array
     high: Array
+
+    def worst_error(self, y: Any) -> Array:
+        """Each row's largest distance from y to a point of its band: max(high − y, y − low).
+
+        Parameters
+        ----------
+        y : array-like, shape (rows,)
+            The true targets.
+
+        Returns
+        -------
+        ndarray of float, shape (rows,)
+
+        Examples
+        --------
+        >>> band = Band(np.array([2.0, 5.0]), low=np.array([1.0, 3.0]), high=np.array([4.0, 6.0]))
+        >>> band.worst_error([2, 7]).tolist()
+        [2.0, 4.0]
+        """
+        if self.value.ndim != 1:
+            raise ValueError("worst_error is for a regressor's band. This one has class scores.")
+        truth = checked_targets(y, len(self))
+        return np.maximum(self.high - truth, truth - self.low)
 
     def __len__(self) -> int:
         return len(self.value)
@@ -201,6 +226,42 @@ class Explanation:
 
     def __repr__(self) -> str:
         return f"Explanation({len(self.label)} rows, {len(self.units)} units)"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Breakdown:
+    """A regressor's prediction for each row: `value` is `base` plus the sum of `evidence`.
+
+    Attributes
+    ----------
+    value : ndarray, shape (rows,)
+        What `predict` returns.
+    base : ndarray, shape (rows,)
+        The prediction for an average row, plus what the trusted columns add.
+    evidence : ndarray, shape (rows, units)
+        What each unit adds to the prediction, on the target's scale.
+    cut : ndarray of bool, shape (rows, units)
+        Where a unit's evidence was truncated to 0, or clipped.
+    units : tuple of str
+        The units' names.
+
+    Examples
+    --------
+    >>> from filtrun import FilTrunRegressor
+    >>> y = np.arange(100.0)
+    >>> model = FilTrunRegressor(budget=1).fit(np.column_stack([y] * 3), y)
+    >>> model.explain([[60, 70, 1000]]).cut.tolist()
+    [[True, False, True]]
+    """
+
+    value: Array
+    base: Array
+    evidence: Array
+    cut: Array
+    units: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return f"Breakdown({len(self.value)} rows, {len(self.units)} units)"
 
 
 def true_labels(y: Any, rows: int, like: Array) -> Array:

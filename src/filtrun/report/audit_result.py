@@ -1,23 +1,17 @@
 """What `audit` returns."""
 
-import html
-import os
 from dataclasses import asdict
 from typing import Any
 
 import polars as pl
 
-from filtrun.atomic import replacing
 from filtrun.report import wording
 from filtrun.report.findings import Findings
-from filtrun.report.measurements import Figures, Measurements
-
-# The columns of `Audit.table` for one figure: the end of each name, and the field that it holds.
-_VALUE = {"": "value"}
-_INTERVAL = {"_low": "low", "_high": "high"}
+from filtrun.report.measurements import Measurements
+from filtrun.report.publishing import Published, budget_table, plain_figures
 
 
-class Audit(Measurements):
+class Audit(Measurements, Published):
     """What `audit` found, for a model and then its baseline.
 
     Attributes
@@ -60,6 +54,8 @@ class Audit(Measurements):
     True
     """
 
+    _template = "audit.html"
+
     @property
     def finding(self) -> str:
         """The result in a sentence or two."""
@@ -68,13 +64,11 @@ class Audit(Measurements):
     @property
     def table(self) -> pl.DataFrame:
         """A row for each model and budget: accuracies, then their 95% intervals' ends."""
-        rows = []
-        for model in self.models:
-            for budget in self.budgets:
-                figures = self.by_budget(model, budget)
-                cells = _columns(figures, _VALUE) | _columns(figures, _INTERVAL)
-                rows.append({"model": model.name, "budget": budget, **cells})
-        return pl.DataFrame(rows, {"model": str, "budget": int, **dict.fromkeys(cells, float)})
+        return budget_table(
+            (model.name, budget, self.by_budget(model, budget))
+            for model in self.models
+            for budget in self.budgets
+        )
 
     @property
     def unit_table(self) -> pl.DataFrame:
@@ -109,37 +103,22 @@ class Audit(Measurements):
             "models": [self._model_dict(model) for model in self.models],
         }
 
-    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
-        """The report as one page, with no script and nothing to fetch.
-
-        Parameters
-        ----------
-        path : path-like, optional
-            A file to write the page to.
-
-        Returns
-        -------
-        str
-            The page.
-        """
-        from filtrun.report.page import render  # Matplotlib takes a while to import.
-
-        page = render(self)
-        if path is not None:
-            with replacing(path) as stream:
-                stream.write(page.encode())
-        return page
-
     def _model_dict(self, model: Findings) -> dict[str, Any]:
         used = model.most_used(len(self.units))
         return {
             "name": model.name,
             "why_unproved": model.why_unproved,
             "beats_commonest_class": self.beats_commonest_class(model),
-            **_plain({"false_alarms": self.false_alarms(model)}),
-            "budgets": [{"budget": k, **_plain(self.by_budget(model, k))} for k in self.budgets],
+            **plain_figures({"false_alarms": self.false_alarms(model)}),
+            "budgets": [
+                {"budget": k, **plain_figures(self.by_budget(model, k))} for k in self.budgets
+            ],
             "classes": [
-                {"class": str(label), "rows": len(rows), **_plain(self.by_class(model, rows))}
+                {
+                    "class": str(label),
+                    "rows": len(rows),
+                    **plain_figures(self.by_class(model, rows)),
+                }
                 for label, rows in self.classes.items()
             ],
             "lasting": asdict(model.lasting),
@@ -147,23 +126,5 @@ class Audit(Measurements):
             "examples": [asdict(example) for example in model.examples],
         }
 
-    def _repr_html_(self) -> str:
-        # A frame keeps the page's styles and the notebook's apart.
-        page = html.escape(self.to_html())
-        style = "width:100%;height:46rem;border:0"
-        return f'<iframe title="Audit" sandbox style="{style}" srcdoc="{page}"></iframe>'
-
     def __repr__(self) -> str:
         return f"{self.finding}\n{wording.scope(self)}"
-
-
-def _columns(figures: Figures, fields: dict[str, str]) -> dict[str, float | None]:
-    return {
-        name + ending: None if figure is None else getattr(figure, field)
-        for name, figure in figures.items()
-        for ending, field in fields.items()
-    }
-
-
-def _plain(figures: Figures) -> dict[str, Any]:
-    return {name: None if figure is None else asdict(figure) for name, figure in figures.items()}

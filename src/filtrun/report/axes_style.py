@@ -15,8 +15,8 @@ ALL = 1.005
 _NAME_LENGTH = 24
 
 
-def plain_axes(ax: Axes | None, shares_on: Literal["x", "y"]) -> Axes:
-    """The axes, or new ones, with no frame, and with a grid and percentages along one side."""
+def amount_axes(ax: Axes | None, grid_on: Literal["x", "y"] = "y") -> Axes:
+    """The axes, or new ones, with no frame, and with a grid along one side."""
     if ax is None:
         from matplotlib import pyplot  # Importing it chooses a backend, which a page does not need.
 
@@ -24,8 +24,14 @@ def plain_axes(ax: Axes | None, shares_on: Literal["x", "y"]) -> Axes:
     ax.spines[["top", "right", "left"]].set_visible(False)
     ax.spines["bottom"].set_color(GREY)
     ax.tick_params(length=0, pad=5, labelcolor=INK)
-    ax.grid(axis=shares_on, color=RULE)
+    ax.grid(axis=grid_on, color=RULE)
     ax.set_axisbelow(True)
+    return ax
+
+
+def plain_axes(ax: Axes | None, shares_on: Literal["x", "y"]) -> Axes:
+    """`amount_axes`, with percentages along the side that has the grid."""
+    ax = amount_axes(ax, shares_on)
     axis = ax.xaxis if shares_on == "x" else ax.yaxis
     axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axis.set_major_formatter(PercentFormatter(1, decimals=0))

@@ -13,8 +13,8 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from filtrun.phrases import printable
-from filtrun.report import plots, wording
-from filtrun.report.measurements import Measurements
+from filtrun.report import error_plots, plots, wording
+from filtrun.report.error_findings import amount
 
 # Text stays text in the pictures, so that the browser's fonts cover every script.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "filtrun", "font.size": 9.5}
@@ -22,8 +22,8 @@ _MISSING_GLYPHS = "Glyph .* missing from font|Matplotlib currently does not"
 _WIDTH_INCHES = 4.4
 
 
-def render(audit: Measurements) -> str:
-    """The page."""
+def render(audit: object, template: str) -> str:
+    """The page that a template makes of an audit."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("filtrun.report"),
         autoescape=True,
@@ -32,13 +32,18 @@ def render(audit: Measurements) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    template = templates.get_template("audit.html")
-    picture = partial(_picture, audit)
-    return template.render(audit=audit, wording=wording, plots=plots, picture=picture)
+    return templates.get_template(template).render(
+        audit=audit,
+        amount=amount,
+        wording=wording,
+        plots=plots,
+        error_plots=error_plots,
+        picture=partial(_picture, audit),
+    )
 
 
 def _picture(
-    audit: Measurements, plot: Callable[..., object], height_inches: float, **options: Any
+    audit: object, plot: Callable[..., object], height_inches: float, **options: Any
 ) -> Markup:
     """One of the plots, as the address of an SVG image."""
     svg = io.BytesIO()

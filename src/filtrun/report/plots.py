@@ -10,11 +10,12 @@ from matplotlib.ticker import MaxNLocator
 from filtrun.phrases import printable
 from filtrun.report.axes_style import ALL, GREY, RULE, name_bars, plain_axes, with_legend
 from filtrun.report.measurements import Measurements
+from filtrun.threat.threat_model import Threat
 
 # Blue and orange stay apart for colour-blind readers.
 MODEL_COLOURS = ("#1f5fa8", "#d2601a")
 MOST_BARS = 10
-_FAULT_STYLES = (
+FAULT_STYLES = (
     ("#7b3294", "^"),
     ("#008577", "s"),
     ("#b8860b", "v"),
@@ -104,7 +105,7 @@ def plot_faults(audit: Measurements, ax: Axes | None = None, model: int = 0) -> 
     """
     ax = _budget_axes(audit, ax)
     found = audit.models[model]
-    for fault, (colour, marker) in zip(found.faults, cycle(_FAULT_STYLES)):
+    for fault, (colour, marker) in zip(found.faults, cycle(FAULT_STYLES)):
         accuracy = [found.faulted(fault, k).value for k in audit.budgets]
         ax.plot(audit.budgets, accuracy, color=colour, marker=marker, ms=4, lw=1.2, label=fault)
     lowest = min(
@@ -159,7 +160,7 @@ def plot_radii(audit: Measurements, ax: Axes | None = None, model: int = 0) -> A
         bar.set_alpha(_PALE if 0 <= radius < audit.budget else 1)
     ticks = [tick for tick in ticks if 0 <= tick <= radii[-1]]
     ax.set_xticks([place_of_wrong, *ticks], ["wrong", *(f"{tick:g}" for tick in ticks)])
-    ax.set_xlabel(f"Radius, in {audit.units.noun}{_directions(audit)}")
+    ax.set_xlabel(f"Radius, in {audit.units.noun}{_directions(audit.threat)}")
     ax.set_ylabel("Rows")
     return ax
 
@@ -247,15 +248,21 @@ def plot_columns(audit: Measurements, ax: Axes | None = None, model: int = 0) ->
     return ax
 
 
+def label_budgets(ax: Axes, threat: Threat) -> None:
+    """Make the x axis one of budgets."""
+    units = threat.units
+    ax.xaxis.set_major_locator(MaxNLocator(_MOST_TICKS, integer=True))
+    ax.set_xlabel(f"Corrupted {units.noun}, of {len(units):,}{_directions(threat)}")
+
+
 def _budget_axes(audit: Measurements, ax: Axes | None) -> Axes:
     ax = plain_axes(ax, "y")
-    ax.xaxis.set_major_locator(MaxNLocator(_MOST_TICKS, integer=True))
-    ax.set_xlabel(f"Corrupted {audit.units.noun}, of {len(audit.units):,}{_directions(audit)}")
+    label_budgets(ax, audit.threat)
     ax.set_ylabel("Accuracy" if audit.threat.protect is None else "Accuracy on the protected class")
     ax.set_ylim(0, ALL)
     return ax
 
 
-def _directions(audit: Measurements) -> str:
+def _directions(threat: Threat) -> str:
     """What the threat's description adds to a count of units: ", increases only", or nothing."""
-    return audit.threat.describe().removeprefix(audit.units.describe(audit.budget))
+    return threat.describe().removeprefix(threat.units.describe(threat.budget))

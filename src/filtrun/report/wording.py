@@ -40,13 +40,17 @@ def finding(audit: Measurements) -> str:
     return " ".join(sentences)
 
 
+def rows_used(rows: int, total_rows: int) -> str:
+    """How many rows were audited, and whether they are a sample."""
+    if rows < total_rows:
+        return f"a random sample of {rows:,} of the {total_rows:,} rows"
+    return f"{rows:,} rows"
+
+
 def scope(audit: Measurements) -> str:
     """Which rows were used, and what a constant answer would score on them."""
-    rows = f"{len(audit.y):,} rows"
-    if len(audit.y) < audit.total_rows:
-        rows = f"a random sample of {len(audit.y):,} of the {audit.total_rows:,} rows"
     sentences = [
-        f"Measured on {rows}.",
+        f"Measured on {rows_used(len(audit.y), audit.total_rows)}.",
         f"Always answering with the commonest class scores {percent(audit.majority_share)}.",
     ]
     if audit.threat.protect is not None:

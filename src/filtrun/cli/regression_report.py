@@ -1,0 +1,147 @@
+"""What `filtrun fit`, `sweep` and `audit` print of a regressor."""
+
+from filtrun.cli.audit_report import paragraph
+from filtrun.cli.terminal import in_option_terms, say, show_table
+from filtrun.cli.training_report import TREES_LEFT_OUT, held_out_as, show_name_hints, show_units
+from filtrun.files.training_table import TrainingTable
+from filtrun.jobs.error_sweep import ErrorSweep
+from filtrun.jobs.regressing import ErrorFigures, RegressionFit, RegressorChoice
+from filtrun.jobs.training_options import TrainingOptions
+from filtrun.models.regression.target_rows import CLEAN_WEIGHT
+from filtrun.phrases import counted, listed
+from filtrun.report.error_findings import amount, with_interval
+from filtrun.report.regression_audit import RegressionAudit
+
+# An error that is this share of a constant's, or more, shows that little was learned.
+_NEARLY_CONSTANT = 0.95
+# Trees with less than this share of the model's clean error lean on what it has to do without.
+_FAR_AHEAD = 0.5
+_UNITS_SHOWN = 5
+
+
+def show_regression_fit(
+    fit: RegressionFit, table: TrainingTable, test: str | None, options: TrainingOptions
+) -> None:
+    """The choice of model, its errors, and what they mean."""
+    choice = fit.choice
+    model = choice.model
+    say()
+    if choice.candidates:
+        _show_candidates(choice)
+    say(
+        f"Fitted the {choice.kind} regressor on all {len(fit.rows):,} rows. "
+        f"Budget: {model.threat_.describe()}."
+    )
+    show_units(model, model.threat_)
+    show_name_hints(table, model, model.budget_)
+    figures = fit.figures
+    if figures is None:
+        if refusal := choice.held_out.refusals.get(choice.kind):
+            say(f"It could not be fitted on fewer rows: {in_option_terms(refusal)}")
+        say("No row could be spared to measure it. Give more rows, or --test FILE.")
+        return
+
+    where = f"of {test}" if test else held_out_as(table)
+    say(f"Measured on {counted(figures.rows, 'row')} {where}, with 95% intervals.")
+    for remark in figures.remarks:
+        say(f"  {remark}")
+    if not test:
+        fits = counted(len(choice.held_out.partitions), "fit")
+        say(f"  The figures are from {fits} without those rows. The saved model has learned them.")
+    say()
+    _show_errors(figures, choice)
+    say()
+    say(
+        f"The worst case is proved: no change to {model.threat_.describe()} can move a prediction "
+        "out of its band. The band bounds the prediction, and not the true value."
+    )
+    if figures.trees is None and options.trees is None:
+        say(TREES_LEFT_OUT)
+    if warning := _warning(figures, model.budget_):
+        say(warning)
+
+
+def _show_candidates(choice: RegressorChoice) -> None:
+    rows = [
+        [
+            kind,
+            *map(amount, (errors.clean.value, errors.worst.value, errors.score)),
+            "chosen" if kind == choice.kind else "",
+        ]
+        for kind, errors in choice.candidates.items()
+    ]
+    say("Mean absolute error of each kind of model, on rows held out to choose one:")
+    show_table(["Candidate", "Clean", "Worst case", "Score", "Outcome"], rows)
+    say(f"The score is the worst-case error plus {CLEAN_WEIGHT:g} of the clean. The lowest wins.")
+    say()
+
+
+def _show_errors(figures: ErrorFigures, choice: RegressorChoice) -> None:
+    ours = figures.model
+    constant = with_interval(figures.constant)
+    rows = [
+        [f"The {choice.kind} regressor", with_interval(ours.clean), with_interval(ours.worst)],
+        ["A constant, the median", constant, constant],
+    ]
+    if figures.trees is not None:
+        rows.append(["Boosted trees", with_interval(figures.trees), "not proved"])
+    show_table(["Mean absolute error", "Clean", f"Worst case at {choice.model.budget_}"], rows)
+
+
+def _warning(figures: ErrorFigures, budget: int) -> str | None:
+    """What the errors say is wrong, if anything."""
+    clean = figures.model.clean.value
+    useless = _NEARLY_CONSTANT * figures.constant.value
+    remedy = "Give a lower --budget, or --trust the columns that cannot be changed."
+    if budget and figures.trees is not None and figures.trees.value < _FAR_AHEAD * clean:
+        return (
+            "Trees are far ahead on clean rows. The target may rest on a few columns, and then no "
+            f"model can be robust. {remedy}"
+        )
+    if clean >= useless:
+        return "The model is hardly better than a constant, even on clean rows."
+    if budget and figures.model.worst.value >= useless:
+        return f"In the worst case the model is hardly better than a constant. {remedy}"
+    return None
+
+
+def show_error_curve(curve: ErrorSweep, training: TrainingOptions) -> None:
+    """Both errors at each budget, beside those of a constant and of trees."""
+
+    def cell(line: dict[str, float], name: str) -> str:
+        low, high = line[f"{name}_low"], line[f"{name}_high"]
+        return f"{amount(line[name])} ({amount(low)} to {amount(high)})"
+
+    lines = curve.table.to_dicts()
+    rows = [[line["budget"], cell(line, "clean"), cell(line, "worst")] for line in lines]
+    show_table(["Budget", "Mean absolute error, clean", "Worst case"], rows)
+    say()
+    if (trees := lines[0]["trees"]) is not None:
+        say(f"Boosted trees have a clean error of {amount(trees)}, and certify nothing.")
+    elif training.trees is None:
+        say(TREES_LEFT_OUT)
+    say(f"Always answering with the median has an error of {amount(curve.constant)}.")
+
+
+def show_regression_audit(report: RegressionAudit) -> None:
+    """Print the finding, and each model's errors by budget."""
+    paragraph(report.finding)
+    paragraph(f"{report.scope} Brackets hold 95% intervals.")
+    for model in report.models:
+        say()
+        paragraph(report.worst_case(model))
+        say()
+        rows = [
+            [
+                budget,
+                with_interval(model.certified(budget)),
+                with_interval(model.attacked(budget)),
+                *(amount(model.faulted(fault, budget).value) for fault in model.faults),
+            ]
+            for budget in report.budgets
+        ]
+        header = [report.units.noun, "proven ceiling", "attacked", *model.faults]
+        show_table([name.capitalize() for name in header], rows)
+        if used := [report.units.names[unit] for unit in model.most_used(_UNITS_SHOWN)]:
+            say()
+            paragraph(f"Attacks changed these most often: {listed(used)}.")

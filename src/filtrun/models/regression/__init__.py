@@ -1,0 +1,1 @@
+"""Regressors whose predictions come with a proven band."""

@@ -1,0 +1,59 @@
+"""The default regressor for real tables."""
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.data import limits
+from filtrun.models.regression.certified_regressor import CertifiedRegressor
+from filtrun.models.regression.ladder_fitting import fit_ladder
+from filtrun.models.regression.ladder_recipe import LadderRecipe
+from filtrun.models.regression.ladder_rule import LadderRule
+from filtrun.models.regression.target_rows import Examples
+
+
+class EvidenceRegressor(CertifiedRegressor):
+    """A ladder of 16 rungs, each of which weighs the evidence that the target lies above it.
+
+    A rung adds up one bounded vote from each unit, by the bins that the unit's cells fall in. The
+    prediction climbs each rung as far as that sum says. All the rungs are trained together, so that
+    no `budget` units can move the prediction far. The model assumes nothing about the data.
+
+    Parameters
+    ----------
+    budget : int or "auto"
+        The changed units to withstand. "auto" is half the square root of the number of units that
+        clearly depend on the target, rounded down.
+    groups : a label for each column, or a dict of name → columns
+        Columns that fail together, and so count as one unit.
+    trusted : names, indices or a mask
+        Columns that cannot be changed.
+    random_state : int, RandomState or None
+        A seed fixes the model.
+    n_jobs : int or None
+        Threads. None takes every core.
+
+    Attributes
+    ----------
+    budget_ : int
+        The budget as a number.
+    columns_read_ : ndarray of bool
+        The columns that can have a say in an answer.
+
+    Examples
+    --------
+    >>> from filtrun import EvidenceRegressor
+    >>> rng = np.random.default_rng(0)
+    >>> y = rng.uniform(0, 100, 300)
+    >>> X = np.exp(y[:, None] / 20 + 0.3 * rng.normal(size=(300, 20)))
+    >>> band = EvidenceRegressor(budget=2).fit(X[:200], y[:200]).certify(X[200:])
+    >>> bool(band.worst_error(y[200:]).mean() < 10)
+    True
+    """
+
+    rule_type = LadderRule
+    _recipe = LadderRecipe()
+
+    def _fit(self, examples: Examples, rng: np.random.Generator) -> dict[str, Array]:
+        largest_group = int(self.units_.sizes.max(initial=0))
+        limits.require(largest_group, limits.GROUP_COLUMNS, "columns in one group", "Split it.")
+        return fit_ladder(examples, self.threat_, self._recipe, rng)

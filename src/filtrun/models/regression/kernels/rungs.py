@@ -1,0 +1,175 @@
+"""A ladder's margins, their worst cases, and their gradients. One vector holds all the rungs.
+
+A rung's margin is bias + Σ over blocks of weight · clamp(Σ T[entry], −level, level), and each
+addend is a block's *vote*. Training runs these kernels on float32, and a fitted rule on int32.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.models.evidence.kernels.drops import LOST, OPEN
+from filtrun.simd import vectors as v
+from filtrun.simd.compilation import inlined, kernel
+from filtrun.simd.selection import load
+
+RUNGS = 16
+# What `margins` writes for each row: the margins as they are, at their lowest and at their
+# highest, and then the least fall and the least rise of a block that the attacker picks.
+CLEAN, LOWEST, HIGHEST, LEAST_FALL, LEAST_RISE = range(5)
+FIELDS = 5
+# Past this budget, it pays to ask whether a block is among the worst before ranking it.
+_SHORT_LIST = 8
+
+
+class Rungs(NamedTuple):
+    """A ladder as the kernels take it. The last axis of the last five has the rungs."""
+
+    first_entry: Array  # by term
+    members: Array  # the terms, block by block
+    bounds: Array  # (blocks + 1,): where each block starts in `members`
+    level: int
+    tables: Array  # by entry
+    weights: Array  # by block, as are the next two
+    floors: Array  # the lowest vote that a block can give
+    ceilings: Array
+    bias: Array
+
+
+@inlined
+def _block_sum(code: Array, rungs: Rungs, block: int) -> Any:
+    total = v.full(rungs.tables, 0)
+    for i in range(np.uintp(rungs.bounds[block]), np.uintp(rungs.bounds[block + 1])):
+        term = np.uintp(rungs.members[i])
+        total += load(rungs.tables, (rungs.first_entry[term] + code[term]) * RUNGS)
+    return total
+
+
+@inlined
+def _clamped(total: Any, level: int) -> Any:
+    return v.minimum(v.maximum(total, -level), level)
+
+
+@inlined
+def _rank(largest: Array, budget: int, move: Any) -> None:
+    """Enter a move in each rung's list of its `budget` largest, which runs from the top down."""
+    if budget > _SHORT_LIST and v.lane_max(move - load(largest, (budget - 1) * RUNGS)) <= 0:
+        return
+    for place in range(budget):
+        held = load(largest, place * RUNGS)
+        # Without the 0, LLVM makes this a masked store of floats, which is six times as slow.
+        v.store(largest, place * RUNGS, v.maximum(held, move) + 0)
+        move = v.minimum(held, move)
+
+
+@kernel
+def margins(
+    codes: Array, states: Array, rungs: Rungs, budget: int, work: Array, out: Array
+) -> None:
+    """Each rung's margin, and how far lost blocks and `budget` changed ones can move it.
+
+    `states` has each term's state in each row, or one row for all. `work` has two buffers.
+    """
+    falls = work[0]
+    rises = work[1]
+    zero = v.full(rungs.tables, 0)
+    for row in range(len(codes)):
+        code = codes[row]
+        state = states[min(row, len(states) - 1)]
+        for place in range(0, budget * RUNGS, RUNGS):
+            v.store(falls, place, zero)
+            v.store(rises, place, zero)
+        margin = load(rungs.bias, 0)
+        fall = rise = least_fall = least_rise = zero
+        for block in range(len(rungs.bounds) - 1):
+            at = block * RUNGS
+            vote = _clamped(_block_sum(code, rungs, block), rungs.level) * load(rungs.weights, at)
+            margin += vote
+            own_state = state[np.uintp(rungs.members[rungs.bounds[block]])]
+            if own_state == OPEN:
+                _rank(falls, budget, vote - load(rungs.floors, at))
+                _rank(rises, budget, load(rungs.ceilings, at) - vote)
+            elif own_state == LOST:
+                fall += vote - load(rungs.floors, at)
+                rise += load(rungs.ceilings, at) - vote
+        for place in range(0, budget * RUNGS, RUNGS):
+            least_fall = load(falls, place)
+            least_rise = load(rises, place)
+            fall += least_fall
+            rise += least_rise
+        found = out[row]
+        v.store(found, CLEAN * RUNGS, margin)
+        v.store(found, LOWEST * RUNGS, margin - fall)
+        v.store(found, HIGHEST * RUNGS, margin + rise)
+        v.store(found, LEAST_FALL * RUNGS, least_fall)
+        v.store(found, LEAST_RISE * RUNGS, least_rise)
+
+
+@kernel
+def heights(found: Array, width: int, foot: float, steps: Array, out: Array) -> None:
+    """foot + Σ over rungs of step · clamp(margin, 0, width), for the first fields of `margins`.
+
+    Steps are not negative and the order of the sum is fixed, so even after rounding a higher
+    margin never gives a lower height.
+    """
+    for row in range(len(found)):
+        for field in range(len(out)):
+            margin = v.minimum(v.maximum(load(found[row], field * RUNGS), 0), width)
+            climbed = v.cast(margin, np.float64)
+            out[field, row] = foot + v.lane_sum(climbed * v.cast(load(steps, 0), np.float64))
+
+
+@kernel
+def gather_pulls(
+    codes: Array,
+    rungs: Rungs,
+    attacked_blocks: int,
+    found: Array,
+    pulls: Array,
+    on_tables: Array,
+    on_weights: Array,
+) -> None:
+    """Add the pulls on each row's three margins to those on the tables and on the weights.
+
+    A *pull* is a negative gradient, for a ladder whose level is 1 and whose votes can reach their
+    weights. That on a table is for a weight of 1, so that a block without weight still learns.
+    """
+    zero = v.full(rungs.tables, 0)
+    for row in range(len(codes)):
+        code = codes[row]
+        on_lowest = load(pulls[row], LOWEST * RUNGS)
+        on_highest = load(pulls[row], HIGHEST * RUNGS)
+        on_all = load(pulls[row], CLEAN * RUNGS) + on_lowest + on_highest
+        least_fall = load(found[row], LEAST_FALL * RUNGS)
+        least_rise = load(found[row], LEAST_RISE * RUNGS)
+        for block in range(len(rungs.bounds) - 1):
+            at = block * RUNGS
+            total = _block_sum(code, rungs, block)
+            say = _clamped(total, 1)
+            vote = say * load(rungs.weights, at)
+            on_floor = on_ceiling = zero
+            if block < attacked_blocks:
+                on_floor = v.where(vote - load(rungs.floors, at) >= least_fall, on_lowest, 0)
+                on_ceiling = v.where(load(rungs.ceilings, at) - vote >= least_rise, on_highest, 0)
+            on_vote = on_all - on_floor - on_ceiling
+            v.store(on_weights, at, load(on_weights, at) + on_vote * say - on_floor + on_ceiling)
+            # A sum that is past its clamp can only be pulled back.
+            on_sum = v.where((total - say) * on_vote > 0, zero, on_vote)
+            for i in range(np.uintp(rungs.bounds[block]), np.uintp(rungs.bounds[block + 1])):
+                term = np.uintp(rungs.members[i])
+                entry = (rungs.first_entry[term] + code[term]) * RUNGS
+                v.store(on_tables, entry, load(on_tables, entry) + on_sum)
+
+
+@kernel
+def smooth_entries(values: Array, links: Array, out: Array) -> None:
+    """Add to each entry its term's other bins, times the product of the links between them."""
+    carried = v.full(values, 0)
+    for entry in range(len(links)):
+        carried = carried * links[entry] + load(values, entry * RUNGS)
+        v.store(out, entry * RUNGS, carried)
+    carried = v.full(values, 0)
+    for entry in range(len(links) - 1, -1, -1):
+        v.store(out, entry * RUNGS, load(out, entry * RUNGS) + carried)
+        carried = (carried + load(values, entry * RUNGS)) * links[entry]

@@ -1,0 +1,176 @@
+"""The fitted ladder: integer tables for each rung, and their band."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from filtrun.arrays import Array, frozen
+from filtrun.data import limits
+from filtrun.data.schema import Schema
+from filtrun.models.evidence.binning import Bins
+from filtrun.models.evidence.blocks import Blocks
+from filtrun.models.evidence.kernels.drops import LOST, OPEN
+from filtrun.models.evidence.stored_arrays import stored_bins, stored_terms
+from filtrun.models.regression.kernels.rungs import (
+    CLEAN,
+    FIELDS,
+    HIGHEST,
+    RUNGS,
+    Rungs,
+    heights,
+    margins,
+)
+from filtrun.models.regression.regressor_rule import RegressorRule, best_of
+from filtrun.simd.selection import scratch
+from filtrun.threat.changes import Changes
+from filtrun.threat.threat_model import Threat
+
+# A block's sum is clamped at this size.
+LEVEL = 127
+# No margin may be larger, so that it and twice its votes fit in 32 bits.
+MARGIN_LIMIT = 2**29
+# Binning a cell and ranking its votes is about this many multiplications' work.
+_EFFORT = 16
+# A tile of rows with this many codes stays in the processor's cache.
+_TILE_CODES = 2**17
+# An attack that aims at one rung counts each further rung for this share of the one before.
+_NEIGHBOUR_SHARE = 0.5
+
+
+def rungs_of(bins: Bins, blocks: Blocks, level: int, *arrays: Array) -> Rungs:
+    """A ladder for the kernels, from the last five of its fields."""
+    exposure = blocks.exposure
+    return Rungs(frozen(bins.offsets, np.intp), exposure.members, exposure.bounds, level, *arrays)
+
+
+def rung_margins(codes: Array, states: Array, rungs: Rungs, budget: int) -> Array:
+    """What the kernel `margins` finds, by (row, field, rung)."""
+    found = np.empty((len(codes), FIELDS, RUNGS), rungs.tables.dtype)
+    margins(codes, states, rungs, budget, scratch(2, budget * RUNGS, found.dtype), found)
+    return found
+
+
+class LadderRule(RegressorRule):
+    """centre + scale · (foot + Σ over rungs of step · clamp(margin, 0, width))."""
+
+    effort = _EFFORT
+
+    def __init__(self, arrays: Mapping[str, Array], schema: Schema, threat: Threat) -> None:
+        super().__init__(arrays, schema, threat)
+        self.terms = stored_terms(arrays, self._checked, schema)
+        self.bins = stored_bins(self._checked, self.terms, schema)
+        self.blocks = Blocks(self.terms, threat)
+        self.rows_at_once = 1 + _TILE_CODES // len(self.terms)
+        self._width = int(self._checked("width", np.int64, 1)[0])
+        self._foot = float(self._checked("foot", np.float64, 1)[0])
+        self._steps = self._checked("steps", np.float32, RUNGS)
+        self._centre, self._scale = self._checked("target_scale", np.float64, 2).tolist()
+        self._mean_votes = self._checked("mean_votes", np.float32, len(self.blocks), RUNGS)
+        tables = self._checked("tables", np.int8, len(self.bins.term), RUNGS).astype(np.int32)
+        weights = self._checked("weights", np.int32, len(self.blocks), RUNGS)
+        bias = self._checked("bias", np.int32, RUNGS)
+        self._require_sound(weights, bias)
+        floors, ceilings = (
+            self._votes(extreme.reduceat(tables, self.bins.offsets).T, weights).T
+            for extreme in (np.minimum, np.maximum)
+        )
+        fields = [frozen(each, np.int32) for each in (tables, weights, floors, ceilings, bias)]
+        self._rungs = rungs_of(self.bins, self.blocks, LEVEL, *fields)
+
+    def _require_sound(self, weights: Array, bias: Array) -> None:
+        largest_margins = LEVEL * weights.sum(axis=0, dtype=np.int64) + np.abs(bias, dtype=np.int64)
+        span = abs(self._foot) + self._width * float(self._steps.sum(dtype=np.float64))
+        if not (
+            np.array_equal(self.terms.columns, np.unique(self.terms.first))
+            and self.blocks.sizes.max() <= limits.GROUP_COLUMNS
+            and weights.min() >= 0
+            and largest_margins.max() <= MARGIN_LIMIT
+            and 0 < self._width <= MARGIN_LIMIT
+            and self._steps.min() >= 0
+            and self._scale >= 0
+            and np.isfinite(abs(self._centre) + self._scale * span)
+        ):
+            raise ValueError("The model's rungs are out of range.")
+
+    @cached_property
+    def columns_read(self) -> Array:
+        has_a_say = (self._rungs.ceilings - self._rungs.floors).max(axis=1) > 0
+        read = np.zeros(self.schema.width, bool)
+        read[self.terms.first] = has_a_say[self.blocks.of_term]
+        return read
+
+    def values(self, X: Array) -> Array:
+        found = rung_margins(self._codes(X), self.blocks.states, self._rungs, 0)
+        return self._heights(found, CLEAN + 1)[CLEAN]
+
+    def band(self, X: Array, budget: int) -> tuple[Array, Array, Array]:
+        codes, has_gap = self.bins.codes(self.terms.read(X))
+        states = self.blocks.states
+        if has_gap.any():
+            rows, columns = np.nonzero(np.isnan(X[has_gap]) & self.watched)
+            if len(rows):
+                states = self.blocks.losses(np.flatnonzero(has_gap)[rows], columns, len(X))[0]
+        if budget >= self.blocks.changeable:  # Every block is at its worst, so none is ranked.
+            states = frozen(np.where(states == OPEN, LOST, states), np.int16)
+            budget = 0
+        found = rung_margins(codes, states, self._rungs, budget)
+        value, low, high = self._heights(found, HIGHEST + 1)
+        return value, low, high
+
+    def evidence(self, X: Array) -> tuple[Array, Array]:
+        """A rung's height, less that at the mean votes, is shared out as its margin's lead is."""
+        levels = self._levels(X)
+        leads = self._votes(levels, self._rungs.weights) - self._mean_votes.T
+        usual = self._rungs.bias + self._mean_votes.sum(axis=0, dtype=np.float64)
+        lead = leads.sum(axis=2)
+        climbed = np.clip(usual + lead, 0, self._width) - np.clip(usual, 0, self._width)
+        passed_on = np.divide(climbed, lead, out=np.zeros_like(lead), where=lead != 0)
+        by_block = self._scale * np.einsum("nrb,nr->nb", leads, passed_on * self._steps)
+        clamped = (np.abs(self.blocks.total(levels)) > LEVEL) & (passed_on[:, :, None] > 0)
+        return self.blocks.by_unit(by_block), self.blocks.by_unit(clamped.any(axis=1)) > 0
+
+    def push(self, X: Array, budget: int, way: int, reach: float) -> Changes:
+        """The best of one attempt for each rung. Bins need no value from beyond their range."""
+        budget = min(budget, self.blocks.changeable)
+        if not budget:
+            return Changes.none()
+        votes = self._votes(self._levels(X), self._rungs.weights)
+        tried = []
+        for rung in range(RUNGS):
+            focus = way * self._steps * _NEIGHBOUR_SHARE ** np.abs(np.arange(RUNGS) - rung)
+            entries = self._best_entries(focus, with_gaps=reach > 0)
+            ideal = self._votes(self._rungs.tables[entries].T, self._rungs.weights)
+            gains = np.einsum("nrb,r->nb", ideal - votes, focus)[:, : self.blocks.changeable]
+            best = np.argpartition(-gains, budget - 1, axis=1)[:, :budget]
+            chosen = np.zeros((len(X), len(self.blocks)), bool)
+            np.put_along_axis(chosen, best, np.take_along_axis(gains, best, axis=1) > 0, axis=1)
+            rows, terms = np.nonzero(chosen[:, self.blocks.of_term])
+            values = self.bins.entry_values[entries[terms]]
+            tried.append(Changes(rows, self.terms.first[terms], values))
+        reached = [way * self.values_after(X, changes) for changes in tried]
+        return best_of(tried, np.argmax(reached, axis=0))
+
+    def _best_entries(self, focus: Array, with_gaps: bool) -> Array:
+        """Each term's entry with the highest sum of votes, in which each rung counts as `focus`."""
+        bins = self.bins
+        weights = self._rungs.weights[self.blocks.of_term[bins.term]]
+        worth = np.where(bins.is_value | with_gaps, (self._rungs.tables * weights) @ focus, -np.inf)
+        return np.lexsort((-worth, bins.term))[bins.offsets]
+
+    def _codes(self, X: Array) -> Array:
+        return self.bins.codes(self.terms.read(X))[0]
+
+    def _levels(self, X: Array) -> Array:
+        """The tables' entries for some rows, by (row, rung, term)."""
+        entries = self.bins.offsets + self._codes(X)[:, : len(self.terms)]
+        return self._rungs.tables[entries].transpose(0, 2, 1)
+
+    def _votes(self, levels: Array, weights: Array) -> Array:
+        """The blocks' votes, from levels whose last two axes are the rungs and the terms."""
+        return np.clip(self.blocks.total(levels), -LEVEL, LEVEL) * weights.T
+
+    def _heights(self, found: Array, fields: int) -> Array:
+        standard = np.empty((fields, len(found)))
+        heights(found, self._width, self._foot, self._steps, standard)
+        return self._centre + self._scale * standard

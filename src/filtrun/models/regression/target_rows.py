@@ -1,0 +1,78 @@
+"""The rows that a regressor learns from, with their targets on a standard scale."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.data.schema import Schema
+from filtrun.data.tables import Table
+from filtrun.models.evidence.learning.problem import Binned
+from filtrun.models.evidence.learning.screening import informative_blocks
+from filtrun.models.evidence.learning.training_set import TrainingSet
+from filtrun.models.evidence.score_terms import Terms
+from filtrun.models.quantities import fences, quantiles, strata
+from filtrun.threat.threat_model import Threat
+
+# Rows with the same cells are copies if their targets share one of this many ranges.
+_FINE_STRATA = 256
+# Categories are pooled, and columns screened, by how rows fall into this many ranges of the target.
+_COARSE_STRATA = 4
+# Whether a column tells of the target shows in this many bins.
+_SCREENING_BINS = 8
+# What a point of clean error counts for, beside a point of worst-case error.
+CLEAN_WEIGHT = 0.25
+
+
+def row_losses(value: Array, low: Array, high: Array, y: Array) -> Array:
+    """What training lowers: each row's worst-case error, and a share of its clean error."""
+    return np.maximum(high - y, y - low) + CLEAN_WEIGHT * np.abs(value - y)
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Distinct rows. A target is `centre` + `scale` · y, once a wild one is brought in range."""
+
+    rows: TrainingSet  # its classes are ranges of the target
+    y: Array
+    centre: float  # the median, which is the best constant
+    scale: float  # that constant's mean error, so 0 for a constant target
+
+    @classmethod
+    def of(
+        cls,
+        table: Table,
+        schema: Schema,
+        targets: Array,
+        sample_weight: Array | None,
+        rng: np.random.Generator,
+    ) -> Self:
+        """The examples in a table, up to as many as training can use."""
+        fine = strata(targets, _FINE_STRATA, sample_weight)
+        rows = TrainingSet.of(table, schema, fine, sample_weight, rng)
+        tame = targets[rows.rows].clip(*fences(targets, sample_weight))
+        centre = float(quantiles(tame, 0.5, rows.weight))
+        scale = float(np.average(np.abs(tame - centre), weights=rows.weight))
+        coarse = strata(tame, _COARSE_STRATA, rows.weight)
+        return cls(replace(rows, y=coarse), (tame - centre) / (scale or 1), centre, scale)
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def weight(self) -> Array:
+        """What each row counts for."""
+        return self.rows.weight
+
+    def binned(self, bins: int, threat: Threat, rng: np.random.Generator) -> Binned:
+        """The rows as codes, with up to so many bins for each column."""
+        sample, _ = self.rows.sample(rng)
+        terms = Terms.of_columns(np.arange(self.rows.schema.width))
+        return Binned.of(terms, self.rows, sample, bins, threat, int(rng.integers(2**31)))
+
+    def telling_units(self, threat: Threat, rng: np.random.Generator) -> int:
+        """How many units clearly depend on the target."""
+        binned = self.binned(_SCREENING_BINS, threat, rng)
+        telling = informative_blocks(binned, np.arange(len(self)), self.rows.y, self.weight)
+        return int(np.count_nonzero(threat.units.total(telling)))

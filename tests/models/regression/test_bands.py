@@ -1,0 +1,141 @@
+"""The promise of both regressors: nothing within the budget takes a prediction out of its band."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from helpers import WILD, mixed_readings, neighbours, readings
+
+from filtrun import EvidenceRegressor, FilTrunRegressor
+
+KINDS = [EvidenceRegressor, FilTrunRegressor]
+THREATS = {
+    "columns": {},
+    "groups": {"groups": {"pair": [0, 3]}},
+    "trusted": {"trusted": [1]},
+}
+VALUES = [*WILD, 0, 110, 150, 190]
+X, Y = readings(columns=6)
+
+each_kind = pytest.mark.parametrize("kind", KINDS)
+each_threat = pytest.mark.parametrize("threat", THREATS)
+
+
+@cache
+def fitted(kind, threat):
+    return kind(budget=1, **THREATS[threat]).fit(X, Y)
+
+
+def is_inside(values, band, row):
+    return bool(((band.low[row] <= values) & (values <= band.high[row])).all())
+
+
+@each_kind
+@each_threat
+@pytest.mark.parametrize("budget", [1, 2])
+def test_brute_force_never_leaves_the_band(kind, threat, budget):
+    model = fitted(kind, threat)
+    rows = X[:4].copy()
+    rows[1, 2] = np.inf
+    rows[2, 4] = -1e308
+    band = model.certify(rows, budget)
+    np.testing.assert_array_equal(band.value, model.predict(rows))
+    for place, row in enumerate(rows):
+        values = model.predict(neighbours(row, model.units_, budget, [VALUES] * 6))
+        assert np.isfinite(values).all()
+        assert np.ptp(values) > 0
+        assert is_inside(values, band, place)
+
+
+@each_kind
+@each_threat
+@pytest.mark.parametrize("column", [0, 1])
+def test_a_lost_cell_can_be_anything_beyond_the_budget(kind, threat, column):
+    model = fitted(kind, threat)
+    row = X[5].copy()
+    row[column] = np.nan
+    assert model.certify([row], 0).high > model.certify([row], 0).low
+    band = model.certify([row], 1)
+    for value in VALUES:
+        row[column] = value
+        assert is_inside(model.predict(neighbours(row, model.units_, 1, [VALUES] * 6)), band, 0)
+
+
+@each_kind
+@each_threat
+def test_bands_start_at_a_point_and_nest(kind, threat):
+    model = fitted(kind, threat)
+    bands = [model.certify(X, budget) for budget in [*range(8), 10**12]]
+    np.testing.assert_array_equal(bands[0].low, bands[0].value)
+    np.testing.assert_array_equal(bands[0].high, bands[0].value)
+    assert (np.diff([band.low for band in bands], axis=0) <= 0).all()
+    assert (np.diff([band.high for band in bands], axis=0) >= 0).all()
+
+
+@each_kind
+def test_an_empty_row_has_the_widest_band(kind):
+    model = fitted(kind, "columns")
+    empty = model.certify(np.full((1, 6), np.nan), 0)
+    widest = model.certify(X[:1], 6)
+    assert (empty.low, empty.high) == (widest.low, widest.high)
+
+
+@each_kind
+def test_a_usual_gap_is_a_value_and_a_new_category_is_lost(kind):
+    frame, y = mixed_readings()
+    model = kind(budget=1).fit(frame, y)
+    band = model.certify(frame, 0)
+    np.testing.assert_array_equal(band.low, band.high)
+    band = model.certify(frame.assign(size="huge"), 0)
+    assert is_inside(model.predict(frame), band, slice(None))
+
+
+@each_kind
+def test_a_rows_answer_does_not_depend_on_its_neighbours_or_its_type(kind):
+    model = fitted(kind, "groups")
+    narrow = X.astype(np.float32)
+    alone = [model.predict(narrow[[row]].astype(float))[0] for row in range(20)]
+    np.testing.assert_array_equal(model.predict(narrow)[:20], alone)
+
+
+@each_kind
+@pytest.mark.parametrize("budget", [0, 3, 12])
+def test_the_attack_stays_in_the_band_and_comes_close_to_it(kind, budget):
+    wide, y = readings(200, 40, noise=15)
+    model = kind(budget=3).fit(wide, y)
+    band = model.certify(wide, budget)
+    hit = model.attack(wide, budget, y)
+    assert hit.changed.sum(axis=1).max() <= budget
+    assert is_inside(hit.label, band, slice(None))
+    assert np.abs(hit.label - y).mean() >= 0.8 * band.worst_error(y).mean()
+
+
+@each_kind
+def test_an_attack_keeps_a_frames_types_groups_and_trusted_columns(kind):
+    frame, y = mixed_readings()
+    model = kind(budget=1, groups={"motor": ["load", "size"]}, trusted=["flow"]).fit(frame, y)
+    hit = model.attack(frame, 2)
+    assert hit.X.dtypes.equals(frame.dtypes)
+    assert hit.X["flow"].equals(frame["flow"])
+    assert set(hit.X["size"]) <= set(frame["size"])
+    assert hit.success.mean() > 0.9
+    assert is_inside(hit.label, model.certify(frame, 2), slice(None))
+
+
+@each_kind
+def test_a_column_that_is_not_read_cannot_upset_the_attack(kind):
+    rows = np.column_stack([X, np.full(len(X), np.inf)])
+    model = kind(budget=1).fit(rows, Y)
+    assert model.attack(rows).success.mean() > 0.9
+    assert np.isfinite(model.explain(rows).evidence).all()
+
+
+@each_kind
+@pytest.mark.parametrize("threat", ["columns", "groups"])
+def test_evidence_adds_up_from_a_base_that_all_rows_share(kind, threat):
+    model = fitted(kind, threat)
+    why = model.explain(X)
+    assert why.evidence.shape == why.cut.shape == (len(X), len(model.units_))
+    np.testing.assert_allclose(why.base + why.evidence.sum(axis=1), model.predict(X))
+    assert why.base.std() < 0.02 * Y.std()
+    assert why.base.mean() == pytest.approx(Y.mean(), abs=10)
