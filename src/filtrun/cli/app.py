@@ -15,7 +15,7 @@ from filtrun.cli.fit import fit
 from filtrun.cli.predict import predict
 from filtrun.cli.reproduce import reproduce
 from filtrun.cli.sweep import sweep
-from filtrun.cli.training_options import with_prefix_length
+from filtrun.cli.training_steps import with_prefix_length
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
 app.command()(demo)

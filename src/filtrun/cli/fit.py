@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from filtrun.cli import options, terminal
-from filtrun.cli.training_options import read_table, trains_models
+from filtrun.cli.training_steps import read_table, trains_models
 from filtrun.files.read_options import ReadOptions
 from filtrun.jobs.training_options import TrainingOptions
 

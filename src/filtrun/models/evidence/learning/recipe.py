@@ -74,7 +74,7 @@ class SummedRecipe:
     # root to `most_clean_weight`: with many rows, what it learns carries over to new ones better.
     clean_weight: float = 0.9
     clean_rows: int = 5000
-    most_clean_weight: float = 3.0
+    most_clean_weight: float = 2.2
     table_rate: float = 0.025
     height_rate: float = 0.015
     # One row in a rare bin must not throw its entry across the whole range.
