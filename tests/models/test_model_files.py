@@ -15,6 +15,7 @@ from filtrun.data.file_form import FileForm
 from filtrun.models import model_files, registry
 
 KEPT = Path(__file__).parent / "format1"
+FORMAT_2 = Path(__file__).parent / "format2"
 every_kind = pytest.mark.parametrize("kind", registry.KINDS)
 
 
@@ -42,6 +43,20 @@ def test_files_of_format_1_still_give_their_answers(kind):
     found = model.certify(rows[model.feature_names_in_])
     assert found.label.tolist() == rows[f"{kind}_label"].tolist()
     assert found.radius.tolist() == rows[f"{kind}_radius"].tolist()
+
+
+@pytest.mark.parametrize("path", sorted(FORMAT_2.glob("*.filtrun")), ids=lambda path: path.stem)
+def test_files_of_format_2_still_give_their_answers(path):
+    model = load(path)
+    rows = pd.read_csv(FORMAT_2 / "rows.csv")[model.feature_names_in_]
+    found = vars(model.certify(rows))
+    if hasattr(model, "classes_"):
+        found = found | {"probability": model.predict_proba(rows)[:, 1]}
+        found["flags"] = model.suspects(rows).flagged.sum(axis=1)
+    answers = pd.read_csv(FORMAT_2 / "answers.csv").filter(regex=rf"^{path.stem}\.")
+    assert answers.shape[1] >= 3
+    for name, expected in answers.items():
+        assert found[name.partition(".")[2]].tolist() == pytest.approx(expected.tolist())
 
 
 @pytest.fixture
