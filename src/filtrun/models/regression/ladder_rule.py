@@ -47,7 +47,8 @@ def rungs_of(bins: Bins, blocks: Blocks, level: int, *arrays: Array) -> Rungs:
 def rung_margins(codes: Array, states: Array, rungs: Rungs, budget: int) -> Array:
     """What the kernel `margins` finds, by (row, field, rung)."""
     found = np.empty((len(codes), FIELDS, RUNGS), rungs.tables.dtype)
-    margins(codes, states, rungs, budget, scratch(2, budget * RUNGS, found.dtype), found)
+    work = scratch(2, budget * RUNGS, found.dtype)
+    margins(codes, states, (OPEN, LOST), rungs, budget, work, found)
     return found
 
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.evidence.kernels.drops import LOST, OPEN
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel
 from filtrun.simd.selection import load
@@ -65,12 +64,20 @@ def _rank(largest: Array, budget: int, move: Any) -> None:
 
 @kernel
 def margins(
-    codes: Array, states: Array, rungs: Rungs, budget: int, work: Array, out: Array
+    codes: Array,
+    states: Array,
+    open_and_lost: tuple[int, int],
+    rungs: Rungs,
+    budget: int,
+    work: Array,
+    out: Array,
 ) -> None:
     """Each rung's margin, and how far lost blocks and `budget` changed ones can move it.
 
-    `states` has each term's state in each row, or one row for all. `work` has two buffers.
+    `states` has each term's state in each row, or one row for all. `open_and_lost` is the values of
+    two of those states, which a kernel may not import from another folder. `work` has two buffers.
     """
+    is_open, is_lost = open_and_lost
     falls = work[0]
     rises = work[1]
     zero = v.full(rungs.tables, 0)
@@ -87,10 +94,10 @@ def margins(
             vote = _clamped(_block_sum(code, rungs, block), rungs.level) * load(rungs.weights, at)
             margin += vote
             own_state = state[np.uintp(rungs.members[rungs.bounds[block]])]
-            if own_state == OPEN:
+            if own_state == is_open:
                 _rank(falls, budget, vote - load(rungs.floors, at))
                 _rank(rises, budget, load(rungs.ceilings, at) - vote)
-            elif own_state == LOST:
+            elif own_state == is_lost:
                 fall += vote - load(rungs.floors, at)
                 rise += load(rungs.ceilings, at) - vote
         for place in range(0, budget * RUNGS, RUNGS):
