@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from filtrun.arrays import Array
+from filtrun.models.quantities import quantiles
 
 # A score can be as wild as a cell. One that trails the best by more than this many times what nine
 # in ten do counts as trailing by just that, so that one row cannot flatten every probability.
@@ -65,8 +66,8 @@ def fit_temperature(scores: Array, y: Array, weight: Array | None = None) -> flo
     decided = lead > 0
     if not decided.any():
         return 1.0
-    typical_lead = _quantile(lead[decided], weight[decided], 0.5)
-    wild = _WILD * _quantile(deficits.max(axis=0)[decided], weight[decided], _MOST)
+    typical_lead = float(quantiles(lead[decided], 0.5, weight[decided]))
+    wild = _WILD * float(quantiles(deficits.max(axis=0)[decided], _MOST, weight[decided]))
     deficits = np.minimum(deficits, wild) / typical_lead
     own = deficits[y, np.arange(len(y))]
     # Weights that sum to 1 must not let the made-up row outweigh the real ones.
@@ -105,10 +106,3 @@ def _softmax(deficits: Array, temperature: float) -> Array:
     np.exp(odds, out=odds)
     odds /= odds.sum(axis=0)
     return odds
-
-
-def _quantile(values: Array, weight: Array, share: float) -> float:
-    """The least of the values that has this share of the weight at or below it."""
-    order = np.argsort(values)
-    below = np.cumsum(weight[order])
-    return float(values[order[np.searchsorted(below, share * below[-1])]])

@@ -84,11 +84,20 @@ class Blocks:
         share = read / np.maximum(sharers[of_unit], 1)
         return by_block.take(of_unit, axis=-1) * share
 
-    def losses(self, rows: Array, columns: Array, count: int) -> tuple[Array, Array, Array]:
-        """What some lost cells do to `count` rows.
+    def losses(self, X: Array, has_gap: Array, watched: Array) -> tuple[Array, Array, Array]:
+        """What the gaps in `watched` columns do to encoded rows. `has_gap` marks rows with any.
 
         Returns the terms' states in each row, each row's lost units, and its lost trusted columns.
+        With no lost cell, the states are `states` itself.
         """
+        count = len(X)
+        rows = np.flatnonzero(has_gap)
+        if len(rows):
+            among_those, columns = np.nonzero(np.isnan(X[rows]) & watched)
+            rows = rows[among_those]
+        if not len(rows):
+            none = np.zeros(count, np.intp)
+            return self.states, none, none
         lost = np.zeros((count, len(self._of_unit)), bool)
         lost[rows, self._unit_of_column[columns]] = True
         lost_blocks = np.zeros((count, len(self)), bool)

@@ -117,15 +117,8 @@ class EvidenceRule(ClassifierRule):
     def _scored_with_losses(self, X: Array) -> tuple[Scored, Array, Array]:
         """Scored rows with their lost terms marked, their lost units, and lost trusted columns."""
         codes, has_gap = self.bins.codes(self.terms.read(X))
-        rows = self.scorer.scored(codes)
-        if has_gap.any():
-            lost_rows, lost_columns = np.nonzero(np.isnan(X[has_gap]) & self.watched)
-            if len(lost_rows):
-                lost_rows = np.flatnonzero(has_gap)[lost_rows]
-                states, units, trusted = self.blocks.losses(lost_rows, lost_columns, len(X))
-                return rows._replace(states=states), units, trusted
-        none = np.zeros(len(X), np.intp)
-        return rows, none, none
+        states, units, trusted = self.blocks.losses(X, has_gap, self.watched)
+        return self.scorer.scored(codes)._replace(states=states), units, trusted
 
     @cached_property
     def _attack(self) -> SummedAttack | SaturatingAttack:

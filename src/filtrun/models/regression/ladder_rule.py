@@ -107,11 +107,7 @@ class LadderRule(RegressorRule):
 
     def band(self, X: Array, budget: int) -> tuple[Array, Array, Array]:
         codes, has_gap = self.bins.codes(self.terms.read(X))
-        states = self.blocks.states
-        if has_gap.any():
-            rows, columns = np.nonzero(np.isnan(X[has_gap]) & self.watched)
-            if len(rows):
-                states = self.blocks.losses(np.flatnonzero(has_gap)[rows], columns, len(X))[0]
+        states = self.blocks.losses(X, has_gap, self.watched)[0]
         if budget >= self.blocks.changeable:  # Every block is at its worst, so none is ranked.
             states = frozen(np.where(states == OPEN, LOST, states), np.int16)
             budget = 0

@@ -10,6 +10,7 @@ from filtrun.models.evidence.kernels.coding import CHUNK
 from filtrun.models.evidence.kernels.summed_descent import cluster_shares
 from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.models.evidence.learning.problem import Binned
+from filtrun.models.evidence.learning.training_set import with_no_rare_class
 from filtrun.models.evidence.summed_scorer import SummedScorer
 
 # Descent moves the components far from their start, so a rough clustering of a sample will do.
@@ -41,10 +42,8 @@ def clustered(
     bins = binned.bins
     most = max(_SAMPLE_CELLS // binned.codes.shape[1], _FEWEST_ROWS)
     members = [rng.permutation(rows) for rows in members]
-    total = sum(map(len, members))
-    size = min(most, _OVERALL_ROWS, total)
-    counts = [max(len(rows) * size // total, size // len(members), 1) for rows in members]
-    sample = bins.listed(binned.codes[np.concatenate(list(map(np.resize, members, counts)))])
+    size = min(most, _OVERALL_ROWS, sum(map(len, members)))
+    sample = bins.listed(binned.codes[with_no_rare_class(members, size)])
     links = np.zeros(bins.slot_count, np.float32)
     overall = _shares(bins, links, sample)[0][0]
     # A bin's width is its share of the rows, so a frequent value such as 0 stands apart.

@@ -77,9 +77,18 @@ class TrainingSet:
         """Encoded rows in which no class is rare, and their classes. A rare row may be repeated."""
         size = min(len(self), int(np.clip(_SAMPLE_CELLS // self.schema.width, *_SAMPLE_ROWS)))
         members = rows_by_class(rng.permutation(len(self)), self.y)
-        counts = [max(len(rows) * size // len(self), size // len(members), 1) for rows in members]
-        chosen = np.concatenate(list(map(np.resize, members, counts)))
+        chosen = with_no_rare_class(members, size)
         return self.schema.sample(self.table, self.rows[chosen]), self.y[chosen]
+
+
+def with_no_rare_class(members: list[Array], size: int) -> Array:
+    """The first rows of each class: its share of `size`, or an equal share if that is more.
+
+    A class with too few rows repeats them.
+    """
+    total = sum(map(len, members))
+    counts = [max(len(rows) * size // total, size // len(members), 1) for rows in members]
+    return np.concatenate(list(map(np.resize, members, counts)))
 
 
 def capped_rows(y: Array, most: int, rng: np.random.Generator) -> Array:
