@@ -67,7 +67,7 @@ def __getattr__(name: str) -> Any:
     if name == "theory":
         return import_module("filtrun.theory")
     if name == "__version__":
-        return import_module("importlib.metadata").version("filtrun")
+        return import_module("filtrun.version").VERSION
     if name not in _HOMES:
         raise AttributeError(f"module 'filtrun' has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"filtrun.{_HOMES[name]}"), name)

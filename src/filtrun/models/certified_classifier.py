@@ -90,7 +90,7 @@ class CertifiedClassifier(ClassifierMixin, CertifiedModel):
                 weight = weight[rows]
             weight = as_copies(weight)
         self.classes_ = classes
-        self._set_columns(Schema.infer(table))
+        self._set_columns(Schema.infer(table), len(table))
         self.rule_ = self._fit(table, index, self._class_weights(index, weight), weight)
         training = TrainingRows.of(table, self.schema_, index, weight)
         self.detector_ = fit_detector(training, self.units_)

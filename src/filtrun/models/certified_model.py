@@ -18,9 +18,11 @@ from filtrun.data.file_form import FileForm
 from filtrun.data.frames import as_table
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
+from filtrun.models.provenance import Provenance
 from filtrun.models.rule import Rule
 from filtrun.threat.threat_model import Threat
 from filtrun.threat.units import Units
+from filtrun.version import VERSION
 
 T = TypeVar("T")
 
@@ -41,6 +43,10 @@ class CertifiedModel(BaseEstimator, metaclass=ABCMeta):
         The predictor.
     file_form_ : FileForm or None
         How the training file was read, if `filtrun fit` made the model.
+    provenance_ : Provenance
+        The release that fitted the model, its number of training rows and its held-out figures.
+    format_version_ : int or None
+        The format of the file that the model was loaded from, if it was.
     """
 
     budget: int | str
@@ -51,6 +57,8 @@ class CertifiedModel(BaseEstimator, metaclass=ABCMeta):
     schema_: Schema
     threat_: Threat
     rule_: Rule
+    provenance_: Provenance
+    format_version_: int | None
     _file_form: FileForm | None
 
     @property
@@ -89,8 +97,8 @@ class CertifiedModel(BaseEstimator, metaclass=ABCMeta):
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
         return table
 
-    def _set_columns(self, schema: Schema) -> None:
-        """Settle the schema, the units and the budget."""
+    def _set_columns(self, schema: Schema, rows: int | None = None) -> None:
+        """Settle the schema, the units and the budget, for a fit to so many rows."""
         thread_count(self.n_jobs)  # A bad setting is refused before any training.
         units = Units.build(schema.labels, self.groups, self.trusted)
         usable = int(np.count_nonzero(units.total(schema.varies)))
@@ -101,6 +109,8 @@ class CertifiedModel(BaseEstimator, metaclass=ABCMeta):
         self._set_schema(schema)
         self.threat_ = Threat.of(units, budget)
         self.file_form_ = None
+        self.provenance_ = Provenance(VERSION, rows)
+        self.format_version_ = None
 
     def _set_schema(self, schema: Schema) -> None:
         """Keep the schema, and the attributes in which scikit-learn looks for the columns."""

@@ -19,6 +19,7 @@ from filtrun.data.schema import Schema
 from filtrun.models.certified_classifier import CertifiedClassifier
 from filtrun.models.certified_model import CertifiedModel
 from filtrun.models.migration import upgrade_from_format_1
+from filtrun.models.provenance import Provenance
 from filtrun.models.registry import FILE_KINDS
 from filtrun.models.regression.certified_regressor import CertifiedRegressor
 from filtrun.models.suspects.detector import Detector
@@ -131,9 +132,11 @@ def load(path: str | os.PathLike[str]) -> CertifiedClassifier | CertifiedRegress
         description = json.loads(metadata["model"])
         if version == "1":
             upgrade_from_format_1(description, tensors)
-        return _restore(description, tensors)
+        model = _restore(description, tensors)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise ValueError(f"{path} is not a valid filtrun model: {error}") from None
+    model.format_version_ = int(version)
+    return model
 
 
 def _description(model: CertifiedModel, kind: str) -> dict[str, Any]:
@@ -148,6 +151,7 @@ def _description(model: CertifiedModel, kind: str) -> dict[str, Any]:
         "units": model.units_.names,
         "protect": _plain(model.threat_.protect),
         "file_form": model.file_form_ and model.file_form_.to_json(),
+        "provenance": model.provenance_.to_json(),
     }
     if isinstance(model, CertifiedClassifier):
         description |= {
@@ -246,6 +250,7 @@ def _restore(
         _require(not threat.one_way and threat.protect is None, "directions")
         model.rule_ = model.rule_type(_arrays_under("rule.", tensors), schema, threat)
     model.file_form_ = description["file_form"] and FileForm.from_json(description["file_form"])
+    model.provenance_ = Provenance.from_json(description.get("provenance", {}))
     return model
 
 

@@ -86,7 +86,7 @@ class CertifiedRegressor(RegressorMixin, CertifiedModel):
                 table = table.take(rows)
             targets = targets[rows]
             weight = as_copies(weight[rows])
-        self._set_columns(Schema.infer(table))
+        self._set_columns(Schema.infer(table), len(table))
         seed = check_random_state(self.random_state).randint(2**31)
         rng = np.random.default_rng(seed)
         examples = Examples.of(table, self.schema_, targets, weight, rng)
