@@ -45,9 +45,10 @@ def test_files_of_format_1_still_give_their_answers(kind):
     assert found.radius.tolist() == rows[f"{kind}_radius"].tolist()
 
 
+@pytest.mark.parametrize("loader", [load, model_files.load_predictor])
 @pytest.mark.parametrize("path", sorted(FORMAT_2.glob("*.filtrun")), ids=lambda path: path.stem)
-def test_files_of_format_2_still_give_their_answers(path):
-    model = load(path)
+def test_files_of_format_2_still_give_their_answers(path, loader):
+    model = loader(path)
     rows = pd.read_csv(FORMAT_2 / "rows.csv")[model.feature_names_in_]
     found = vars(model.certify(rows))
     if hasattr(model, "classes_"):

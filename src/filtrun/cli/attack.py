@@ -37,15 +37,15 @@ def attack(
     """
     from filtrun.files.writing import check_output
     from filtrun.jobs.attacking import attack_file
-    from filtrun.models.model_files import load
-    from filtrun.models.regression.certified_regressor import CertifiedRegressor
+    from filtrun.models.model_files import load_predictor
+    from filtrun.models.regression.value_predictor import ValuePredictor
 
     if as_json and str(output) == "-":
         raise ValueError("--json needs standard output for itself. Give -o the name of a file.")
     check_output(output, model, data)
     to_file = str(output) != "-"
-    classifier = load(model)
-    if isinstance(classifier, CertifiedRegressor):
+    classifier = load_predictor(model)
+    if isinstance(classifier, ValuePredictor):
         raise ValueError(
             f"{model} is a regressor, which has no label to move. `filtrun audit` attacks it and "
             "measures its error, and in Python its `attack` gives the changed rows."

@@ -1,8 +1,6 @@
 """`filtrun predict`."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -42,17 +40,16 @@ def predict(
     many of a row's cells (or groups) as its radius can move its label. A regressor writes value,
     low and high: no change within its budget can take the value past those bounds.
     """
-    with _without_pandas():
-        from filtrun.files.writing import check_output
-        from filtrun.jobs.predicting import predict_bands, predict_file
-        from filtrun.models.model_files import load
-        from filtrun.models.regression.certified_regressor import CertifiedRegressor
+    from filtrun.files.writing import check_output
+    from filtrun.jobs.predicting import predict_bands, predict_file
+    from filtrun.models.model_files import load_predictor
+    from filtrun.models.regression.value_predictor import ValuePredictor
 
     check_output(output, model, data)
-    fitted = load(model)
+    fitted = load_predictor(model)
     to_file = output is not None and str(output) != "-"
     bar = terminal.progress("Predicting", shown=to_file or not sys.stdout.isatty())
-    if isinstance(fitted, CertifiedRegressor):
+    if isinstance(fitted, ValuePredictor):
         if probabilities or suspects:
             option = "--probabilities" if probabilities else "--suspects"
             raise ValueError(f"{option} is for classifiers, and {model} is a regressor. Drop it.")
@@ -110,14 +107,3 @@ def _note_suspects(done: "Predicted") -> None:
         terminal.note(f"  {clipped(unit)}: {counted(count, 'row')} ({count / done.rows:.1%})")
     if len(done.flags) > _SUSPECTS_SHOWN:
         terminal.note(f"  and {len(done.flags) - _SUSPECTS_SHOWN:,} more, none flagged more often")
-
-
-@contextmanager
-def _without_pandas() -> Iterator[None]:
-    """Hide pandas from scikit-learn, which loads it if it is installed: 60 MB, for nothing here."""
-    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        if sys.modules["pandas"] is None:
-            del sys.modules["pandas"]

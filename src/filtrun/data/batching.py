@@ -8,7 +8,6 @@ from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
 
-import joblib
 import numpy as np
 
 from filtrun.arrays import Array, frozen
@@ -24,7 +23,14 @@ TILE_CELLS = 2**15
 _THREAD_WORK = 2**19
 # Rows are gathered from columns in multiples of this many: a cache line of float32.
 _LINE_ROWS = 16
-_cores = cache(joblib.cpu_count)
+
+
+@cache
+def _cores() -> int:
+    """The cores that this process may use, within the limits of its container."""
+    import joblib  # It is slow to load, and a small job never asks.
+
+    return int(joblib.cpu_count())
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -32,7 +38,7 @@ def thread_count(n_jobs: int | None) -> int:
     if n_jobs is None:
         limit = os.environ.get("OMP_NUM_THREADS", "")
         if not limit.isdecimal():
-            return int(_cores())
+            return _cores()
         return max(1, min(_cores(), int(limit)))
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
         raise ValueError(f"n_jobs must be None or a whole number other than 0, and is {n_jobs!r}.")

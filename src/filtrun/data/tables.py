@@ -7,8 +7,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils import check_array
 
 from filtrun.arrays import Array
 from filtrun.data import cells, limits
@@ -175,6 +173,11 @@ def array_table(X: Any) -> Table:
     if isinstance(X, Sequence) and not isinstance(X, str | bytes):
         return ArrayTable(array_of_rows(X))
     X = cells.unmasked(X)
-    if type(X) is not np.ndarray or X.ndim != 2 or not X.size:
-        X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
+    if type(X) is np.ndarray and X.ndim == 2 and X.size:
+        return ArrayTable(X)
+    # These are slow to load, and a plain array or a file has no need of them.
+    from scipy import sparse
+    from sklearn.utils import check_array
+
+    X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
     return SparseTable(X) if sparse.issparse(X) else ArrayTable(X)

@@ -19,8 +19,8 @@ from filtrun.files.row_blocks import Source, as_text, empty_block, without_paddi
 from filtrun.files.sources import open_table
 from filtrun.files.target_column import known_labels, locate_target
 from filtrun.files.target_numbers import rows_with_numbers, target_numbers
-from filtrun.models.certified_classifier import CertifiedClassifier
-from filtrun.models.certified_model import CertifiedModel
+from filtrun.models.label_predictor import LabelPredictor
+from filtrun.models.predictor import Predictor
 from filtrun.phrases import counted, listed
 
 
@@ -64,7 +64,7 @@ class ModelReader:
         How the table writes its numbers, from the first batch on.
     """
 
-    def __init__(self, model: CertifiedModel, place: Place, options: ReadOptions | None = None):
+    def __init__(self, model: Predictor, place: Place, options: ReadOptions | None = None):
         self._schema = model.schema_
         self._form = model.file_form_ or FileForm("", list(model.schema_.labels))
         self._place = place
@@ -139,7 +139,7 @@ def _can_be_empty(schema: Schema) -> bool:
 
 
 def read_rows(
-    model: CertifiedModel,
+    model: Predictor,
     place: Place,
     options: ReadOptions | None = None,
     labelled: bool = False,
@@ -149,7 +149,7 @@ def read_rows(
 
     Parameters
     ----------
-    model : CertifiedModel
+    model : Predictor
         A fitted classifier or regressor.
     place : str or path
         A file, a folder of Parquet files, or "-" for standard input.
@@ -179,11 +179,11 @@ def read_rows(
     return _labelled(rows, target, model, reader)
 
 
-def _labelled(rows: Rows, target: str, model: CertifiedModel, reader: ModelReader) -> Rows:
+def _labelled(rows: Rows, target: str, model: Predictor, reader: ModelReader) -> Rows:
     """The rows that have a label."""
     text = rows.others.to_series(locate_target(target, rows.others.columns, reader.name))
     unknown = []
-    if isinstance(model, CertifiedClassifier):
+    if isinstance(model, LabelPredictor):
         present, labels = known_labels(text, model.classes_, reader.name)
         unknown = sorted(set(labels.tolist()).difference(model.classes_.tolist()))
     else:

@@ -3,7 +3,6 @@
 from functools import cache
 
 import numpy as np
-from scipy.optimize import brentq
 
 from filtrun.arrays import Array
 from filtrun.models.quantities import quantiles
@@ -60,6 +59,8 @@ def fit_temperature(scores: Array, y: Array, weight: Array | None = None) -> flo
     >>> probabilities(margins[:1], temperature).round(2)
     array([[0.1, 0.9]])
     """
+    from scipy.optimize import brentq  # A process that only answers must not load it.
+
     deficits = _deficits(scores)
     weight = np.ones(len(y)) if weight is None else np.asarray(weight, float)
     lead = np.sort(deficits, axis=0)[1]

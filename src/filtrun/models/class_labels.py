@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.utils import column_or_1d
 
 from filtrun.arrays import Array
 from filtrun.data import cells, limits
@@ -32,6 +31,8 @@ def encode_labels(y: Any, rows: int) -> tuple[Array, Array]:
 
 
 def _label_array(y: Any) -> Array:
+    from sklearn.utils import column_or_1d  # Reading a file for answers must not load it.
+
     given = cells.unmasked(y)
     y = np.asarray(given)
     # NumPy spells a NaN in a list of words as "nan", and a model file has no type for its strings.
@@ -78,12 +79,15 @@ def rows_by_class(rows: Array, y: Array) -> list[Array]:
     return np.split(in_class_order, class_ends[:-1])
 
 
-def weigh_classes(class_weight: Any, classes: Array, index: Array) -> Array:
-    """The weight of one row of each class."""
+def weigh_classes(
+    class_weight: Any, classes: Array, index: Array, sample_weight: Array | None = None
+) -> Array:
+    """The weight of one row of each class. "balanced" evens out the classes' total weights."""
     if class_weight is None:
         return np.ones(len(classes))
     if isinstance(class_weight, str) and class_weight == "balanced":
-        return len(index) / (len(classes) * np.bincount(index))
+        totals = np.bincount(index, sample_weight)
+        return totals.sum() / (len(classes) * totals)
     if not isinstance(class_weight, Mapping):
         raise ValueError(f'class_weight must be None, "balanced" or a dict, not {class_weight!r}.')
     labels = classes.tolist()

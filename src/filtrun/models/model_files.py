@@ -4,41 +4,35 @@ import hashlib
 import json
 import os
 import struct
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
-import numpy as np
 import safetensors
 import safetensors.numpy
 
 from filtrun.arrays import Array
 from filtrun.atomic import replacing
-from filtrun.data.file_form import FileForm
-from filtrun.data.schema import Schema
-from filtrun.models.certified_classifier import CertifiedClassifier
-from filtrun.models.certified_model import CertifiedModel
+from filtrun.models.label_predictor import LabelPredictor
 from filtrun.models.migration import upgrade_from_format_1
-from filtrun.models.provenance import Provenance
-from filtrun.models.registry import FILE_KINDS
-from filtrun.models.regression.certified_regressor import CertifiedRegressor
-from filtrun.models.suspects.detector import Detector
-from filtrun.threat.threat_model import ANY_WAY, DOWN, UP, Threat
-from filtrun.threat.units import TRUSTED, Units
+from filtrun.models.model_contents import Description, describe, restore, settings_of, tensors_of
+from filtrun.models.predictor import Predictor
+from filtrun.models.regression.value_predictor import ValuePredictor
+
+# The estimators bring scikit-learn with them, so only `save` and `load` import them.
+if TYPE_CHECKING:
+    from filtrun.models.certified_classifier import CertifiedClassifier
+    from filtrun.models.certified_model import CertifiedModel
+    from filtrun.models.regression.certified_regressor import CertifiedRegressor
+
+Model = TypeVar("Model", bound=Predictor)
 
 FORMAT_VERSION = 2
 # A safetensors file begins with the length of its JSON header.
 _HEADER_LENGTH = struct.Struct("<Q")
-_COLUMN_ARRAYS = {
-    "low": np.float64,
-    "high": np.float64,
-    "integer": np.bool_,
-    "gaps": np.bool_,
-    "often_missing": np.bool_,
-}
 
 
-def save(model: CertifiedModel, path: str | os.PathLike[str]) -> None:
+def save(model: "CertifiedModel", path: str | os.PathLike[str]) -> None:
     """Write a fitted model to a file. The same model always gives the same bytes.
 
     Parameters
@@ -71,13 +65,14 @@ def save(model: CertifiedModel, path: str | os.PathLike[str]) -> None:
     ...     [path.name for path in Path(folder).iterdir()]
     ['wine.model']
     """
-    kind = next((name for name, each in FILE_KINDS.items() if type(model) is each), None)
-    if kind is None:
+    from filtrun.models.registry import ESTIMATORS
+
+    if type(model) not in ESTIMATORS.values():
         raise TypeError(f"save takes a filtrun model, and this is a {type(model).__name__}.")
     if not model.__sklearn_is_fitted__():
         raise ValueError("This model is not fitted. Call fit before save.")
-    text = json.dumps(_description(model, kind))
-    tensors = _tensors(model)
+    text = json.dumps(describe(model, model.get_params()))
+    tensors = tensors_of(model)
     metadata = {
         "format": "filtrun",
         "version": str(FORMAT_VERSION),
@@ -89,7 +84,7 @@ def save(model: CertifiedModel, path: str | os.PathLike[str]) -> None:
         stream.writelines(_with_sorted_header(content))
 
 
-def load(path: str | os.PathLike[str]) -> CertifiedClassifier | CertifiedRegressor:
+def load(path: str | os.PathLike[str]) -> "CertifiedClassifier | CertifiedRegressor":
     """Read a model that `save` wrote. The file is only data: no code in it can run.
 
     Parameters
@@ -119,6 +114,33 @@ def load(path: str | os.PathLike[str]) -> CertifiedClassifier | CertifiedRegress
     ...     filtrun.load(Path(folder, "wine.model"))
     ClippedClassifier(budget=1)
     """
+    return _open(path, _restore_estimator)
+
+
+def load_predictor(path: str | os.PathLike[str]) -> LabelPredictor | ValuePredictor:
+    """As `load`, but without importing scikit-learn or SciPy, for a process that only answers.
+
+    The model gives the same answers. It has no settings, and cannot be fitted or saved.
+    """
+    return _open(path, restore)
+
+
+def _restore_estimator(
+    description: Description, tensors: Mapping[str, Array]
+) -> "CertifiedClassifier | CertifiedRegressor":
+    from filtrun.models.registry import ESTIMATORS
+
+    predictor = restore(description, tensors)
+    estimator_type = ESTIMATORS[type(predictor.rule_)]
+    estimator = estimator_type(**settings_of(description))
+    estimator.__dict__.update(predictor.__dict__)
+    return estimator
+
+
+def _open(
+    path: str | os.PathLike[str], build: Callable[[Description, Mapping[str, Array]], Model]
+) -> Model:
+    """The model that `build` makes of a file's contents, if the file is whole and valid."""
     metadata, tensors = _read(path)
     version = metadata.get("version")
     if version not in ("1", str(FORMAT_VERSION)):
@@ -132,45 +154,11 @@ def load(path: str | os.PathLike[str]) -> CertifiedClassifier | CertifiedRegress
         description = json.loads(metadata["model"])
         if version == "1":
             upgrade_from_format_1(description, tensors)
-        model = _restore(description, tensors)
+        model = build(description, tensors)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise ValueError(f"{path} is not a valid filtrun model: {error}") from None
     model.format_version_ = int(version)
     return model
-
-
-def _description(model: CertifiedModel, kind: str) -> dict[str, Any]:
-    """All of a model but its arrays."""
-    description = {
-        "kind": kind,
-        "settings": {name: _plain(value) for name, value in model.get_params().items()},
-        "budget": model.budget_,
-        "columns": model.schema_.names,
-        "column_keys": model.schema_.keys,
-        "categories": list(model.schema_.categories.items()),
-        "units": model.units_.names,
-        "protect": _plain(model.threat_.protect),
-        "file_form": model.file_form_ and model.file_form_.to_json(),
-        "provenance": model.provenance_.to_json(),
-    }
-    if isinstance(model, CertifiedClassifier):
-        description |= {
-            "classes": _plain(model.classes_),
-            "class_type": model.classes_.dtype.str,
-            "threshold": model.rule_.threshold,
-            "temperature": model.temperature_,
-        }
-    return description
-
-
-def _tensors(model: CertifiedModel) -> dict[str, Array]:
-    tensors = {f"schema.{name}": getattr(model.schema_, name) for name in _COLUMN_ARRAYS}
-    tensors["schema.unit"] = model.units_.of_column.astype(np.int64)
-    tensors["schema.direction"] = model.threat_.directions
-    tensors |= {f"rule.{name}": array for name, array in model.rule_.arrays.items()}
-    if isinstance(model, CertifiedClassifier) and model.detector_ is not None:
-        tensors |= {f"suspects.{name}": array for name, array in model.detector_.arrays.items()}
-    return {name: np.ascontiguousarray(array) for name, array in tensors.items()}
 
 
 def _with_sorted_header(content: bytes) -> list[bytes | memoryview]:
@@ -204,117 +192,3 @@ def _checksum(text: str, tensors: Mapping[str, Array]) -> str:
         digest.update(f"{name} {array.dtype.str} {list(array.shape)}".encode())
         digest.update(array.ravel().data)
     return digest.hexdigest()
-
-
-def _plain(value: Any) -> Any:
-    """A setting as JSON holds it. A dict becomes pairs, since its keys need not be text."""
-    if isinstance(value, np.random.RandomState | np.random.Generator):
-        return None
-    if isinstance(value, np.ndarray) and value.dtype.kind in "SM":
-        return value.astype(str).tolist()
-    value = value.item() if isinstance(value, np.generic) else value
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, Mapping):
-        return {"pairs": [[_plain(key), _plain(each)] for key, each in value.items()]}
-    if isinstance(value, Set):  # Each process goes through a set in an order of its own.
-        return sorted(map(_plain, value), key=repr)
-    if hasattr(value, "__iter__"):
-        return [_plain(each) for each in value]
-    raise TypeError(
-        f"A model file cannot hold {value!r}. Use text or numbers for labels and groups."
-    )
-
-
-def _setting(value: Any) -> Any:
-    """The setting that `_plain` made this of."""
-    if not isinstance(value, dict):
-        return value
-    return {tuple(key) if isinstance(key, list) else key: each for key, each in value["pairs"]}
-
-
-def _restore(
-    description: dict[str, Any], tensors: Mapping[str, Array]
-) -> CertifiedClassifier | CertifiedRegressor:
-    """The model that a file describes. Kernels check no bounds, so everything is checked here."""
-    schema = _restore_schema(description, tensors)
-    threat = _restore_threat(description, tensors, schema.width)
-    settings = {name: _setting(value) for name, value in description["settings"].items()}
-
-    model = FILE_KINDS[description["kind"]](**settings)
-    model._set_schema(schema)
-    model.threat_ = threat
-    if isinstance(model, CertifiedClassifier):
-        _restore_classifier(model, description, tensors)
-    else:
-        _require(not threat.one_way and threat.protect is None, "directions")
-        model.rule_ = model.rule_type(_arrays_under("rule.", tensors), schema, threat)
-    model.file_form_ = description["file_form"] and FileForm.from_json(description["file_form"])
-    model.provenance_ = Provenance.from_json(description.get("provenance", {}))
-    return model
-
-
-def _restore_classifier(
-    model: CertifiedClassifier, description: dict[str, Any], tensors: Mapping[str, Array]
-) -> None:
-    """Give a classifier that has its columns and its threat all the rest."""
-    classes = np.array(description["classes"], description["class_type"])
-    _require(classes.ndim == 1 and len(classes) > 1, "classes")
-    arrays = _arrays_under("rule.", tensors)
-    threshold = float(description["threshold"])
-    model.rule_ = model.rule_type(arrays, model.schema_, model.threat_, len(classes), threshold)
-    model.classes_ = classes
-    model.temperature_ = description["temperature"]
-    if learned := _arrays_under("suspects.", tensors):
-        model.detector_ = Detector(learned, model.schema_, model.units_, len(classes))
-
-
-def _arrays_under(prefix: str, tensors: Mapping[str, Array]) -> dict[str, Array]:
-    return {
-        name.removeprefix(prefix): array
-        for name, array in tensors.items()
-        if name.startswith(prefix)
-    }
-
-
-def _restore_schema(description: dict[str, Any], tensors: Mapping[str, Array]) -> Schema:
-    width = len(tensors["schema.low"])
-    arrays: dict[str, Any] = {
-        name: _column_array(tensors, name, dtype, width) for name, dtype in _COLUMN_ARRAYS.items()
-    }
-    names = _column_names(description["columns"], width)
-    keys = _column_names(description["column_keys"], width)
-    categories = {int(column): tuple(each) for column, each in sorted(description["categories"])}
-    for column, each in categories.items():
-        _require(0 <= column < width and len(each) > 0, "categories")
-    return Schema(names, categories, keys=keys, **arrays)
-
-
-def _restore_threat(
-    description: dict[str, Any], tensors: Mapping[str, Array], width: int
-) -> Threat:
-    of_column = _column_array(tensors, "unit", np.int64, width)
-    units = Units(of_column, tuple(description["units"]))
-    by_first_column = list(dict.fromkeys(of_column[of_column != TRUSTED].tolist()))
-    _require(by_first_column == list(range(len(units))), "units")
-    directions = _column_array(tensors, "direction", np.int8, width)
-    _require(np.isin(directions, (UP, DOWN, ANY_WAY)).all(), "directions")
-    return Threat(units, int(description["budget"]), directions, description["protect"])
-
-
-def _column_array(tensors: Mapping[str, Array], name: str, dtype: type, width: int) -> Array:
-    array = tensors[f"schema.{name}"]
-    _require(array.dtype == dtype and array.shape == (width,), f"columns' {name!r}")
-    return array
-
-
-def _column_names(names: list[Any] | None, width: int) -> tuple[Any, ...] | None:
-    if names is None:
-        return None
-    _require(len(names) == width, "column names")
-    return tuple(names)
-
-
-def _require(condition: object, what: str) -> None:
-    if not condition:
-        raise ValueError(f"its {what} do not agree with the rest of it.")

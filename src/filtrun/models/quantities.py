@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils import column_or_1d
 
 from filtrun.arrays import Array
 from filtrun.data import cells
@@ -23,6 +22,8 @@ _WILD_SPREADS = 3.0
 
 def checked_targets(y: Any, rows: int) -> Array:
     """One finite target for each row, as float64."""
+    from sklearn.utils import column_or_1d  # A process that only answers must not load it.
+
     given = column_or_1d(np.asarray(cells.unmasked(y)), warn=True)
     if len(given) != rows:
         raise ValueError(f"X has {rows} rows and y has {len(given)} targets. Give one a row.")

@@ -1,4 +1,4 @@
-"""Every kind of model, by the name that model files and the command line use."""
+"""Every estimator, by the name that the command line gives it."""
 
 from filtrun.models.certified_classifier import CertifiedClassifier
 from filtrun.models.evidence.evidence_classifier import EvidenceClassifier
@@ -7,6 +7,7 @@ from filtrun.models.gaussian.filtrun_classifier import FilTrunClassifier
 from filtrun.models.regression.certified_regressor import CertifiedRegressor
 from filtrun.models.regression.evidence_regressor import EvidenceRegressor
 from filtrun.models.regression.filtrun_regressor import FilTrunRegressor
+from filtrun.models.rule import Rule
 
 KINDS: dict[str, type[CertifiedClassifier]] = {
     "evidence": EvidenceClassifier,
@@ -17,8 +18,8 @@ REGRESSORS: dict[str, type[CertifiedRegressor]] = {
     "evidence": EvidenceRegressor,
     "filtrun": FilTrunRegressor,
 }
-# In a file, a regressor's name says that it is one.
-FILE_KINDS: dict[str, type[CertifiedClassifier | CertifiedRegressor]] = {
-    **KINDS,
-    **{f"{name} regressor": kind for name, kind in REGRESSORS.items()},
+# The estimator that fits each kind of rule.
+ESTIMATORS: dict[type[Rule], type[CertifiedClassifier | CertifiedRegressor]] = {
+    **{kind.rule_type: kind for kind in KINDS.values()},
+    **{kind.rule_type: kind for kind in REGRESSORS.values()},
 }

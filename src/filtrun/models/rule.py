@@ -27,6 +27,7 @@ class Rule(ABC):
         self.schema = schema
         self.threat = threat
         self.units = threat.units
+        self.trained_budget = threat.budget  # unless the arrays say that training lowered it
 
     def _checked(self, name: str, dtype: type, *shape: int) -> Array:
         """One of the arrays, if it is finite and has this type and shape."""

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from filtrun.arrays import Array
 from filtrun.data.schema import Schema
-from filtrun.data.tables import Table, fitted_values
+from filtrun.data.tables import SparseTable, Table, fitted_values
 from filtrun.threat.units import Units
 
 
@@ -48,13 +47,15 @@ def differ(old: Array, new: Array) -> Array:
 
 def stays_sparse(table: Table, schema: Schema) -> bool:
     """Whether a table is a sparse matrix that holds its own encoded values."""
-    return sparse.issparse(table.data) and not schema.categories
+    return isinstance(table, SparseTable) and not schema.categories
 
 
 def encoded_cells(table: Table, schema: Schema) -> Any:
     """A table's encoded values as a new float64 matrix, which is sparse if the table is."""
     if not stays_sparse(table, schema):
         return schema.sample(table, slice(None))
+    from scipy import sparse  # It is slow to load, and only a sparse table needs it.
+
     matrix = sparse.csr_array(table.data, dtype=np.float64, copy=True)
     matrix.sum_duplicates()
     return matrix

@@ -124,19 +124,9 @@ class EvidenceClassifier(CertifiedClassifier):
         self.n_jobs = n_jobs
 
     @property
-    def trained_budget_(self) -> int:
-        """The budget that training aimed at: `budget_`, unless training had to lower it."""
-        return self.rule_.trained_budget
-
-    @property
     def components_(self) -> Array:
         """How many components each class has."""
         return np.bincount(self.rule_.arrays["owner"])
-
-    @property
-    def columns_read_(self) -> Array:
-        """The mask of the columns that can have a say in an answer."""
-        return self.rule_.columns_read
 
     def _fit(
         self, table: Table, y: Array, class_weight: Array, sample_weight: Array | None

@@ -1,0 +1,157 @@
+"""The half of a fitted model that answers: its columns, its threat, and a way through the rows.
+
+Nothing here needs scikit-learn or SciPy, which take several times as long to load as a short file
+takes to answer. The estimators inherit these classes, and add fitting.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.data import limits
+from filtrun.data.batching import blocks, in_threads
+from filtrun.data.column_names import require_same_columns
+from filtrun.data.file_form import FileForm
+from filtrun.data.frames import as_table
+from filtrun.data.schema import Schema
+from filtrun.data.tables import Table
+from filtrun.models.provenance import Provenance
+from filtrun.models.rule import Rule
+from filtrun.threat.changes import Changes
+from filtrun.threat.threat_model import Threat
+from filtrun.threat.units import Units
+
+T = TypeVar("T")
+
+# Attacks and explanations keep several arrays as large as their rows.
+_CELLS_AT_ONCE = 2**17
+
+
+class Predictor:
+    """A fitted model, whose answers come with a proof about changed units.
+
+    Attributes
+    ----------
+    schema_ : Schema
+        How each column's cells are read.
+    threat_ : Threat
+        What the attacker may do.
+    rule_ : Rule
+        The arrays that answer.
+    file_form_ : FileForm or None
+        How the training file was read, if `filtrun fit` made the model.
+    provenance_ : Provenance
+        The release that fitted the model, its number of training rows and its held-out figures.
+    format_version_ : int or None
+        The format of the file that the model was loaded from, if it was.
+    """
+
+    n_jobs: int | None
+    schema_: Schema
+    threat_: Threat
+    rule_: Rule
+    provenance_: Provenance
+    format_version_: int | None
+    _file_form: FileForm | None
+
+    @property
+    def file_form_(self) -> FileForm | None:
+        """How the training file was read. Its decimal mark holds for text in Python too."""
+        return self._file_form
+
+    @file_form_.setter
+    def file_form_(self, form: FileForm | None) -> None:
+        self._file_form = form
+        decimal = form.decimal if form else "."
+        if decimal != self.schema_.decimal:
+            self.schema_ = replace(self.schema_, decimal=decimal)
+
+    @property
+    def budget_(self) -> int:
+        """The budget as a number."""
+        return self.threat_.budget
+
+    @property
+    def trained_budget_(self) -> int:
+        """The budget that training aimed at: `budget_`, unless training had to lower it."""
+        return self.rule_.trained_budget
+
+    @property
+    def units_(self) -> Units:
+        """What the budget counts."""
+        return self.threat_.units
+
+    @property
+    def columns_read_(self) -> Array:
+        """The mask of the columns that can have a say in an answer."""
+        return self.rule_.columns_read
+
+    def _set_schema(self, schema: Schema) -> None:
+        """Keep the schema, and the attributes in which scikit-learn looks for the columns."""
+        self.schema_ = schema
+        self.n_features_in_ = schema.width
+        if schema.names:
+            self.feature_names_in_ = np.array(schema.names, object)
+        else:
+            self.__dict__.pop("feature_names_in_", None)
+
+    def _budget_or_own(self, budget: int | None) -> int:
+        """A budget that was given to a method, checked, or else the model's own."""
+        return self.budget_ if budget is None else limits.whole_number(budget, "budget")
+
+    def _require_fitted(self) -> None:
+        """Refuse to answer before a fit. Only an estimator can be in that state."""
+
+    def _table(self, X: Any) -> Table:
+        """Rows to answer, if the model is fitted and they have its columns."""
+        self._require_fitted()
+        table = as_table(X)
+        require_same_columns(table, self.schema_, type(self).__name__)
+        return table
+
+    def _map(self, table: Table, work: Callable[[Array, slice], T], small: bool = False) -> list[T]:
+        """`work` of each tile of encoded rows and of its place in the table, in order.
+
+        `small` bounds the size of a tile.
+        """
+        step = self.rule_.rows_at_once
+        if small:
+            step = min(step, 1 + _CELLS_AT_ONCE // table.width)
+
+        def run(block: slice) -> list[T]:
+            results = []
+            for rows, tile in self.schema_.tiles(table, block):
+                for start in range(0, len(tile), step):
+                    part = tile[start : start + step]
+                    first_row = rows.start + start
+                    results.append(work(part, slice(first_row, first_row + len(part))))
+            return results
+
+        parts = blocks(len(table), table.width, self.n_jobs, self.rule_.effort)
+        return [result for results in in_threads(run, parts, self.n_jobs) for result in results]
+
+    def _array(self, table: Table, work: Callable[[Array], Array]) -> Array:
+        """The array that `work` gives for each tile, as one array for the whole table."""
+        parts = self._map(table, lambda tile, _: work(tile))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _fields(
+        self, table: Table, work: Callable[[Array], Sequence[Array]], small: bool = False
+    ) -> Sequence[Array]:
+        """The arrays that `work` gives for each tile, as so many arrays for the whole table."""
+        parts = self._map(table, lambda tile, _: work(tile), small)
+        if len(parts) == 1:
+            return parts[0]
+        return [np.concatenate(field) for field in zip(*parts, strict=True)]
+
+    def _changes(self, table: Table, propose: Callable[[Array, slice], Changes]) -> Changes:
+        """What an attack proposes for each tile, with the rows numbered as in the table."""
+
+        def placed(tile: Array, rows: slice) -> Changes:
+            changes = propose(tile, rows)
+            return changes._replace(rows=changes.rows + rows.start)
+
+        return Changes.join(self._map(table, placed, small=True))
