@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from filtrun.jobs.sweep_result import Sweep as Sweep
     from filtrun.jobs.sweeping import sweep as sweep
     from filtrun.models.evidence.evidence_classifier import EvidenceClassifier as EvidenceClassifier
+    from filtrun.models.export.c_files import export_c as export_c
     from filtrun.models.gaussian.clipped_classifier import ClippedClassifier as ClippedClassifier
     from filtrun.models.gaussian.filtrun_classifier import FilTrunClassifier as FilTrunClassifier
     from filtrun.models.model_files import load as load
@@ -53,6 +54,7 @@ _HOMES = {
     "audit": "auditing.auditor",
     "certified_roc": "models.roc",
     "certified_scorer": "models.scoring",
+    "export_c": "models.export.c_files",
     "load": "models.model_files",
     "save": "models.model_files",
     "sparse_attack": "attacks.sparse",

@@ -1,0 +1,1 @@
+"""A fitted evidence model as C source."""

@@ -1,0 +1,169 @@
+"""Writing a model as a C source file and its header."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from filtrun.atomic import replacing
+from filtrun.models.evidence.evidence_rule import EvidenceRule
+from filtrun.models.export import c_text
+from filtrun.models.export.category_spellings import Spellings
+from filtrun.models.export.component_tables import ComponentTables
+from filtrun.models.export.ladder_tables import LadderTables
+from filtrun.models.export.reading_tables import ReadingTables
+from filtrun.models.regression.ladder_rule import LadderRule
+from filtrun.models.regression.regressor_rule import RegressorRule
+from filtrun.models.rule import Rule
+
+# Macros have the prefix in capitals, so capitals in it would let two prefixes clash. C and C++
+# reserve the names that begin with an underscore or have two in a row.
+_PREFIX = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
+# Both files begin with these words, which tell a header that may be replaced from a user's own.
+_SIGNATURE = "/* Written by filtrun."
+
+
+def export_c(model: Any, path: str | os.PathLike[str], prefix: str = "filtrun") -> None:
+    """Write an evidence model as one C99 source file and, beside it, its header.
+
+    The C allocates nothing and needs no library. Its labels, radii, values and bands are exactly
+    those of the model's `certify`. The same model always gives the same bytes.
+
+    Parameters
+    ----------
+    model : EvidenceClassifier or EvidenceRegressor
+        A fitted model.
+    path : str or path
+        The source file, whose name ends in ``.c``. The header has that name with ``.h``. Each is
+        replaced whole or not at all, and a header that filtrun did not write is never replaced.
+    prefix : str
+        What each public name begins with, as in ``filtrun_certify``. It is words of small letters
+        and digits, joined by underscores. Models with different prefixes link into one program.
+
+    Raises
+    ------
+    TypeError
+        If the model is of another kind.
+    ValueError
+        If the model is not fitted, or the path or the prefix will not do.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from tempfile import TemporaryDirectory
+    >>> import filtrun
+    >>> model = filtrun.EvidenceClassifier().fit([[0], [1], [8], [9]], ["low"] * 2 + ["high"] * 2)
+    >>> with TemporaryDirectory() as folder:
+    ...     filtrun.export_c(model, Path(folder, "level.c"), prefix="level")
+    ...     header = Path(folder, "level.h").read_text()
+    >>> "int level_certify(const double *cells, int *radius);" in header
+    True
+    """
+    rule = _exportable_rule(model)
+    _require_prefix(prefix)
+    source_path = Path(path)
+    header_path = _header_beside(source_path)
+    source, header = _rendered(model, rule, prefix)
+    with replacing(source_path) as source_file, replacing(header_path) as header_file:
+        source_file.writelines(piece.encode("ascii") for piece in source)
+        source_file.flush()  # A full disk must show before either file is replaced.
+        header_file.writelines(piece.encode("ascii") for piece in header)
+
+
+def _exportable_rule(model: Any) -> EvidenceRule | LadderRule:
+    rule = getattr(model, "rule_", None)
+    if isinstance(rule, EvidenceRule | LadderRule):
+        return rule
+    if isinstance(rule, Rule):
+        kind = "EvidenceRegressor" if isinstance(rule, RegressorRule) else "EvidenceClassifier"
+        raise TypeError(
+            f"Only an evidence model can be exported to C. Fit {kind} to the same rows in Python, "
+            "or run filtrun fit with --model evidence, and export that."
+        )
+    if hasattr(model, "steps"):
+        raise TypeError(
+            "A pipeline cannot be exported to C, which would leave out its other steps. Fit "
+            "EvidenceClassifier or EvidenceRegressor to the raw columns, which need no scaling, "
+            "encoding or filling, or run filtrun fit with --model evidence, and export that."
+        )
+    if hasattr(model, "budget"):
+        raise ValueError(
+            "This model is not fitted. Fit EvidenceClassifier or EvidenceRegressor, or run "
+            "filtrun fit with --model evidence, and export that."
+        )
+    raise TypeError(
+        "export_c takes a fitted EvidenceClassifier or EvidenceRegressor, and this is a "
+        f"{type(model).__name__}. Open a model file with filtrun.load, and take a search's "
+        "best_estimator_."
+    )
+
+
+def _require_prefix(prefix: object) -> None:
+    if not isinstance(prefix, str) or not _PREFIX.fullmatch(prefix):
+        raise ValueError(
+            f"The prefix {prefix!r} cannot begin a name in C. Start with a small letter, and use "
+            "small letters and digits with single underscores between them, as in 'pump_2'."
+        )
+
+
+def _header_beside(source: Path) -> Path:
+    """The header's path, if writing the two files would lose nothing."""
+    if source.suffix != ".c":
+        raise ValueError(
+            f"The source file's name must end in .c, and is {source.name!r}. Use a name such as "
+            "model.c, and its header will be model.h."
+        )
+    header = source.with_suffix(".h")
+    if source.resolve() == header.resolve():
+        raise ValueError(
+            f"{source.name!r} and its header {header.name!r} are links to one file. Remove the "
+            "link, or choose another name."
+        )
+    if header.is_file():
+        with header.open("rb") as stream:
+            beginning = stream.read(len(_SIGNATURE))
+        if beginning and beginning != _SIGNATURE.encode():
+            raise ValueError(
+                f"The header would replace {str(header)!r}, which filtrun did not write. Move "
+                "that file, or choose another name."
+            )
+    return header
+
+
+def _rendered(
+    model: Any, rule: EvidenceRule | LadderRule, prefix: str
+) -> tuple[Iterable[str], Iterable[str]]:
+    """The source and the header, in pieces."""
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("filtrun.models.export"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    reading = ReadingTables(rule)
+    templates.globals.update(
+        c=c_text,
+        signature=_SIGNATURE,
+        prefix=prefix,
+        PREFIX=prefix.upper(),
+        column_names=model.schema_.labels,
+        threat=model.threat_,
+        reading=reading,
+        spellings=Spellings.of(model.schema_),
+    )
+    if isinstance(rule, EvidenceRule):
+        kind = "classifier"
+        values = {
+            "components": ComponentTables.of(rule, reading),
+            "class_names": [str(label) for label in model.classes_],
+        }
+    else:
+        kind = "regressor"
+        values = {"ladder": LadderTables(rule, reading)}
+    source = templates.get_template(f"{kind}.c.jinja").generate(values, kind=kind)
+    header = templates.get_template("header.h.jinja").generate(values, kind=kind)
+    return source, header

@@ -1,0 +1,90 @@
+"""The tables with which C turns a row into bins, and finds its lost units."""
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.models.evidence.evidence_rule import EvidenceRule
+from filtrun.models.regression.ladder_rule import LadderRule
+
+
+def starts_of(sizes: Array) -> Array:
+    """Where each of some lists starts when they are joined, and then where the last one ends."""
+    return np.append(0, np.cumsum(sizes))
+
+
+def _regrouped(sizes: Array, order: Array) -> Array:
+    """The positions of the items of joined lists, with the lists in another order."""
+    moves = starts_of(sizes)[order] - starts_of(sizes[order])[:-1]
+    return np.repeat(moves, sizes[order]) + np.arange(sizes[order].sum())
+
+
+class ReadingTables:
+    """A rule's terms in C's order, which is block after block. `reading.c.jinja` has each table.
+
+    Attributes
+    ----------
+    order : ndarray
+        The rule's number for each term.
+    entries : ndarray
+        The rule's number for each entry, which is one bin of one term.
+    """
+
+    def __init__(self, rule: EvidenceRule | LadderRule) -> None:
+        blocks = rule.blocks
+        self.order = np.argsort(blocks.of_term, kind="stable")
+        self.terms = len(self.order)
+        self.blocks = len(blocks)
+        self.changeable = blocks.changeable
+        self.block_starts = starts_of(np.bincount(blocks.of_term))
+        self.sizes = rule.bins.sizes[self.order]
+        self.entries = _regrouped(rule.bins.sizes + 1, self.order)
+        self.entry_starts = starts_of(self.sizes + 1)
+        self.directions = rule.threat.directions[rule.terms.first[self.order]]
+        self._set_columns(rule)
+        self._set_bins(rule)
+        self._set_watched(rule)
+
+    def _set_columns(self, rule: EvidenceRule | LadderRule) -> None:
+        terms = rule.terms
+        places = _regrouped(terms.sizes, self.order)
+        self.has_sums = len(places) > self.terms
+        self.term_starts = starts_of(terms.sizes[self.order])
+        self.term_columns = terms.columns[places]
+        self.term_weights = terms.weights[places]
+
+    def _set_bins(self, rule: EvidenceRule | LadderRule) -> None:
+        bins = rule.bins
+        first_edges = starts_of(bins.sizes)
+        edges: list[float] = []
+        category_bins: list[int] = []
+        self.lookup_starts = []
+        for term in self.order.tolist():
+            if term in bins.category_bins:
+                self.lookup_starts.append(len(category_bins))
+                category_bins += bins.category_bins[term].tolist()
+            else:
+                self.lookup_starts.append(len(edges))
+                # A bin is the count of the edges that a value reaches, whatever their order.
+                edges += sorted(bins.edges[first_edges[term] + 1 : first_edges[term + 1]].tolist())
+        self.edges = np.array(edges)
+        self.category_bins = category_bins
+        self.has_categories = bool(bins.category_bins)
+
+    def _set_watched(self, rule: EvidenceRule | LadderRule) -> None:
+        columns = np.flatnonzero(rule.watched)
+        blocks = rule.blocks.of_columns(columns)
+        units = rule.threat.units.of_column[columns]
+        order = np.lexsort((units, blocks))
+        self.watched_columns = columns[order]
+        self.watched_units = units[order]
+        self.watched_starts = starts_of(np.bincount(blocks, minlength=self.blocks))
+
+    def by_block(self, by_term: Array) -> Array:
+        """Sum the first axis, which has the terms, by block."""
+        return np.add.reduceat(by_term, self.block_starts[:-1], dtype=np.int64)
+
+    def block_ranges(self, levels: Array) -> tuple[Array, Array]:
+        """The lowest and highest sum of each block, from a table with a row for each entry."""
+        lowest = np.minimum.reduceat(levels, self.entry_starts[:-1])
+        highest = np.maximum.reduceat(levels, self.entry_starts[:-1])
+        return self.by_block(lowest), self.by_block(highest)
