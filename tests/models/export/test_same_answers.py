@@ -73,8 +73,8 @@ RULES = {
         rule_of(40, [0, 1, 1, 2, 2], 90, saturating=True, groups=pairs(40), trusted=[5]), 10**5
     ),
     "far_threshold": lambda: rule_of(6, [0, 1], 255, threshold=1e300, trusted=[2]),
-    "only_trusted": lambda: rule_of(
-        7, [0, 1], 255, terms=Terms.of_columns(np.arange(5)), trusted=range(5)
+    "only_trusted": lambda: leaning(
+        rule_of(7, [0, 1], 255, terms=Terms.of_columns(np.arange(5)), trusted=range(5)), -400
     ),
     "many_components": lambda: rule_of(4, np.arange(60) // 20, 255),
     "wide": lambda: leaning(rule_of(WIDE, [0, 1, 2], 255), 60_000),
