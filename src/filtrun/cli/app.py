@@ -11,6 +11,7 @@ from filtrun.cli.audit import audit
 from filtrun.cli.bounds import bounds
 from filtrun.cli.demo import demo
 from filtrun.cli.errors import KILLED, exit_code
+from filtrun.cli.explain import explain
 from filtrun.cli.fit import fit
 from filtrun.cli.predict import predict
 from filtrun.cli.reproduce import reproduce
@@ -22,6 +23,7 @@ app.command()(demo)
 app.command()(fit)
 app.command()(sweep)
 app.command()(predict)
+app.command()(explain)
 app.command()(attack)
 app.command()(audit)
 app.command()(bounds)

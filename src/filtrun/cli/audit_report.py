@@ -3,8 +3,8 @@
 from itertools import islice
 
 from filtrun.cli import terminal
+from filtrun.cli.prose import paragraph
 from filtrun.estimates import Estimate
-from filtrun.phrases import printable
 from filtrun.report import wording
 from filtrun.report.audit_result import Audit
 from filtrun.report.findings import Findings
@@ -28,12 +28,6 @@ def show_audit(report: Audit) -> None:
         paragraph(wording.lasting(report, model))
         terminal.say()
         _show_lasting_faults(report, model)
-
-
-def paragraph(text: str) -> None:
-    """Print text, wrapped to the terminal."""
-    console = terminal.console()
-    console.print(printable(text), soft_wrap=not console.is_terminal)
 
 
 def _show_budgets(report: Audit, model: Findings) -> None:

@@ -14,7 +14,8 @@ def demo(
     ] = None,
 ) -> None:
     """Fit, certify and attack on real data, with no download."""
-    from filtrun.cli.audit_report import paragraph, show_audit
+    from filtrun.cli.audit_report import show_audit
+    from filtrun.cli.prose import paragraph
     from filtrun.files.writing import check_output
     from filtrun.jobs.demonstrating import ABOUT, run_demo, unused_path
     from filtrun.simd.watching import on_compilation

@@ -1,15 +1,16 @@
 """What `filtrun fit`, `sweep` and `audit` print of a regressor."""
 
-from filtrun.cli.audit_report import paragraph
+from filtrun.cli.prose import paragraph
 from filtrun.cli.terminal import in_option_terms, say, show_table
 from filtrun.cli.training_report import TREES_LEFT_OUT, held_out_as, show_name_hints, show_units
 from filtrun.files.training_table import TrainingTable
 from filtrun.jobs.error_sweep import ErrorSweep
 from filtrun.jobs.regressing import ErrorFigures, RegressionFit, RegressorChoice
 from filtrun.jobs.training_options import TrainingOptions
+from filtrun.models.amounts import amount
 from filtrun.models.regression.target_rows import CLEAN_WEIGHT
 from filtrun.phrases import counted, listed
-from filtrun.report.error_findings import amount, with_interval
+from filtrun.report.error_findings import with_interval
 from filtrun.report.regression_audit import RegressionAudit
 
 # An error that is this share of a constant's, or more, shows that little was learned.

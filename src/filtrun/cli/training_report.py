@@ -9,9 +9,9 @@ from filtrun.cli.terminal import say
 from filtrun.files.tally import by_column
 from filtrun.files.training_table import SPLIT_BY, WEIGHT, TrainingTable
 from filtrun.jobs.prefixes import suggested_groups
+from filtrun.models.amounts import amount
 from filtrun.models.certified_model import CertifiedModel
 from filtrun.phrases import counted, listed
-from filtrun.report.error_findings import amount
 from filtrun.threat.threat_model import Threat
 
 TREES_LEFT_OUT = "Boosted trees would take long on this table. --trees compares with them anyway."

@@ -1,17 +1,25 @@
 """What `certify`, `margin_band` and `explain` return."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data.limits import whole_number
+from filtrun.models.amounts import amount
+from filtrun.models.evidence_bars import NAME_LENGTH, draw_evidence
 from filtrun.models.quantities import checked_targets
+from filtrun.phrases import counted, printable
 from filtrun.threat.threat_model import Threat
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # The radius of a row with the wrong label, which is below that of any right one.
 _WRONG = -1
+# So many bars fit on a screen, with names that can be read.
+_MOST_BARS = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -224,6 +232,47 @@ class Explanation:
     cut: Array
     units: tuple[str, ...]
 
+    def plot(self, row: int = 0, ax: "Axes | None" = None, *, most: int = _MOST_BARS) -> "Axes":
+        """Draw one row's evidence as bars: for its label to the right, for its rival to the left.
+
+        A bar is hatched if the unit's evidence was clipped.
+
+        Parameters
+        ----------
+        row : int, default 0
+            The row's place among those that were explained.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. The default is a new figure.
+        most : int, default 12
+            How many units get a bar. The sum of the others is written below.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> from matplotlib.figure import Figure
+        >>> from filtrun import FilTrunClassifier, theory
+        >>> model = FilTrunClassifier.from_mixture(theory.uniform(5), budget=1)
+        >>> ax = model.explain([[1, 2, 3, 4, -1000]]).plot(0, Figure().subplots(), most=2)
+        >>> [name.get_text() for name in ax.get_yticklabels()]
+        ['x2', 'x1', '3 others']
+        """
+        row = _checked_row(row, len(self.label))
+        label = printable(self.label[row], NAME_LENGTH)
+        rival = printable(self.rival[row], NAME_LENGTH)
+        return draw_evidence(
+            ax,
+            self.evidence[row],
+            self.cut[row],
+            self.units,
+            most=whole_number(most, "most"),
+            title=f"Row {row}: {label} leads by {amount(self.margin[row])}",
+            sides=(f"For {label}", f"For {rival}"),
+            base=self.base[row],
+        )
+
     def __repr__(self) -> str:
         return f"Explanation({len(self.label)} rows, {len(self.units)} units)"
 
@@ -260,8 +309,58 @@ class Breakdown:
     cut: Array
     units: tuple[str, ...]
 
+    def plot(self, row: int = 0, ax: "Axes | None" = None, *, most: int = _MOST_BARS) -> "Axes":
+        """Draw one row's evidence as bars: to the right where it pushes the value up.
+
+        A bar is hatched if the unit's evidence was clipped.
+
+        Parameters
+        ----------
+        row : int, default 0
+            The row's place among those that were explained.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. The default is a new figure.
+        most : int, default 12
+            How many units get a bar. The sum of the others is written below.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> from matplotlib.figure import Figure
+        >>> from filtrun import FilTrunRegressor
+        >>> y = np.arange(101.0)
+        >>> model = FilTrunRegressor(budget=1).fit(np.column_stack([y] * 3), y)
+        >>> ax = model.explain([[60, 70, 1000]]).plot(0, Figure().subplots())
+        >>> [name.get_text() for name in ax.get_yticklabels()]
+        ['x1', 'x0', 'x2']
+        """
+        row = _checked_row(row, len(self.value))
+        return draw_evidence(
+            ax,
+            self.evidence[row],
+            self.cut[row],
+            self.units,
+            most=whole_number(most, "most"),
+            title=f"Row {row}: the value is {amount(self.value[row])}",
+            sides=("Pushes it up", "Pushes it down"),
+            base=self.base[row],
+        )
+
     def __repr__(self) -> str:
         return f"Breakdown({len(self.value)} rows, {len(self.units)} units)"
+
+
+def _checked_row(row: object, rows: int) -> int:
+    place = whole_number(row, "row")
+    if place >= rows:
+        raise ValueError(
+            f"There is no row {place} among the {counted(rows, 'explained row')}. They are counted "
+            "from 0."
+        )
+    return place
 
 
 def true_labels(y: Any, rows: int, like: Array) -> Array:

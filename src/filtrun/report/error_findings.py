@@ -6,15 +6,13 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.estimates import Estimate
+from filtrun.models.amounts import amount
 from filtrun.models.results import Band
 from filtrun.threat.threat_model import Threat
 from filtrun.threat.units import Units
 
 # A normal variable lies within this many standard deviations of its mean 95% of the time.
 _NORMAL_95 = 1.96
-_DIGITS = 4
-# From this size on, an amount is shown with an exponent.
-_LONG_NUMBER = 1e12
 
 
 def mean_error(
@@ -31,18 +29,6 @@ def mean_error(
         deviations = np.bincount(original, deviations)
     doubt = _NORMAL_95 * float(np.linalg.norm(deviations))
     return Estimate(mean, max(mean - doubt, 0), mean + doubt)
-
-
-def amount(number: float) -> str:
-    """A number on the target's scale, to four digits or to its last whole one.
-
-    Examples
-    --------
-    >>> amount(21530.4), amount(0.012345), amount(3e20)
-    ('21,530', '0.01235', '3e+20')
-    """
-    is_whole_enough = 10 ** (_DIGITS - 1) <= abs(number) < _LONG_NUMBER
-    return f"{number:,.0f}" if is_whole_enough else f"{number:.{_DIGITS}g}"
 
 
 def with_interval(error: Estimate | None) -> str:

@@ -12,9 +12,9 @@ from markupsafe import Markup
 from matplotlib import style
 from matplotlib.figure import Figure
 
+from filtrun.models.amounts import amount
 from filtrun.phrases import printable
 from filtrun.report import error_plots, plots, wording
-from filtrun.report.error_findings import amount
 
 # Text stays text in the pictures, so that the browser's fonts cover every script.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "filtrun", "font.size": 9.5}

@@ -4,8 +4,9 @@ from typing import Any
 
 import polars as pl
 
+from filtrun.models.amounts import amount
 from filtrun.report import wording
-from filtrun.report.error_findings import ErrorFindings, ErrorMeasurements, amount
+from filtrun.report.error_findings import ErrorFindings, ErrorMeasurements
 from filtrun.report.publishing import Published, budget_table, plain_figures
 
 

@@ -1,0 +1,266 @@
+"""What `filtrun explain` prints."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.cli.prose import paragraph, show_columns
+from filtrun.cli.terminal import say
+from filtrun.jobs.change_search import Change
+from filtrun.jobs.explaining import ExplainedLabel, ExplainedValue, lost_columns
+from filtrun.jobs.single_row import SingleRow
+from filtrun.models.amounts import amount, bound, digits_to_tell, is_negligible, signed
+from filtrun.models.label_predictor import LabelPredictor
+from filtrun.models.predictor import Predictor
+from filtrun.models.regression.value_predictor import ValuePredictor
+from filtrun.models.results import Breakdown, Explanation
+from filtrun.phrases import clipped, counted, listed
+from filtrun.threat.threat_model import Threat
+
+_UNITS_SHOWN = 5
+_READINGS_SHOWN = 4
+_OTHER_CELLS_SHOWN = 12
+# Beside its evidence, a number is rounded to this many digits. A change shows all of them.
+_READING_DIGITS = 7
+# An ID is often a hash, and must be seen whole.
+_ID_LENGTH = 80
+
+
+def show_label(model: LabelPredictor, row: SingleRow, found: ExplainedLabel) -> None:
+    """A classifier's answer, its reasons, and the smallest change found."""
+    duel = found.duel
+    label = clipped(duel.label[0])
+    rival = clipped(duel.rival[0])
+    threat = model.threat_
+    _show_row(row)
+    say(f"Label: {label}")
+    say(f"Runner-up: {rival}, behind by {amount(duel.margin[0])}")
+    paragraph(f"Radius: {threat.describe(found.radius)}. {_promise(found, threat)}")
+    _show_lost(model, row, "The radius allows for any reading there.")
+    _show_trusted(model, row)
+    if threat.protect is not None and not threat.exposes(duel.label)[0]:
+        paragraph(
+            f"The model is built to protect the label {clipped(threat.protect)}, and not this "
+            "one. The radius is true all the same."
+        )
+    _show_evidence(model, row, duel, (f"For {label}", f"For {rival}"))
+    if not is_negligible(duel.base[0], duel.margin[0]):
+        paragraph(f"The rest of the lead, {signed(duel.base[0])}, is from {_base_of_duel(model)}.")
+        say()
+    _show_smallest_change(model, row, found)
+
+
+def show_value(model: ValuePredictor, row: SingleRow, found: ExplainedValue) -> None:
+    """A regressor's answer, its reasons, and the worst change found."""
+    threat = model.threat_
+    low = found.band.low[0]
+    high = found.band.high[0]
+    digits = digits_to_tell(low, high)
+    band = f"{bound(low, upper=False, digits=digits)} to {bound(high, upper=True, digits=digits)}"
+    if low == high:
+        band = "that value alone"
+    promise = f"No change to {threat.describe()} can take the value out of it."
+    if not threat.budget:
+        promise = "The model's budget is 0, so it allows for no change."
+    _show_row(row)
+    say(f"Value: {amount(found.band.value[0], digits)}")
+    paragraph(f"Band: {band}. {promise} It bounds the prediction, and not the true value.")
+    _show_lost(model, row, "The band allows for any reading there.")
+    _show_trusted(model, row)
+    _show_evidence(model, row, found.breakdown, ("Pushes it up", "Pushes it down"))
+    base = amount(found.breakdown.base[0], digits)
+    trusted = " with these trusted readings" if threat.units.trusted.any() else ""
+    paragraph(f"The evidence is added to {base}, the value of an average row{trusted}.")
+    if threat.budget:
+        say()
+        _show_worst_change(model, row, found, digits)
+
+
+def _show_row(row: SingleRow) -> None:
+    say(f"Row {row.number} of {row.source}, counted from 0")
+    for name, text in list(row.others.items())[:_OTHER_CELLS_SHOWN]:
+        say(f"  {clipped(name)}: {clipped(text, _ID_LENGTH)}")
+    if (rest := len(row.others) - _OTHER_CELLS_SHOWN) > 0:
+        say(f"  and {rest:,} more that the model does not take")
+    say()
+
+
+def _promise(found: ExplainedLabel, threat: Threat) -> str:
+    change = "allowed change" if threat.one_way else "change"
+    if found.immovable:
+        return f"No {change} can move the label."
+    if not found.radius:
+        return "That guarantees nothing."
+    return f"No {change} to {_counted_units(found.radius, threat)} can move the label."
+
+
+def _show_lost(model: Predictor, row: SingleRow, allowance: str) -> None:
+    lost = [model.schema_.labels[j] for j in np.flatnonzero(lost_columns(model, row))]
+    if lost:
+        paragraph(
+            f"Lost: {counted(len(lost), 'cell')}, missing or unreadable, in {listed(lost)}. "
+            f"{allowance}"
+        )
+
+
+def _show_trusted(model: Predictor, row: SingleRow) -> None:
+    """The trusted readings, which all else rests on."""
+    trusted = np.flatnonzero(model.units_.trusted)
+    if len(trusted):
+        paragraph(f"Trusted, and so taken to be right: {_readings(row, trusted)}.")
+
+
+def _show_evidence(
+    model: Predictor, row: SingleRow, why: Explanation | Breakdown, titles: Sequence[str]
+) -> None:
+    """The units that say most on each side, and those that were given no say."""
+    units = model.units_
+    evidence = why.evidence[0]
+    cut = why.cut[0]
+    for title, strength in zip(titles, (evidence, -evidence), strict=True):
+        speakers = np.argsort(-strength, kind="stable")[: np.count_nonzero(strength > 0)]
+        say()
+        if not len(speakers):
+            say(f"{title}: nothing.")
+            continue
+        lines = [
+            [
+                clipped(units.names[unit]) + (" (capped)" if cut[unit] else ""),
+                signed(evidence[unit]),
+                _unit_reading(model, row, unit),
+            ]
+            for unit in speakers[:_UNITS_SHOWN]
+        ]
+        if len(rest := speakers[_UNITS_SHOWN:]):
+            lines.append([f"{len(rest):,} more", signed(evidence[rest].sum()), ""])
+        show_columns([title, "Evidence", "Reading"], lines, figures=[1])
+    say()
+    if silenced := [units.names[unit] for unit in np.flatnonzero(cut & (evidence == 0))]:
+        paragraph(f"Cut to 0, so that no extreme reading can decide: {listed(silenced)}.")
+        say()
+
+
+def _base_of_duel(model: LabelPredictor) -> str:
+    parts = ["the model's constant"]
+    if model.threshold_:
+        parts.append(f"its threshold of {amount(model.threshold_)}")
+    if model.units_.trusted.any():
+        parts.append("the trusted columns")
+    return " and ".join(parts)
+
+
+def _show_smallest_change(model: LabelPredictor, row: SingleRow, found: ExplainedLabel) -> None:
+    threat = model.threat_
+    change = found.change
+    within = _within(threat)
+    if found.immovable:
+        paragraph(f"No change that moves the label exists{within}. That is proved.")
+        return
+    fewest = _counted_units(found.radius + 1, threat)
+    if change is None:
+        paragraph(
+            f"No change that moves the label was found{within}. That is no proof: one to {fewest} "
+            "or more may exist."
+        )
+        return
+    paragraph(
+        f"Smallest change found{within}: {_counted_units(change.units, threat)}. With these "
+        f"readings the label is {clipped(change.answer)}."
+    )
+    _show_change(model, row, change)
+    if change.units == found.radius + 1:
+        paragraph(f"No change to fewer {threat.units.noun} can do it. That is proved.")
+    else:
+        paragraph(f"A smaller one may exist. The radius proves only that it needs {fewest}.")
+
+
+def _show_worst_change(
+    model: ValuePredictor, row: SingleRow, found: ExplainedValue, digits: int
+) -> None:
+    threat = model.threat_
+    change = found.change
+    value = found.band.value[0]
+    farthest = found.band.worst_error([value])[0]
+    if not farthest:
+        paragraph("No change within the budget moves the value. That is proved.")
+        return
+    if change is None:
+        paragraph(f"No change to {threat.describe()} was found that moves the value.")
+    else:
+        paragraph(
+            f"Worst change found{_within(threat)}: {_counted_units(change.units, threat)}. With "
+            f"these readings the value is {amount(change.answer, digits)}, a move of "
+            f"{signed(change.answer - value)}."
+        )
+        _show_change(model, row, change)
+    most = bound(farthest, upper=True)
+    paragraph(f"The band proves that no change within the budget moves it by over {most}.")
+
+
+def _show_change(model: Predictor, row: SingleRow, change: Change) -> None:
+    units = model.units_
+    header = ["Column", "Reading", "Changed to"]
+    columns = sorted(change.typed, key=lambda column: units.of_column[column])
+    # Nothing here is cut short, so that the change can be typed in again.
+    lines = [
+        [row.schema.labels[j], _shown(row, j, row.reading(j)), _shown(row, j, change.typed[j])]
+        for j in columns
+    ]
+    if units.noun == "groups":
+        header.insert(0, "Group")
+        for line, column in zip(lines, columns, strict=True):
+            line.insert(0, clipped(units.names[units.of_column[column]]))
+    say()
+    show_columns(header, lines)
+    say()
+    if change.beyond_training:
+        paragraph("It takes a number from outside the range that training saw.")
+
+
+def _within(threat: Threat) -> str:
+    """What a search kept to, as a part of a sentence."""
+    limits = []
+    if threat.one_way:
+        limits.append("in the allowed directions")
+    if threat.units.trusted.any():
+        limits.append("with the trusted columns as they are")
+    return f", {' and '.join(limits)}" if limits else ""
+
+
+def _counted_units(count: int, threat: Threat) -> str:
+    return counted(count, threat.units.noun.removesuffix("s"))
+
+
+def _unit_reading(model: Predictor, row: SingleRow, unit: int) -> str:
+    columns = np.flatnonzero(model.units_.of_column == unit)
+    if row.schema.labels[columns[0]] == model.units_.names[unit] and len(columns) == 1:
+        return _reading(row, columns[0])
+    read = columns[model.columns_read_[columns]]
+    return _readings(row, read)
+
+
+def _readings(row: SingleRow, columns: Array) -> str:
+    """The first few of some columns, each with its reading."""
+    first = columns[:_READINGS_SHOWN].tolist()
+    shown = "; ".join(f"{clipped(row.schema.labels[j])} = {_reading(row, j)}" for j in first)
+    rest = len(columns) - len(first)
+    return f"{shown}; and {rest:,} more" if rest else shown
+
+
+def _reading(row: SingleRow, column: int) -> str:
+    """A cell in brief."""
+    value = row.encoded[column]
+    if column not in row.schema.categories:
+        rounded = value if value.is_integer() else float(f"{value:.{_READING_DIGITS}g}")
+        return _shown(row, column, row.spelled(column, rounded))
+    text = row.reading(column)
+    shown = clipped(_shown(row, column, text))
+    is_unknown = text is not None and np.isnan(value)
+    return f"{shown} (not a known category)" if is_unknown else shown
+
+
+def _shown(row: SingleRow, column: int, text: str | None) -> str:
+    if text is not None:
+        return text
+    return "(blank)" if None in row.schema.categories.get(column, ()) else "(missing)"
