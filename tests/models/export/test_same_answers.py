@@ -19,12 +19,14 @@ pytestmark = needs_compiler
 MODELS = Path(__file__).parent.parent
 SAVED = ["format1/evidence", "format2/evidence", "format2/saturating", "format2/evidence_regressor"]
 # More terms, and more blocks, than the stack keeps.
-WIDE = 2100
+WIDE = 4200
 
 
 def rule_of(columns, owner, top, **settings):
     rng = np.random.default_rng(columns)
-    return random_rule(rng, rng.integers(1, 7, columns), owner, top, **settings)
+    return random_rule(
+        rng, rng.integers(1, 4 if columns == WIDE else 7, columns), owner, top, **settings
+    )
 
 
 def leaning(rule, lead):
@@ -76,6 +78,7 @@ RULES = {
     "only_trusted": lambda: leaning(
         rule_of(7, [0, 1], 255, terms=Terms.of_columns(np.arange(5)), trusted=range(5)), -400
     ),
+    "even_bins": lambda: random_rule(np.random.default_rng(0), [255, 255, 200], [0, 1], 255),
     "many_components": lambda: rule_of(4, np.arange(60) // 20, 255),
     "wide": lambda: leaning(rule_of(WIDE, [0, 1, 2], 255), 60_000),
     "wide_groups": lambda: leaning(rule_of(WIDE, [0, 1], 255, groups=pairs(WIDE)), 60_000),
@@ -91,10 +94,11 @@ RULES = {
 @pytest.mark.parametrize("name", RULES)
 def test_hostile_rows_get_pythons_answers(name, tmp_path):
     rule = RULES[name]()
-    rows = hostile_rows(rule, np.random.default_rng(0), 60 if "wide" in name else 400)
+    rows = hostile_rows(rule, np.random.default_rng(0), 40 if "wide" in name else 400)
     expected = python_answers(rule, rows)
     assert len(np.unique(expected[:, 1])) > 1
-    np.testing.assert_array_equal(Exported(model_of(rule), tmp_path).answers(rows), expected)
+    exported = Exported(model_of(rule), tmp_path, "-Wframe-larger-than=4500")
+    np.testing.assert_array_equal(exported.answers(rows), expected)
 
 
 @pytest.mark.parametrize("name", SAVED)

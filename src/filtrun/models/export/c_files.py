@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,13 @@ from filtrun.models.rule import Rule
 _PREFIX = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
 # Both files begin with these words, which tell a header that may be replaced from a user's own.
 _SIGNATURE = "/* Written by filtrun."
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("filtrun.models.export"),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
 
 
 def export_c(model: Any, path: str | os.PathLike[str], prefix: str = "filtrun") -> None:
@@ -66,11 +73,11 @@ def export_c(model: Any, path: str | os.PathLike[str], prefix: str = "filtrun") 
     _require_prefix(prefix)
     source_path = Path(path)
     header_path = _header_beside(source_path)
-    source, header = _rendered(model, rule, prefix)
-    with replacing(source_path) as source_file, replacing(header_path) as header_file:
-        source_file.writelines(piece.encode("ascii") for piece in source)
-        source_file.flush()  # A full disk must show before either file is replaced.
-        header_file.writelines(piece.encode("ascii") for piece in header)
+    values = _template_values(model, rule, prefix)
+    with replacing(source_path) as source, replacing(header_path) as header:
+        source.writelines(_rendered(f"{values['kind']}.c.jinja", values))
+        source.flush()  # A full disk must show before either file is replaced.
+        header.writelines(_rendered("header.h.jinja", values))
 
 
 def _exportable_rule(model: Any) -> EvidenceRule | LadderRule:
@@ -133,37 +140,28 @@ def _header_beside(source: Path) -> Path:
     return header
 
 
-def _rendered(
-    model: Any, rule: EvidenceRule | LadderRule, prefix: str
-) -> tuple[Iterable[str], Iterable[str]]:
-    """The source and the header, in pieces."""
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("filtrun.models.export"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+def _template_values(model: Any, rule: EvidenceRule | LadderRule, prefix: str) -> dict[str, Any]:
     reading = ReadingTables(rule)
-    templates.globals.update(
-        c=c_text,
-        signature=_SIGNATURE,
-        prefix=prefix,
-        PREFIX=prefix.upper(),
-        column_names=model.schema_.labels,
-        threat=model.threat_,
-        reading=reading,
-        spellings=Spellings.of(model.schema_),
-    )
-    if isinstance(rule, EvidenceRule):
-        kind = "classifier"
-        values = {
-            "components": ComponentTables.of(rule, reading),
-            "class_names": [str(label) for label in model.classes_],
-        }
-    else:
-        kind = "regressor"
-        values = {"ladder": LadderTables(rule, reading)}
-    source = templates.get_template(f"{kind}.c.jinja").generate(values, kind=kind)
-    header = templates.get_template("header.h.jinja").generate(values, kind=kind)
-    return source, header
+    values = {
+        "c": c_text,
+        "signature": _SIGNATURE,
+        "prefix": prefix,
+        "PREFIX": prefix.upper(),
+        "column_names": model.schema_.labels,
+        "threat": model.threat_,
+        "reading": reading,
+        "spellings": Spellings.of(model.schema_),
+    }
+    if isinstance(rule, LadderRule):
+        return values | {"kind": "regressor", "ladder": LadderTables(rule, reading)}
+    return values | {
+        "kind": "classifier",
+        "components": ComponentTables.of(rule, reading),
+        "class_names": [str(label) for label in model.classes_],
+    }
+
+
+def _rendered(template: str, values: dict[str, Any]) -> Iterator[bytes]:
+    """A file in pieces, since a large model's would fill much memory."""
+    for piece in _TEMPLATES.get_template(template).generate(values):
+        yield piece.encode("ascii")

@@ -72,7 +72,7 @@ def bits_table(name: str, numbers: ArrayLike) -> str:
 
 
 def rank_table(name: str, numbers: Array) -> str:
-    """A constant array of doubles as C's `rank_of` gives them: a sign, and the size's bits."""
+    """A constant array of doubles as C's `rank_of` gives them. NaN is above all others."""
     items = [
         f"-{bits(-number)}" if number < 0 else bits(abs(number))
         for number in _not_empty(numbers).tolist()

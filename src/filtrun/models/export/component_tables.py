@@ -15,8 +15,9 @@ from filtrun.threat.threat_model import DOWN, UP
 _LANES = 16
 # Up to this many components, padding them to a vector would waste more than it gains.
 _FEW_COMPONENTS = 4
-# The stack has this many bytes for a row's bins, and as many for a duel's drops.
-_KEPT_BYTES = 2048
+# The stack has this many bytes for a row's bins, and this many for a duel's drops.
+_BIN_BYTES = 4096
+_DROP_BYTES = 2048
 # Drops that do not fit are sorted into buckets by this many bits at a time, which fills as much.
 _BUCKET_BITS = 9
 # The highest entry of a summed table, and the level at which a block's sum saturates.
@@ -27,11 +28,15 @@ _MOST_WEIGHT = 127
 _MOST_SPAN_WORK = 2**33
 _MOST_SPAN_NUMBERS = 2**26
 _BYTE_MAX = np.iinfo(np.uint8).max
-_SHORT_MAX = np.iinfo(np.int16).max
 
 
 def _whole_lanes(count: int) -> int:
     return math.ceil(count / _LANES) * _LANES
+
+
+def _signed_type(most: int) -> np.dtype:
+    """A type for numbers from 0 to `most`. The oldest vectors can compare only signed ones."""
+    return np.dtype(np.int16 if most <= np.iinfo(np.int16).max else np.int32)
 
 
 def _padded(array: Array, length: int, axis: int = 0) -> Array:
@@ -62,7 +67,7 @@ class ComponentTables(ABC):
         self.width = self.count if self.count <= _FEW_COMPONENTS else _whole_lanes(self.count)
         self.padded_terms = _whole_lanes(reading.terms)
         self.padded_blocks = _whole_lanes(reading.blocks)
-        self.kept_terms = min(self.padded_terms, _KEPT_BYTES)
+        self.kept_terms = min(self.padded_terms, _BIN_BYTES)
         # Margins are whole, so a threshold can be rounded down and become a change of bias.
         bias = rule.arrays["bias"]
         past_every_margin = int(np.ptp(bias)) + most_score + 1
@@ -77,13 +82,18 @@ class ComponentTables(ABC):
 
     @property
     def drop_type(self) -> np.dtype:
-        """The type of a drop. It is signed, since the oldest vectors can only compare those."""
-        return np.dtype(np.int16 if self.most_drop <= _SHORT_MAX else np.int32)
+        """The type of a drop."""
+        return _signed_type(self.most_drop)
+
+    @property
+    def lane_sum_type(self) -> np.dtype:
+        """The type of a sum with one drop from each chunk of blocks."""
+        return _signed_type(self.most_drop * self.padded_blocks // _LANES)
 
     @property
     def keeps_drops(self) -> bool:
         """Whether all of a duel's drops fit on the stack."""
-        return self.padded_blocks * self.drop_type.itemsize <= _KEPT_BYTES
+        return self.padded_blocks * self.drop_type.itemsize <= _DROP_BYTES
 
     @property
     def first_shift(self) -> int:
@@ -134,12 +144,10 @@ class SummedTables(ComponentTables):
         super().__init__(rule, reading, most_score=reading.terms * _LEVELS)
         self.grouped = reading.blocks < reading.terms
         self.most_drop = 2 * _LEVELS * int(np.diff(reading.block_starts).max())
-        # The terms that only fill the last chunk share one more entry, which is all zeros.
-        zero_entry = len(self._levels)
-        self.by_entry = _padded(_padded(self._levels, zero_entry + 1), self.width, axis=1)
-        self.entry_starts = np.full(self.padded_terms, zero_entry)
-        self.entry_starts[: reading.terms] = reading.entry_starts[:-1]
+        # A term that only fills the last chunk has one entry, which is all zeros.
         sizes = _padded(reading.sizes, self.padded_terms)
+        self.entry_starts = starts_of(sizes + 1)
+        self.by_entry = _padded(_padded(self._levels, self.entry_starts[-1]), self.width, axis=1)
         depths = sizes.reshape(-1, _LANES).max(axis=1) + 1
         self.chunk_starts = starts_of(depths)
         chunk = np.repeat(np.arange(len(depths)), depths)
@@ -149,7 +157,6 @@ class SummedTables(ComponentTables):
         self.by_component = self.by_entry[entries.ravel(), : self.count].T
         self.one_way = bool(reading.directions.any())
         directions = _padded(reading.directions, self.padded_terms)
-        # C masks bytes with these, so a direction is a term's size, and no direction is 0.
         self.rising_sizes = np.where(directions == UP, sizes, 0)
         self.falling_sizes = np.where(directions == DOWN, sizes, 0)
 

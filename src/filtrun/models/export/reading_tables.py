@@ -1,10 +1,15 @@
 """The tables with which C turns a row into bins, and finds its lost units."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.models.evidence.evidence_rule import EvidenceRule
 from filtrun.models.regression.ladder_rule import LadderRule
+
+# Terms get the same number of edges if that takes at most this many times their own.
+_MOST_PADDING = 1.5
 
 
 def starts_of(sizes: Array) -> Array:
@@ -51,24 +56,37 @@ class ReadingTables:
         self.term_starts = starts_of(terms.sizes[self.order])
         self.term_columns = terms.columns[places]
         self.term_weights = terms.weights[places]
+        self.in_order = np.array_equal(self.term_columns, np.arange(self.terms))
 
     def _set_bins(self, rule: EvidenceRule | LadderRule) -> None:
         bins = rule.bins
+        self.has_categories = bool(bins.category_bins)
+        numeric_sizes = np.delete(bins.sizes, list(bins.category_bins))
+        most = int(numeric_sizes.max(initial=1))
+        is_even = most > 1 and most * len(numeric_sizes) <= _MOST_PADDING * numeric_sizes.sum()
+        # The size that every numeric term is padded to, or 0 if each keeps its own.
+        self.common_size = most if is_even else 0
         first_edges = starts_of(bins.sizes)
         edges: list[float] = []
-        category_bins: list[int] = []
+        self.category_bins: list[int] = []
         self.lookup_starts = []
         for term in self.order.tolist():
             if term in bins.category_bins:
-                self.lookup_starts.append(len(category_bins))
-                category_bins += bins.category_bins[term].tolist()
+                self.lookup_starts.append(len(self.category_bins))
+                self.category_bins += bins.category_bins[term].tolist()
             else:
                 self.lookup_starts.append(len(edges))
                 # A bin is the count of the edges that a value reaches, whatever their order.
                 edges += sorted(bins.edges[first_edges[term] + 1 : first_edges[term + 1]].tolist())
+                edges += [np.nan] * (self.common_size - bins.sizes[term])
         self.edges = np.array(edges)
-        self.category_bins = category_bins
-        self.has_categories = bool(bins.category_bins)
+
+    def search_steps(self) -> Iterator[int]:
+        """How far each step of a binary search moves on, among `common_size` bins."""
+        left = self.common_size
+        while left > 1:
+            yield left // 2
+            left -= left // 2
 
     def _set_watched(self, rule: EvidenceRule | LadderRule) -> None:
         columns = np.flatnonzero(rule.watched)
