@@ -1,4 +1,7 @@
 import errno
+import os
+import subprocess
+import sys
 
 import numba
 import pytest
@@ -75,3 +78,28 @@ def test_a_kernel_runs_when_its_index_can_be_neither_read_nor_replaced(cache):
 def test_a_kernel_runs_where_no_folder_is_writable(monkeypatch):
     monkeypatch.setattr(numba.core.caching.CacheImpl, "_locator_classes", [])
     assert [compilations(), compilations()] == [1, 1]
+
+
+ALLOCATING = """
+import numba
+import numpy as np
+from filtrun.simd.compilation import kernel
+
+@numba.njit(_nrt=True)
+def last_of(n):
+    return np.arange(n)[-1]
+
+@kernel
+def outer(n):
+    return last_of(n)
+
+print(outer(5), len(outer.stats.cache_hits))
+"""
+
+
+def test_a_cached_kernel_that_needs_the_runtime_loads_in_a_new_process(tmp_path):
+    script = tmp_path / "allocating.py"
+    script.write_text(ALLOCATING)
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    printed = [subprocess.check_output([sys.executable, script], env=environment) for _ in range(2)]
+    assert [line.split() for line in printed] == [[b"4", b"0"], [b"4", b"1"]]

@@ -1,5 +1,6 @@
 """The `filtrun` command. A command is a function in a module of its own, registered here."""
 
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -17,6 +18,10 @@ from filtrun.cli.predict import predict
 from filtrun.cli.reproduce import reproduce
 from filtrun.cli.sweep import sweep
 from filtrun.cli.training_steps import with_prefix_length
+
+# Imports and compilation make millions of objects that last. Looking for cycles after every 700,
+# as Python does, takes a fifth of their time.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
 app.command()(demo)
@@ -60,4 +65,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    sys.exit(run())
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    code = run()
+    gc.freeze()  # Python would otherwise search every object for cycles on its way out.
+    sys.exit(code)

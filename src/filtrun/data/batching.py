@@ -88,7 +88,8 @@ def tiles(X: Array, dtype: Any = None) -> Iterator[tuple[slice, Array]]:
     by_column = row_stride == X.itemsize
     step, uneven = divmod(column_stride, X.itemsize)
     columns = None
-    if ready and by_column and step > 0 and not uneven:
+    # NumPy copies one tile's worth sooner than the gathering kernel could be loaded.
+    if ready and by_column and step > 0 and not uneven and X.size > TILE_CELLS:
         span = (d - 1) * step + n
         columns = np.lib.stride_tricks.as_strided(X, (span,), (X.itemsize,), writeable=False)
     # The gathering kernel likes long runs of each column, in whole cache lines.

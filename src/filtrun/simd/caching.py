@@ -7,6 +7,10 @@ from typing import Any
 
 from numba.core import caching, serialize, sigutils
 
+# A kernel can share a helper with a function that counts references. Loading a call to Numba's
+# runtime before that is set up would crash the process.
+_RUNTIME_SYMBOL = b"NRT_"
+
 
 class _CheckedEntries(caching.CompileResultCacheImpl):
     """Entries with a checksum. Machine code with a flipped bit would otherwise load, and run."""
@@ -19,6 +23,8 @@ class _CheckedEntries(caching.CompileResultCacheImpl):
         checksum, content = entry
         if zlib.crc32(content) != checksum:
             return None
+        if _RUNTIME_SYMBOL in content:
+            target_context.refresh()
         return super().rebuild(target_context, pickle.loads(content))
 
 
@@ -29,7 +35,8 @@ class KernelCache(caching.FunctionCache):
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         try:
-            compiled = super().load_overload(signature, target_context)
+            # Numba's own method first loads all that a compilation needs, SciPy's BLAS included.
+            compiled = self._load_overload(signature, target_context)
         except Exception:  # A damaged pickle can raise anything.
             with suppress(OSError):
                 self.flush()

@@ -11,9 +11,16 @@ import numba
 
 from filtrun.simd.caching import KernelCache
 from filtrun.simd.interrupts import signals_between_passes
+from filtrun.simd.passes import KernelCompiler
 
-# Without reference counting a call costs what a C call does, and a kernel cannot allocate.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS = {
+    "nogil": True,
+    "error_model": "numpy",
+    # Without reference counting a call costs what a C call does, and a kernel cannot allocate.
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": KernelCompiler,
+}
 
 
 @cache

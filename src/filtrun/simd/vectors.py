@@ -15,7 +15,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 VECTOR_BYTES = 64
 # How many vectors ahead of a stream of reads to prefetch.
@@ -82,7 +82,7 @@ def _call(builder: Any, name: str, result: Any, operands: list[Any]) -> Any:
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, lanes: int) -> Any:
     """A pointer to `lanes` numbers from `index` on, in an array of the Numba type `kind`."""
-    data = context.make_array(kind)(context, builder, array).data
+    data = context.data_model_manager[kind].get(builder, array, "data")
     vector = context.get_value_type(Vector(kind.dtype, lanes))
     return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
 
@@ -333,20 +333,25 @@ def _extreme(symbol: str) -> Callable[..., Any]:
 def _lanewise(emit: Callable[..., Any], *operators: Any, gives_mask: bool = False) -> Any:
     """An intrinsic of a vector and a vector or scalar, which also implements `operators`."""
 
+    def result(left: Any, right: Any) -> Any:
+        if not isinstance(left, Vector):
+            return None
+        return Vector(types.boolean, left.lanes) if gives_mask else left
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, right = signature.args
+        other = _convert(context, builder, args[1], right, left)
+        return emit(builder, left.dtype, args[0], other)
+
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
-        def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
-            other = _convert(context, builder, args[1], right, left)
-            return emit(builder, left.dtype, args[0], other)
+        return result(left, right)(left, right), lower
 
-        result = Vector(types.boolean, left.lanes) if gives_mask else left
-        return result(left, right), lower
-
-    def implement(left, right):  # type: ignore[no-untyped-def]  # Numba compares the signatures.
-        return (lambda left, right: apply(left, right)) if isinstance(left, Vector) else None
-
+    # An `overload` would compile a function of its own for each pair of types.
     for each in operators:
-        overload(each, jit_options={"forceinline": True})(implement)
+        type_callable(each)(lambda _: result)
+        for operand in (Vector, types.Number, types.Boolean):
+            lower_builtin(each, Vector, operand)(lower)
     return apply
 
 
