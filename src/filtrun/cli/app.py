@@ -13,7 +13,9 @@ from filtrun.cli.bounds import bounds
 from filtrun.cli.demo import demo
 from filtrun.cli.errors import KILLED, exit_code
 from filtrun.cli.explain import explain
+from filtrun.cli.export import export
 from filtrun.cli.fit import fit
+from filtrun.cli.inspect import inspect
 from filtrun.cli.predict import predict
 from filtrun.cli.reproduce import reproduce
 from filtrun.cli.sweep import sweep
@@ -27,10 +29,12 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None)
 app.command()(demo)
 app.command()(fit)
 app.command()(sweep)
+app.command()(inspect)
 app.command()(predict)
 app.command()(explain)
 app.command()(attack)
 app.command()(audit)
+app.command()(export)
 app.command()(bounds)
 app.command()(reproduce)
 

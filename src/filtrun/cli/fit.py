@@ -67,7 +67,7 @@ def fit(
         )
     save(done.choice.model, output)
     if isinstance(done, RegressionFit):
-        show_regression_fit(done, table, test, training)
+        show_regression_fit(done, table, training)
     else:
-        show_fit(done, table, test, training)
+        show_fit(done, table, training)
     terminal.say(f"Wrote {output}.")

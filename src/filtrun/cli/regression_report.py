@@ -1,15 +1,17 @@
 """What `filtrun fit`, `sweep` and `audit` print of a regressor."""
 
+from filtrun.cli.figure_tables import show_errors, show_method
 from filtrun.cli.prose import paragraph
-from filtrun.cli.terminal import in_option_terms, say, show_table
-from filtrun.cli.training_report import TREES_LEFT_OUT, held_out_as, show_name_hints, show_units
+from filtrun.cli.terminal import say, show_table
+from filtrun.cli.training_report import TREES_LEFT_OUT, show_fitted, show_refusals, show_unmeasured
 from filtrun.files.training_table import TrainingTable
 from filtrun.jobs.error_sweep import ErrorSweep
+from filtrun.jobs.figure_record import FigureRecord
 from filtrun.jobs.regressing import ErrorFigures, RegressionFit, RegressorChoice
 from filtrun.jobs.training_options import TrainingOptions
 from filtrun.models.amounts import amount
 from filtrun.models.regression.target_rows import CLEAN_WEIGHT
-from filtrun.phrases import counted, listed
+from filtrun.phrases import listed
 from filtrun.report.error_findings import with_interval
 from filtrun.report.regression_audit import RegressionAudit
 
@@ -20,42 +22,23 @@ _FAR_AHEAD = 0.5
 _UNITS_SHOWN = 5
 
 
-def show_regression_fit(
-    fit: RegressionFit, table: TrainingTable, test: str | None, options: TrainingOptions
-) -> None:
+def show_regression_fit(fit: RegressionFit, table: TrainingTable, options: TrainingOptions) -> None:
     """The choice of model, its errors, and what they mean."""
     choice = fit.choice
     model = choice.model
     say()
     if choice.candidates:
         _show_candidates(choice)
-    say(
-        f"Fitted the {choice.kind} regressor on all {len(fit.rows):,} rows. "
-        f"Budget: {model.threat_.describe()}."
-    )
-    show_units(model, model.threat_)
-    show_name_hints(table, model, model.budget_)
-    figures = fit.figures
-    if figures is None:
-        if refusal := choice.held_out.refusals.get(choice.kind):
-            say(f"It could not be fitted on fewer rows: {in_option_terms(refusal)}")
-        say("No row could be spared to measure it. Give more rows, or --test FILE.")
-        return
+    show_fitted(f"{choice.kind} regressor", model, len(fit.rows), table)
 
-    where = f"of {test}" if test else held_out_as(table)
-    say(f"Measured on {counted(figures.rows, 'row')} {where}, with 95% intervals.")
-    for remark in figures.remarks:
-        say(f"  {remark}")
-    if not test:
-        fits = counted(len(choice.held_out.partitions), "fit")
-        say(f"  The figures are from {fits} without those rows. The saved model has learned them.")
+    figures = fit.figures
+    record = FigureRecord.of(model.provenance_.held_out)
+    if figures is None or record is None:
+        show_unmeasured(choice.held_out, choice.kind)
+        return
+    show_method(record, numeric=True, remarks=figures.remarks)
     say()
-    _show_errors(figures, choice)
-    say()
-    say(
-        f"The worst case is proved: no change to {model.threat_.describe()} can move a prediction "
-        "out of its band. The band bounds the prediction, and not the true value."
-    )
+    show_errors(record, choice.kind, model.threat_)
     if figures.trees is None and options.trees is None:
         say(TREES_LEFT_OUT)
     if warning := _warning(figures, model.budget_):
@@ -74,19 +57,8 @@ def _show_candidates(choice: RegressorChoice) -> None:
     say("Mean absolute error of each kind of model, on rows held out to choose one:")
     show_table(["Candidate", "Clean", "Worst case", "Score", "Outcome"], rows)
     say(f"The score is the worst-case error plus {CLEAN_WEIGHT:g} of the clean. The lowest wins.")
+    show_refusals(choice.held_out)
     say()
-
-
-def _show_errors(figures: ErrorFigures, choice: RegressorChoice) -> None:
-    ours = figures.model
-    constant = with_interval(figures.constant)
-    rows = [
-        [f"The {choice.kind} regressor", with_interval(ours.clean), with_interval(ours.worst)],
-        ["A constant, the median", constant, constant],
-    ]
-    if figures.trees is not None:
-        rows.append(["Boosted trees", with_interval(figures.trees), "not proved"])
-    show_table(["Mean absolute error", "Clean", f"Worst case at {choice.model.budget_}"], rows)
 
 
 def _warning(figures: ErrorFigures, budget: int) -> str | None:

@@ -48,19 +48,21 @@ def sweep(
     if output is not None and output.suffix.lower() not in _PLOT_SUFFIXES:
         raise ValueError(f"The output is a plot. End its name in {', '.join(_PLOT_SUFFIXES)}.")
 
+    from filtrun.cli.figure_tables import held_out_as
     from filtrun.cli.regression_report import show_error_curve
-    from filtrun.cli.training_report import held_out_as, show_name_hints, show_units
+    from filtrun.cli.training_report import show_name_hints, show_units
+    from filtrun.files.training_table import SPLIT_BY
     from filtrun.files.writing import check_output
     from filtrun.jobs import sweeping
-    from filtrun.jobs.candidate_trials import classifier, regressor
+    from filtrun.jobs.candidate_trials import new_model
     from filtrun.jobs.choosing import PREFERENCE
     from filtrun.jobs.error_sweep import ErrorSweep
+    from filtrun.jobs.fit_steps import column_used_for
 
     check_output(output, data)
     table, settings = read_table(data, target, training, reading)
     kind = PREFERENCE[0] if training.model == "auto" else training.model
-    new_model = regressor if table.numeric else classifier
-    model = new_model(kind, training.seed, settings)
+    model = new_model(kind, table.numeric, training.seed, settings)
     with terminal.progress("Fitting") as update:
         curve = sweeping.sweep(
             model,
@@ -82,9 +84,10 @@ def sweep(
     terminal.say(f"The {kind} model, for budgets up to {curve.threat.describe(largest)}.")
     show_units(model, curve.threat)
     show_name_hints(table, model, largest)
+    held_out = held_out_as(column_used_for(table, SPLIT_BY), table.numeric)
     terminal.say(
         f"Measured on {counted(curve.rows, 'row')} in {counted(curve.splits, 'split')}, "
-        f"{held_out_as(table)}. In brackets are the worst split and the best."
+        f"{held_out}. In brackets are the worst split and the best."
     )
     terminal.say()
     if isinstance(curve, ErrorSweep):
@@ -107,7 +110,8 @@ def _save_plot(curve: "Sweep | ErrorSweep", output: Path) -> None:
 
 
 def _show_curve(curve: "Sweep", training: TrainingOptions) -> None:
-    from filtrun.cli.training_report import TREES_LEFT_OUT, with_range
+    from filtrun.cli.figure_tables import with_range
+    from filtrun.cli.training_report import TREES_LEFT_OUT
 
     lines = curve.table.to_dicts()
     protect = curve.threat.protect

@@ -1,16 +1,20 @@
-"""What `filtrun fit` and `filtrun sweep` both print: the table, its units, and its splits."""
+"""What `filtrun fit` and `filtrun sweep` both print: the table, the model, and its units."""
 
 import re
 from collections import Counter
 
 import polars as pl
 
-from filtrun.cli.terminal import say
+from filtrun.cli.terminal import in_option_terms, say
+from filtrun.data.frames import as_table
+from filtrun.data.schema import Schema
 from filtrun.files.tally import by_column
 from filtrun.files.training_table import SPLIT_BY, WEIGHT, TrainingTable
+from filtrun.jobs.candidate_trials import HeldOut
 from filtrun.jobs.prefixes import suggested_groups
 from filtrun.models.amounts import amount
 from filtrun.models.certified_model import CertifiedModel
+from filtrun.models.model_contents import kind_of
 from filtrun.phrases import counted, listed
 from filtrun.threat.threat_model import Threat
 
@@ -19,7 +23,6 @@ TREES_LEFT_OUT = "Boosted trees would take long on this table. --trees compares 
 _FEATURES_SHOWN = 8
 # The user should check these lists, so more of them is shown.
 _CHOICES_SHOWN = 20
-_RANGE_WIDTH = len("(10.0-100.0)")
 _SUBJECT_NAME = re.compile(
     r"(?i)(subject|patient|participant|person|user|speaker|machine|device|engine|unit|batch|lot|"
     r"session|run)[ _-]?(id|no|nr|number|name)?"
@@ -32,8 +35,15 @@ def show_reading(table: TrainingTable) -> None:
     mark = ", with a decimal comma" if table.form.decimal == "," else ""
     say(f"Read {frame.height:,} labelled rows and {counted(frame.width, 'feature')}{mark}.")
     say(f"  Target {table.form.target}, {_target_summary(table)}")
-    for title, kind in (("Numeric", pl.Float64), ("Categorical", pl.Categorical)):
-        if names := [name for name, each in frame.schema.items() if each == kind]:
+    boxes = _tick_boxes(frame)
+    plain = [column for column in frame if column.name not in boxes]
+    kinds = {
+        "Numeric": [column.name for column in plain if column.dtype == pl.Float64],
+        "Categorical": [column.name for column in plain if column.dtype == pl.Categorical],
+        "Tick boxes": [name for name in frame.columns if name in boxes],
+    }
+    for title, names in kinds.items():
+        if names:
             say(f"  {title}, {len(names):,}: {listed(names, _FEATURES_SHOWN)}")
     for reason in dict.fromkeys(table.left_out.values()):
         names = _left_out_as(table, reason)
@@ -44,7 +54,7 @@ def show_reading(table: TrainingTable) -> None:
         else:
             way_back = "" if reason in ("--ignore", "empty") else " (--use keeps a column)"
             say(f"  Ignored, {reason}: {listed(names, _CHOICES_SHOWN)}{way_back}")
-    gaps = Counter(frame.null_count().row(0, named=True))
+    gaps = Counter({column.name: column.null_count() for column in plain})
     say(f"  Missing: {by_column(gaps) if gaps.total() else 'no cells'}")
     if table.words:
         say(f"  Of those, words in numeric columns: {by_column(Counter(table.words))}")
@@ -95,18 +105,43 @@ def show_name_hints(table: TrainingTable, model: CertifiedModel, budget: int) ->
         say(f"  If the model will meet a new {subject}, measure that with --split-by {subject}.")
 
 
-def held_out_as(table: TrainingTable) -> str:
-    """How rows were held out, as the end of a sentence."""
-    if table.subjects is None:
-        part = "quarter of the targets" if table.numeric else "class"
-        return f"held out as stretches of each {part} in file order"
-    return f"held out by {_left_out_as(table, SPLIT_BY)[0]}"
+def show_fitted(name: str, model: CertifiedModel, rows: int, table: TrainingTable) -> None:
+    """The saved model, and where its fit fell short of what was asked or took less than it got."""
+    say(f"Fitted the {name} on all {rows:,} rows. Budget: {model.threat_.describe()}.")
+    if model.trained_budget_ < model.budget_:
+        say(
+            f"  Training had to aim at a lower budget: {model.trained_budget_:,}. The radii are "
+            f"true all the same, and the figures count one of {model.budget_:,} as certified."
+        )
+    if kind_of(model).startswith("evidence"):
+        columns = zip(model.schema_.labels, model.columns_read_, strict=True)
+        if unread := [column for column, is_read in columns if not is_read]:
+            count = counted(len(unread), "column")
+            say(f"  Left unread, {count} that training found no use for: {listed(unread)}")
+    show_units(model, model.threat_)
+    show_name_hints(table, model, model.budget_)
 
 
-def with_range(share: float, low: float, high: float) -> str:
-    """A share and a range around it, at a width that lines up in a table."""
-    ends = f"({100 * low:.1f}-{100 * high:.1f})"
-    return f"{share:.1%} {ends:>{_RANGE_WIDTH}}"
+def show_refusals(held: HeldOut) -> None:
+    """The candidates that could not be fitted."""
+    for kind, reason in held.refusals.items():
+        say(f"Put out: {kind}. {in_option_terms(reason)}")
+
+
+def show_unmeasured(held: HeldOut, kind: str) -> None:
+    """Why a fit has no figures."""
+    if refusal := held.refusals.get(kind):
+        say(f"It could not be fitted on fewer rows: {in_option_terms(refusal)}")
+    say("No row could be spared to measure it. Give more rows, or --test FILE.")
+
+
+def _tick_boxes(features: pl.DataFrame) -> set[str]:
+    """The columns in which a model will take a blank for a category."""
+    with_gaps = [column.name for column in features if column.has_nulls()]
+    if not with_gaps:
+        return set()
+    categories = Schema.infer(as_table(features[with_gaps])).categories
+    return {with_gaps[column] for column, each in categories.items() if None in each}
 
 
 def _left_out_as(table: TrainingTable, reason: str) -> list[str]:

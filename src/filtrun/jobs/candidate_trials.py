@@ -8,13 +8,14 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.jobs.holding_out import LabelledRows, Partition, judged_rows
-from filtrun.models.certified_classifier import CertifiedClassifier
 from filtrun.models.registry import KINDS, REGRESSORS
-from filtrun.models.regression.certified_regressor import CertifiedRegressor
 from filtrun.progress import Progress
 
 # Subjects differ more than the rows of one do, so one or two make a poor sample, however long.
 _ENOUGH_SUBJECTS = 3
+# Rows are held out until there are this many to choose by, and as many to measure by. A share of
+# them is then known to within 7 points, and every further fit would gain less.
+_ENOUGH_ROWS = 200
 
 
 @dataclass
@@ -44,33 +45,33 @@ class HeldOut:
         return judged_rows(self.partitions)
 
 
-def classifier(kind: str, random_state: int, settings: dict[str, Any]) -> CertifiedClassifier:
-    """A new classifier of a kind."""
-    model = KINDS[kind](**settings)
+def new_model(kind: str, numeric: bool, seed: int, settings: dict[str, Any]) -> Any:
+    """A new classifier of a kind, or a regressor if the target is `numeric`."""
+    model = (REGRESSORS if numeric else KINDS)[kind](**settings)
     if "random_state" in model.get_params():
-        model.set_params(random_state=random_state)
+        model.set_params(random_state=seed)
     return model
-
-
-def regressor(kind: str, random_state: int, settings: dict[str, Any]) -> CertifiedRegressor:
-    """A new regressor of a kind."""
-    return REGRESSORS[kind](**settings, random_state=random_state)
 
 
 def try_kinds(
     rows: LabelledRows,
     kinds: Sequence[str],
     settings: dict[str, Any],
-    wanted_rows: int,
+    measure: bool,
     seed: int,
     progress: Progress,
 ) -> HeldOut:
-    """Fit each kind on one partition after another, until `wanted_rows` have been held out.
+    """Fit each kind on one partition after another, until enough rows have been held out.
+
+    Rows are needed to choose among several kinds, and to `measure` the chosen one.
 
     The first fit of the first kind settles an automatic budget for all. A partition on which that
     kind cannot be fitted is skipped, and any other kind that cannot be fitted drops out.
     """
     held = HeldOut(settings.get("budget", "auto"))
+    wanted_rows = _ENOUGH_ROWS * sum([measure, len(kinds) > 1])
+    if not wanted_rows:
+        return held
     partitions = rows.partitions(seed)
     planned = _needed(rows, partitions, wanted_rows, settings.get("protect"))
     favourite, *rivals = kinds
@@ -81,8 +82,7 @@ def try_kinds(
         # The saved model's fit is still to come.
         share = (done + kinds.index(kind) / len(kinds)) / (planned + 1)
         progress(share, f"the {kind} model, trial {done + 1} of {planned}")
-        new_model = regressor if rows.numeric else classifier
-        model = new_model(kind, seed, settings | {"budget": held.budget})
+        model = new_model(kind, rows.numeric, seed, settings | {"budget": held.budget})
         try:
             results[kind].append(rows.held_out_results(model, partition))
         except ValueError as error:  # Too few columns vary in these rows, or it is past a limit.
@@ -99,6 +99,27 @@ def try_kinds(
         held.refusals.pop(favourite, None)
         held.results = {kind: np.concatenate(results[kind]) for kind in (favourite, *rivals)}
     return held
+
+
+def choosing_rows(rows: LabelledRows, held: HeldOut, measure: bool) -> Array:
+    """The mask of the held-out rows that choose a kind. Half are left if they must `measure` it."""
+    if len(held.results) < 2:
+        return np.zeros(len(held.rows), bool)
+    return rows.halves(held.rows) if measure else np.ones(len(held.rows), bool)
+
+
+def final_fit(
+    rows: LabelledRows,
+    kind: str,
+    held: HeldOut,
+    settings: dict[str, Any],
+    seed: int,
+    progress: Progress,
+) -> Any:
+    """A model of the chosen kind, fitted on all rows with the budget of the trials."""
+    trials = len(held.partitions)
+    progress(trials / (trials + 1), f"the {kind} model on all rows")
+    return rows.fit(new_model(kind, rows.numeric, seed, settings | {"budget": held.budget}))
 
 
 def _needed(rows: LabelledRows, partitions: list[Partition], wanted: int, protect: Any) -> int:

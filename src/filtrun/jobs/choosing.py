@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.jobs.candidate_trials import HeldOut, classifier, try_kinds
+from filtrun.jobs.candidate_trials import HeldOut, choosing_rows, final_fit, try_kinds
 from filtrun.jobs.evaluation import Truth
 from filtrun.jobs.holding_out import LabelledRows
 from filtrun.models.certified_classifier import CertifiedClassifier
@@ -17,9 +17,6 @@ from filtrun.progress import Progress, silent
 PREFERENCE = ("evidence", "clipped", "filtrun")
 # A candidate must keep this share of the best one's lead over guessing, in balanced accuracy.
 _LEAST_LEAD = 0.75
-# Rows are held out until there are this many to choose by, and as many to measure by. A share of
-# them is then known to within 7 points, and every further fit would gain less.
-_ENOUGH_ROWS = 200
 # The Gaussian classifiers tune a duel for each pair of classes.
 _DUELLING_CLASSES = 40
 
@@ -103,28 +100,19 @@ def choose_model(
     Choice
     """
     kinds = _kinds(kind, settings, classes=len(set(rows.truth.y.tolist())))
-    held = HeldOut(settings.get("budget", "auto"))
-    if purposes := sum([measure, len(kinds) > 1]):
-        held = try_kinds(rows, kinds, settings, purposes * _ENOUGH_ROWS, random_state, progress)
-
-    unused = np.ones(len(held.rows), bool)
+    held = try_kinds(rows, kinds, settings, measure, random_state, progress)
+    choosing = choosing_rows(rows, held, measure)
     candidates: tuple[Candidate, ...] = ()
-    if len(held.results) > 1:
-        choosing = rows.halves(held.rows) if measure else unused
-        if choosing.any():
-            candidates = compare(
-                {each: radius[choosing] for each, radius in held.results.items()},
-                rows.truth.take(held.rows[choosing]),
-                int(held.budget),
-                balanced=settings.get("class_weight") is not None,
-            )
-        unused = ~choosing
-
+    if choosing.any():
+        candidates = compare(
+            {each: radius[choosing] for each, radius in held.results.items()},
+            rows.truth.take(held.rows[choosing]),
+            int(held.budget),
+            balanced=settings.get("class_weight") is not None,
+        )
     best = next((each.kind for each in candidates if each.standing is Standing.CHOSEN), kinds[0])
-    trials = len(held.partitions)
-    progress(trials / (trials + 1), f"the {best} model on all rows")
-    model = rows.fit(classifier(best, random_state, settings | {"budget": held.budget}))
-    return Choice(best, model, candidates, held, unused)
+    model = final_fit(rows, best, held, settings, random_state, progress)
+    return Choice(best, model, candidates, held, unused=~choosing)
 
 
 def compare(

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
+from filtrun.jobs.budget_trials import budget_trials, mean_and_spread
 from filtrun.jobs.holding_out import LabelledRows, Partition, judged_rows
 from filtrun.jobs.regressing import peer_errors
-from filtrun.jobs.sweep_result import BAND_OPACITY, sweep_summary
-from filtrun.jobs.tree_figures import trees_are_quick
-from filtrun.models.regression.certified_regressor import CertifiedRegressor
+from filtrun.jobs.sweep_result import draw_budgets, sweep_summary
+from filtrun.jobs.tree_figures import wants_trees
+from filtrun.models.certified_model import CertifiedModel
 from filtrun.progress import Progress
 from filtrun.threat.threat_model import Threat
 
@@ -74,22 +75,10 @@ class ErrorSweep:
         ['Clean', 'Worst case', 'Constant']
         """
         from filtrun.report.axes_style import GREY, amount_axes, with_legend
-        from filtrun.report.plots import MODEL_COLOURS
 
         ax = amount_axes(ax)
-        ours, theirs = MODEL_COLOURS
-        table = self.table
-        budgets = table["budget"].to_list()
-        for name, label, style in (("clean", "Clean", "o--"), ("worst", "Worst case", "o-")):
-            low = table[f"{name}_low"]
-            high = table[f"{name}_high"]
-            ax.fill_between(budgets, low, high, color=ours, alpha=BAND_OPACITY, linewidth=0)
-            ax.plot(budgets, table[name], style, color=ours, label=label, clip_on=False)
-        if (trees := table["trees"][0]) is not None:
-            ax.axhline(trees, color=theirs, label="Boosted trees, clean")
+        draw_budgets(ax, self.table, self.threat, proved="worst", title="Worst case")
         ax.axhline(self.constant, color=GREY, linestyle=":", label="Constant")
-        ax.set_xticks(budgets)
-        ax.set_xlabel(f"Training budget, up to {self.threat.describe(budgets[-1])}")
         ax.set_ylabel("Mean absolute error")
         ax.set_ylim(bottom=0)
         return with_legend(ax, columns=2)
@@ -99,7 +88,7 @@ class ErrorSweep:
 
 
 def sweep_errors(
-    model: CertifiedRegressor,
+    estimator: CertifiedModel,
     rows: LabelledRows,
     partitions: list[Partition],
     descending: list[int],
@@ -108,28 +97,18 @@ def sweep_errors(
 ) -> ErrorSweep:
     """Fit a regressor for each budget, from the largest down, on each partition."""
     weight = rows.truth.weight[judged_rows(partitions)]
-    split = np.repeat(np.arange(len(partitions)), [len(each.judged) for each in partitions])
     lines = []
-    for step, budget in enumerate(descending):
-        model.set_params(budget=budget)
-        parts = []
-        for place, partition in enumerate(partitions):
-            share = (step + place / len(partitions)) / len(descending)
-            progress(share, f"budget {budget}, split {place + 1} of {len(partitions)}")
-            parts.append(rows.held_out_results(model, partition))
-        line: dict[str, float] = {"budget": budget}
-        for name, errors in zip(("clean", "worst"), np.concatenate(parts).T, strict=True):
-            by_split = np.bincount(split, weight * errors) / np.bincount(split, weight)
-            line[name] = np.average(errors, weights=weight)
-            line[f"{name}_low"] = by_split.min()
-            line[f"{name}_high"] = by_split.max()
+    for trial in budget_trials(estimator, rows, partitions, descending, progress):
+        clean, worst = trial.results.T
+        line: dict[str, float] = {"budget": trial.budget}
+        line |= mean_and_spread("clean", clean, weight, partitions)
+        line |= mean_and_spread("worst", worst, weight, partitions)
         lines.append(line)
 
-    if trees is None:
-        trees = trees_are_quick(rows, 1, len(partitions))
-    if trees:
-        progress(None, "boosted trees, to compare")
-    peers = np.average(peer_errors(model, rows, partitions, trees), axis=0, weights=weight).tolist()
-    tree_error = pl.lit(peers[1] if trees else None, pl.Float64)
+    model = trial.model
+    with_trees = wants_trees(trees, rows, classes=1, fits=len(partitions), progress=progress)
+    by_row = peer_errors(model, rows, partitions, with_trees)
+    peers = np.average(by_row, axis=0, weights=weight).tolist()
+    tree_error = pl.lit(peers[1] if with_trees else None, pl.Float64)
     table = pl.DataFrame(lines[::-1]).with_columns(trees=tree_error)
     return ErrorSweep(table, model.threat_, peers[0], len(weight), len(partitions))

@@ -1,23 +1,20 @@
 """From a training table to a chosen model and its figures."""
 
-import stat
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.files.headers import Wanted, locate
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.reading import read_rows
-from filtrun.files.sources import open_table
-from filtrun.files.target_column import locate_target
 from filtrun.files.training_table import TrainingTable
 from filtrun.jobs.choosing import Choice, choose_model
 from filtrun.jobs.evaluation import Evaluation, Truth, evaluate
+from filtrun.jobs.figure_record import FigureRecord
+from filtrun.jobs.fit_steps import keep_record, method_record, training_rows
 from filtrun.jobs.holding_out import LabelledRows
-from filtrun.jobs.tree_figures import held_out_tree_radii, tree_radii, trees_are_quick
+from filtrun.jobs.tree_figures import held_out_tree_radii, tree_radii, wants_trees
 from filtrun.progress import Progress, silent
 
 
@@ -80,7 +77,7 @@ def fit_table(
     """Choose a model, fit it on all rows, and measure it.
 
     With a `test` file the figures are the model's own. Otherwise they are those of the same kind
-    of model, with the same budget, fitted without the rows that measure it.
+    of model, with the same budget, fitted without the rows that measure it. The model keeps them.
 
     Parameters
     ----------
@@ -105,35 +102,45 @@ def fit_table(
     -------
     Fit
     """
-    if test is not None:
-        check_test_file(test, table, options or ReadOptions())
-    rows = LabelledRows.of(table.features, table.labels, table.weights, table.subjects)
+    rows = training_rows(table, test, options)
     choice = choose_model(
         rows, kind, measure=test is None, random_state=random_state, progress=progress, **settings
     )
-    choice.model.file_form_ = table.form
-    if trees is None:
-        fits = len(choice.held_out.partitions) if test is None else 1
-        trees = trees_are_quick(rows, len(choice.model.classes_), fits)
-    if trees:
-        progress(None, "boosted trees, to compare")
-    if test is not None:
-        return Fit(choice, rows, _test_figures(choice, rows, test, options, trees))
-    return Fit(choice, rows, _held_out_figures(choice, rows, trees))
+    model = choice.model
+    model.file_form_ = table.form
+    fits = len(choice.held_out.partitions) if test is None else 1
+    with_trees = wants_trees(trees, rows, len(model.classes_), fits, progress)
+    if test is None:
+        figures = _held_out_figures(choice, rows, with_trees)
+    else:
+        figures = _test_figures(choice, rows, test, options, with_trees)
+    if figures is not None:
+        record = method_record(table, rows, choice.held_out, test)
+        _add_figures(record, figures, model.threat_.protect)
+        keep_record(model, record)
+    return Fit(choice, rows, figures)
 
 
-def check_test_file(test: Place, table: TrainingTable, options: ReadOptions) -> None:
-    """Find a missing file or column before the fit. A pipe can be read only once, and must wait."""
-    if str(test) == "-" or options.no_header:
-        return
-    mode = Path(test).stat().st_mode
-    if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
-        return
-    features = table.features.columns
-    with open_table(test, Wanted(features, table.form.columns), options) as source:
-        places = set(locate(features, source.columns, source.name))
-    others = [name for j, name in enumerate(source.columns) if j not in places]
-    locate_target(table.form.target, others, source.name)
+def _add_figures(record: FigureRecord, figures: Figures, protect: Any) -> None:
+    ours = figures.model
+    trees = figures.trees
+    for label, accuracy in [(None, ours.overall), *ours.by_class.items()]:
+        record.add("rows", accuracy.rows, label)
+        record.add("clean_accuracy", accuracy.clean, label)
+        record.add("certified_accuracy", accuracy.certified, label)
+        if trees is not None:
+            theirs = trees.overall if label is None else trees.by_class[label]
+            record.add("trees_accuracy", theirs.clean.value, label)
+    record.add("commonest_class_share", float(ours.majority))
+    record.add("median_radius", ours.median_radius)
+    if protect is not None:
+        record.add("false_alarms", ours.false_alarms(protect))
+        if trees is not None and (alarms := trees.false_alarms(protect)):
+            record.add("trees_false_alarms", alarms.value)
+    if figures.subjects:
+        record.add("subjects", len(figures.subjects))
+        record.add("worst_subject_accuracy", min(figures.subjects))
+        record.add("best_subject_accuracy", max(figures.subjects))
 
 
 def _test_figures(

@@ -12,20 +12,17 @@ from filtrun.estimates import Estimate
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.reading import read_rows
 from filtrun.files.training_table import TrainingTable
-from filtrun.jobs.candidate_trials import HeldOut, regressor, try_kinds
+from filtrun.jobs.candidate_trials import HeldOut, choosing_rows, final_fit, try_kinds
 from filtrun.jobs.evaluation import Truth
-from filtrun.jobs.fitting import check_test_file
+from filtrun.jobs.fit_steps import keep_record, method_record, training_rows
 from filtrun.jobs.holding_out import LabelledRows, Partition, row_errors
-from filtrun.jobs.tree_figures import trees_are_quick
+from filtrun.jobs.tree_figures import wants_trees
 from filtrun.models.quantities import quantiles
 from filtrun.models.registry import REGRESSORS
 from filtrun.models.regression.certified_regressor import CertifiedRegressor
 from filtrun.models.regression.target_rows import CLEAN_WEIGHT
 from filtrun.progress import Progress, silent
 from filtrun.report.error_findings import mean_error
-
-# Rows are held out until there are this many to choose by, and as many to measure by.
-_ENOUGH_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -115,22 +112,26 @@ def fit_regression(
     **settings: Any,
 ) -> RegressionFit:
     """Choose a regressor, fit it on all rows, and measure it. The arguments are `fit_table`'s."""
-    if test is not None:
-        check_test_file(test, table, options or ReadOptions())
-    rows = LabelledRows.of(
-        table.features, table.labels, table.weights, table.subjects, numeric=True
-    )
+    rows = training_rows(table, test, options)
     choice = choose_regressor(
         rows, kind, measure=test is None, random_state=random_state, progress=progress, **settings
     )
     choice.model.file_form_ = table.form
-    if trees is None:
-        trees = trees_are_quick(rows, 1, len(choice.held_out.partitions) if test is None else 1)
-    if trees:
-        progress(None, "boosted trees, to compare")
-    if test is not None:
-        return RegressionFit(choice, rows, _test_errors(choice.model, rows, test, options, trees))
-    return RegressionFit(choice, rows, _held_out_errors(choice, rows, trees))
+    fits = len(choice.held_out.partitions) if test is None else 1
+    with_trees = wants_trees(trees, rows, classes=1, fits=fits, progress=progress)
+    if test is None:
+        figures = _held_out_errors(choice, rows, with_trees)
+    else:
+        figures = _test_errors(choice.model, rows, test, options, with_trees)
+    if figures is not None:
+        record = method_record(table, rows, choice.held_out, test)
+        record.add("rows", figures.rows)
+        record.add("clean_error", figures.model.clean)
+        record.add("worst_error", figures.model.worst)
+        record.add("constant_error", figures.constant)
+        record.add("trees_error", figures.trees)
+        keep_record(choice.model, record)
+    return RegressionFit(choice, rows, figures)
 
 
 def choose_regressor(
@@ -149,25 +150,16 @@ def choose_regressor(
     if kind != "auto" and kind not in REGRESSORS:
         raise ValueError(f"A regressor must be auto, {', '.join(REGRESSORS)}, and is {kind!r}.")
     kinds = list(REGRESSORS) if kind == "auto" else [kind]
-    held = HeldOut(settings.get("budget", "auto"))
-    if purposes := sum([measure, len(kinds) > 1]):
-        held = try_kinds(rows, kinds, settings, purposes * _ENOUGH_ROWS, random_state, progress)
-
-    unused = np.ones(len(held.rows), bool)
+    held = try_kinds(rows, kinds, settings, measure, random_state, progress)
+    choosing = choosing_rows(rows, held, measure)
     candidates = {}
-    if len(held.results) > 1:
-        choosing = rows.halves(held.rows) if measure else unused
-        if choosing.any():
-            truth = rows.truth.take(held.rows[choosing])
-            for each, errors in held.results.items():
-                candidates[each] = Errors.of(errors[choosing], truth)
-        unused = ~choosing
-
+    if choosing.any():
+        truth = rows.truth.take(held.rows[choosing])
+        for each, errors in held.results.items():
+            candidates[each] = Errors.of(errors[choosing], truth)
     best = min(candidates, key=lambda each: candidates[each].score, default=kinds[0])
-    trials = len(held.partitions)
-    progress(trials / (trials + 1), f"the {best} model on all rows")
-    model = regressor(best, random_state, settings | {"budget": held.budget})
-    return RegressorChoice(best, rows.fit(model), candidates, held, unused)
+    model = final_fit(rows, best, held, settings, random_state, progress)
+    return RegressorChoice(best, model, candidates, held, unused=~choosing)
 
 
 def weighted_error(errors: Array, truth: Truth) -> Estimate:

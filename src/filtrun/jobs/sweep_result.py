@@ -11,8 +11,6 @@ from filtrun.threat.threat_model import Threat
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-BAND_OPACITY = 0.16
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sweep:
@@ -73,36 +71,41 @@ class Sweep:
         ['Clean', 'Certified', 'Commonest class']
         """
         from filtrun.report.axes_style import ALL, GREY, plain_axes, with_legend
-        from filtrun.report.plots import MODEL_COLOURS
 
         ax = plain_axes(ax, shares_on="y")
-        ours, theirs = MODEL_COLOURS
-        table = self.table
-        budgets = table["budget"].to_list()
-        for name, dashes, fill in (("clean", "--", "white"), ("certified", "-", ours)):
-            low = table[f"{name}_low"]
-            high = table[f"{name}_high"]
-            ax.fill_between(budgets, low, high, color=ours, alpha=BAND_OPACITY, linewidth=0)
-            (line,) = ax.plot(budgets, table[name], "o", color=ours, label=name.title())
-            line.set(linestyle=dashes, markerfacecolor=fill, clip_on=False)
-        if (trees := table["trees"][0]) is not None:
-            ax.axhline(trees, color=theirs, zorder=1, label="Boosted trees, clean")
+        draw_budgets(ax, self.table, self.threat, proved="certified", title="Certified")
         if self.threat.protect is None:
             ax.axhline(self.majority, color=GREY, linestyle=":", label="Commonest class")
             ax.set_ylabel("Accuracy")
         else:
             label = f"Detected rows of class {printable(self.threat.protect)}"
             ax.set_ylabel(label, parse_math=False, usetex=False)
-        ax.set_xticks(budgets)
-        ax.set(xlabel=f"Training budget, up to {self._widest_threat}", ylim=(0, ALL))
+        ax.set_ylim(0, ALL)
         return with_legend(ax, columns=2)
-
-    @property
-    def _widest_threat(self) -> str:
-        return self.threat.describe(self.table["budget"][-1])
 
     def __repr__(self) -> str:
         return f"Sweep({sweep_summary(self.table, self.threat, self.rows, self.splits)})"
+
+
+def draw_budgets(ax: "Axes", table: pl.DataFrame, threat: Threat, proved: str, title: str) -> None:
+    """A sweep's clean and `proved` figures, each in a band over the splits, and the trees'."""
+    from filtrun.report.plots import BAND_OPACITY, MODEL_COLOURS
+
+    ours, theirs = MODEL_COLOURS
+    budgets = table["budget"].to_list()
+    for name, label, dashes, fill in (
+        ("clean", "Clean", "--", "white"),
+        (proved, title, "-", ours),
+    ):
+        low = table[f"{name}_low"]
+        high = table[f"{name}_high"]
+        ax.fill_between(budgets, low, high, color=ours, alpha=BAND_OPACITY, linewidth=0)
+        (line,) = ax.plot(budgets, table[name], "o", color=ours, label=label)
+        line.set(linestyle=dashes, markerfacecolor=fill, clip_on=False)
+    if (trees := table["trees"][0]) is not None:
+        ax.axhline(trees, color=theirs, zorder=1, label="Boosted trees, clean")
+    ax.set_xticks(budgets)
+    ax.set_xlabel(f"Training budget, up to {threat.describe(budgets[-1])}")
 
 
 def sweep_summary(table: pl.DataFrame, threat: Threat, rows: int, splits: int) -> str:

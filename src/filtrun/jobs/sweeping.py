@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from sklearn.base import clone
 
 from filtrun.arrays import Array
 from filtrun.data.frames import as_table
 from filtrun.data.limits import whole_number
 from filtrun.data.schema import Schema
 from filtrun.data.tables import is_frame
+from filtrun.jobs.budget_trials import budget_trials, mean_and_spread
 from filtrun.jobs.error_sweep import ErrorSweep, sweep_errors
 from filtrun.jobs.evaluation import Truth, evaluate
 from filtrun.jobs.holding_out import FOLDS, LabelledRows, Partition, judged_rows
 from filtrun.jobs.sweep_result import Sweep
-from filtrun.jobs.tree_figures import held_out_tree_radii, trees_are_quick
+from filtrun.jobs.tree_figures import held_out_tree_radii, wants_trees
 from filtrun.models.certified_classifier import CertifiedClassifier
 from filtrun.models.certified_model import CertifiedModel
 from filtrun.models.regression.certified_regressor import CertifiedRegressor
@@ -103,31 +103,31 @@ def sweep(
     if not partitions:
         raise ValueError("No row can be held out, as no class has two distinct rows. Give more.")
     if numeric:
-        return sweep_errors(clone(estimator), rows, partitions, descending, trees, progress)
+        return sweep_errors(estimator, rows, partitions, descending, trees, progress)
+    return _sweep_accuracy(estimator, rows, partitions, descending, trees, progress)
+
+
+def _sweep_accuracy(
+    estimator: CertifiedModel,
+    rows: LabelledRows,
+    partitions: list[Partition],
+    descending: list[int],
+    trees: bool | None,
+    progress: Progress,
+) -> Sweep:
     truth = rows.truth.take(judged_rows(partitions))
-
     lines = []
-    for step, budget in enumerate(descending):
-        model = clone(estimator).set_params(budget=budget)
-        radii = []
-        trained_budget = budget
-        for place, partition in enumerate(partitions):
-            share = (step + place / len(partitions)) / len(descending)
-            progress(share, f"budget {budget}, split {place + 1} of {len(partitions)}")
-            radii.append(rows.held_out_results(model, partition))
-            trained_budget = min(trained_budget, model.trained_budget_)
-        figures = _figures(np.concatenate(radii), truth, partitions, model.threat_)
-        lines.append({"budget": budget, **figures, "trained_budget": trained_budget})
+    for trial in budget_trials(estimator, rows, partitions, descending, progress):
+        figures = _figures(trial.results, truth, partitions, trial.model.threat_)
+        lines.append({"budget": trial.budget, **figures, "trained_budget": trial.trained_budget})
 
-    if trees is None:
-        trees = trees_are_quick(rows, len(model.classes_), len(partitions))
+    model = trial.model
     tree_accuracy = None
-    if trees:
-        progress(None, "boosted trees, to compare")
+    if wants_trees(trees, rows, len(model.classes_), len(partitions), progress):
         tree_radius = np.concatenate(held_out_tree_radii(model, rows, partitions))
         tree_accuracy = _figures(tree_radius, truth, partitions, model.threat_)["clean"]
     table = pl.DataFrame(lines[::-1]).with_columns(trees=pl.lit(tree_accuracy, pl.Float64))
-    majority = evaluate(np.concatenate(radii), truth, 0).majority
+    majority = evaluate(trial.results, truth, 0).majority
     return Sweep(table, model.threat_, float(majority), len(truth.y), len(partitions))
 
 
@@ -167,16 +167,9 @@ def _figures(
     attacked = threat.exposes(truth.y)
     if not attacked.any():
         raise ValueError(f"No row of the class {threat.protect!r} can be held out. Give more.")
-    split = np.repeat(np.arange(len(partitions)), [len(each.judged) for each in partitions])
     weight = truth.weight * attacked
-    totals = np.bincount(split, weight)
-    figures = {}
-    for name, least_radius in (("clean", 0), ("certified", threat.budget)):
-        hits = np.bincount(split, weight * (radius >= least_radius))
-        by_split = hits[totals > 0] / totals[totals > 0]
-        figures[name] = hits.sum() / totals.sum()
-        figures[f"{name}_low"] = by_split.min()
-        figures[f"{name}_high"] = by_split.max()
+    figures = mean_and_spread("clean", radius >= 0, weight, partitions)
+    figures |= mean_and_spread("certified", radius >= threat.budget, weight, partitions)
     if threat.protect is not None:
         alarms = evaluate(radius, truth, 0).false_alarms(threat.protect)
         figures["false_alarms"] = math.nan if alarms is None else alarms.value

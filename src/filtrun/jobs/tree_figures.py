@@ -9,6 +9,7 @@ from filtrun.arrays import Array
 from filtrun.auditing.baseline import BoostedTrees
 from filtrun.jobs.holding_out import LabelledRows, Partition
 from filtrun.models.certified_classifier import CertifiedClassifier
+from filtrun.progress import Progress
 
 # A tree passes over each column's rows, and over its bins, which cost as much as this many rows.
 _ROWS_FOR_BINS = 10_000
@@ -17,8 +18,17 @@ _ROWS_FOR_BINS = 10_000
 _MOST_WORK = 2e8
 
 
-def trees_are_quick(rows: LabelledRows, classes: int, fits: int) -> bool:
-    """Whether so many fits of the trees are cheap enough to make without being asked."""
+def wants_trees(
+    asked: bool | None, rows: LabelledRows, classes: int, fits: int, progress: Progress
+) -> bool:
+    """Whether to make so many fits of the trees now: as asked, or else if they are cheap enough."""
+    wanted = _are_quick(rows, classes, fits) if asked is None else asked
+    if wanted:
+        progress(None, "boosted trees, to compare")
+    return wanted
+
+
+def _are_quick(rows: LabelledRows, classes: int, fits: int) -> bool:
     trees_a_round = classes if classes > 2 else 1
     rows_a_tree = len(rows) + min(_ROWS_FOR_BINS, len(rows) ** 2)
     return fits * trees_a_round * rows.table.width * rows_a_tree <= _MOST_WORK

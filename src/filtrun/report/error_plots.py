@@ -1,15 +1,13 @@
 """The plots of a regressor's audit. Each draws on `ax`, or on a new figure, and returns it."""
 
-from itertools import cycle
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from filtrun.phrases import printable
 from filtrun.report.axes_style import GREY, INK, amount_axes, with_legend
 from filtrun.report.error_findings import ErrorMeasurements
-from filtrun.report.plots import FAULT_STYLES, MODEL_COLOURS, label_budgets
+from filtrun.report.plots import MODEL_COLOURS, draw_faults, draw_worst_cases, label_budgets
 
 # An attack can take some models' errors so far that all else would be flat. So the scale ends at
 # this many times a constant's error, or the largest clean one.
@@ -47,18 +45,7 @@ def plot_errors(audit: ErrorMeasurements, ax: Axes | None = None) -> Axes:
     'Mean absolute error'
     """
     ax = amount_axes(ax)
-    budgets = audit.budgets
-    largest = 0.0
-    for model, colour in zip(audit.models, MODEL_COLOURS, strict=False):
-        name = printable(model.name)
-        style: dict[str, Any] = {"color": colour, "markersize": 4.5}
-        attacked = [model.attacked(k).value for k in budgets]
-        proved = [figure.value for figure in map(model.certified, budgets) if figure is not None]
-        if proved:
-            ax.fill_between(budgets, attacked, proved, color=colour, alpha=0.16, linewidth=0)
-            ax.plot(budgets, proved, "o-", label=f"{name}, proven ceiling", lw=2, **style)
-        ax.plot(budgets, attacked, "o--", label=f"{name}, attacked", mfc="white", **style)
-        largest = max(largest, *attacked, *proved)
+    largest = max(draw_worst_cases(ax, audit, proof="proven ceiling"))
     _finish_errors(audit, ax, largest)
     return with_legend(ax, columns=1)
 
@@ -93,16 +80,7 @@ def plot_fault_errors(audit: ErrorMeasurements, ax: Axes | None = None, model: i
     'spike'
     """
     ax = amount_axes(ax)
-    found = audit.models[model]
-    for fault, (colour, marker) in zip(found.faults, cycle(FAULT_STYLES)):
-        errors = [found.faulted(fault, k).value for k in audit.budgets]
-        ax.plot(audit.budgets, errors, color=colour, marker=marker, ms=4, lw=1.2, label=fault)
-    largest = max(
-        each.faulted(fault, k).value
-        for each in audit.models
-        for fault in each.faults
-        for k in audit.budgets
-    )
+    largest = max(draw_faults(ax, audit, model))
     _finish_errors(audit, ax, largest)
     return with_legend(ax, columns=3)
 

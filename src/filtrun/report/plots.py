@@ -9,12 +9,14 @@ from matplotlib.ticker import MaxNLocator
 
 from filtrun.phrases import printable
 from filtrun.report.axes_style import ALL, GREY, RULE, name_bars, plain_axes, with_legend
+from filtrun.report.error_findings import ErrorMeasurements
 from filtrun.report.measurements import Measurements
 from filtrun.threat.threat_model import Threat
 
 # Blue and orange stay apart for colour-blind readers.
 MODEL_COLOURS = ("#1f5fa8", "#d2601a")
 MOST_BARS = 10
+BAND_OPACITY = 0.16
 FAULT_STYLES = (
     ("#7b3294", "^"),
     ("#008577", "s"),
@@ -59,16 +61,9 @@ def plot_accuracy(audit: Measurements, ax: Axes | None = None) -> Axes:
     'Corrupted columns, of 4'
     """
     ax = _budget_axes(audit, ax)
-    budgets = audit.budgets
-    for model, colour in zip(audit.models, MODEL_COLOURS, strict=False):
-        name = printable(model.name)
-        style: dict[str, Any] = {"color": colour, "markersize": 4.5, "clip_on": False}
-        attacked = [model.attacked(k).value for k in budgets]
-        proved = [figure.value for figure in map(model.certified, budgets) if figure is not None]
-        if proved:
-            ax.fill_between(budgets, proved, attacked, color=colour, alpha=0.16, linewidth=0)
-            ax.plot(budgets, proved, "o-", label=f"{name}, certified", lw=2, zorder=3, **style)
-        ax.plot(budgets, attacked, "o--", label=f"{name}, attacked", mfc="white", **style)
+    draw_worst_cases(ax, audit, proof="certified")
+    for line in ax.lines:
+        line.set_clip_on(False)  # A marker on 0 or 100% stays whole.
     if audit.threat.protect is None:
         ax.axhline(audit.majority_share, color=GREY, ls=":", lw=1.2, label="Commonest class")
     return with_legend(ax, columns=1)
@@ -104,16 +99,7 @@ def plot_faults(audit: Measurements, ax: Axes | None = None, model: int = 0) -> 
     'spike'
     """
     ax = _budget_axes(audit, ax)
-    found = audit.models[model]
-    for fault, (colour, marker) in zip(found.faults, cycle(FAULT_STYLES)):
-        accuracy = [found.faulted(fault, k).value for k in audit.budgets]
-        ax.plot(audit.budgets, accuracy, color=colour, marker=marker, ms=4, lw=1.2, label=fault)
-    lowest = min(
-        each.faulted(fault, k).value
-        for each in audit.models
-        for fault in each.faults
-        for k in audit.budgets
-    )
+    lowest = min(draw_faults(ax, audit, model))
     ax.set_ylim(np.clip(lowest - _BOTTOM_MARGIN, 0, _HIGHEST_BOTTOM), ALL)
     return with_legend(ax, columns=3)
 
@@ -246,6 +232,38 @@ def plot_columns(audit: Measurements, ax: Axes | None = None, model: int = 0) ->
     name_bars(ax, [audit.units.names[unit] for unit in used])
     ax.set_xlabel(f"Share of {found.broken:,} successful attacks")
     return ax
+
+
+def draw_worst_cases(ax: Axes, audit: Measurements | ErrorMeasurements, proof: str) -> list[float]:
+    """Draw each model's proved and attacked figures by budget, and return all that were drawn."""
+    budgets = audit.budgets
+    drawn = []
+    for place, colour in enumerate(MODEL_COLOURS[: len(audit.models)]):
+        model = audit.models[place]
+        name = printable(model.name)
+        style: dict[str, Any] = {"color": colour, "markersize": 4.5}
+        attacked = [model.attacked(k).value for k in budgets]
+        proved = [figure.value for figure in map(model.certified, budgets) if figure is not None]
+        if proved:
+            ax.fill_between(budgets, proved, attacked, color=colour, alpha=BAND_OPACITY, lw=0)
+            ax.plot(budgets, proved, "o-", label=f"{name}, {proof}", lw=2, zorder=3, **style)
+        ax.plot(budgets, attacked, "o--", label=f"{name}, attacked", mfc="white", **style)
+        drawn += attacked + proved
+    return drawn
+
+
+def draw_faults(ax: Axes, audit: Measurements | ErrorMeasurements, model: int) -> list[float]:
+    """Draw one model's figures under each fault, and return both models' for a shared scale."""
+    found = audit.models[model]
+    for fault, (colour, marker) in zip(found.faults, cycle(FAULT_STYLES)):
+        figures = [found.faulted(fault, k).value for k in audit.budgets]
+        ax.plot(audit.budgets, figures, color=colour, marker=marker, ms=4, lw=1.2, label=fault)
+    return [
+        each.faulted(fault, k).value
+        for each in audit.models
+        for fault in each.faults
+        for k in audit.budgets
+    ]
 
 
 def label_budgets(ax: Axes, threat: Threat) -> None:

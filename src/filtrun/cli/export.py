@@ -1,0 +1,72 @@
+"""`filtrun export`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from filtrun.cli import options
+from filtrun.cli.terminal import say
+from filtrun.phrases import counted
+
+if TYPE_CHECKING:
+    from filtrun.models.predictor import Predictor
+
+
+def export(
+    model: options.Model,
+    output: Annotated[
+        Path, options.output_file("FILE.c", "The C file to write. Its header goes beside it.")
+    ],
+    prefix: Annotated[
+        str, typer.Option(metavar="NAME", help="What each name in the C begins with.")
+    ] = "filtrun",
+) -> None:
+    """Write an evidence model as one C99 file and its header.
+
+    The C needs no library and allocates nothing. It gives the labels and radii, or the values and
+    bands, that `filtrun predict` gives.
+    """
+    from filtrun.files.writing import check_output
+    from filtrun.models.export.c_files import export_c
+    from filtrun.models.model_contents import kind_of
+    from filtrun.models.model_files import load_predictor
+
+    check_output(None, model)
+    check_output(output, model)
+    header = output.with_suffix(".h")
+    check_output(header, model)
+    fitted = load_predictor(model)
+    kind = kind_of(fitted).removesuffix(" regressor")
+    if kind != "evidence":
+        raise ValueError(
+            f"{model} is a {kind} model, and only an evidence model can be exported. Run filtrun "
+            "fit again with --model evidence, and export that."
+        )
+    export_c(fitted, output, prefix=prefix)
+    say(f"Wrote {output} and {header}. Compile the first with your program, and call it so:")
+    say()
+    for line in _example(fitted, header.name, prefix):
+        say(f"    {line}".rstrip())
+    say()
+    say(f"The cells are the model's columns in their order, which {prefix}_column_names lists.")
+    if categorical := len(fitted.schema_.categories):
+        say(
+            f"The model has {counted(categorical, 'categorical column')}. The cell for a "
+            f"category is {prefix}_category(column, text)."
+        )
+
+
+def _example(model: "Predictor", header: str, prefix: str) -> list[str]:
+    """Lines of C that answer one row."""
+    from filtrun.models.label_predictor import LabelPredictor
+
+    lines = [
+        f'#include "{header}"',
+        "",
+        f"double cells[{prefix.upper()}_COLUMNS];  /* one row, with NAN for a missing cell */",
+    ]
+    if isinstance(model, LabelPredictor):
+        call = f"const char *label = {prefix}_class_names[{prefix}_certify(cells, &radius)];"
+        return [*lines, "int radius;", call]
+    return [*lines, "double low, high;", f"double value = {prefix}_certify(cells, &low, &high);"]

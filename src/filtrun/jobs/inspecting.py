@@ -1,0 +1,98 @@
+"""All that a model file says of its model, as plain data. docs/cli.md lists the fields."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from filtrun.models.evidence.evidence_rule import EvidenceRule
+from filtrun.models.label_predictor import LabelPredictor
+from filtrun.models.model_contents import kind_of
+from filtrun.models.predictor import Predictor
+from filtrun.threat.threat_model import ANY_WAY, DOWN, UP
+from filtrun.threat.units import TRUSTED
+
+Facts = dict[str, Any]
+
+NUMBER = "number"
+WHOLE_NUMBER = "whole number"
+CATEGORY = "category"
+TICK_BOX = "tick box"
+_DIRECTIONS = {ANY_WAY: None, UP: "up", DOWN: "down"}
+
+
+def model_facts(model: Predictor, file_bytes: int) -> Facts:
+    """A loaded model, in the types of strict JSON. None is for what it lacks or did not record."""
+    threat = model.threat_
+    provenance = model.provenance_
+    return {
+        "kind": kind_of(model).removesuffix(" regressor"),
+        "task": "classify" if isinstance(model, LabelPredictor) else "regress",
+        "version": provenance.version,
+        "format": model.format_version_,
+        "bytes": file_bytes,
+        "training_rows": provenance.rows,
+        "budget": model.budget_,
+        "trained_budget": model.trained_budget_,
+        "threat": threat.describe(),
+        "unit": threat.units.noun,
+        "units": list(threat.units.names),
+        "protect": _strict(threat.protect),
+        **_decision(model),
+        "held_out": provenance.held_out,
+        "training_file": model.file_form_ and model.file_form_.to_json(),
+        "columns": _columns(model),
+    }
+
+
+def _decision(model: Predictor) -> Facts:
+    """What only a classifier has."""
+    facts: Facts = dict.fromkeys(["classes", "components", "threshold", "temperature"])
+    facts["suspects"] = False
+    if not isinstance(model, LabelPredictor):
+        return facts
+    facts["classes"] = [_strict(label) for label in model.classes_.tolist()]
+    if isinstance(model.rule_, EvidenceRule):
+        facts["components"] = np.bincount(model.rule_.arrays["owner"]).tolist()
+    if len(model.classes_) == 2:
+        facts["threshold"] = _strict(model.threshold_)
+    facts["temperature"] = _strict(model.temperature_)
+    facts["suspects"] = model.detector_ is not None
+    return facts
+
+
+def _columns(model: Predictor) -> list[Facts]:
+    schema = model.schema_
+    low = schema.low.tolist()
+    high = schema.high.tolist()
+    read = model.columns_read_.tolist()
+    unit = model.units_.of_column.tolist()
+    direction = model.threat_.directions.tolist()
+    columns = []
+    for j, name in enumerate(schema.labels):
+        categories = schema.categories.get(j)
+        if categories is None:
+            kind = WHOLE_NUMBER if schema.integer[j] else NUMBER
+            values = {"low": _strict(low[j]), "high": _strict(high[j]), "categories": None}
+        else:
+            kind = TICK_BOX if None in categories else CATEGORY
+            values = {"low": None, "high": None, "categories": list(map(_strict, categories))}
+        columns.append(
+            {
+                "name": str(name),
+                "kind": kind,
+                **values,
+                "read": read[j],
+                "often_missing": bool(schema.often_missing[j]),
+                "trusted": unit[j] == TRUSTED,
+                "unit": None if unit[j] == TRUSTED else unit[j],
+                "direction": _DIRECTIONS[direction[j]],
+            }
+        )
+    return columns
+
+
+def _strict(value: Any) -> Any:
+    """A label, category or number as it is if JSON has its type, and otherwise as text."""
+    is_finite = isinstance(value, float) and math.isfinite(value)
+    return value if is_finite or isinstance(value, str | int | None) else str(value)
