@@ -19,6 +19,7 @@ R = TypeVar("R")
 # A block is one thread's task. A tile is the part of it that is converted at a time, in cache.
 BLOCK_CELLS = 2**22
 TILE_CELLS = 2**15
+_LARGEST_TILE = 2**20
 # Less work than this does not repay starting threads.
 _THREAD_WORK = 2**19
 # Rows are gathered from columns in multiples of this many: a cache line of float32.
@@ -76,8 +77,11 @@ def kernel_type(dtype: np.dtype[Any]) -> type:
     return np.float32 if dtype.itemsize <= widest.itemsize else np.float64
 
 
-def tiles(X: Array, dtype: Any = None) -> Iterator[tuple[slice, Array]]:
-    """Rows of X as kernels take them. A tile may be overwritten by the next one."""
+def tiles(X: Array, dtype: Any = None, least_rows: int = 1) -> Iterator[tuple[slice, Array]]:
+    """Rows of X as kernels take them. A tile may be overwritten by the next one.
+
+    A tile has `least_rows` if there are so many, and if that does not make it far too large.
+    """
     n, d = X.shape
     dtype = dtype or kernel_type(X.dtype)
     ready = X.dtype == dtype and X.flags.aligned
@@ -94,7 +98,7 @@ def tiles(X: Array, dtype: Any = None) -> Iterator[tuple[slice, Array]]:
         columns = np.lib.stride_tricks.as_strided(X, (span,), (X.itemsize,), writeable=False)
     # The gathering kernel likes long runs of each column, in whole cache lines.
     tile_cells = TILE_CELLS if columns is None else 2 * TILE_CELLS
-    size = max(tile_cells // d, 1)
+    size = max(tile_cells // d, min(least_rows, _LARGEST_TILE // d), 1)
     if by_column:
         size = _LINE_ROWS * max(size // _LINE_ROWS, 1)
     buffer = np.empty((min(size, n), d), dtype)

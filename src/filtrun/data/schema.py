@@ -159,12 +159,14 @@ class Schema:
         """Some rows, encoded, as a new float64 array."""
         return np.array(self.encode(table.take(rows)), np.float64, order="C")
 
-    def tiles(self, table: Table, rows: slice | None = None) -> Iterator[tuple[slice, Array]]:
+    def tiles(
+        self, table: Table, rows: slice | None = None, least_rows: int = 1
+    ) -> Iterator[tuple[slice, Array]]:
         """Encoded rows (by default, all) as kernels take them, with their place in the table."""
         for block in [rows] if rows else blocks(len(table), self.width):
             whole = block.stop - block.start == len(table)
             encoded = self.encode(table if whole else table.take(block))
-            for part, tile in tiles(encoded):
+            for part, tile in tiles(encoded, least_rows=least_rows):
                 yield slice(block.start + part.start, block.start + part.stop), tile
 
     def edits(self, rows: Array, columns: Array, values: Array) -> Iterator[Edit]:

@@ -17,7 +17,8 @@ from filtrun.data.column_names import require_same_columns
 from filtrun.data.file_form import FileForm
 from filtrun.data.frames import as_table
 from filtrun.data.schema import Schema
-from filtrun.data.tables import Table
+from filtrun.data.stored_tiles import stored_tiles
+from filtrun.data.tables import SparseTable, Table
 from filtrun.models.provenance import Provenance
 from filtrun.models.rule import Rule
 from filtrun.threat.changes import Changes
@@ -28,6 +29,8 @@ T = TypeVar("T")
 
 # Attacks and explanations keep several arrays as large as their rows.
 _CELLS_AT_ONCE = 2**17
+# A stored cell is looked up on its own, which is about this many multiplications' work.
+_STORED_EFFORT = 32
 
 
 class Predictor:
@@ -120,10 +123,13 @@ class Predictor:
         step = self.rule_.rows_at_once
         if small:
             step = min(step, 1 + _CELLS_AT_ONCE // table.width)
+        elif isinstance(table, SparseTable) and self.rule_.takes_stored_tiles:
+            return self._map_stored(table, work)
+        least_rows = min(self.rule_.least_rows, step)
 
         def run(block: slice) -> list[T]:
             results = []
-            for rows, tile in self.schema_.tiles(table, block):
+            for rows, tile in self.schema_.tiles(table, block, least_rows):
                 for start in range(0, len(tile), step):
                     part = tile[start : start + step]
                     first_row = rows.start + start
@@ -131,6 +137,17 @@ class Predictor:
             return results
 
         parts = blocks(len(table), table.width, self.n_jobs, self.rule_.effort)
+        return [result for results in in_threads(run, parts, self.n_jobs) for result in results]
+
+    def _map_stored(self, table: SparseTable, work: Callable[[Any, slice], T]) -> list[T]:
+        """As `_map`, for a rule that needs only the stored cells of sparse rows."""
+
+        def run(block: slice) -> list[T]:
+            tiles = stored_tiles(table, block, self.rule_.rows_at_once)
+            return [work(tile, rows) for rows, tile in tiles]
+
+        cells_a_row = 1 + table.data.nnz // len(table)
+        parts = blocks(len(table), cells_a_row, self.n_jobs, _STORED_EFFORT)
         return [result for results in in_threads(run, parts, self.n_jobs) for result in results]
 
     def _array(self, table: Table, work: Callable[[Array], Array]) -> Array:

@@ -8,8 +8,11 @@ import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
+from filtrun.data.stored_tiles import StoredTile
 from filtrun.threat.enforcement import Changes
 from filtrun.threat.threat_model import Threat
+
+Tile = Array | StoredTile
 
 
 class Rule(ABC):
@@ -20,6 +23,7 @@ class Rule(ABC):
     """
 
     rows_at_once = 2**20  # more rows than this would push its work out of the cache
+    least_rows = 1  # fewer rows than this would not repay a call's own cost
     effort: int  # the work that one cell takes, against one multiplication
 
     def __init__(self, arrays: Mapping[str, Array], schema: Schema, threat: Threat) -> None:
@@ -42,6 +46,11 @@ class Rule(ABC):
     @abstractmethod
     def columns_read(self) -> Array:
         """The mask of the columns that can have a say in an answer."""
+
+    @property
+    def takes_stored_tiles(self) -> bool:
+        """Whether a `StoredTile` will do for X in all but attacks and explanations."""
+        return False
 
     @cached_property
     def watched(self) -> Array:

@@ -7,6 +7,7 @@ import pytest
 from evidence_rules import random_rule, scores_by_lookup
 
 from filtrun.arrays import frozen
+from filtrun.models.evidence import scorer
 from filtrun.models.evidence.evidence_rule import EvidenceRule
 from filtrun.models.evidence.score_terms import Terms
 
@@ -124,13 +125,17 @@ def test_proposals_keep_to_the_threat_and_explanations_add_up(shape, exact, owne
     assert moved or not len(rule.units)
 
 
-def test_wide_models_match_the_sorted_formula():
+@pytest.mark.parametrize(("classes", "each"), [(7, 10), (2, 1)])
+def test_wide_models_match_the_sorted_formula(classes, each):
     rng = np.random.default_rng(0)
-    sizes, owner = rng.integers(1, 9, 700), np.repeat(np.arange(7), 10)
+    sizes, owner = rng.integers(1, 9, 700), np.repeat(np.arange(classes), each)
     rule = random_rule(rng, sizes, owner.tolist(), 255)
     T, starts = rule.arrays["tables"].astype(int), np.cumsum(sizes + 1) - sizes - 1
     liked = np.column_stack([T[:, s : s + n].argmax(1) for s, n in zip(starts, sizes, strict=True)])
-    X = frozen(np.where(rng.random((70, 700)) < 0.5, liked, rng.integers(sizes)), float)
+    X = frozen(
+        np.where(rng.random((70, 700)) < 0.5, np.resize(liked, (70, 700)), rng.integers(sizes)),
+        float,
+    )
     for row, scores, radius in zip(X, scores_by_lookup(rule, X), rule.verdicts(X)[1], strict=True):
         p = scores.argmax()
         rivals = np.flatnonzero(owner != owner[p])
@@ -138,6 +143,34 @@ def test_wide_models_match_the_sorted_formula():
         drops = D[:, starts + row.astype(int)] - np.minimum.reduceat(D, starts, axis=1)
         slack = scores[p] - scores[rivals] - (p > rivals)
         assert radius == (np.cumsum(-np.sort(-drops), axis=1) <= slack[:, None]).sum(axis=1).min()
+
+
+@pytest.mark.parametrize("shape", [{}, {"groups": np.arange(40) // 2}], ids=["columns", "groups"])
+@pytest.mark.parametrize("remembered", [2**24, 1000])
+def test_what_is_remembered_of_duels_changes_no_answer(shape, remembered, monkeypatch):
+    monkeypatch.setattr(scorer, "_REMEMBERED", remembered)
+    rng = np.random.default_rng(2)
+    rule = random_rule(rng, [3] * 40, np.repeat(np.arange(3), 30).tolist(), 255, **shape)
+    # Components that differ in contrast have spans that differ, and each row suits one of them.
+    T = (rule.arrays["tables"] * rng.uniform(0.3, 1, (90, 1))).astype(np.uint8)
+    arrays = rule.arrays | {"tables": T, "bias": -T.sum(axis=1, dtype=np.int64) // 4}
+    rule = EvidenceRule(arrays, rule.schema, rule.threat, 3)
+    T = T.astype(int).reshape(90, 40, 4)
+    liked = T[rng.integers(90, size=300), :, :3].argmax(axis=2)
+    X = frozen(np.where(rng.random(liked.shape) < 0.9, liked, 0), float)
+    expected = []
+    for row, scores in zip(X.astype(int), scores_by_lookup(rule, X), strict=True):
+        p = scores.argmax()
+        rivals = np.flatnonzero(arrays["owner"] != arrays["owner"][p])
+        D = T[p] - T[rivals]
+        drops = rule.units.total(D[:, np.arange(40), row] - D.min(axis=2))
+        slack = scores[p] - scores[rivals] - (p > rivals)
+        expected.append((np.cumsum(-np.sort(-drops), axis=1) <= slack[:, None]).sum(axis=1).min())
+    assert max(expected) >= 2
+    first_proposal = rule.propose(X, 3, 0)
+    for _ in range(2):
+        assert rule.verdicts(X).radius.tolist() == expected
+    np.testing.assert_array_equal(rule.propose(X, 3, 0), first_proposal)
 
 
 @pytest.mark.parametrize("saturating", [False, True])

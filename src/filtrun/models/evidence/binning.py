@@ -1,5 +1,6 @@
 """Bins: turning the values of terms into one-byte codes."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +10,7 @@ import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.models.evidence.kernels.coding import CHUNK, Layout, bin_rows, unusual_slots
+from filtrun.simd.selection import scratch
 
 # A code is one byte, and the missing bin takes one.
 MOST_BINS = 255
@@ -19,6 +21,14 @@ class Listed(NamedTuple):
 
     slots: Array
     counts: Array
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
+    """Zeros that start on a cache line, so that no vector in them straddles two."""
+    size = math.prod(shape)
+    array = scratch(1, size, dtype)[0, :size].reshape(shape)
+    array[:] = 0
+    return array
 
 
 def padded(by_term: Array, fill: float) -> Array:
@@ -112,7 +122,7 @@ class Bins:
         """The bins of a tile of the terms' values, padded to whole chunks, and which have NaN."""
         codes = np.zeros((len(values), len(self.layout.first)), np.uint8)
         has_gap = np.empty(len(values), bool)
-        edges = self._edges_by_slot[values.itemsize]
+        edges = self.edges_by_slot[values.itemsize]
         bin_rows(values, edges, self.layout, *self._category_lookup, codes, has_gap)
         return codes, has_gap
 
@@ -123,13 +133,15 @@ class Bins:
         return Listed(slots, counts)
 
     @cached_property
-    def _edges_by_slot(self) -> dict[int, Array]:
+    def edges_by_slot(self) -> dict[int, Array]:
         """Edges by the size of a float. Rounded up to float32, they sort a float32 the same way."""
-        wide = np.full(self.slot_count, np.nan)
+        wide = aligned_zeros((self.slot_count,), np.float64)
+        wide[:] = np.nan
         wide[self.slot[self.is_value]] = self.edges
         with np.errstate(over="ignore"):
-            narrow = wide.astype(np.float32)
-            narrow = np.where(narrow < wide, np.nextafter(narrow, np.float32(np.inf)), narrow)
+            narrow = aligned_zeros(wide.shape, np.float32)
+            narrow[:] = wide
+            np.nextafter(narrow, np.float32(np.inf), out=narrow, where=narrow < wide)
         return {8: frozen(wide), 4: frozen(narrow)}
 
     @cached_property

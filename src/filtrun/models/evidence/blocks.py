@@ -5,6 +5,8 @@ term that reads two units joins them in one block. Either way, changing r units 
 blocks, so a radius in blocks is a radius in units.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from filtrun.arrays import Array, frozen
@@ -14,6 +16,14 @@ from filtrun.models.evidence.score_terms import Terms
 from filtrun.threat.threat_model import Threat
 
 UNREAD = -1
+
+
+class Losses(NamedTuple):
+    """What lost cells do to some rows."""
+
+    states: Array  # the terms' states in each row, or one row of them that stands for all
+    units: Array  # how many units each row has lost
+    trusted: Array  # and how many trusted columns
 
 
 class Blocks:
@@ -84,20 +94,11 @@ class Blocks:
         share = read / np.maximum(sharers[of_unit], 1)
         return by_block.take(of_unit, axis=-1) * share
 
-    def losses(self, X: Array, has_gap: Array, watched: Array) -> tuple[Array, Array, Array]:
-        """What the gaps in `watched` columns do to encoded rows. `has_gap` marks rows with any.
-
-        Returns the terms' states in each row, each row's lost units, and its lost trusted columns.
-        With no lost cell, the states are `states` itself.
-        """
-        count = len(X)
-        rows = np.flatnonzero(has_gap)
-        if len(rows):
-            among_those, columns = np.nonzero(np.isnan(X[rows]) & watched)
-            rows = rows[among_those]
+    def losses(self, count: int, rows: Array, columns: Array) -> Losses:
+        """What these lost cells do to `count` rows. With none, the states are `states` itself."""
         if not len(rows):
             none = np.zeros(count, np.intp)
-            return self.states, none, none
+            return Losses(self.states, none, none)
         lost = np.zeros((count, len(self._of_unit)), bool)
         lost[rows, self._unit_of_column[columns]] = True
         lost_blocks = np.zeros((count, len(self)), bool)
@@ -105,4 +106,4 @@ class Blocks:
         states = self.states.repeat(count, axis=0)
         states[:, : len(self.of_term)][lost_blocks.take(self.of_term, axis=1)] = LOST
         units = len(self.units)
-        return frozen(states), lost[:, :units].sum(axis=1), lost[:, units:].sum(axis=1)
+        return Losses(frozen(states), lost[:, :units].sum(axis=1), lost[:, units:].sum(axis=1))

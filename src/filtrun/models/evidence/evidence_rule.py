@@ -12,7 +12,8 @@ from filtrun.models.classifier_rule import ClassifierRule, Duel, Verdicts
 from filtrun.models.evidence.blocks import Blocks
 from filtrun.models.evidence.kernels.coding import CHUNK
 from filtrun.models.evidence.kernels.drops import Scored
-from filtrun.models.evidence.kernels.loss import OUT
+from filtrun.models.evidence.kernels.ranking import OUT
+from filtrun.models.evidence.row_coder import RowCoder
 from filtrun.models.evidence.saturating_attack import SaturatingAttack
 from filtrun.models.evidence.saturating_scorer import SaturatingScorer
 from filtrun.models.evidence.stored_arrays import (
@@ -23,6 +24,7 @@ from filtrun.models.evidence.stored_arrays import (
 )
 from filtrun.models.evidence.summed_attack import SummedAttack
 from filtrun.models.evidence.summed_scorer import SummedScorer
+from filtrun.models.rule import Tile
 from filtrun.threat.enforcement import Changes
 from filtrun.threat.threat_model import Threat
 
@@ -46,12 +48,13 @@ class EvidenceRule(ClassifierRule):
         self.terms = stored_terms(arrays, self._checked, schema)
         self.bins = stored_bins(self._checked, self.terms, schema)
         self.blocks = Blocks(self.terms, threat)
+        self.coder = RowCoder(self.terms, self.bins, self.blocks)
         self.scorer = stored_scorer(arrays, self._checked, self.bins, self.blocks, classes)
         self._shift = self._whole_threshold()
         if self._shift:
             self.scorer.lower_second_class(self._shift)
         self.effort = _BINNING_EFFORT + len(self.scorer.owner) // CHUNK
-        self.rows_at_once = self.scorer.rows_at_once
+        self.rows_at_once = self.least_rows = self.scorer.rows_at_once
 
     def _whole_threshold(self) -> int:
         """The threshold as a change of bias. Margins are whole, so it can be rounded down."""
@@ -68,26 +71,31 @@ class EvidenceRule(ClassifierRule):
             raise ValueError(f"The threshold {self.threshold:g} is too far out for this model.")
         return shift
 
+    @property
+    def takes_stored_tiles(self) -> bool:
+        return self.coder.takes_stored_tiles
+
     @cached_property
     def columns_read(self) -> Array:
         return np.isin(np.arange(self.schema.width), self.terms.columns) & self.schema.varies
 
-    def labels(self, X: Array) -> Array:
-        return self.scorer.labels(self._scored(X))
+    def labels(self, X: Tile) -> Array:
+        return self.scorer.labels_of(self.coder.codes(X))
 
-    def scores(self, X: Array) -> Array:
-        return self.scorer.class_scores(self._scored(X)) + self._shift
+    def scores(self, X: Tile) -> Array:
+        return self.scorer.scores_of(self.coder.codes(X)) + self._shift
 
-    def verdicts(self, X: Array) -> Verdicts:
-        rows, lost_units, lost_trusted = self._scored_with_losses(X)
-        winner, _, radius = self.scorer.verdicts(rows)
+    def verdicts(self, X: Tile) -> Verdicts:
+        codes, lost = self.coder.codes_and_losses(X, self.watched)
+        label, radius = self.scorer.radii_of(codes, lost.states)
         # A label that holds when every block changes holds when every unit does.
-        intact = len(self.units) - lost_units
+        intact = len(self.units) - lost.units
         radius = np.where(radius == self.blocks.changeable, intact, np.maximum(radius, 0))
-        return Verdicts(self.scorer.owner[winner], radius, lost_units + lost_trusted)
+        return Verdicts(label, radius, lost.units + lost.trusted)
 
-    def band(self, X: Array, budget: int) -> tuple[Array, Array, Array]:
-        rows, _, _ = self._scored_with_losses(X)
+    def band(self, X: Tile, budget: int) -> tuple[Array, Array, Array]:
+        codes, lost = self.coder.codes_and_losses(X, self.watched)
+        rows = self.scorer.scored(codes)._replace(states=lost.states)
         low, high = self.scorer.band(rows, budget)
         return self.scorer.class_scores(rows) + self._shift, low + self._shift, high + self._shift
 
@@ -112,13 +120,7 @@ class EvidenceRule(ClassifierRule):
         return Duel(owner[p], owner[q], margin, margin - evidence.sum(axis=1), evidence, cut)
 
     def _scored(self, X: Array) -> Scored:
-        return self.scorer.scored(self.bins.codes(self.terms.read(X))[0])
-
-    def _scored_with_losses(self, X: Array) -> tuple[Scored, Array, Array]:
-        """Scored rows with their lost terms marked, their lost units, and lost trusted columns."""
-        codes, has_gap = self.bins.codes(self.terms.read(X))
-        states, units, trusted = self.blocks.losses(X, has_gap, self.watched)
-        return self.scorer.scored(codes)._replace(states=states), units, trusted
+        return self.scorer.scored(self.coder.codes(X))
 
     @cached_property
     def _attack(self) -> SummedAttack | SaturatingAttack:

@@ -5,7 +5,7 @@ import numpy as np
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
 from filtrun.models.evidence.kernels.drops import Scored
-from filtrun.models.evidence.kernels.loss import OUT
+from filtrun.models.evidence.kernels.ranking import OUT
 from filtrun.models.evidence.saturating_scorer import SaturatingScorer
 from filtrun.models.evidence.score_terms import Terms
 from filtrun.threat.enforcement import Changes

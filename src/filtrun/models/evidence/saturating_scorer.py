@@ -4,18 +4,16 @@ A corrupt group can put every one of its terms in the worst bin, which no real r
 plain sum it would then outweigh several honest groups. Under the clamp it has one vote like them.
 """
 
-import math
-
 import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data import limits
-from filtrun.models.evidence.binning import Bins
+from filtrun.models.evidence.binning import Bins, aligned_zeros
 from filtrun.models.evidence.blocks import Blocks
 from filtrun.models.evidence.kernels.drops import Components, Scored
+from filtrun.models.evidence.kernels.ranking import LANES
 from filtrun.models.evidence.kernels.table_sums import LEVELS, saturating_scores
 from filtrun.models.evidence.scorer import Scorer
-from filtrun.simd.selection import scratch
 
 # An ordinary block's weight, and the largest, which keeps twice a vote within 16 bits.
 USUAL_WEIGHT = 32
@@ -23,16 +21,7 @@ MOST_WEIGHT = 127
 # With this many blocks and offsets of this size, sums and scores fit in 32 bits.
 MOST_BLOCKS = 2**14
 OFFSET_LIMIT = 2**24
-_LANES = 16
 _NO_TABLES = frozen(np.zeros((0, 0), np.int16))
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
-    """Zeros that start on a cache line, so that no vector in them straddles two."""
-    size = math.prod(shape)
-    array = scratch(1, size, dtype)[0, :size].reshape(shape)
-    array[:] = 0
-    return array
 
 
 class SaturatingScorer(Scorer):
@@ -41,7 +30,7 @@ class SaturatingScorer(Scorer):
     unit_span = USUAL_WEIGHT * LEVELS
 
     def __init__(self, bins: Bins, blocks: Blocks, owner: Array) -> None:
-        width = (len(owner) // _LANES + 1) * _LANES
+        width = (len(owner) // LANES + 1) * LANES
         super().__init__(bins, blocks, owner, numbers_a_row=len(blocks) * width)
         limits.require_model_size(np.int16().nbytes * width * len(bins.term))
         self.tables = aligned_zeros((len(bins.term), width), np.int16)
@@ -60,6 +49,7 @@ class SaturatingScorer(Scorer):
             ceilings=frozen(self.ceilings),
             span=2 * MOST_WEIGHT * LEVELS,
             parts=1,
+            all_parts=len(blocks),
         )
 
     def assign(self, levels: Array, offsets: Array, weights: Array, bias: Array) -> None:
@@ -87,6 +77,7 @@ class SaturatingScorer(Scorer):
             self.offsets,
             self.weights,
             self.bias,
+            np.empty(len(self.bins), np.intp),
             sums,
             scores,
         )

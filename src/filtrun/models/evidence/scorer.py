@@ -10,10 +10,12 @@ from filtrun.models.evidence.binning import Bins
 from filtrun.models.evidence.blocks import Blocks
 from filtrun.models.evidence.kernels import worst_case
 from filtrun.models.evidence.kernels.drops import BUFFERS, Components, Scored
+from filtrun.models.evidence.kernels.ranking import LANES
 from filtrun.simd.selection import scratch
 
-# The spans of the duels among this many components are remembered, in at most 32 MB.
-_REMEMBERED = 4096
+# About this many bounds on duels are remembered, in 32 MB, and at most this many for each duel.
+_REMEMBERED = 2**24
+_MOST_PLANES = 7
 # A tile of rows with this many codes and scores stays in the processor's cache.
 _TILE_NUMBERS = 2**18
 _FEWEST_ROWS = 16
@@ -35,7 +37,7 @@ class Scorer(ABC):
         self.owner = frozen(owner, np.intp)
         self.starts = frozen(np.searchsorted(owner, np.arange(owner[-1] + 2)), np.intp)
         self.rows_at_once = max(_FEWEST_ROWS, _TILE_NUMBERS // (len(bins) + numbers_a_row))
-        self._spans: Array | None = None
+        self._narrowing: Array | None = None
 
     @abstractmethod
     def scored(self, codes: Array) -> Scored:
@@ -59,11 +61,28 @@ class Scorer(ABC):
         """Make the second of two classes win only where its margin was above `levels`."""
         self.bias[self.starts[1] : self.starts[2]] -= levels
 
-    def verdicts(self, rows: Scored) -> Array:
-        """Each row's best component, the rival that sets its radius, and its radius in blocks."""
+    def verdicts(self, rows: Scored, any_rival: bool = False) -> Array:
+        """Each row's best component, the rival that sets its radius, and its radius in blocks.
+
+        With `any_rival`, which is faster, the choice among such rivals may differ between calls.
+        """
         out = np.empty((3, len(rows.codes)), np.intp)
-        worst_case.verdicts(rows, self._any_lost(rows), *self._duelling(), out)
+        worst_case.verdicts(rows, self._any_lost(rows), any_rival, *self._duelling(), out)
         return out
+
+    def scores_of(self, codes: Array) -> Array:
+        """The `class_scores` of binned rows."""
+        return self.class_scores(self.scored(codes))
+
+    def labels_of(self, codes: Array) -> Array:
+        """The `labels` of binned rows."""
+        return self.labels(self.scored(codes))
+
+    def radii_of(self, codes: Array, states: Array) -> tuple[Array, Array]:
+        """The labels and the radii in blocks of binned rows, whose terms have these states."""
+        rows = self.scored(codes)._replace(states=states)
+        winner, _, radius = self.verdicts(rows, any_rival=True)
+        return self.owner[winner], radius
 
     def band(self, rows: Scored, budget: int) -> tuple[Array, Array]:
         """The lowest and highest `class_scores` that `budget` changed blocks can bring about."""
@@ -86,14 +105,17 @@ class Scorer(ABC):
 
     def buffers(self) -> Array:
         """Work space for one thread's calls of the kernels."""
-        return scratch(BUFFERS, len(self.bins.layout.first), np.float32)
+        return scratch(BUFFERS, max(len(self.bins.layout.first), len(self.owner)), np.int32)
 
     def _any_lost(self, rows: Scored) -> bool:
         return rows.states is not self.blocks.states
 
     def _duelling(self) -> tuple[object, ...]:
         """What the kernels need besides the rows."""
-        if self._spans is None:
-            side = min(len(self.owner) + 1, _REMEMBERED)
-            self._spans = np.zeros((side, side), np.uint16)
-        return self.components, self.bins.layout, self.blocks.exposure, self._spans, self.buffers()
+        if self._narrowing is None:
+            with_null = len(self.owner) + 1
+            planes = int(np.clip(_REMEMBERED // with_null**2, 1, _MOST_PLANES))
+            remembered = min(with_null, _REMEMBERED // with_null)
+            self._narrowing = np.zeros((planes, remembered + 1, with_null + LANES), np.uint16)
+        model = (self.components, self.bins.layout, self.blocks.exposure)
+        return *model, self._narrowing, self.buffers()

@@ -9,6 +9,7 @@ from filtrun.data import limits
 from filtrun.data.schema import Schema
 from filtrun.models.evidence.binning import MOST_BINS, Bins
 from filtrun.models.evidence.blocks import Blocks
+from filtrun.models.evidence.duel_scorer import DuelScorer, is_single_duel
 from filtrun.models.evidence.kernels.saturating_descent import ENTRY_LIMIT
 from filtrun.models.evidence.saturating_scorer import (
     MOST_BLOCKS,
@@ -83,7 +84,8 @@ def stored_scorer(
     _require((np.diff(owner) >= 0).all() and _within(bias, -BIAS_LIMIT, BIAS_LIMIT), "components")
     _require(_within(blocks.sizes, 1, limits.GROUP_COLUMNS), "blocks")
     if "block_weights" not in arrays:
-        summed = SummedScorer(bins, blocks, owner)
+        kind = DuelScorer if is_single_duel(owner, blocks) else SummedScorer
+        summed = kind(bins, blocks, owner)
         summed.assign(checked("tables", np.uint8, count, len(bins.term)), bias)
         return summed
     levels = checked("tables", np.int16, count, len(bins.term))

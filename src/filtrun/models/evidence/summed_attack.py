@@ -5,7 +5,7 @@ import numpy as np
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
 from filtrun.models.evidence.kernels.drops import Scored
-from filtrun.models.evidence.kernels.worst_case import greedy_attack
+from filtrun.models.evidence.kernels.greedy import greedy_attack
 from filtrun.models.evidence.score_terms import Terms
 from filtrun.models.evidence.summed_scorer import SummedScorer
 from filtrun.models.rule import reachable
@@ -35,6 +35,7 @@ class SummedAttack:
             budget,
             bins.sizes + (reach > 0),
             scorer.components if reach else self._without_gaps,
+            scorer.by_slot,
             bins.layout,
             scorer.blocks.exposure,
             scorer.buffers(),

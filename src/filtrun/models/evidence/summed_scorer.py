@@ -4,7 +4,7 @@ import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data import limits
-from filtrun.models.evidence.binning import Bins, Listed
+from filtrun.models.evidence.binning import Bins, Listed, aligned_zeros
 from filtrun.models.evidence.blocks import Blocks
 from filtrun.models.evidence.kernels import table_sums
 from filtrun.models.evidence.kernels.coding import CHUNK
@@ -12,6 +12,10 @@ from filtrun.models.evidence.kernels.drops import Components, Scored
 from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.models.evidence.scorer import Scorer
 
+# A tile has a row for this many slots, up to so many rows, and so many scores in all.
+_SLOTS_A_ROW = 4
+_ENOUGH_ROWS = 1024
+_MOST_SCORES = 2**21
 _NO_BLOCKS = frozen(np.zeros((0, 0), np.int32))
 _NO_SUMS = np.zeros((0, 0, 0), np.int32)
 
@@ -25,9 +29,14 @@ class SummedScorer(Scorer):
         super().__init__(bins, blocks, owner, numbers_a_row=len(owner))
         chunks = -(-len(owner) // CHUNK)
         limits.require_model_size(2 * np.int16().nbytes * chunks * CHUNK * bins.slot_count)
-        self.tables = np.zeros((chunks * CHUNK + 1, bins.slot_count), np.int16)
-        self.by_slot = np.zeros((chunks, bins.slot_count, CHUNK), np.int16)
-        self.bias = np.zeros(len(owner), np.int32)
+        if chunks > 1:
+            # Each chunk's table is fetched anew for each tile, so a tile has to use it well.
+            enough = min(bins.slot_count // _SLOTS_A_ROW, _MOST_SCORES // len(owner))
+            self.rows_at_once = max(self.rows_at_once, min(enough, _ENOUGH_ROWS))
+        self.tables = aligned_zeros((chunks * CHUNK + 1, bins.slot_count), np.int16)
+        self.by_slot = aligned_zeros((chunks, bins.slot_count, CHUNK), np.int16)
+        self._padded_bias = np.zeros(chunks * CHUNK, np.int32)
+        self.bias = self._padded_bias[: len(owner)]
         # What each term's usual bin gives each component, which the tables leave out.
         self._usual_levels = np.zeros((len(owner), len(bins)), np.int16)
         self.components = Components(
@@ -40,6 +49,7 @@ class SummedScorer(Scorer):
             ceilings=_NO_BLOCKS,
             span=2 * LEVELS,
             parts=int(blocks.changeable_sizes.max(initial=1)),
+            all_parts=len(bins),
         )
 
     def assign(self, levels: Array, bias: Array) -> None:
@@ -52,7 +62,7 @@ class SummedScorer(Scorer):
 
     def refresh(self, chunks: slice = slice(None)) -> None:
         """Bring the second copy of some chunks of components up to date with `tables`."""
-        self._spans = None
+        self._narrowing = None
         start, stop, _ = chunks.indices(len(self.by_slot))
         count = min(stop * CHUNK, len(self.bias)) - start * CHUNK
         table_sums.by_slot(self.tables[start * CHUNK :], count, self.by_slot[chunks])
@@ -63,7 +73,7 @@ class SummedScorer(Scorer):
     def scores(self, rows: Listed) -> Array:
         """Each component's score, and then some padding."""
         scores = np.empty((len(rows.slots), len(self.by_slot) * CHUNK), np.int32)
-        table_sums.summed_scores(rows.slots, rows.counts, self.by_slot, self.bias, scores)
+        table_sums.summed_scores(rows.slots, rows.counts, self.by_slot, self._padded_bias, scores)
         return scores
 
     def votes(self, rows: Scored, components: Array) -> Array:

@@ -11,6 +11,7 @@ from filtrun.data.schema import Schema
 from filtrun.models.evidence.binning import Bins
 from filtrun.models.evidence.blocks import Blocks
 from filtrun.models.evidence.kernels.drops import LOST, OPEN
+from filtrun.models.evidence.row_coder import RowCoder
 from filtrun.models.evidence.stored_arrays import stored_bins, stored_terms
 from filtrun.models.regression.kernels.rungs import (
     CLEAN,
@@ -22,6 +23,7 @@ from filtrun.models.regression.kernels.rungs import (
     margins,
 )
 from filtrun.models.regression.regressor_rule import RegressorRule, best_of
+from filtrun.models.rule import Tile
 from filtrun.simd.selection import scratch
 from filtrun.threat.changes import Changes
 from filtrun.threat.threat_model import Threat
@@ -62,7 +64,8 @@ class LadderRule(RegressorRule):
         self.terms = stored_terms(arrays, self._checked, schema)
         self.bins = stored_bins(self._checked, self.terms, schema)
         self.blocks = Blocks(self.terms, threat)
-        self.rows_at_once = 1 + _TILE_CODES // len(self.terms)
+        self.coder = RowCoder(self.terms, self.bins, self.blocks)
+        self.rows_at_once = self.least_rows = 1 + _TILE_CODES // len(self.terms)
         self._width = int(self._checked("width", np.int64, 1)[0])
         self._foot = float(self._checked("foot", np.float64, 1)[0])
         self._steps = self._checked("steps", np.float32, RUNGS)
@@ -94,6 +97,10 @@ class LadderRule(RegressorRule):
         ):
             raise ValueError("The model's rungs are out of range.")
 
+    @property
+    def takes_stored_tiles(self) -> bool:
+        return self.coder.takes_stored_tiles
+
     @cached_property
     def columns_read(self) -> Array:
         has_a_say = (self._rungs.ceilings - self._rungs.floors).max(axis=1) > 0
@@ -101,13 +108,13 @@ class LadderRule(RegressorRule):
         read[self.terms.first] = has_a_say[self.blocks.of_term]
         return read
 
-    def values(self, X: Array) -> Array:
-        found = rung_margins(self._codes(X), self.blocks.states, self._rungs, 0)
+    def values(self, X: Tile) -> Array:
+        found = rung_margins(self.coder.codes(X), self.blocks.states, self._rungs, 0)
         return self._heights(found, CLEAN + 1)[CLEAN]
 
-    def band(self, X: Array, budget: int) -> tuple[Array, Array, Array]:
-        codes, has_gap = self.bins.codes(self.terms.read(X))
-        states = self.blocks.losses(X, has_gap, self.watched)[0]
+    def band(self, X: Tile, budget: int) -> tuple[Array, Array, Array]:
+        codes, lost = self.coder.codes_and_losses(X, self.watched)
+        states = lost.states
         if budget >= self.blocks.changeable:  # Every block is at its worst, so none is ranked.
             states = frozen(np.where(states == OPEN, LOST, states), np.int16)
             budget = 0
@@ -155,12 +162,9 @@ class LadderRule(RegressorRule):
         worth = np.where(bins.is_value | with_gaps, (self._rungs.tables * weights) @ focus, -np.inf)
         return np.lexsort((-worth, bins.term))[bins.offsets]
 
-    def _codes(self, X: Array) -> Array:
-        return self.bins.codes(self.terms.read(X))[0]
-
     def _levels(self, X: Array) -> Array:
         """The tables' entries for some rows, by (row, rung, term)."""
-        entries = self.bins.offsets + self._codes(X)[:, : len(self.terms)]
+        entries = self.bins.offsets + self.coder.codes(X)[:, : len(self.terms)]
         return self._rungs.tables[entries].transpose(0, 2, 1)
 
     def _votes(self, levels: Array, weights: Array) -> Array:

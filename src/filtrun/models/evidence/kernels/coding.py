@@ -60,20 +60,42 @@ def bin_rows(
     lanes = v.width(X)
     for row in range(len(X)):
         out = codes[row]
-        gaps = v.ones(v.full(X, 0) < 0)
+        present = v.full(X, 0) == 0
         for j in range(0, width, lanes):
-            v.prefetch(X, row * width + j + v.READ_AHEAD * lanes)
-            x = v.load_first(X, X, row * width + j, width - j)
-            code = v.ones(x < x)
-            for slot in range(layout.first[j] + CHUNK, layout.starts[j // CHUNK + 1], CHUNK):
-                code += v.ones(x >= load(edges, slot))
-            v.store(out, j, v.where(x == x, code, v.load_as(code, layout.missing, j)))
-            gaps = v.where(x == x, gaps, 1)
-        has_gap[row] = v.lane_max(gaps)
+            at = row * width + j
+            v.prefetch(X, at + v.READ_AHEAD * lanes)
+            x = load(X, at) if j + lanes <= width else v.load_first(X, X, at, width - j)
+            present = present & (x == x)
+            # Counting down from the bin for gaps leaves NaN there, since it is below no edge.
+            below = v.ones(x == x)
+            slot = layout.first[np.uintp(j)] + CHUNK
+            gaps_slot = layout.starts[np.uintp(j // CHUNK + 1)] - CHUNK
+            while slot < gaps_slot:
+                below += v.ones(x < load(edges, slot))
+                slot += CHUNK
+            v.store(out, j, v.maximum(v.load_as(below, layout.missing, j) - below, 0))
+        has_gap[row] = not v.lane_min(v.ones(present))
         for i in range(len(categorical)):
             term, start = categorical[i, 0], categorical[i, 1]
             if X[row, term] >= 0:
                 out[term] = category_bins[start + int(X[row, term])]
+
+
+@kernel
+def bin_stored(
+    starts: Array, terms: Array, values: Array, edges: Array, layout: Layout, codes: Array
+) -> None:
+    """Write the bins of sparse rows' stored values. A value that is in no term has the term −1."""
+    for row in range(len(codes)):
+        for i in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+            if terms[i] < 0:
+                continue
+            term = np.uintp(terms[i])
+            value = values[i]
+            code = layout.missing[term] - (value == value)
+            for edge in range(1, layout.missing[term]):
+                code -= value < edges[np.uintp(layout.first[term] + edge * CHUNK)]
+            codes[row, term] = code
 
 
 @kernel

@@ -1,7 +1,10 @@
 """What changing one block can take from one component's lead over another: its *drop*.
 
-A block is the terms that one changed unit can touch. Every drop is a whole number below 2²⁴, and
-so is exact in the float32 `buffers`, whose rows are the drops, work space, and the drops by term.
+A block is the terms that one changed unit can touch. A block has *parts*: its terms if the score is
+summed, and just itself if it saturates. A part's *span* is the most that it can drop in any row.
+
+The rows of the int32 `buffers` are the drops, the spans, a list of components or blocks, and work
+space.
 """
 
 from typing import Any, NamedTuple
@@ -10,13 +13,15 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.models.evidence.kernels.coding import CHUNK, Layout
+from filtrun.models.evidence.kernels.ranking import Field, between
 from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.simd import vectors as v
-from filtrun.simd.compilation import inlined, routine
+from filtrun.simd.compilation import inlined
 from filtrun.simd.segments import sum_by_unit
 from filtrun.simd.selection import load
 
-BUFFERS = 3
+BUFFERS = 4
+DROPS, SPANS, LISTED, WORK = range(BUFFERS)
 # A term's state in a row. A lost term is at its worst, whatever the budget.
 TRUSTED = 0
 OPEN = 1
@@ -45,8 +50,9 @@ class Components(NamedTuple):
     weights: Array  # if saturating: int32 (blocks, components), as are the next two
     floors: Array  # the least that a block can give a component
     ceilings: Array
-    span: int  # no part of a block can drop further
-    parts: int  # the most parts in a block: its terms if summed, and 1 if saturating
+    span: int  # no part's span is wider
+    parts: int  # the most parts in a block
+    all_parts: int  # in all the blocks
 
 
 class Scored(NamedTuple):
@@ -59,29 +65,18 @@ class Scored(NamedTuple):
 
 
 @inlined
-def best_between(scores: Array, start: int, stop: int) -> int:
-    """The first of the highest scores in a range."""
-    top = scores[start]
-    for component in range(start, stop):
-        top = max(top, scores[np.uintp(component)])
-    while scores[start] < top:
-        start += 1
-    return start
+def own_field(components: Components, label: int) -> Field:
+    """The components of a class."""
+    return between(components.starts[label], components.starts[label + 1])
 
 
 @inlined
-def best_rival(scores: Array, components: Components, label: int) -> int:
-    """The first of the highest scores outside a class."""
-    start, stop = components.starts[label], components.starts[label + 1]
-    end = len(components.owner)
-    if start == 0:
-        return best_between(scores, stop, end)
-    before = best_between(scores, 0, start)
-    after = best_between(scores, stop, end) if stop < end else before
-    return after if scores[after] > scores[before] else before
+def rival_field(components: Components, label: int) -> Field:
+    """The components outside a class."""
+    return 0, len(components.owner), components.starts[label], components.starts[label + 1]
 
 
-@routine
+@inlined
 def block_drops(
     rows: Scored,
     row: int,
@@ -91,15 +86,15 @@ def block_drops(
     layout: Layout,
     exposure: Exposure,
     buffers: Array,
-) -> tuple[float, int, int]:
+) -> tuple[int, int]:
     """Write each changeable block's drop in the duel of components p and q. A lost one gets 0.
 
-    Returns the largest drop, the sum of the lost blocks' drops, and the most that one part of a
-    block could drop in any row.
+    Also writes each part's span. Returns the largest drop, and the sum of the lost blocks' drops.
     """
     states = rows.states[min(row, len(rows.states) - 1)]
     if components.saturating:
-        return _saturating_drops(rows.sums[row], states, p, q, components, exposure, buffers[0])
+        sums = rows.sums[row]
+        return _saturating_drops(sums, states, p, q, components, exposure, buffers)
     mine, theirs = components.tables[p], components.tables[q]
     return _summed_drops(rows.codes[row], states, mine, theirs, layout, exposure, buffers)
 
@@ -113,11 +108,11 @@ def _summed_drops(
     layout: Layout,
     exposure: Exposure,
     buffers: Array,
-) -> tuple[float, int, int]:
+) -> tuple[int, int]:
     """Σ (D[bin] − min D) over a block's terms, for D = mine − theirs and the bins in reach."""
-    drops = buffers[0]
-    by_term = buffers[2] if exposure.grouped else drops
-    top = span = zero = v.full(mine, 0)
+    drops = buffers[DROPS]
+    by_term = buffers[WORK] if exposure.grouped else drops
+    top = zero = v.full(mine, 0)
     lost_drop = v.cast(zero, np.int32)
     for chunk in range(len(layout.starts) - 1):
         code = v.load_as(mine, codes, chunk * CHUNK)
@@ -128,7 +123,7 @@ def _summed_drops(
             highest = v.maximum(highest, lead)
             now += v.where(code == here, lead, 0)
             here += 1
-        span = v.maximum(span, highest - lowest)
+        v.store(buffers[SPANS], chunk * CHUNK, highest - lowest)
         if exposure.one_way:
             lowest = _lowest_in_reach(code, now, mine, theirs, chunk, layout, exposure.ways)
         state = load(states, chunk * CHUNK)
@@ -136,11 +131,12 @@ def _summed_drops(
         drop = v.where(state == OPEN, now - lowest, 0)
         top = v.maximum(top, drop)
         v.store(by_term, chunk * CHUNK, drop)
-    largest = float(v.lane_max(top))
+    largest = int(v.lane_max(top))
     if exposure.grouped:
         bounds = exposure.bounds[: exposure.changeable + 1]
-        largest = float(sum_by_unit(by_term, exposure.members, bounds, drops))
-    return largest, int(v.lane_sum(lost_drop)), int(v.lane_max(span))
+        largest = int(sum_by_unit(by_term, exposure.members, bounds, drops))
+        v.store(drops, exposure.changeable, v.full(drops, 0))
+    return largest, int(v.lane_sum(lost_drop))
 
 
 @inlined
@@ -179,9 +175,10 @@ def _saturating_drops(
     q: int,
     components: Components,
     exposure: Exposure,
-    drops: Array,
-) -> tuple[float, int, int]:
+    buffers: Array,
+) -> tuple[int, int]:
     """What a block can take from p, plus what it can give to q."""
+    drops, spans = buffers[DROPS], buffers[SPANS]
     top = lost_drop = 0
     for block in range(len(sums)):
         fall = vote(sums, components, block, p) - components.floors[block, p]
@@ -191,7 +188,12 @@ def _saturating_drops(
         lost_drop += fall + rise if state == LOST else 0
         drops[block] = drop
         top = max(top, drop)
-    return float(top), lost_drop, components.span
+        mine = components.ceilings[block, p] - components.floors[block, p]
+        theirs = components.ceilings[block, q] - components.floors[block, q]
+        spans[block] = mine + theirs
+    v.store(drops, len(sums), v.full(drops, 0))
+    v.store(spans, len(sums), v.full(spans, 0))
+    return top, lost_drop
 
 
 @inlined

@@ -20,20 +20,24 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.models.evidence.kernels.coding import CHUNK, Layout
 from filtrun.models.evidence.kernels.drops import (
+    DROPS,
+    LISTED,
+    WORK,
     Components,
     Exposure,
     Scored,
-    best_between,
-    best_rival,
     block_drops,
+    own_field,
+    rival_field,
     worst_bin,
 )
+from filtrun.models.evidence.kernels.largest_drops import cutoff
+from filtrun.models.evidence.kernels.ranking import LANES, OUT, best_in, places
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel, routine
-from filtrun.simd.selection import load, peel, window
+from filtrun.simd.selection import load
 
 RIVALS = 3
-OUT = -(2**31)  # the score of a component that takes no part
 # This many widths above the aim, the robust slope is under 1%, and is not worked out.
 _FLAT_WIDTHS = 5
 
@@ -94,36 +98,22 @@ def _soft_minimum(margins: Array, width: float) -> float:
     return lowest - width * math.log(total)
 
 
-@inlined
-def _cutoff(drops: Array, blocks: int, budget: int, copy: Array, work: Array) -> tuple[float, int]:
-    """The least of the `budget` largest drops, and how many of those are equal to it."""
-    for i in range(0, blocks, v.width(drops)):
-        v.store(copy, i, load(drops, i))
-    left = peel(copy, blocks, 0, budget - 1, work)[1]
-    least = window(copy, left, 0, budget - 1, work)[2]
-    tied_places = budget
-    for i in range(left):
-        tied_places -= copy[i] > least
-    return least, tied_places
-
-
 @routine
 def _choose_blocks(
-    drops: Array, blocks: int, budget: int, turn: int, candidates: Array, chosen: Array
+    drops: Array, blocks: int, top: int, budget: int, turn: int, candidates: Array, chosen: Array
 ) -> int:
     """List in `chosen` the `budget` blocks with the largest drops above 0, and count them.
 
     Among equal drops the choice starts at `turn`, so that training does not favour early columns.
     `candidates` is work space.
     """
-    least, tied_places = _cutoff(drops, blocks, budget, chosen, candidates)
+    least, tied_places, _ = cutoff(drops, blocks, top, budget)
     listed = 0
-    for block in range(blocks):
-        candidates[np.uintp(listed)] = block
-        listed += drops[block] >= max(least, 1)
+    for first in range(0, blocks, LANES):
+        listed = v.pack(candidates, listed, places(first), load(drops, first) >= max(least, 1))
     count = 0
     for step in range(listed):
-        block = int(candidates[(turn + step) % listed])
+        block = candidates[(turn + step) % listed]
         tied_places -= drops[block] == least
         if drops[block] > least or tied_places >= 0:
             chosen[count] = block
@@ -131,7 +121,7 @@ def _choose_blocks(
     return count
 
 
-@routine
+@inlined
 def _worst_attack(
     rows: Scored,
     row: int,
@@ -146,12 +136,12 @@ def _worst_attack(
     moves: Array,
 ) -> tuple[float, int]:
     """List the moves of the worst attack on a duel. Returns their cost, and their number."""
-    block_drops(rows, row, p, q, components, layout, exposure, buffers)
-    drops, work, chosen = buffers[0], buffers[1], buffers[2]
+    top = block_drops(rows, row, p, q, components, layout, exposure, buffers)[0]
+    drops, work, chosen = buffers[DROPS], buffers[LISTED], buffers[WORK]
     cost = 0.0
     count = 0
-    for place in range(_choose_blocks(drops, exposure.changeable, budget, turn, work, chosen)):
-        block = int(chosen[place])
+    for place in range(_choose_blocks(drops, exposure.changeable, top, budget, turn, work, chosen)):
+        block = chosen[place]
         cost += drops[block]
         if components.saturating:
             moves[count, 0] = block
@@ -191,13 +181,13 @@ def row_slopes(
         scores = rows.scores[row]
         clean, robust = out.clean[row], out.robust[row]
         attacked = loss.budget > 0 and robust_weight[label] > 0
-        p = best_between(scores, components.starts[label], components.starts[label + 1])
+        p = best_in(scores, own_field(components, label))
         out.pairs[row, 0] = p
         for i in range(RIVALS):
             clean[i] = robust[i] = np.inf
             out.moved[row, i] = 0
         for i in range(RIVALS):
-            q = best_rival(scores, components, label)
+            q = best_in(scores, rival_field(components, label))
             if scores[q] == OUT:
                 break
             out.pairs[row, 1 + i] = q

@@ -41,10 +41,10 @@ def summed_scores(slots: Array, counts: Array, tables: Array, bias: Array, score
                 for i in range(start, min(start + _RUN, counts[row])):
                     run += load(table, np.intp(listed[np.uintp(i)]) * CHUNK)
                 total += run
-            v.store(scores[row], chunk * CHUNK, total)
-    for row in range(len(slots)):
-        for component in range(len(bias)):
-            scores[row, component] += bias[component]
+            out = scores[row]
+            v.store(out, chunk * CHUNK, total)
+            for at in range(chunk * CHUNK, (chunk + 1) * CHUNK, v.width(bias)):
+                v.store(out, at, load(out, at) + load(bias, at))
 
 
 @kernel
@@ -57,25 +57,29 @@ def saturating_scores(
     offsets: Array,
     weights: Array,
     bias: Array,
+    work: Array,
     sums: Array,
     scores: Array,
 ) -> None:
     """bias + Σ over blocks of weight · clamp(offset + Σ T[entry], 0, LEVELS).
 
-    Components run along the last axis of every array. `sums` gets what is clamped.
+    Components run along the last axis of every array. `sums` gets what is clamped. One block's
+    tables serve all rows while they are in cache, and `work` has room for a block's entries.
     """
     width = len(bias)
-    for row in range(len(codes)):
-        code = codes[row]
-        for lane in range(0, width, v.width(scores)):
-            score = load(bias, lane)
-            for block in range(len(bounds) - 1):
+    for block in range(len(bounds) - 1):
+        terms = members[bounds[block] : bounds[block + 1]]
+        for row in range(len(codes)):
+            code = codes[row]
+            for i in range(len(terms)):
+                term = np.uintp(terms[i])
+                work[i] = (first_entry[term] + code[term]) * width
+            so_far = scores[row]
+            for lane in range(0, width, v.width(scores)):
                 total = load(offsets, block * width + lane)
-                for i in range(np.uintp(bounds[block]), np.uintp(bounds[block + 1])):
-                    term = np.uintp(members[i])
-                    entry = first_entry[term] + code[term]
-                    total += v.load_as(total, tables, entry * width + lane)
+                for i in range(len(terms)):
+                    total += v.load_as(total, tables, work[i] + lane)
                 v.store(sums[row], block * width + lane, total)
                 clamped = v.minimum(v.maximum(total, 0), LEVELS)
-                score += clamped * load(weights, block * width + lane)
-            v.store(scores[row], lane, score)
+                score = load(so_far, lane) if block else load(bias, lane)
+                v.store(so_far, lane, score + clamped * load(weights, block * width + lane))

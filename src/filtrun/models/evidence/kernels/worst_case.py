@@ -1,39 +1,60 @@
-"""The worst that a budget can do to a row: radii, bands and attacks.
+"""The worst that a budget can do to a row: radii and bands.
 
-`spans` remembers, for the first pairs of components, one more than the most that a part of a block
-can drop in their duel, or 0 while that is unknown. It rules out rivals and changes no answer, so
-threads may share it.
+Most rivals can be ruled out by their scores alone: if 2ᵏ parts or more can change, they drop on
+average by no more than the mean of the duel's 2ᵏ widest spans. `narrowing[k, p, q]` remembers how
+far that mean is below `Components.span` + 1, and is 0 until p and q have met. Its last p stays 0,
+and stands for those that it has no room for. It changes no answer, so threads may share it.
 """
 
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.evidence.kernels.coding import CHUNK, Layout
+from filtrun.models.evidence.kernels.coding import Layout
 from filtrun.models.evidence.kernels.drops import (
+    DROPS,
+    LISTED,
     LOST,
+    SPANS,
+    WORK,
     Components,
     Exposure,
     Scored,
-    best_between,
-    best_rival,
     block_drops,
-    worst_bin,
+    rival_field,
 )
-from filtrun.simd.compilation import inlined, kernel, routine
-from filtrun.simd.selection import affordable, trimmed_sum
+from filtrun.models.evidence.kernels.largest_drops import affordable_blocks, cutoff
+from filtrun.models.evidence.kernels.ranking import best_in, between, still_near, within_reach
+from filtrun.simd.compilation import inlined, kernel
 
 
 @inlined
-def _known_span(spans: Array, p: int, q: int, components: Components) -> int:
-    if max(p, q) < len(spans) and spans[p, q]:
-        return spans[p, q] - 1
-    return components.span
+def _plane(narrowing: Array, reach: int) -> int:
+    """The last k that `narrowing` has for which 2ᵏ is at most `reach`, or else 0."""
+    plane = 0
+    while plane + 1 < len(narrowing) and reach >> (plane + 1):
+        plane += 1
+    return plane
 
 
 @inlined
-def _remember_span(spans: Array, p: int, q: int, span: int) -> None:
-    if max(p, q) < len(spans):
-        spans[p, q] = span + 1
+def _duels_of(narrowing: Array, p: int, reach: int) -> tuple[int, int]:
+    """Where `narrowing` has p's duels with each component, when `reach` parts can change."""
+    return _plane(narrowing, reach), min(p, narrowing.shape[1] - 1)
+
+
+@inlined
+def _remember(
+    narrowing: Array, p: int, q: int, reach: int, components: Components, buffers: Array
+) -> None:
+    """Learn from the spans that a duel has left in the buffers."""
+    plane = _plane(narrowing, reach)
+    remembered = narrowing.shape[1] - 1
+    if p < remembered and not narrowing[plane, p, q]:
+        widest = cutoff(buffers[SPANS], components.all_parts, components.span, 1 << plane)[2]
+        mean_rounded_up = -(-widest >> plane)
+        narrowing[plane, p, q] = components.span + 1 - mean_rounded_up
+        if q < remembered:
+            narrowing[plane, q, p] = narrowing[plane, p, q]
 
 
 @inlined
@@ -45,66 +66,70 @@ def _lost_terms(rows: Scored, row: int, any_lost: bool) -> int:
     return count
 
 
+@inlined
+def _parts_in_reach(blocks: int, lost_terms: int, components: Components) -> int:
+    return min(blocks * components.parts + lost_terms, components.all_parts)
+
+
 @kernel
 def verdicts(
     rows: Scored,
     any_lost: bool,
+    any_rival: bool,
     components: Components,
     layout: Layout,
     exposure: Exposure,
-    spans: Array,
+    narrowing: Array,
     buffers: Array,
     out: Array,
 ) -> None:
     """Write each row's best component, the rival that sets its radius, and the radius in blocks.
 
     The radius is −1 if the lost terms alone could move the label.
-    The closest rival goes first, since a low radius rules out most others by their scores alone.
+    The closest rival goes first, since a low radius rules out most others. Then come the likeliest
+    to lower it, if `any_rival` that sets the radius will do. Otherwise they keep their order, so
+    that the choice does not depend on what is remembered.
     """
-    count = len(components.owner)
-    drops, work = buffers[0], buffers[1]
+    drops, waiting = buffers[DROPS], buffers[LISTED]
+    ceiling = components.span + 1
     for row in range(len(rows.codes)):
         scores = rows.scores[row]
-        p = best_between(scores, 0, count)
-        label = components.owner[p]
-        rival = closest = best_rival(scores, components, label)
-        radius = exposure.changeable
+        p = best_in(scores, between(0, len(components.owner)))
+        rivals = rival_field(components, components.owner[p])
+        rival = closest = q = best_in(scores, rivals)
         lost = _lost_terms(rows, row, any_lost)
-        for step in range(-1, count):
-            q = closest if step < 0 else step  # The closest has an extra step, before the others.
-            slack = scores[p] - scores[q] - (p > q)  # A tie goes to the first component.
-            most = (radius * components.parts + lost) * _known_span(spans, p, q, components)
-            if slack >= most or components.owner[q] == label or step == closest:
-                continue
-            top, lost_drop, span = block_drops(
-                rows, row, p, q, components, layout, exposure, buffers
+        radius = exposure.changeable
+        step = listed = 0
+        while True:
+            top, lost_drop = block_drops(rows, row, p, q, components, layout, exposure, buffers)
+            slack = scores[p] - scores[q] - (p > q) - lost_drop  # A tie goes to the first.
+            within = affordable_blocks(
+                drops, exposure.changeable, top, slack, radius, buffers[WORK]
             )
-            _remember_span(spans, p, q, span)
-            slack -= lost_drop
-            if slack < 0:
-                rival, radius = q, -1
+            fell = within < radius
+            if fell:
+                rival, radius = q, within
+            if radius < 0:
                 break
-            if slack < radius * top:
-                within = affordable(drops, exposure.changeable, float(slack), top, radius, work)
-                if within < radius:
-                    rival, radius = q, within
+            reach = _parts_in_reach(radius, lost, components)
+            known = narrowing[_duels_of(narrowing, p, reach)]
+            if q == closest:
+                listed = within_reach(scores, rivals, scores[p], reach, ceiling, known, waiting)
+            else:
+                _remember(narrowing, p, q, reach, components, buffers)
+            if fell or q == closest:
+                threat = (scores[p], reach, ceiling)
+                listed = still_near(
+                    waiting, step, listed, closest, scores, known, threat, any_rival
+                )
+                step = 0
+            if step == listed:
+                break
+            q = waiting[step]
+            step += 1
         out[0, row] = p
         out[1, row] = rival
         out[2, row] = radius
-
-
-@routine
-def _largest_drops(blocks: int, budget: int, buffers: Array) -> int:
-    """The sum of the `budget` largest drops, which it reorders."""
-    if budget == 0:
-        return 0
-    drops = buffers[0]
-    total = 0
-    for block in range(blocks):
-        total += int(drops[block])
-    if budget >= blocks:
-        return total
-    return total - int(trimmed_sum(drops, blocks, 0, budget, buffers[1]))
 
 
 @kernel
@@ -117,7 +142,7 @@ def lowest_leads(
     components: Components,
     layout: Layout,
     exposure: Exposure,
-    spans: Array,
+    narrowing: Array,
     buffers: Array,
     out: Array,
 ) -> None:
@@ -128,87 +153,20 @@ def lowest_leads(
     null = len(components.owner)
     for row in range(len(rows.codes)):
         scores = rows.scores[row]
-        p = null if own[0] == null else best_between(scores, own[0], own[1])
-        closest = null if others[0] == null else best_between(scores, others[0], others[1])
-        reach = budget * components.parts + _lost_terms(rows, row, any_lost)
+        p = null if own[0] == null else best_in(scores, between(own[0], own[1]))
+        closest = null if others[0] == null else best_in(scores, between(others[0], others[1]))
+        reach = _parts_in_reach(budget, _lost_terms(rows, row, any_lost), components)
+        known = narrowing[_duels_of(narrowing, p, reach)]
         lowest = np.iinfo(np.int64).max
         for step in range(others[0] - 1, others[1]):
             q = closest if step < others[0] else step  # The closest goes first, as in `verdicts`.
             lead = (0 if p == null else scores[p]) - (0 if q == null else scores[q])
-            if step == closest or lead - reach * _known_span(spans, p, q, components) >= lowest:
+            if step == closest or lead - reach * (components.span + 1 - known[q]) >= lowest:
                 continue
-            top, lost_drop, span = block_drops(
-                rows, row, p, q, components, layout, exposure, buffers
-            )
-            _remember_span(spans, p, q, span)
+            top, lost_drop = block_drops(rows, row, p, q, components, layout, exposure, buffers)
+            if q != closest:
+                _remember(narrowing, p, q, reach, components, buffers)
             if lead - lost_drop - budget * top < lowest:
-                worst = lead - lost_drop - _largest_drops(exposure.changeable, budget, buffers)
-                lowest = min(lowest, worst)
+                taken = cutoff(buffers[DROPS], exposure.changeable, top, budget)[2]
+                lowest = min(lowest, lead - lost_drop - taken)
         out[row] = lowest
-
-
-@kernel
-def greedy_attack(
-    rows: Scored,
-    rivals: Array,
-    budget: int,
-    bins: Array,
-    components: Components,
-    layout: Layout,
-    exposure: Exposure,
-    buffers: Array,
-    taken: Array,
-) -> None:
-    """Change summed rows one block at a time, until the label moves or the budget is spent.
-
-    Each change does the most for the row's rival against the label's best component at that time,
-    which is the exact worst case when a class has one. A term may take its first `bins` bins.
-    """
-    count = len(components.owner)
-    drops = buffers[0]
-    for row in range(len(rows.codes)):
-        scores = rows.scores[row]
-        label = components.owner[best_between(scores, 0, count)]
-        last = -1
-        for step in range(budget):
-            p = best_between(scores, 0, count)
-            if components.owner[p] != label:
-                break
-            if p != last:
-                block_drops(rows, row, p, rivals[row], components, layout, exposure, buffers)
-                for i in range(step):
-                    drops[taken[i]] = -1
-                last = p
-            block = best_between(drops, 0, exposure.changeable)
-            if drops[block] <= 0:
-                break
-            taken[step] = block
-            drops[block] = -1
-            _ruin_block(rows, row, block, p, rivals[row], bins, components, layout, exposure)
-
-
-@inlined
-def _ruin_block(
-    rows: Scored,
-    row: int,
-    block: int,
-    p: int,
-    q: int,
-    bins: Array,
-    components: Components,
-    layout: Layout,
-    exposure: Exposure,
-) -> None:
-    """Move each of a block's terms to its worst bin for p against q, and update the scores."""
-    tables = components.tables
-    codes = rows.codes[row]
-    for i in range(exposure.bounds[block], exposure.bounds[block + 1]):
-        term = exposure.members[i]
-        way = exposure.ways[term]
-        worst = worst_bin(tables[p], tables[q], layout, way, term, codes[term], bins[term])
-        old = layout.first[term] + codes[term] * CHUNK
-        new = layout.first[term] + worst * CHUNK
-        if tables[p, new] - tables[q, new] < tables[p, old] - tables[q, old]:
-            codes[term] = worst
-            for component in range(len(components.owner)):
-                rows.scores[row, component] += tables[component, new] - tables[component, old]

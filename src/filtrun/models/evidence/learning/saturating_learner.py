@@ -6,7 +6,7 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data.batching import equal_runs, in_threads
-from filtrun.models.evidence.binning import MOST_BINS
+from filtrun.models.evidence.binning import MOST_BINS, aligned_zeros
 from filtrun.models.evidence.kernels.drops import Scored
 from filtrun.models.evidence.kernels.loss import Loss, Slopes
 from filtrun.models.evidence.kernels.saturating_descent import (
@@ -25,7 +25,6 @@ from filtrun.models.evidence.saturating_scorer import (
     MOST_WEIGHT,
     USUAL_WEIGHT,
     SaturatingScorer,
-    aligned_zeros,
 )
 from filtrun.simd.selection import scratch
 from filtrun.simd.vectors import VECTOR_BYTES

@@ -9,7 +9,8 @@ from filtrun.arrays import Array
 from filtrun.data.batching import equal_runs, in_threads, thread_count
 from filtrun.models.class_labels import rows_by_class
 from filtrun.models.evidence.kernels.drops import Scored
-from filtrun.models.evidence.kernels.loss import OUT, Slopes, empty_slopes, row_slopes
+from filtrun.models.evidence.kernels.loss import Slopes, empty_slopes, row_slopes
+from filtrun.models.evidence.kernels.ranking import OUT
 from filtrun.models.evidence.learning.learner import Learner, Moment
 from filtrun.models.evidence.learning.made_up_rows import RowMaker, Variation
 from filtrun.models.evidence.learning.problem import Problem

@@ -1,0 +1,42 @@
+"""Tiles of a sparse table that are never made dense."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from filtrun.arrays import Array, frozen
+from filtrun.data.tables import SparseTable
+
+
+@dataclass(frozen=True, eq=False)
+class StoredTile:
+    """The stored cells of some rows, row after row. No cell is there twice, and the rest are 0."""
+
+    starts: Array  # (rows + 1,): where each row starts in the two lists
+    columns: Array
+    values: Array  # float64
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def gaps(self) -> tuple[Array, Array]:
+        """The rows and the columns of the cells that are NaN."""
+        places = np.flatnonzero(np.isnan(self.values))
+        return self.starts.searchsorted(places, side="right") - 1, self.columns[places]
+
+
+def stored_tiles(table: SparseTable, block: slice, step: int) -> Iterator[tuple[slice, StoredTile]]:
+    """A block of rows in tiles of up to `step`, each with its place in the table."""
+    matrix = table.data[block].copy()
+    matrix.sum_duplicates()
+    for start in range(0, matrix.shape[0], step):
+        starts = matrix.indptr[start : start + step + 1]
+        cells = slice(starts[0], starts[-1])
+        tile = StoredTile(
+            starts=frozen(starts - starts[0], np.intp),
+            columns=matrix.indices[cells],
+            values=frozen(matrix.data[cells], np.float64),
+        )
+        first_row = block.start + start
+        yield slice(first_row, first_row + len(tile)), tile

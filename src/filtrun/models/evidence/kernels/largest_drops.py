@@ -1,0 +1,109 @@
+"""The largest of a row's drops, found by halving a range of levels and not by sorting.
+
+Drops are int32 between 0 and `top`, with a sum that fits in 32 bits. Zeros follow them up to a
+whole vector.
+"""
+
+from filtrun.arrays import Array
+from filtrun.simd import vectors as v
+from filtrun.simd.compilation import inlined, routine
+from filtrun.simd.selection import load
+
+# The drops that matter are mostly near the top, so the first level is only this part below it.
+_FIRST_STEP = 8
+# So many drops are first cut down to a short list, by the largest of each so many.
+_MANY = 512
+_PART = 8
+
+
+@inlined
+def _above(drops: Array, blocks: int, level: int) -> tuple[int, int]:
+    """How many drops are above a level that is not negative, and their sum."""
+    count = total = v.full(drops, 0)
+    for first in range(0, blocks, v.width(drops)):
+        drop = load(drops, first)
+        count += v.ones(drop > level)
+        total += v.where(drop > level, drop, 0)
+    return v.lane_sum(count), v.lane_sum(total)
+
+
+@inlined
+def _next_level(low: int, high: int, top: int) -> int:
+    """A level between two that are not neighbours. It leaves the top in steps that double."""
+    return max((low + high) >> 1, high - max(top - high, top // _FIRST_STEP, 1))
+
+
+@inlined
+def affordable_blocks(
+    drops: Array, blocks: int, top: int, slack: int, cap: int, work: Array
+) -> int:
+    """The largest r ≤ `cap` for which the r largest drops sum to at most `slack`, or else −1.
+
+    The drops may be overwritten.
+    """
+    if slack < 0:
+        return -1
+    if blocks >= _MANY and slack < cap * top:
+        blocks = _shortlisted(drops, blocks, top, slack, cap, work)
+    return _narrowed(drops, blocks, top, slack, cap)[0]
+
+
+@inlined
+def _shortlisted(drops: Array, blocks: int, top: int, slack: int, cap: int, work: Array) -> int:
+    """Keep only the drops that can matter, and count them.
+
+    If the largest drops of disjoint parts exceed the slack above some level, no lower one matters.
+    """
+    lanes = v.width(drops)
+    parts = blocks // (_PART * lanes) * lanes
+    for start in range(0, parts, lanes):
+        largest = load(drops, start)
+        for first in range(start + parts, blocks, parts):
+            largest = v.maximum(largest, load(drops, first))
+        v.store(work, start, largest)
+    level = max(_narrowed(work, parts, top, slack, cap)[1], 0)
+    kept = 0
+    for first in range(0, blocks, lanes):
+        kept = v.pack(drops, kept, load(drops, first), load(drops, first) > level)
+    v.store(drops, kept, v.full(drops, 0))
+    return kept
+
+
+@routine
+def _narrowed(drops: Array, blocks: int, top: int, slack: int, cap: int) -> tuple[int, int]:
+    """What `affordable_blocks` is, and the last `low`.
+
+    The drops above `high` fit in the slack, and those above `low` do not. So the next ones lie
+    between the two levels, and r is settled once it is the same whichever level they are at.
+    """
+    low, high = -1, top
+    taken, left = 0, slack
+    while left < (cap - taken) * high:
+        more = int(left / high)
+        if (more + 1) * (low + 1) > left:
+            return taken + more, low
+        level = _next_level(low, high, top)
+        count, total = _above(drops, blocks, level)
+        if total <= slack:
+            high, taken, left = level, count, slack - total
+        else:
+            low = level
+    return cap, low
+
+
+@routine
+def cutoff(drops: Array, blocks: int, top: int, budget: int) -> tuple[int, int, int]:
+    """A level such that the `budget` largest drops are all those above it, and some equal to it.
+
+    Returns the level, how many of them are equal to it, and the sum of them all.
+    """
+    low, high = -1, top
+    taken = spent = 0
+    while taken < budget and high - low > 1:
+        level = _next_level(low, high, top)
+        count, total = _above(drops, blocks, level)
+        if count <= budget:
+            high, taken, spent = level, count, total
+        else:
+            low = level
+    return high, budget - taken, spent + (budget - taken) * high

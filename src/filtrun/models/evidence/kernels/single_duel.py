@@ -1,0 +1,85 @@
+"""Margins and radii for a summed model of two components, in which each term is a block.
+
+Such a model has only one duel, so one table of leads gives both its margin and its drops.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.models.evidence.kernels.coding import CHUNK, Layout
+from filtrun.models.evidence.kernels.drops import DROPS, LOST, OPEN, WORK
+from filtrun.models.evidence.kernels.largest_drops import affordable_blocks
+from filtrun.simd import vectors as v
+from filtrun.simd.compilation import inlined, kernel
+from filtrun.simd.selection import load
+
+
+class Leads(NamedTuple):
+    """The second component's lead over the first."""
+
+    by_slot: Array  # int16: what a bin adds to the lead, beyond what its term's first bin does
+    extremes: Array  # int16 (2, terms): the highest of those for each term, and the lowest
+    start: int  # the lead with every term in its first bin
+    changeable: int  # how many terms can change
+
+
+@inlined
+def _margin(codes: Array, leads: Leads, layout: Layout, by_term: Array) -> int:
+    """A row's lead. `by_term` gets what each term adds to it."""
+    total = v.cast(v.full(by_term, 0), np.int32)
+    slot = 0
+    for chunk in range(len(layout.starts) - 1):
+        code = v.load_as(by_term, codes, chunk * CHUNK)
+        lead = here = v.full(by_term, 0)
+        slot += CHUNK
+        stop = layout.starts[chunk + 1]
+        while slot < stop:
+            here += 1
+            lead += v.where(code == here, load(leads.by_slot, slot), 0)
+            slot += CHUNK
+        v.store(by_term, chunk * CHUNK, lead)
+        total += lead
+    return leads.start + v.lane_sum(total)
+
+
+@kernel
+def duel_rows(
+    codes: Array,
+    states: Array,
+    any_lost: bool,
+    leads: Leads,
+    layout: Layout,
+    by_term: Array,
+    buffers: Array,
+    out: Array,
+) -> None:
+    """Write each row's margin and, if `out` has room, its radius: −1 if lost terms undo it."""
+    drops = buffers[DROPS]
+    terms = codes.shape[1]
+    for row in range(len(codes)):
+        margin = _margin(codes[row], leads, layout, by_term)
+        out[0, row] = margin
+        if len(out) == 1:
+            continue
+        own_states = states[min(row, len(states) - 1)]
+        second_wins = margin > 0
+        worst = leads.extremes[int(second_wins)]
+        sign = 1 if second_wins else -1
+        top = v.full(by_term, 0)
+        lost_drop = v.cast(top, np.int32)
+        for first in range(0, terms, CHUNK):
+            drop = (load(by_term, first) - load(worst, first)) * sign
+            state = load(own_states, first)
+            if any_lost:
+                lost_drop += v.where(state == LOST, drop, 0)
+            drop = v.where(state == OPEN, drop, 0)
+            top = v.maximum(top, drop)
+            v.store(drops, first, drop)
+        # A tie goes to the first component.
+        slack = abs(margin) - second_wins - v.lane_sum(lost_drop)
+        largest = int(v.lane_max(top))
+        out[1, row] = affordable_blocks(
+            drops, terms, largest, slack, leads.changeable, buffers[WORK]
+        )
