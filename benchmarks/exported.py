@@ -71,7 +71,7 @@ def measure_c(model, rows: np.ndarray, expected, flags: list[str]) -> tuple[floa
 
 
 def report(name: str, model, X) -> None:
-    # Repeating a short table keeps each row in the batch, which is what is checked.
+    # The batch has every test row, so that each is checked.
     count = max(len(X), min(BATCH_CELLS // X.shape[1], BATCH_ROWS))
     batch = _safe_indexing(X, np.arange(count) % len(X))
     in_batch = seconds(partial(model.certify, batch)) / count

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from c_programs import compile_c, needs_compiler
 from sklearn.pipeline import make_pipeline
@@ -121,7 +122,8 @@ def test_the_manuals_program_runs_as_c_and_as_cpp(tmp_path, monkeypatch):
     blocks = dict(re.findall(r"^```(python|c)\n(.*?)^```", PAGE.read_text("utf-8"), re.M | re.S))
     made = {}
     exec(blocks["python"], made)
-    found = made["model"].certify([[71.5, 70.0, float("nan"), 69.0, 1e9, 72.5, "eco"]])
+    row = pd.DataFrame([[71.5, 70.0, None, 69.0, 1e9, 72.5, "eco"]], columns=made["X"].columns)
+    found = made["model"].certify(row)
     Path("main.c").write_text(blocks["c"])
     compile_c("-c", "pump.c")
     compile_c("main.c", "pump.o", "-o", "in_c")
