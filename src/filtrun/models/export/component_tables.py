@@ -67,6 +67,8 @@ class ComponentTables(ABC):
         self.width = self.count if self.count <= _FEW_COMPONENTS else _whole_lanes(self.count)
         self.padded_terms = _whole_lanes(reading.terms)
         self.padded_blocks = _whole_lanes(reading.blocks)
+        # Most radii are at least the budget, so a bound on that many drops serves most rows.
+        self.span_count = min(max(rule.threat.budget, 1), reading.blocks)
         self.kept_terms = min(self.padded_terms, _BIN_BYTES)
         # Margins are whole, so a threshold can be rounded down and become a change of bias.
         bias = rule.arrays["bias"]
@@ -107,9 +109,9 @@ class ComponentTables(ABC):
 
     @cached_property
     def spans(self) -> Array | None:
-        """For each pair of components, a bound on their drops. It is None if that costs too much.
+        """For each pair of components, a bound on the mean of their `span_count` largest drops.
 
-        It spares most duels, and changes no answer.
+        It spares most duels, and changes no answer. It is None if it would cost too much.
         """
         numbers = self._span_numbers()
         if (
@@ -121,7 +123,8 @@ class ComponentTables(ABC):
         spans = np.zeros((self.count, self.count), np.uint8)
         for p in range(self.class_starts[-2]):
             rivals = slice(self.class_starts[self.owner[p] + 1], self.count)
-            in_units = np.ceil(self._largest_drops(p, rivals) / self.span_unit)
+            largest = np.sort(self._largest_drops(p, rivals), axis=0)[-self.span_count :]
+            in_units = -(-largest.sum(axis=0) // (self.span_count * self.span_unit))
             spans[p, rivals] = in_units
             spans[rivals, p] = in_units
         return spans
@@ -132,7 +135,7 @@ class ComponentTables(ABC):
 
     @abstractmethod
     def _largest_drops(self, p: int, rivals: slice) -> Array:
-        """The largest drop of any block in any row, between p and each rival, either way."""
+        """By (block, rival), the largest drop in any row of a duel with p, whichever leads."""
 
 
 class SummedTables(ComponentTables):
@@ -173,8 +176,7 @@ class SummedTables(ComponentTables):
 
     def _largest_drops(self, p: int, rivals: slice) -> Array:
         by_term = np.ptp(self._by_bin[:, rivals] - self._by_bin[:, p, None], axis=0).T
-        by_block = self._reading.by_block(by_term) if self.grouped else by_term
-        return by_block.max(axis=0)
+        return self._reading.by_block(by_term) if self.grouped else by_term
 
 
 class SaturatingTables(ComponentTables):
@@ -197,4 +199,4 @@ class SaturatingTables(ComponentTables):
         return self._vote_ranges.size
 
     def _largest_drops(self, p: int, rivals: slice) -> Array:
-        return (self._vote_ranges[:, rivals] + self._vote_ranges[:, p, None]).max(axis=0)
+        return self._vote_ranges[:, rivals] + self._vote_ranges[:, p, None]
