@@ -40,6 +40,7 @@ class Blocks:
         self._of_unit[self._unit_of_column[terms.columns]] = self.of_term[terms.owners]
         self._check(terms, threat)
         self.sizes = np.bincount(self.of_term)
+        self._in_order = bool((np.diff(self.of_term) >= 0).all())
         self.changeable = int(np.count_nonzero(leaders < len(units)))
         self.states = frozen(padded(np.where(trusted, TRUSTED, OPEN), TRUSTED)[None], np.int16)
         self.exposure = Exposure(
@@ -80,8 +81,8 @@ class Blocks:
         return self._of_unit[self._unit_of_column[columns]]
 
     def total(self, by_term: Array) -> Array:
-        """Sum the last axis, which has the terms, by block."""
-        in_order = by_term.take(self.exposure.members, axis=-1)
+        """Sum the last axis, which has the terms, by block. The result may be the same array."""
+        in_order = by_term if self._in_order else by_term.take(self.exposure.members, axis=-1)
         if len(self) == len(self.of_term):
             return in_order
         return np.add.reduceat(in_order, self.exposure.bounds[:-1], axis=-1)
@@ -89,6 +90,8 @@ class Blocks:
     def by_unit(self, by_block: Array) -> Array:
         """Share out the last axis, which has the blocks, equally among each block's units."""
         of_unit = self._of_unit[: len(self.units)]
+        if np.array_equal(of_unit, np.arange(len(self))):
+            return by_block.astype(float)
         read = of_unit != UNREAD
         sharers = np.bincount(of_unit[read], minlength=len(self))
         share = read / np.maximum(sharers[of_unit], 1)

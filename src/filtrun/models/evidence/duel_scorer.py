@@ -5,7 +5,7 @@ import numpy as np
 from filtrun.arrays import Array, frozen
 from filtrun.models.evidence.binning import aligned_zeros, padded
 from filtrun.models.evidence.blocks import Blocks
-from filtrun.models.evidence.kernels.single_duel import Leads, duel_rows
+from filtrun.models.evidence.kernels.single_duel import Leads, duel_bands, duel_rows
 from filtrun.models.evidence.summed_scorer import SummedScorer
 from filtrun.simd.selection import scratch
 
@@ -48,10 +48,19 @@ class DuelScorer(SummedScorer):
         margin, radius = self._duel(codes, states, fields=2)
         return (margin > 0).astype(np.intp), radius
 
+    def band_of(self, codes: Array, states: Array, budget: int) -> tuple[Array, Array, Array]:
+        out = np.empty((3, len(codes)))
+        duel_bands(*self._given(codes, states), min(budget, self.blocks.changeable), out)
+        margin, rise, fall = out
+        return margin, margin - fall, margin + rise
+
     def _duel(self, codes: Array, states: Array, fields: int) -> Array:
         out = np.empty((fields, len(codes)), np.int64)
+        duel_rows(*self._given(codes, states), out)
+        return out
+
+    def _given(self, codes: Array, states: Array) -> tuple[object, ...]:
+        """The first arguments of both kernels."""
         by_term = scratch(1, codes.shape[1], np.int16)[0]
         any_lost = states is not self.blocks.states
-        model = (self._leads, self.bins.layout)
-        duel_rows(codes, states, any_lost, *model, by_term, self.buffers(), out)
-        return out
+        return codes, states, any_lost, self._leads, self.bins.layout, by_term, self.buffers()

@@ -12,7 +12,6 @@ from filtrun.models.classifier_rule import ClassifierRule, Duel, Verdicts
 from filtrun.models.evidence.blocks import Blocks
 from filtrun.models.evidence.kernels.coding import CHUNK
 from filtrun.models.evidence.kernels.drops import Scored
-from filtrun.models.evidence.kernels.ranking import OUT
 from filtrun.models.evidence.row_coder import RowCoder
 from filtrun.models.evidence.saturating_attack import SaturatingAttack
 from filtrun.models.evidence.saturating_scorer import SaturatingScorer
@@ -95,9 +94,8 @@ class EvidenceRule(ClassifierRule):
 
     def band(self, X: Tile, budget: int) -> tuple[Array, Array, Array]:
         codes, lost = self.coder.codes_and_losses(X, self.watched)
-        rows = self.scorer.scored(codes)._replace(states=lost.states)
-        low, high = self.scorer.band(rows, budget)
-        return self.scorer.class_scores(rows) + self._shift, low + self._shift, high + self._shift
+        scores, low, high = self.scorer.band_of(codes, lost.states, budget)
+        return scores + self._shift, low + self._shift, high + self._shift
 
     def propose(self, X: Array, budget: int, reach: float) -> Changes:
         rows = self._scored(X)
@@ -107,13 +105,9 @@ class EvidenceRule(ClassifierRule):
     def evidence(self, X: Array) -> Duel:
         rows = self._scored(X)
         owner = self.scorer.owner
-        scores = rows.scores[:, : len(owner)]
-        p = scores.argmax(axis=1)
-        q = np.where(owner == owner[p, None], OUT, scores).argmax(axis=1)
-        each = np.arange(len(X))
-        margin = scores[each, p].astype(float) - scores[each, q]
-        margin += (self.threshold - self._shift) * (owner[q] - owner[p])
-        evidence = self.blocks.by_unit(self.scorer.votes(rows, p) - self.scorer.votes(rows, q))
+        p, q, lead = self.scorer.closest_duels(rows)
+        margin = lead + float(self.threshold - self._shift) * (owner[q] - owner[p])
+        evidence = self.blocks.by_unit(self.scorer.leads(rows, p, q))
         cut = np.zeros(evidence.shape, bool)
         if isinstance(self.scorer, SaturatingScorer):
             cut = self.blocks.by_unit(self.scorer.saturated(rows, p, q)) > 0

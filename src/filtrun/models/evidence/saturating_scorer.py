@@ -83,7 +83,11 @@ class SaturatingScorer(Scorer):
         )
         return Scored(codes, scores, sums, self.blocks.states)
 
-    def votes(self, rows: Scored, components: Array) -> Array:
+    def leads(self, rows: Scored, p: Array, q: Array) -> Array:
+        return self._votes(rows, p) - self._votes(rows, q)
+
+    def _votes(self, rows: Scored, components: Array) -> Array:
+        """What each block of each row adds to the score of one component for that row."""
         sums = rows.sums[np.arange(len(components)), :, components]
         return self.weights.T[components] * np.clip(sums, 0, LEVELS)
 

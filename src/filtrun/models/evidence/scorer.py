@@ -8,7 +8,7 @@ import numpy as np
 from filtrun.arrays import Array, frozen
 from filtrun.models.evidence.binning import Bins
 from filtrun.models.evidence.blocks import Blocks
-from filtrun.models.evidence.kernels import worst_case
+from filtrun.models.evidence.kernels import duel_leads, worst_case
 from filtrun.models.evidence.kernels.drops import BUFFERS, Components, Scored
 from filtrun.models.evidence.kernels.ranking import LANES
 from filtrun.simd.selection import scratch
@@ -44,8 +44,8 @@ class Scorer(ABC):
         """Binned rows with each component's score, and then some padding. No term is lost."""
 
     @abstractmethod
-    def votes(self, rows: Scored, components: Array) -> Array:
-        """What each block of each row adds to the score of one component for that row."""
+    def leads(self, rows: Scored, p: Array, q: Array) -> Array:
+        """What each block adds to the lead of one component over another, for each row's pair."""
 
     def class_scores(self, rows: Scored) -> Array:
         """The second class's margin for two classes, and otherwise each class's best score."""
@@ -56,6 +56,12 @@ class Scorer(ABC):
     def labels(self, rows: Scored) -> Array:
         """Each row's class index. A tie goes to the first."""
         return self.owner[rows.scores[:, : len(self.owner)].argmax(axis=1)]
+
+    def closest_duels(self, rows: Scored) -> Array:
+        """Each row's best component, the best outside its class, and the lead of the first."""
+        out = np.empty((3, len(rows.codes)), np.int64)
+        duel_leads.closest_duels(rows.scores, self.components, out)
+        return out
 
     def lower_second_class(self, levels: int) -> None:
         """Make the second of two classes win only where its margin was above `levels`."""
@@ -84,8 +90,10 @@ class Scorer(ABC):
         winner, _, radius = self.verdicts(rows, any_rival=True)
         return self.owner[winner], radius
 
-    def band(self, rows: Scored, budget: int) -> tuple[Array, Array]:
-        """The lowest and highest `class_scores` that `budget` changed blocks can bring about."""
+    def band_of(self, codes: Array, states: Array, budget: int) -> tuple[Array, Array, Array]:
+        """Binned rows' `class_scores`, and the lowest and highest under `budget` changed blocks."""
+        rows = self.scored(codes)._replace(states=states)
+        scores = self.class_scores(rows)
         budget = min(budget, self.blocks.changeable)
         given = self._duelling()
 
@@ -97,11 +105,11 @@ class Scorer(ABC):
         classes = list(pairwise(self.starts.tolist()))
         if len(classes) == 2:
             first, second = classes
-            return lowest_lead(second, first), -lowest_lead(first, second)
+            return scores, lowest_lead(second, first), -lowest_lead(first, second)
         null = (len(self.owner), len(self.owner) + 1)
         low = np.column_stack([lowest_lead(each, null) for each in classes])
         high = np.column_stack([-lowest_lead(null, each) for each in classes])
-        return low, high
+        return scores, low, high
 
     def buffers(self) -> Array:
         """Work space for one thread's calls of the kernels."""

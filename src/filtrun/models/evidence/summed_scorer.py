@@ -9,6 +9,7 @@ from filtrun.models.evidence.blocks import Blocks
 from filtrun.models.evidence.kernels import table_sums
 from filtrun.models.evidence.kernels.coding import CHUNK
 from filtrun.models.evidence.kernels.drops import Components, Scored
+from filtrun.models.evidence.kernels.duel_leads import term_leads
 from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.models.evidence.scorer import Scorer
 
@@ -76,9 +77,8 @@ class SummedScorer(Scorer):
         table_sums.summed_scores(rows.slots, rows.counts, self.by_slot, self._padded_bias, scores)
         return scores
 
-    def votes(self, rows: Scored, components: Array) -> Array:
-        terms = len(self.bins)
-        slots = self.bins.layout.first[:terms] + CHUNK * rows.codes[:, :terms].astype(np.intp)
-        slots += self.bins.slot_count * components[:, None]
-        levels = self.tables.take(slots) + self._usual_levels[components]
-        return self.blocks.total(levels.astype(np.int32))
+    def leads(self, rows: Scored, p: Array, q: Array) -> Array:
+        by_term = np.empty((len(p), len(self.bins)), np.int32)
+        model = (self.components.tables, frozen(self._usual_levels), self.bins.layout)
+        term_leads(rows.codes, p, q, *model, by_term)
+        return self.blocks.total(by_term)

@@ -1,4 +1,4 @@
-"""Margins and radii for a summed model of two components, in which each term is a block.
+"""Margins, radii and bands for a summed model of two components, in which each term is a block.
 
 Such a model has only one duel, so one table of leads gives both its margin and its drops.
 """
@@ -10,7 +10,7 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.models.evidence.kernels.coding import CHUNK, Layout
 from filtrun.models.evidence.kernels.drops import DROPS, LOST, OPEN, WORK
-from filtrun.models.evidence.kernels.largest_drops import affordable_blocks
+from filtrun.models.evidence.kernels.largest_drops import affordable_blocks, cutoff
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel
 from filtrun.simd.selection import load
@@ -44,6 +44,29 @@ def _margin(codes: Array, leads: Leads, layout: Layout, by_term: Array) -> int:
     return leads.start + v.lane_sum(total)
 
 
+@inlined
+def _drops(
+    by_term: Array, leads: Leads, second: bool, states: Array, any_lost: bool, drops: Array
+) -> tuple[int, int]:
+    """Write what each term can take from the first or `second` component. A lost one gets 0.
+
+    Returns the largest drop, and the sum of the lost terms' drops.
+    """
+    worst = leads.extremes[int(second)]
+    sign = 1 if second else -1
+    top = v.full(by_term, 0)
+    lost_drop = v.cast(top, np.int32)
+    for first in range(0, len(states), CHUNK):
+        drop = (load(by_term, first) - load(worst, first)) * sign
+        state = load(states, first)
+        if any_lost:
+            lost_drop += v.where(state == LOST, drop, 0)
+        drop = v.where(state == OPEN, drop, 0)
+        top = v.maximum(top, drop)
+        v.store(drops, first, drop)
+    return int(v.lane_max(top)), int(v.lane_sum(lost_drop))
+
+
 @kernel
 def duel_rows(
     codes: Array,
@@ -56,30 +79,34 @@ def duel_rows(
     out: Array,
 ) -> None:
     """Write each row's margin and, if `out` has room, its radius: −1 if lost terms undo it."""
-    drops = buffers[DROPS]
-    terms = codes.shape[1]
+    drops, work = buffers[DROPS], buffers[WORK]
     for row in range(len(codes)):
         margin = _margin(codes[row], leads, layout, by_term)
         out[0, row] = margin
-        if len(out) == 1:
-            continue
-        own_states = states[min(row, len(states) - 1)]
-        second_wins = margin > 0
-        worst = leads.extremes[int(second_wins)]
-        sign = 1 if second_wins else -1
-        top = v.full(by_term, 0)
-        lost_drop = v.cast(top, np.int32)
-        for first in range(0, terms, CHUNK):
-            drop = (load(by_term, first) - load(worst, first)) * sign
-            state = load(own_states, first)
-            if any_lost:
-                lost_drop += v.where(state == LOST, drop, 0)
-            drop = v.where(state == OPEN, drop, 0)
-            top = v.maximum(top, drop)
-            v.store(drops, first, drop)
-        # A tie goes to the first component.
-        slack = abs(margin) - second_wins - v.lane_sum(lost_drop)
-        largest = int(v.lane_max(top))
-        out[1, row] = affordable_blocks(
-            drops, terms, largest, slack, leads.changeable, buffers[WORK]
-        )
+        if len(out) > 1:
+            state = states[min(row, len(states) - 1)]
+            top, lost_drop = _drops(by_term, leads, margin > 0, state, any_lost, drops)
+            slack = abs(margin) - (margin > 0) - lost_drop  # A tie goes to the first component.
+            out[1, row] = affordable_blocks(drops, len(state), top, slack, leads.changeable, work)
+
+
+@kernel
+def duel_bands(
+    codes: Array,
+    states: Array,
+    any_lost: bool,
+    leads: Leads,
+    layout: Layout,
+    by_term: Array,
+    buffers: Array,
+    budget: int,
+    out: Array,
+) -> None:
+    """Write each row's margin, and how far `budget` changed terms can raise it and lower it."""
+    drops = buffers[DROPS]
+    for row in range(len(codes)):
+        out[0, row] = _margin(codes[row], leads, layout, by_term)
+        state = states[min(row, len(states) - 1)]
+        for component in range(2):
+            top, lost_drop = _drops(by_term, leads, component == 1, state, any_lost, drops)
+            out[1 + component, row] = lost_drop + cutoff(drops, len(state), top, budget)[2]
