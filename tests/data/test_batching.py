@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from filtrun.data.batching import TILE_CELLS, tiles
+from filtrun.data.batching import TILE_CELLS, one_ahead, tiles
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -14,3 +14,16 @@ def test_the_tiles_of_an_array_stored_by_column_hold_its_rows(rows, dtype):
             assert tile.flags.c_contiguous
             found[place] = tile
         np.testing.assert_array_equal(found, layout)
+
+
+@pytest.mark.parametrize("count", [0, 1, 5])
+def test_work_done_ahead_keeps_its_order_and_fetches_only_one_item_early(count):
+    fetched = []
+
+    def items():
+        for item in range(count):
+            fetched.append(item)
+            yield item
+
+    seen = [(result, len(fetched)) for result in one_ahead(lambda item: -item, items())]
+    assert seen == [(-item, min(item + 2, count)) for item in range(count)]

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from numbers import Integral
@@ -56,13 +56,29 @@ def in_threads(work: Callable[[T], R], items: Sequence[T], n_jobs: int | None) -
         return list(pool.map(work, items))
 
 
+def one_ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`work` of each item, in order, done by a thread while the next item is being fetched.
+
+    Items are fetched in the caller's thread, where Ctrl-C can stop a read that waits on a pipe.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        running = None
+        for item in items:
+            following = pool.submit(work, item)
+            if running is not None:
+                yield running.result()
+            running = following
+        if running is not None:
+            yield running.result()
+
+
 def blocks(rows: int, width: int, n_jobs: int | None = 1, effort: int = 1) -> list[slice]:
     """Equal runs of rows. `effort` is the work that a cell takes, against one multiplication."""
-    count = math.ceil(rows * width / BLOCK_CELLS)
-    if rows * width * effort > _THREAD_WORK:
-        threads = thread_count(n_jobs)
-        count = math.ceil(count / threads) * threads
-    return equal_runs(rows, count)
+    if rows * width * effort <= _THREAD_WORK:
+        return [slice(0, rows)]
+    threads = thread_count(n_jobs)
+    blocks_a_thread = math.ceil(rows * width / (BLOCK_CELLS * threads))
+    return equal_runs(rows, blocks_a_thread * threads)
 
 
 def equal_runs(rows: int, count: int) -> list[slice]:
@@ -71,6 +87,7 @@ def equal_runs(rows: int, count: int) -> list[slice]:
     return [slice(i * rows // count, (i + 1) * rows // count) for i in range(count)]
 
 
+@cache
 def kernel_type(dtype: np.dtype[Any]) -> type:
     """float32 if it holds every value of `dtype` exactly, and otherwise float64."""
     widest = np.dtype(np.float32 if dtype.kind == "f" else np.int16)

@@ -13,6 +13,7 @@ from filtrun.data.codebooks import Codebook
 from filtrun.data.column_names import names_and_keys
 from filtrun.data.tables import (
     NUMBER_KINDS,
+    ArrayTable,
     Distinct,
     Edit,
     Rows,
@@ -23,6 +24,7 @@ from filtrun.data.tables import (
     factorize,
     fitted_values,
     is_frame,
+    is_plain_array,
     written,
 )
 
@@ -32,6 +34,8 @@ _ALL_CATEGORIES = 64
 
 def as_table(X: Any) -> Table:
     """The table of an array, a list of rows, a sparse matrix or a data frame."""
+    if is_plain_array(X):  # Ruling out the other containers would cost as much as a row's answer.
+        return check_shape(ArrayTable(X))
     if isinstance(X, Table):
         return X
     table: Table

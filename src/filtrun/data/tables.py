@@ -158,6 +158,11 @@ def is_frame(X: Any, library: str) -> bool:
     return library in sys.modules and isinstance(X, sys.modules[library].DataFrame)
 
 
+def is_plain_array(X: Any) -> bool:
+    """Whether X is a NumPy array of rows and columns, which needs no conversion."""
+    return type(X) is np.ndarray and X.ndim == 2 and X.size > 0
+
+
 def check_shape(table: Table) -> Table:
     """Refuse a table that is empty or too wide."""
     if not len(table) or not table.width:
@@ -173,7 +178,7 @@ def array_table(X: Any) -> Table:
     if isinstance(X, Sequence) and not isinstance(X, str | bytes):
         return ArrayTable(array_of_rows(X))
     X = cells.unmasked(X)
-    if type(X) is np.ndarray and X.ndim == 2 and X.size:
+    if is_plain_array(X):
         return ArrayTable(X)
     # These are slow to load, and a plain array or a file has no need of them.
     from scipy import sparse

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from filtrun.arrays import Array
+from filtrun.data.batching import one_ahead
 from filtrun.data.file_form import FileForm
 from filtrun.data.schema import Schema
 from filtrun.files.decoding import DecodedTable, Decoder
@@ -99,10 +101,16 @@ class ModelReader:
         carried = dict(zip(others, distinct_names((names[j] for j in others), labels), strict=True))
         by_place = dict(zip(features, labels, strict=True)) | carried
         self.columns = [by_place[j] for j in range(len(names))]
-        blocks = without_padding(source)
-        for block in chain([next(blocks, empty_block(0, len(names)))], blocks):
+
+        def decoded(block_and_share: tuple[pa.RecordBatch, float | None]) -> Batch:
+            block, share = block_and_share
             text = pl.DataFrame({name: as_text(block.column(j)) for j, name in carried.items()})
-            yield Batch(decoder.table(block.select(features)), text, source.share())
+            return Batch(decoder.table(block.select(features)), text, share)
+
+        blocks = without_padding(source)
+        first = next(blocks, empty_block(0, len(names)))
+        # Reading the numbers takes about as long as splitting the next block into cells.
+        return one_ahead(decoded, ((block, source.share()) for block in chain([first], blocks)))
 
     def _notation(self, source: Source) -> Notation:
         """How the file writes numbers. Its separator and the model tell, and its cells do not."""

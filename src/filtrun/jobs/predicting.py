@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -10,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from filtrun.arrays import Array
+from filtrun.data.batching import one_ahead
 from filtrun.data.tables import Table
 from filtrun.files.headers import distinct_names, folded
 from filtrun.files.read_options import Place, ReadOptions
@@ -187,13 +187,7 @@ def _answered(work: Callable[[Table], T], batches: Iterable[Batch]) -> Iterator[
     def answer(batch: Batch) -> tuple[Batch, T]:
         return batch, work(batch.table)
 
-    with ThreadPoolExecutor(1) as pool:
-        jobs = (pool.submit(answer, batch) for batch in batches)
-        running = next(jobs)
-        for following in jobs:
-            yield running.result()
-            running = following
-        yield running.result()
+    return one_ahead(answer, batches)
 
 
 def _certificate(model: LabelPredictor, table: Table) -> Certificate:
