@@ -24,7 +24,7 @@ json.dump([codes, sorted(set(sys.modules) - before)], open("result.json", "w"))
 """
 
 
-def test_predict_and_attack_load_neither_scikit_learn_nor_scipy(tmp_path, monkeypatch):
+def test_the_commands_that_only_answer_load_neither_scikit_learn_nor_scipy(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rows = pl.read_csv(KEPT / "rows.csv")
     rows.write_csv("rows.csv")
@@ -38,6 +38,9 @@ def test_predict_and_attack_load_neither_scikit_learn_nor_scipy(tmp_path, monkey
     commands += [command("predict", kind) for kind in REGRESSORS]
     commands += [command("predict", "evidence", data=f"rows.{end}") for end in ("parquet", "xlsx")]
     commands += [command("attack", kind) for kind in ("evidence", "clipped")]
+    evidence = str(KEPT / "evidence.filtrun")
+    commands += [["inspect", evidence], ["export", evidence, "-o", "model.c"]]
+    commands += [["explain", evidence, "rows.csv", "--row", "0"]]
     for each in commands:  # Compiling a kernel does need SciPy, so the cache is filled first.
         assert run(each) == 0
 
