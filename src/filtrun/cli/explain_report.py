@@ -181,7 +181,7 @@ def _show_worst_change(
     threat = model.threat_
     change = found.change
     value = found.band.value[0]
-    farthest = found.band.worst_error([value])[0]
+    farthest = max(found.band.high[0] - value, value - found.band.low[0])
     if not farthest:
         paragraph("No change within the budget moves the value. That is proved.")
         return

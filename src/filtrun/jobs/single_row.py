@@ -35,7 +35,7 @@ class SingleRow:
     table : DecodedTable
         Its features.
     others : dict of str to str
-        Its cells that are no features, such as an ID, as they were typed. Empty ones are left out.
+        Its cells that are no features, such as an ID, as text. Empty ones are left out.
     schema : Schema
         The model's columns.
     notation : Notation
@@ -100,8 +100,8 @@ def read_row(
         place = number - passed
         if place < len(batch.table):
             table = batch.table.take(np.array([place]))
-            cells_of_row = {column.name: column[place] for column in batch.others}
-            others = {name: text for name, text in cells_of_row.items() if text is not None}
+            typed = {column.name: (column[place] or "").strip() for column in batch.others}
+            others = {name: text for name, text in typed.items() if text}
             row_only = _without_other_rows(table, model.schema_)
             return SingleRow(reader.name, number, row_only, others, model.schema_, reader.notation)
         passed += len(batch.table)
