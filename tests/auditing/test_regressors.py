@@ -84,3 +84,11 @@ def test_a_false_band_is_caught():
 def test_what_is_for_classes_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         audit(mean_reading, NEW, NEW_Y, **options)
+
+
+def test_the_finding_says_when_the_ceiling_is_no_better_than_a_constant():
+    model = FilTrunRegressor(budget=1).fit(X, Y)
+    warning = "is no better than a constant"
+    assert warning not in audit(model, NEW, NEW_Y, **QUICK).finding
+    grouped = audit(model, NEW, NEW_Y, groups={"most": range(X.shape[1] - 2)}, **QUICK)
+    assert f"The ceiling of FilTrunRegressor {warning}" in grouped.finding

@@ -1,5 +1,6 @@
 import io
 import re
+import subprocess
 import sys
 from itertools import combinations
 from pathlib import Path
@@ -213,3 +214,26 @@ def test_a_row_that_is_not_there_gets_a_clear_error(capsys, rows, row, code, mes
     Path("data.csv").write_text("x0,x1,x2\n" + "1,2,3\n" * rows)
     assert run(["explain", "model", "data.csv", "--row", row]) == code
     assert message in capsys.readouterr().err
+
+
+def test_a_model_whose_columns_are_all_trusted_has_nothing_to_change(capsys):
+    model = ClippedClassifier(0, trusted=[0, 1]).fit(*blobs(40, 2))
+    assert "No change that moves the label exists" in of_row(capsys, model, [1.0, np.inf])
+
+
+def test_explain_inspect_and_export_start_without_the_libraries_of_fitting():
+    commands = []
+    for kind in ("evidence", "clipped", "evidence_regressor", "filtrun_regressor"):
+        model = str(SAVED / f"{kind}.filtrun")
+        commands += [["explain", model, str(SAVED / "rows.csv"), "--row", "9"], ["inspect", model]]
+        if kind.startswith("evidence"):
+            commands.append(["export", model, "-o", "model.c"])
+    for command in commands:  # Compiling a kernel does need SciPy, so the cache is filled first.
+        assert run(command) == 0
+    script = (
+        "import sys; from filtrun.cli.app import run\n"
+        f"assert not any(map(run, {commands!r}))\n"
+        "heavy = {'sklearn', 'scipy.linalg', 'scipy.sparse', 'scipy.stats', 'matplotlib'}\n"
+        "assert not heavy & set(sys.modules), heavy & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -67,6 +67,10 @@ def test_the_figures_of_a_test_file_are_the_models_own_and_name_no_folder(capsys
     assert held_out["certified_accuracy"] == pytest.approx(found.certified_accuracy(y[100:], 1))
     assert held_out["clean_accuracy_low"] < held_out["clean_accuracy"]
 
+    filtrun.save(filtrun.load("model").with_threshold(3), "model")
+    text = printed(capsys, "inspect", "model")
+    assert "none for this threshold. It was 0 when" in text and "Measured on" not in text
+
 
 def test_a_regressor_keeps_the_errors_that_fit_printed(capsys):
     frame, y = mixed_readings(80)

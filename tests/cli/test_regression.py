@@ -133,3 +133,14 @@ def test_what_a_regressor_cannot_do_is_refused(capsys, command, message):
     filtrun.save(filtrun.FilTrunRegressor().fit(FRAME, PRICE), "model")
     target = " --target price" if command.startswith("audit") else ""
     assert message in said(capsys, command + target, code=1)
+
+
+def test_a_sweep_names_the_budgets_that_leave_hardly_more_than_a_constant(capsys):
+    rng = np.random.default_rng(0)
+    pl.DataFrame(rng.normal(size=(len(PRICE), 4))).with_columns(
+        twice=2 * PRICE, price=PRICE
+    ).write_csv("one_column.csv")
+    text = said(
+        capsys, "sweep one_column.csv --target price --model filtrun --budgets 0,1 --no-trees"
+    )
+    assert "hardly better than that for the budgets: 1." in text

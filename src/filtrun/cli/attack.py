@@ -48,7 +48,8 @@ def attack(
     if isinstance(classifier, ValuePredictor):
         raise ValueError(
             f"{model} is a regressor, which has no label to move. `filtrun audit` attacks it and "
-            "measures its error, and in Python its `attack` gives the changed rows."
+            "measures its error, `filtrun explain` shows one row's worst change, and in Python "
+            "its `attack` gives the changed rows."
         )
     if budget is None:
         budget = classifier.budget_

@@ -149,6 +149,13 @@ def _show_figures(facts: Facts, threat: Threat) -> None:
         own = [f"{name} = {figure}" for name, figure in (facts["held_out"] or {}).items()]
         paragraph(f"Held-out figures: {listed(own, _NAMES_SHOWN) or _NOT_RECORDED}")
         return
+    measured_at = record.get("threshold")
+    if facts["threshold"] not in (None, measured_at):
+        paragraph(
+            f"Held-out figures: none for this threshold. It was {spelled(measured_at)} when the "
+            "model was measured, and `filtrun audit` can measure it again."
+        )
+        return
     is_regressor = facts["task"] == "regress"
     show_method(record, is_regressor)
     say()

@@ -94,6 +94,9 @@ def show_error_curve(curve: ErrorSweep, training: TrainingOptions) -> None:
     elif training.trees is None:
         say(TREES_LEFT_OUT)
     say(f"Always answering with the median has an error of {amount(curve.constant)}.")
+    useless = _NEARLY_CONSTANT * curve.constant
+    if budgets := [line["budget"] for line in lines if line["worst"] >= useless]:
+        say(f"The worst case is hardly better than that for the budgets: {listed(budgets)}.")
 
 
 def show_regression_audit(report: RegressionAudit) -> None:

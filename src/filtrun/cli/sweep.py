@@ -87,7 +87,7 @@ def sweep(
     held_out = held_out_as(column_used_for(table, SPLIT_BY), table.numeric)
     terminal.say(
         f"Measured on {counted(curve.rows, 'row')} in {counted(curve.splits, 'split')}, "
-        f"{held_out}. In brackets are the worst split and the best."
+        f"{held_out}. In brackets is the range over the splits."
     )
     terminal.say()
     if isinstance(curve, ErrorSweep):

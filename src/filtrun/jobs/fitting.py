@@ -117,6 +117,7 @@ def fit_table(
     if figures is not None:
         record = method_record(table, rows, choice.held_out, test)
         _add_figures(record, figures, model.threat_.protect)
+        record.add("threshold", float(model.threshold_))
         keep_record(model, record)
     return Fit(choice, rows, figures)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from filtrun.models.amounts import amount
+from filtrun.models.amounts import amount, bound
 from filtrun.report import wording
 from filtrun.report.error_findings import ErrorFindings, ErrorMeasurements
 from filtrun.report.publishing import Published, budget_table, plain_figures
@@ -53,8 +53,11 @@ class RegressionAudit(ErrorMeasurements, Published):
         clauses = ", while ".join(map(self._clause, self.models))
         sentences = [f"With {self.threat.describe()} corrupted, {clauses}."]
         for model in self.models:
+            ceiling = model.certified(self.budget)
             if model.clean().value >= self.constant_error:
                 sentences.append(f"Even on clean rows, {model.name} is no better than a constant.")
+            elif ceiling is not None and ceiling.value >= self.constant_error:
+                sentences.append(f"The ceiling of {model.name} is no better than a constant.")
         return " ".join(sentences)
 
     @property
@@ -76,14 +79,13 @@ class RegressionAudit(ErrorMeasurements, Published):
 
     def worst_case(self, model: ErrorFindings) -> str:
         """What is known of one model's worst case, in a sentence or two."""
-        attacked = amount(model.attacked(self.budget).value)
+        attacked = bound(model.attacked(self.budget).value, upper=False)
         ceiling = model.certified(self.budget)
         opening = f"At {self.threat.describe()}, the worst mean error of {model.name} is"
         if ceiling is None:
             return f"{opening} {attacked} or more. Nothing is proved: {model.why_unproved}."
-        return (
-            f"{opening} at least {attacked}, and is proved to be at most {amount(ceiling.value)}."
-        )
+        proved = bound(ceiling.value, upper=True)
+        return f"{opening} at least {attacked}, and is proved to be at most {proved}."
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure, in the types of JSON.
@@ -119,8 +121,8 @@ class RegressionAudit(ErrorMeasurements, Published):
         clean = amount(model.clean().value)
         if (ceiling := model.certified(self.budget)) is not None:
             return (
-                f"the mean error of {model.name} is proved to rise from {clean} to no more than "
-                f"{amount(ceiling.value)}"
+                f"the mean error of {model.name} goes from {clean} to a proven ceiling of "
+                f"{bound(ceiling.value, upper=True)}"
             )
         attacked = amount(model.attacked(self.budget).value)
         return f"an attack takes the mean error of {model.name} from {clean} to {attacked}"
