@@ -1,9 +1,11 @@
-"""`filtrun predict` on long files: its time beside Polars', and its peak memory.
+"""`filtrun predict` on short and long files: its time beside Polars', and its peak memory.
 
-    python benchmarks/streaming.py [--rows 500000] [--columns 50]
+    python benchmarks/streaming.py [--only short|long] [--rows 500000] [--columns 50]
 
-Each job is a whole process, imports included, run at 1x and 10x the rows. The peer reads the same
-file with Polars and writes it back in the same format. Times are the best of `--repeats`.
+Each job is a whole process, imports included. The peer reads the same file with Polars and writes
+it back in the same format. Times are the best of `--repeats`. Each kind of model answers a short
+file, and its first run, with no compiled kernels, is timed once. Long files have 1x and 10x the
+rows.
 """
 
 import argparse
@@ -19,6 +21,14 @@ PEERS = {
     "csv": "pl.read_csv(source).write_csv(target)",
     "parquet": "pl.read_parquet(source).write_parquet(target)",
 }
+KINDS = [
+    "EvidenceClassifier",
+    "ClippedClassifier",
+    "FilTrunClassifier",
+    "EvidenceRegressor",
+    "FilTrunRegressor",
+]
+SHORT_SHAPE = (1000, 20)
 PART_ROWS = 50_000
 TRAINING_ROWS = 5000
 GAP_SHARE = 0.01
@@ -27,7 +37,24 @@ MEGABYTE = 1e6
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
-def write_tables(folder: Path, rows: int, columns: int) -> None:
+def write_short_table(folder: Path) -> None:
+    """A short table of readings, and a model of each kind for it."""
+    import numpy as np
+    import polars as pl
+
+    import filtrun
+
+    rng = np.random.default_rng(0)
+    rows, columns = SHORT_SHAPE
+    y = rng.integers(3, size=rows)
+    X = rng.normal(size=(3, columns))[y] + rng.normal(size=SHORT_SHAPE)
+    frame = pl.DataFrame(X.round(5), orient="row")
+    frame.write_csv(folder / "short.csv")
+    for kind in KINDS:
+        filtrun.save(getattr(filtrun, kind)().fit(frame, y), folder / kind)
+
+
+def write_long_tables(folder: Path, rows: int, columns: int) -> None:
     """A model, and tables with an ID, a category, readings and one gap in a hundred cells."""
     import numpy as np
     import polars as pl
@@ -57,13 +84,14 @@ def write_tables(folder: Path, rows: int, columns: int) -> None:
         pl.scan_csv(path).sink_parquet(path.with_suffix(".parquet"))
 
 
-def measure(arguments: list[object], repeats: int) -> tuple[float, float]:
+def measure(arguments: list[object], repeats: int, **environment: str) -> tuple[float, float]:
     """The best seconds and the largest peak memory, in MB, of a Python process."""
+    command = [sys.executable, *map(str, arguments)]
     seconds = []
     peaks = []
     for _ in range(repeats):
         start = time.perf_counter()
-        process = subprocess.Popen([sys.executable, *map(str, arguments)], stderr=subprocess.PIPE)
+        process = subprocess.Popen(command, stderr=subprocess.PIPE, env=os.environ | environment)
         _, status, usage = os.wait4(process.pid, 0)
         seconds.append(time.perf_counter() - start)
         peaks.append(usage.ru_maxrss * RSS_UNIT / MEGABYTE)
@@ -72,35 +100,76 @@ def measure(arguments: list[object], repeats: int) -> tuple[float, float]:
     return min(seconds), max(peaks)
 
 
+def predicting(model: Path, data: Path) -> list[object]:
+    """The arguments of our process."""
+    return ["-m", "filtrun", "predict", model, data, "-o", data.with_name("out")]
+
+
+def copying(data: Path) -> list[object]:
+    """The arguments of the peer's process."""
+    peer = PEERS[data.suffix.removeprefix(".")]
+    code = f"import sys, polars as pl; _, source, target = sys.argv; {peer}"
+    return ["-c", code, data, data.with_name("out")]
+
+
+def beside_polars(model: Path, data: Path, repeats: int, **environment: str) -> str:
+    """The cells that both tables end with."""
+    seconds, peak = measure(predicting(model, data), repeats, **environment)
+    their_seconds, their_peak = measure(copying(data), repeats)
+    return (
+        f"| {seconds:.2f} s | {their_seconds:.2f} s "
+        f"| {seconds / their_seconds:.2f} | {peak:.0f} MB | {their_peak:,.0f} MB |"
+    )
+
+
+def time_short_table(folder: Path, repeats: int) -> None:
+    data = folder / "short.csv"
+    print("| Model | First run | predict | Polars | Ratio | Peak memory | Polars' |")
+    print("|---" * 7 + "|")
+    for kind in KINDS:
+        cache = str(folder / f"{kind} kernels")
+        first_run, _ = measure(predicting(folder / kind, data), 1, NUMBA_CACHE_DIR=cache)
+        later_runs = beside_polars(folder / kind, data, repeats, NUMBA_CACHE_DIR=cache)
+        print(f"| {kind} | {first_run:.1f} s {later_runs}")
+
+
+def time_long_tables(folder: Path, rows: int, repeats: int) -> None:
+    print("| Format | Rows | File | predict | Polars | Ratio | Peak memory | Polars' |")
+    print("|---" * 8 + "|")
+    for suffix in PEERS:
+        for scale in (1, 10):
+            data = folder / f"{scale}.{suffix}"
+            size = data.stat().st_size / MEGABYTE
+            runs = beside_polars(folder / "model", data, repeats)
+            print(f"| {suffix} | {scale * rows:,} | {size:,.0f} MB {runs}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rows", type=int, default=500_000, help="at 1x")
-    parser.add_argument("--columns", type=int, default=50)
+    parser.add_argument("--only", choices=["short", "long"])
+    parser.add_argument("--rows", type=int, default=500_000, help="of a long file, at 1x")
+    parser.add_argument("--columns", type=int, default=50, help="of a long file")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--write-to", type=Path, help=argparse.SUPPRESS)
     given = parser.parse_args()
+    short = given.only != "long"
+    long = given.only != "short"
     if given.write_to:
-        return write_tables(given.write_to, given.rows, given.columns)
+        if short:
+            write_short_table(given.write_to)
+        if long:
+            write_long_tables(given.write_to, given.rows, given.columns)
+        return
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         # In a process of its own, since a child's peak memory starts at its parent's.
         measure([__file__, *sys.argv[1:], "--write-to", folder], 1)
-        print("| Format | Rows | File | predict | Polars | Ratio | Peak memory | Polars' |")
-        print("|---" * 8 + "|")
-        for suffix, peer in PEERS.items():
-            for scale in (1, 10):
-                data = folder / f"{scale}.{suffix}"
-                out = folder / "out"
-                ours = ["-m", "filtrun", "predict", folder / "model", data, "-o", out]
-                code = f"import sys, polars as pl; _, source, target = sys.argv; {peer}"
-                seconds, peak = measure(ours, given.repeats)
-                their_seconds, their_peak = measure(["-c", code, data, out], given.repeats)
-                size = data.stat().st_size / MEGABYTE
-                print(
-                    f"| {suffix} | {scale * given.rows:,} | {size:,.0f} MB "
-                    f"| {seconds:.1f} s | {their_seconds:.1f} s "
-                    f"| {seconds / their_seconds:.2f} | {peak:.0f} MB | {their_peak:,.0f} MB |"
-                )
+        if short:
+            time_short_table(folder, given.repeats)
+        if short and long:
+            print()
+        if long:
+            time_long_tables(folder, given.rows, given.repeats)
 
 
 if __name__ == "__main__":
