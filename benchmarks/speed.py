@@ -1,101 +1,113 @@
-"""Every method of every classifier, through every door, as a time divided by a peer's.
+"""Every method of every model, through every door, as a time divided by a peer's.
 
-    python benchmarks/speed.py [arrays] [frames] [commands] [--models NAME ...] [--small]
+    python benchmarks/speed.py [TABLE ...] [--models NAME ...] [--small]
 
-Below 1 is faster than the peer. Arrays and frames run on one core, as do their peers.
+Below 1 is faster than the peer. All but the commands run on one core, as do their peers.
 """
 
 import argparse
 import copy
 import dataclasses
+import os
 import tempfile
+import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import polars as pl
-from sklearn.linear_model import LogisticRegression
+import sparse_cases
+from lightgbm import LGBMClassifier
+from sklearn.linear_model import LogisticRegression, Ridge
+from speed_cases import CLASSES, NUMBERS, REGRESSION, THROUGH_DOORS, Case
 from threadpoolctl import threadpool_limits
-from timing import process_seconds, seconds
-from truncation import by_sort
+from timing import process_seconds, run_process, seconds
 
 import filtrun
 from filtrun.atomic import replacing
 from filtrun.models.registry import KINDS
 
+Rows = Iterator[dict[str, Any]]
 
-class Case(NamedTuple):
-    rows: int
-    columns: int
-    classes: int = 2
-    group: int = 1
-
-    def __str__(self) -> str:
-        groups = f", groups of {self.group}" * (self.group > 1)
-        return f"{self.rows:,} × {self.columns:,}, {self.classes} classes{groups}"
-
-    def data(self) -> tuple[np.ndarray, np.ndarray]:
-        """Classes that overlap, in columns that share a few factors, as real ones do."""
-        rng = np.random.default_rng(0)
-        y = rng.permutation(self.rows) % self.classes
-        means = rng.normal(size=(self.classes, self.columns)) * 4 / self.columns**0.5
-        X = rng.standard_normal((self.rows, self.columns))
-        X += means[y]
-        X += rng.normal(size=(self.rows, 3)) @ rng.normal(0, 0.2, (3, self.columns))
-        return X, y
-
-    def model(self, kind: str) -> Any:
-        groups = np.arange(self.columns) // self.group if self.group > 1 else None
-        return KINDS[kind](groups=groups, n_jobs=1)
-
-
-CASES = [
-    Case(1000, 20),
-    Case(1000, 1000),
-    Case(1_000_000, 20),
-    Case(1_000_000, 100),
-    Case(50_000, 1000),
-    Case(50_000, 1000, group=8),
-    Case(2000, 20_000),
-    Case(100_000, 100, 10),
-    Case(10_000, 200, 100),
-]
-# `attack` and `explain` return arrays as large as their input, so they get this much of it.
+# Some methods return arrays as large as their input, so they get this much of it.
 LARGE_RESULT_CELLS = 10**7
+SMALL_ROWS = 1000
+BRIEFLY = 0.05
+SWEPT_BUDGETS = [0, 1, 2]
+SPARSE = {
+    "words, 5,000 × 50,000": sparse_cases.word_counts,
+    "scattered, 5,000 × 50,000": sparse_cases.scattered,
+    "words, 5,000 × 500,000": partial(sparse_cases.word_counts, columns=500_000),
+    "words, 50,000 × 50,000": partial(sparse_cases.word_counts, rows=50_000),
+}
 
 
-def arrays(case: Case, kinds: list[str], folder: Path) -> Iterator[dict[str, Any]]:
+def arrays(case: Case, kinds: list[str], _: Path) -> Rows:
+    """Fitting and answering. The peer is logistic regression, or ridge regression."""
     X, y = case.data()
-    plain, some = LogisticRegression(), X[: LARGE_RESULT_CELLS // case.columns]
-    plain_fit, path = seconds(partial(plain.fit, X, y)), folder / "model"
-    one_row = seconds(partial(plain.predict, X[:1]), 0.05)
+    plain = Ridge() if case.classes == REGRESSION else LogisticRegression()
+    plain_fit = seconds(partial(plain.fit, X, y))
+    plain_row = seconds(partial(plain.predict, X[:1]), BRIEFLY)
     product = seconds(partial(np.matmul, X, plain.coef_.T.squeeze()))
+    some = X[: LARGE_RESULT_CELLS // case.columns]
     for kind in kinds:
         model = case.model(kind)
         fit = seconds(partial(model.fit, X, y))
-        predict, certify = (seconds(partial(job, X)) for job in (model.predict, model.certify))
-        each = predict * len(some) / len(X)
-        each_certified = certify * len(some) / len(X)
-        sort = seconds(partial(by_sort, some, X[0], model.budget_))
-        save = seconds(partial(filtrun.save, model, path), 0.05)
-        dump = seconds(partial(write, folder / "copy", path.read_bytes()), 0.05)
+        predict = seconds(partial(model.predict, X))
+        on_some = partial(method_seconds, model, some, y[: len(some)])
+        predict_some = on_some("predict")
+        certify_some = on_some("certify")
+        row = {
+            "Model": kind,
+            "fit / peer's": fit / plain_fit,
+            "predict / `X @ w`": predict / product,
+            "certify one row / peer's predict": method_seconds(model, X[:1], y, "certify")
+            / plain_row,
+            "certify / predict": certify_some / predict_some,
+            "attack / predict": on_some("attack") / predict_some,
+            "explain / predict": on_some("explain") / predict_some,
+        }
+        if case.classes != REGRESSION:
+            row["predict_proba / predict"] = on_some("predict_proba") / predict_some
+            row["suspects / predict"] = on_some("suspects") / predict_some
+            row["margin_band / certify"] = on_some("margin_band") / certify_some
+        yield row
+
+
+def method_seconds(model: Any, X: Any, y: np.ndarray, name: str) -> float:
+    """The time of one of a model's methods. A regressor's attack needs the targets."""
+    needs_targets = name == "attack" and not hasattr(model, "classes_")
+    given = {"y": y} if needs_targets else {}
+    return seconds(partial(getattr(model, name), X, **given), 2 * BRIEFLY)
+
+
+def tools(case: Case, kinds: list[str], folder: Path) -> Rows:
+    """What is done with a model as a whole."""
+    X, y = case.data()
+    path = folder / "model"
+    for kind in kinds:
+        model = case.model(kind)
+        fit = seconds(partial(model.fit, X, y))
+        certify = seconds(partial(model.certify, X), BRIEFLY)
+        weights = np.random.default_rng(0).uniform(0.5, 2, len(y))
+        save = seconds(partial(filtrun.save, model, path), BRIEFLY)
+        dump = seconds(partial(write, folder / "copy", path.read_bytes()), BRIEFLY)
+        roc = seconds(partial(filtrun.certified_roc, model, X, y, model.budget_), BRIEFLY)
+        export = partial(filtrun.export_c, model, folder / "model.c")
         yield {
             "Model": kind,
-            "fit / LR's": fit / plain_fit,
-            "predict / X @ w": predict / product,
-            "predict / sort form": each / sort,
-            "certify / predict": certify / predict,
-            "certify a row / LR's predict": seconds(partial(model.certify, X[:1]), 0.05) / one_row,
-            "margin_band / certify": seconds(partial(model.margin_band, some)) / each_certified,
-            "predict_proba / predict": seconds(partial(model.predict_proba, some)) / each,
-            "attack / predict": seconds(partial(model.attack, some)) / each,
-            "explain / predict": seconds(partial(model.explain, some)) / each,
+            "weighted fit / fit": seconds(partial(case.model(kind).fit, X, y, weights)) / fit,
+            "sweep of 3 budgets / fit": seconds(partial(filtrun.sweep, model, X, y, SWEPT_BUDGETS))
+            / fit,
+            "certified_roc / certify": roc / certify,
+            "with_threshold / fit": seconds(partial(model.with_threshold, 1), BRIEFLY) / fit,
             "save / writing its bytes": save / dump,
-            "load / fit": seconds(partial(filtrun.load, path), 0.05) / fit,
+            "load / fit": seconds(partial(filtrun.load, path), BRIEFLY) / fit,
+            "export_c / fit": seconds(export, BRIEFLY) / fit if kind == "evidence" else "",
         }
 
 
@@ -104,72 +116,130 @@ def write(path: Path, content: bytes) -> None:
         stream.write(content)
 
 
-def frames(case: Case, kinds: list[str], _: Path) -> Iterator[dict[str, Any]]:
-    """A frame's time over that of its own `to_numpy` and the call on that, which is column-major.
+def frames(case: Case, kinds: list[str], _: Path) -> Rows:
+    """The slower of pandas and Polars, over its own `to_numpy` and the call on that.
 
-    The last column is what that layout costs against a row-major array.
+    The last column is what that column-major array costs against a row-major one.
     """
     X, y = case.data()
     names = [f"c{j}" for j in range(case.columns)]
-    doors = {
-        "pandas": pd.DataFrame(X, columns=names),
-        "Polars": pl.DataFrame(X, names, orient="row"),
-    }
+    doors = [pd.DataFrame(X, columns=names), pl.DataFrame(X, names, orient="row")]
+    conversions = [seconds(frame.to_numpy, BRIEFLY) for frame in doors]
     for kind in kinds:
-        named = case.model(kind).fit(doors["pandas"][:5000], y[:5000])
+        named = case.model(kind).fit(doors[0][:5000], y[:5000])
         bare = copy.copy(named)
         bare.schema_ = dataclasses.replace(named.schema_, names=None)
         del bare.feature_names_in_
-        row: dict[str, Any] = {"Model": kind}
-        for door, frame in doors.items():
-            array = seconds(partial(bare.certify, frame.to_numpy()), 0.1)
-            mine = seconds(partial(named.certify, frame), 0.1)
-            row[f"certify, {door}"] = mine / (array + seconds(frame.to_numpy, 0.05))
-        yield row | {"column-major / row-major": array / seconds(partial(bare.certify, X), 0.1)}
+        row: dict[str, Any] = {"Model": kind if case.classes else f"{kind} regressor"}
+        for method in ("certify", "attack", "explain", "predict_proba", "suspects", "margin_band"):
+            row[method] = ""
+            if hasattr(named, method):
+                on_array = method_seconds(bare, np.asfortranarray(X), y, method)
+                row[method] = max(
+                    method_seconds(named, frame, y, method) / (on_array + conversion)
+                    for frame, conversion in zip(doors, conversions, strict=True)
+                )
+        by_column, by_row = (method_seconds(bare, Z, y, "certify") for Z in (X.copy("F"), X))
+        yield row | {"certify, column-major / row-major": by_column / by_row}
 
 
-def commands(case: Case, kinds: list[str], folder: Path) -> Iterator[dict[str, Any]]:
-    """Whole processes on a CSV file, beside a script that does the like with Polars."""
-    if case.rows * case.columns > 2 * 10**7 or case.classes > 2:
-        return
-    (X, y), data, model, out = case.data(), folder / "data.csv", folder / "model", folder / "out"
+def commands(case: Case, kinds: list[str], folder: Path) -> Rows:
+    """Whole processes on a CSV file, over one in which Polars reads and writes it.
+
+    The peer of `fit` reads the file and fits logistic or ridge regression.
+    """
+    X, y = case.data()
+    data, model, out = folder / "data.csv", folder / "model", folder / "out.csv"
     pl.DataFrame(X.round(5)).with_columns(y=y).write_csv(data)
     read = f"import polars as pl; frame = pl.read_csv({str(data)!r})"
-    plain = "from sklearn.linear_model import LogisticRegression as LR"
-    fit = process_seconds("-c", f"{read}; {plain}; LR().fit(frame.drop('y'), frame['y'])")
+    peer = "Ridge" if case.classes == REGRESSION else "LogisticRegression"
+    fit_peer = f"from sklearn.linear_model import {peer}; {peer}().fit(frame.drop('y'), frame['y'])"
+    plain_fit = process_seconds("-c", f"{read}; {fit_peer}")
     rewrite = process_seconds("-c", f"{read}; frame.write_csv({str(out)!r})")
     run = partial(process_seconds, "-m", "filtrun")
+    predict = ("predict", model, data, "-o", out)
     for kind in kinds:
+        fit = run("fit", data, "--target=y", "-o", model, "--model", kind)
+        jobs = {
+            "predict": predict,
+            "with probabilities and suspects": (*predict, "--probabilities", "--suspects"),
+            "attack": ("attack", model, data, "-o", out),
+            "explain": ("explain", model, data, "--row", case.rows // 2),
+            "inspect": ("inspect", model),
+            "export": ("export", model, "-o", folder / "model.c"),
+        }
+        refused = {"with probabilities and suspects", "attack"} if not case.classes else set()
+        refused |= {"export"} if kind != "evidence" else set()
+        row = {"Model": kind if case.classes else f"{kind} regressor", "fit": fit / plain_fit}
+        for name, job in jobs.items():
+            row[name] = "" if name in refused else run(*job) / rewrite
+        yield row | {"first predict": f"{first_run_seconds(*predict):.1f} s"}
+
+
+def first_run_seconds(*arguments: object) -> float:
+    """The time of a command on a machine that has compiled no kernel yet."""
+    with tempfile.TemporaryDirectory() as cache:
+        start = time.perf_counter()
+        run_process("-m", "filtrun", *arguments, env=os.environ | {"NUMBA_CACHE_DIR": cache})
+        return time.perf_counter() - start
+
+
+def sparse(case: str, kinds: list[str], _: Path) -> Rows:
+    """A SciPy matrix with about 100 stored values a row. The peer is LightGBM."""
+    X, y = SPARSE[case]()
+    trees = LGBMClassifier(verbose=-1, n_jobs=1)
+    plain_fit = seconds(partial(trees.fit, X, y))
+    plain_predict = seconds(partial(trees.predict, X))
+    for kind in kinds:
+        model = KINDS[kind](n_jobs=1)
+        fit = seconds(partial(model.fit, X, y))
         yield {
             "Model": kind,
-            "fit / read and fit LR": run("fit", data, "--target=y", "-o", model, "--model", kind)
-            / fit,
-            "predict / read and write": run("predict", model, data, "-o", out) / rewrite,
-            "attack / read and write": run("attack", model, data, "-o", out) / rewrite,
+            "Columns read": f"{model.columns_read_.sum():,}",
+            "fit / LightGBM's": fit / plain_fit,
+            "certify / LightGBM's predict": seconds(partial(model.certify, X)) / plain_predict,
         }
 
 
+TABLES: dict[str, tuple[Callable[..., Rows], list[Any]]] = {
+    "arrays": (arrays, CLASSES),
+    "regressors": (arrays, NUMBERS),
+    "tools": (tools, THROUGH_DOORS[:3]),
+    "frames": (frames, THROUGH_DOORS),
+    "commands": (commands, THROUGH_DOORS),
+    "sparse": (sparse, list(SPARSE)),
+}
+
+
+def print_table(name: str, models: list[str], small: bool) -> None:
+    measure, cases = TABLES[name]
+    header = True
+    for case in cases:
+        if small and getattr(case, "rows", 0) > SMALL_ROWS:
+            continue
+        kinds = [kind for kind in models if kind in getattr(case, "kinds", ["evidence"])]
+        with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
+            for row in measure(case, kinds, Path(folder)):
+                if header:
+                    print(f"\n| Case | {' | '.join(row)} |\n{'|---' * (len(row) + 1)}|")
+                cells = (each if isinstance(each, str) else rounded(each) for each in row.values())
+                print(f"| {case} | {' | '.join(cells)} |", flush=True)
+                header = False
+
+
+def rounded(ratio: float) -> str:
+    return f"{ratio:.0f}" if ratio >= 10 else f"{ratio:.2g}"
+
+
 def main() -> None:
-    doors = {"arrays": arrays, "frames": frames, "commands": commands}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("doors", nargs="*", default=list(doors), help=", ".join(doors))
+    parser.add_argument("tables", nargs="*", default=list(TABLES), help=", ".join(TABLES))
     parser.add_argument("--models", nargs="+", choices=KINDS, default=list(KINDS))
-    parser.add_argument("--small", action="store_true", help="only the cases of 1,000 rows")
+    parser.add_argument("--small", action="store_true", help="only the dense cases of 1,000 rows")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    for door in args.doors:
-        header = True
-        for case in CASES[:2] if args.small else CASES:
-            with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
-                for row in doors[door](case, args.models, Path(folder)):
-                    if header:
-                        print(f"\n| Case | {' | '.join(row)} |\n{'|---' * (len(row) + 1)}|")
-                    cells = (v if isinstance(v, str) else f"{v:.3g}" for v in row.values())
-                    print(f"| {case} | {' | '.join(cells)} |", flush=True)
-                    header = False
-    if "commands" in args.doors:
-        ratio = process_seconds("-m", "filtrun", "--help") / process_seconds("-c", "import typer")
-        print(f"\nfiltrun --help / import typer: {ratio:.2f}")
+    for name in args.tables:
+        print_table(name, args.models, args.small)
 
 
 if __name__ == "__main__":

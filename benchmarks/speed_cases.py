@@ -1,0 +1,65 @@
+"""The made-up dense tables of the speed benchmark."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from filtrun.models.registry import KINDS, REGRESSORS
+
+# A table has a number for its target if it has this many classes.
+REGRESSION = 0
+
+
+class Case(NamedTuple):
+    rows: int
+    columns: int
+    classes: int = 2
+    group: int = 1
+
+    def __str__(self) -> str:
+        classes = f", {self.classes} classes" if self.classes > 2 else ""
+        groups = f", groups of {self.group}" if self.group > 1 else ""
+        return f"{self.rows:,} × {self.columns:,}{classes}{groups}"
+
+    @property
+    def cells(self) -> int:
+        return self.rows * self.columns
+
+    @property
+    def kinds(self) -> dict[str, Any]:
+        return REGRESSORS if self.classes == REGRESSION else KINDS
+
+    def data(self) -> tuple[np.ndarray, np.ndarray]:
+        """Targets that overlap, in columns that share a few factors, as real ones do."""
+        rng = np.random.default_rng(0)
+        strength = 4 / self.columns**0.5
+        if self.classes == REGRESSION:
+            y = rng.normal(size=self.rows)
+            signal = np.outer(y, rng.normal(size=self.columns) * strength)
+        else:
+            y = rng.permutation(self.rows) % self.classes
+            signal = (rng.normal(size=(self.classes, self.columns)) * strength)[y]
+        X = rng.standard_normal((self.rows, self.columns))
+        X += signal
+        X += rng.normal(size=(self.rows, 3)) @ rng.normal(0, 0.2, (3, self.columns))
+        return X, y
+
+    def model(self, kind: str) -> Any:
+        groups = np.arange(self.columns) // self.group if self.group > 1 else None
+        return self.kinds[kind](groups=groups, n_jobs=1)
+
+
+CLASSES = [
+    Case(1000, 20),
+    Case(1000, 1000),
+    Case(1_000_000, 20),
+    Case(1_000_000, 100),
+    Case(50_000, 1000),
+    Case(50_000, 1000, group=8),
+    Case(2000, 20_000),
+    Case(100_000, 100, 10),
+    Case(10_000, 200, 100),
+]
+NUMBERS = [Case(1000, 20, REGRESSION), Case(1000, 1000, REGRESSION), Case(200_000, 50, REGRESSION)]
+# Frames and files cost the same for any model, so a few shapes will do.
+THROUGH_DOORS = [Case(1000, 20), Case(1000, 1000), Case(200_000, 50), NUMBERS[0], NUMBERS[-1]]
