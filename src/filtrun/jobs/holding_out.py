@@ -131,12 +131,14 @@ class LabelledRows:
     def held_out_results(
         self, model: CertifiedClassifier | CertifiedRegressor, partition: Partition
     ) -> Array:
-        """Fit a model on a partition, and judge it.
+        """Fit a model that will not be kept on a partition, and judge it.
 
         A classifier gives the judged rows' radii, with −1 for a wrong row, and a regressor their
         `row_errors`.
         """
         fitted, judged = partition
+        if isinstance(model, CertifiedClassifier):
+            model._learns_suspects = False
         with warnings.catch_warnings():
             # Nobody keeps this model, and its figures show what it would warn of.
             warnings.simplefilter("ignore", UserWarning)

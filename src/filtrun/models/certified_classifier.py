@@ -27,6 +27,7 @@ class CertifiedClassifier(ClassifierMixin, LabelPredictor, CertifiedModel):
     rule_type: ClassVar[type[ClassifierRule]]
 
     class_weight: Any
+    _learns_suspects = True  # A trial that is only measured has no use for them.
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from raw columns, which may hold numbers, categories and gaps.
@@ -68,8 +69,9 @@ class CertifiedClassifier(ClassifierMixin, LabelPredictor, CertifiedModel):
         self._set_columns(Schema.infer(table), len(table))
         class_weight = weigh_classes(self.class_weight, classes, index, weight)
         self.rule_ = self._fit(table, index, class_weight, weight)
-        training = TrainingRows.of(table, self.schema_, index, weight)
-        self.detector_ = fit_detector(training, self.units_)
+        if self._learns_suspects:
+            training = TrainingRows.of(table, self.schema_, index, weight)
+            self.detector_ = fit_detector(training, self.units_)
         return self
 
     @abstractmethod
