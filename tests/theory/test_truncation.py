@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from filtrun import truncated_dot
+from filtrun.theory.truncation import trimmed_sums
 
 
 def by_sorting(X, w, k):
@@ -100,3 +101,23 @@ def test_bad_arguments_are_named(X, w, k, message):
 
 def test_a_masked_cell_counts_as_missing():
     assert truncated_dot(np.ma.masked_equal([1, 2, -999, 4], -999), np.ones(4), 0) == 7
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("d", [32, 45, 512, 1031, 9000])
+def test_wild_cells_gaps_and_ties_anywhere_in_a_long_row_leave_the_sorted_sum(d, dtype):
+    rng = np.random.default_rng(d)
+    wild = [np.inf, -np.inf, 1e30, -1e30, np.nan]
+    for below, above in [(0, 0), (1, 1), (0, 1), (3, 3), (0, d // 25), (d // 50,) * 2, (d // 9, 2)]:
+        X = rng.normal(size=(60, d)).astype(dtype)
+        X[:10] = np.round(X[:10] * 8)
+        X[10:20, rng.random(d) < 0.3] = np.nan
+        X[20:25] = np.sort(X[20:25])
+        X[25:30] += 50
+        for row in X[::2]:
+            count = min(below, above)
+            row[rng.choice(d, count, replace=False)] = rng.choice(wild, count)
+        X[-1, rng.choice(d, above + 1, replace=False)] = np.inf
+        z = np.sort(np.where(np.isnan(X), 0, X).astype(float), axis=1)
+        expected = z[:, below : d - above].sum(axis=1)
+        np.testing.assert_allclose(trimmed_sums(X, below, above), expected, 1e-12, 1e-9)

@@ -3,6 +3,9 @@
 A row is `z[:n]`, free of NaN. Its buffer and the `work` buffer come from `scratch`: both have room
 past the row, which is filled with NaN so that whole vectors can be read and every comparison there
 fails.
+
+A loop that packs reads one vector ahead. Where `pack` writes depends on the comparisons before it,
+and a read that comes after such a write may have to wait for them.
 """
 
 from typing import Any
@@ -15,8 +18,10 @@ from filtrun.simd.compilation import inlined, routine
 
 # Entries past a row: room for its padding, for what `pack` overwrites, and for a sample of pivots.
 SPARE = 64
-# Up to this many vectors, comparing every pair is faster than partitioning.
-_FEW = 6
+# Up to this many entries, comparing every pair is faster than partitioning. It finds two ranks at
+# the cost of one, so it pays for longer where both are wanted.
+_FEW = 40
+_FEW_FOR_TWO_RANKS = 64
 # The extremes of a row's parts repay their pass only if each part has this many entries.
 _PART_TO_PEEL = 3
 _PART_TO_BRACKET = 4
@@ -49,25 +54,25 @@ def pad(z: Array, n: int) -> None:
 
 
 @inlined
-def _no_counts(z: Array) -> Any:
+def no_counts(z: Array) -> Any:
     """Integer zeros, one for each lane of this array's vectors."""
     return v.ones(v.full(z, 0) < 0)
 
 
 @inlined
-def _no_sums(z: Array) -> Any:
+def no_sums(z: Array) -> Any:
     """Zeros in float64, one for each lane of this array's vectors."""
     return v.cast(v.full(z, 0), np.float64)
 
 
 @routine
-def _ranked(z: Array, n: int, first: int, second: int) -> tuple[float, float]:
+def ranked(z: Array, n: int, first: int, second: int) -> tuple[float, float]:
     """The entries at two ranks from the top, by counting how many exceed each entry."""
     at_first = v.full(z, np.inf)
     at_second = v.full(z, np.inf)
     for i in range(0, n, v.width(z)):
         part = load(z, i)
-        greater = _no_counts(z)
+        greater = no_counts(z)
         for j in range(n):
             greater += v.ones(part < z[np.uintp(j)])
         at_first = v.minimum(at_first, v.where(greater <= first, part, np.inf))
@@ -76,41 +81,44 @@ def _ranked(z: Array, n: int, first: int, second: int) -> tuple[float, float]:
 
 
 @routine
-def _largest(z: Array, n: int, rank: int, work: Array) -> float:
+def largest(z: Array, n: int, rank: int, work: Array) -> float:
     """The entry at `rank` from the top, counted from 0, by quickselect. `work` may be `z`."""
     lanes = v.width(z)
     sample = work[len(work) - lanes :]
-    while n > _FEW * lanes:
+    while n > _FEW:
         for i in range(lanes):
             sample[i] = z[(2 * i + 1) * n // (2 * lanes)]
         # Aim a little towards the middle, so that the side to keep is usually the short one.
         guess = rank * lanes // n + (1 if 2 * rank < n else -1)
-        pivot = _ranked(sample, lanes, guess, guess)[0]
-        greater = _no_counts(z)
-        equal = _no_counts(z)
+        pivot = ranked(sample, lanes, guess, guess)[0]
+        greater = no_counts(z)
+        equal = no_counts(z)
         for i in range(0, n, lanes):
             greater += v.ones(load(z, i) > pivot)
             equal += v.ones(load(z, i) == pivot)
         above = v.lane_sum(greater)
         tied = v.lane_sum(equal)
-        kept = 0
-        if rank < above:
-            for i in range(0, n, lanes):
-                kept = v.pack(work, kept, load(z, i), load(z, i) > pivot)
-        elif rank < above + tied:
+        if above <= rank < above + tied:
             return pivot
-        else:
+        # Keep what is above the pivot, or else what is below it.
+        floor = v.full(z, pivot if rank < above else np.inf)
+        ceiling = v.full(z, -np.inf if rank < above else pivot)
+        if rank >= above:
             rank -= above + tied
-            for i in range(0, n, lanes):
-                kept = v.pack(work, kept, load(z, i), load(z, i) < pivot)
+        kept = 0
+        part = load(z, 0)
+        for i in range(0, n, lanes):
+            following = load(z, i + lanes)
+            kept = v.pack(work, kept, part, (part > floor) | (part < ceiling))
+            part = following
         z = work
         n = kept
         pad(z, n)
-    return _ranked(z, n, rank, rank)[0]
+    return ranked(z, n, rank, rank)[0]
 
 
 @routine
-def _fold(z: Array, n: int, parts: int, minima: Array, maxima: Array) -> None:
+def fold(z: Array, n: int, parts: int, minima: Array, maxima: Array) -> None:
     """The extremes of each part of a row: its positions modulo `parts`, which is whole vectors."""
     for start in range(0, parts, v.width(z)):
         low = load(z, start)
@@ -122,6 +130,59 @@ def _fold(z: Array, n: int, parts: int, minima: Array, maxima: Array) -> None:
         v.store(maxima, start, high)
 
 
+@inlined
+def _parts_to_find(count: int, lanes: int) -> int:
+    """Half as many parts again as entries to find, so that few of those entries share a part."""
+    return (3 * count // 2 + lanes) // lanes * lanes
+
+
+@routine
+def top_places(z: Array, n: int, count: int, work: Array, places: Array) -> int:
+    """List in `places` where a row's `count` highest entries are, and return how many it listed.
+
+    No entry may be negative, and one that is 0 is never listed. A tie goes to the first. `places`
+    is a third buffer from `scratch`, and all three hold float64.
+    """
+    lanes = v.width(z)
+    parts = _parts_to_find(count, lanes)
+    pad(z, n)
+    # First an edge that is at most the highest entry to leave out.
+    if count >= n:
+        edge = 0.0
+    elif n < _PART_TO_PEEL * parts:
+        edge = largest(z, n, count, work)
+    else:
+        fold(z, n, parts, places, work)
+        pad(work, parts)
+        edge = largest(work, parts, count, work)
+    for i in range(lanes):
+        places[i] = i
+    place = load(places, 0)
+    listed = 0
+    part = load(z, 0)
+    for i in range(0, n, lanes):
+        following = load(z, i + lanes)
+        listed = v.pack(places, listed, place + i, part > edge)
+        part = following
+    if listed > count:
+        candidates = listed
+        for i in range(candidates):
+            work[i] = z[np.uintp(np.intp(places[i]))]
+        pad(work, candidates)
+        edge = largest(work, candidates, count, work)
+        listed = 0
+        for i in range(candidates):
+            places[np.uintp(listed)] = places[i]
+            listed += z[np.uintp(np.intp(places[i]))] > edge
+    if edge > 0:
+        for i in range(n):
+            if listed == count:
+                break
+            places[np.uintp(listed)] = i
+            listed += z[i] == edge
+    return listed
+
+
 @routine
 def peel(z: Array, n: int, below: int, above: int, work: Array) -> tuple[float, int]:
     """Sum and remove entries that are neither among the `below` lowest nor the `above` highest.
@@ -130,25 +191,25 @@ def peel(z: Array, n: int, below: int, above: int, work: Array) -> tuple[float, 
     is at most the row's k-th largest, so one cheap pass says which entries can matter.
     """
     lanes = v.width(z)
-    # With half as many parts again as entries to find, few of those entries share a part.
-    wanted = 3 * max(below, above) // 2
-    parts = (wanted + lanes) // lanes * lanes
+    parts = _parts_to_find(max(below, above), lanes)
     pad(z, n)
     if n < _PART_TO_PEEL * parts:
         return 0.0, n
     minima = work[: len(work) // 2]
     maxima = work[len(work) // 2 :]
-    _fold(z, n, parts, minima, maxima)
+    fold(z, n, parts, minima, maxima)
     pad(minima, parts)
     pad(maxima, parts)
-    low = _largest(minima, parts, parts - 1 - below, minima)
-    high = _largest(maxima, parts, above, maxima)
-    inner = _no_sums(z)
+    low = largest(minima, parts, parts - 1 - below, minima)
+    high = largest(maxima, parts, above, maxima)
+    inner = no_sums(z)
     kept = 0
+    part = load(z, 0)
     for i in range(0, n, lanes):
-        part = load(z, i)
+        following = load(z, i + lanes)
         inner += v.where((part > low) & (part < high), part, 0)
         kept = v.pack(z, kept, part, (part <= low) | (part >= high))
+        part = following
     pad(z, kept)
     return v.lane_sum(inner), kept
 
@@ -160,16 +221,16 @@ def window(z: Array, n: int, below: int, above: int, work: Array) -> tuple[float
     Also returns the lowest and highest entries that count. What is left out never enters the
     sum, so it cannot swamp it.
     """
-    if n <= _FEW * v.width(z):
-        low, high = _ranked(z, n, n - 1 - below, above)
+    if n <= _FEW_FOR_TWO_RANKS:
+        low, high = ranked(z, n, n - 1 - below, above)
     else:
-        low = _largest(z, n, n - 1 - below, work)
-        high = _largest(z, n, above, work)
+        low = largest(z, n, n - 1 - below, work)
+        high = largest(z, n, above, work)
     if low == high:
         return (n - below - above) * float(low), low, high
-    inner = _no_sums(z)
-    lows = _no_counts(z)
-    highs = _no_counts(z)
+    inner = no_sums(z)
+    lows = no_counts(z)
+    highs = no_counts(z)
     for i in range(0, n, v.width(z)):
         part = load(z, i)
         inner += v.where((part > low) & (part < high), part, 0)
@@ -204,7 +265,7 @@ def bracket(z: Array, n: int, below: int, above: int, work: Array) -> tuple[floa
     pad(z, n)
     minima = work[: len(work) // 2]
     maxima = work[len(work) // 2 :]
-    _fold(z, n, parts, minima, maxima)
+    fold(z, n, parts, minima, maxima)
     zero = v.full(z, 0)
     lows = zero
     highs = zero
@@ -240,9 +301,9 @@ def affordable(drops: Array, n: int, slack: float, top: float, cap: int, work: A
     pad(drops, n)
     # For any h, the r largest sum to at most r·h + Σ(drop − h)⁺. That often settles `cap` at once.
     guess = drops.dtype.type(min(_GUESS_SHARE * slack / max(cap, 1), top))
-    sums = _no_sums(drops)
-    raised = _no_sums(drops)
-    maximal = _no_counts(drops)
+    sums = no_sums(drops)
+    raised = no_sums(drops)
+    maximal = no_counts(drops)
     for i in range(0, n, v.width(drops)):
         part = load(drops, i)
         in_row = part == part
