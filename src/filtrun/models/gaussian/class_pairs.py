@@ -99,7 +99,8 @@ class ClassPairs:
         return Pair(
             schema,
             self.units,
-            GaussianMixture(nu, self._correlation(a, b, scale) if self.full else None),
+            mean=nu,
+            mixture=GaussianMixture(nu, self._correlation(a, b, scale)) if self.full else None,
             centre=half[a] + half[b],
             scale=scale,
             offset=float(np.log(self.prior[b] / self.prior[a]) / 2),

@@ -1,5 +1,6 @@
 """The temperature of a Gaussian classifier, from scores of rows that its estimates did not see."""
 
+import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -17,6 +18,8 @@ _ROWS = 1000
 # A very wide table lends fewer, which fit in 8 MB, but no fewer than the least.
 _CELLS = 2**20
 _LEAST_ROWS = 100
+# So does a table with very many classes, since a row has a term for each column in each duel.
+_TERMS = 2**28
 # A rare class lends at least this part of an equal share of the rows, at a lower weight each.
 _RARE_SHARE = 1 / 4
 # If the Gaussian model is true and nothing is cut, a margin is half the log-odds.
@@ -32,7 +35,8 @@ def held_out_temperature(
     fold.
     """
     training = pairs.training
-    rows_wanted = min(_ROWS, max(_CELLS // training.schema.width, _LEAST_ROWS))
+    cells = min(_CELLS, _TERMS // math.comb(len(pairs.prior), 2))
+    rows_wanted = min(_ROWS, max(cells // training.schema.width, _LEAST_ROWS))
     shares = np.maximum(pairs.prior / pairs.prior.sum(), _RARE_SHARE / len(pairs.prior))
     quota = np.ceil(rows_wanted * shares).astype(int)
     room = quota.copy()

@@ -6,8 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from filtrun.arrays import Array
+from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
+from filtrun.models.gaussian.kernels.sample_sums import signed_terms
 from filtrun.theory.mixture import GaussianMixture
 from filtrun.theory.tuning import TermSample
 from filtrun.threat.units import Units
@@ -19,7 +20,8 @@ class Pair:
 
     schema: Schema
     units: Units
-    mix: GaussianMixture
+    mean: Array  # μ
+    mixture: GaussianMixture | None  # None stands for Σ = I, and is much quicker to make
     centre: Array
     scale: Array
     offset: float  # half the log of the ratio of the priors
@@ -32,6 +34,7 @@ class Pair:
         return cls(
             schema,
             units,
+            mix.mean,
             mix,
             centre=np.zeros(mix.dim),
             scale=np.ones(mix.dim),
@@ -41,18 +44,33 @@ class Pair:
         )
 
     @cached_property
+    def mix(self) -> GaussianMixture:
+        """The model of the two classes."""
+        return GaussianMixture(self.mean) if self.mixture is None else self.mixture
+
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether the columns of a class are independent."""
+        return self.mixture is None or self.mixture.is_diagonal
+
+    @cached_property
     def unit_strength(self) -> Array:
         """The norm of each unit's strengths."""
         return np.sqrt(self.units.total(self.strength**2))
 
     def columns(self, kept: Array) -> Array:
         """The columns that count when these units are kept."""
+        if self.units.plain:
+            return kept
         return np.append(kept, True)[self.units.slots]
 
     def weights(self, kept: Array) -> Array:
         """w = Σ⁻¹μ over the kept and trusted columns, for x in its own scale."""
         numeric = self.schema.varies & ~self.schema.categorical
-        return self.mix.solve(self.columns(kept) & numeric) * self.scale
+        columns = self.columns(kept) & numeric
+        if self.mixture is None:
+            return np.where(columns, self.mean, 0.0) * self.scale
+        return self.mixture.solve(columns) * self.scale
 
     def kept_evidence(self, kept: Array) -> Array:
         """`evidence`, with 0 in the columns that are not kept."""
@@ -73,7 +91,7 @@ class PairSample:
 
     def terms(self, kept: Array) -> TermSample:
         """The rows' terms when these units are kept."""
-        if self.pair.mix.is_diagonal:
+        if self.pair.is_diagonal:
             terms, base = self._independent_terms
         else:
             terms, base = self._all_terms(kept)
@@ -89,14 +107,16 @@ class PairSample:
         pair = self.pair
         schema = pair.schema
         sign = 2.0 * self.side - 1
-        with np.errstate(all="ignore"):
-            cells = (self.rows - pair.centre) * pair.weights(kept)
-            if schema.categories:
-                codes = self.rows[:, schema.categorical] + schema.category_starts[:-1]
-                # A gap takes the 0 that is appended here.
-                index = np.where(codes >= 0, codes, -1).astype(np.intp)
-                cells[:, schema.categorical] = np.append(pair.evidence, 0)[index]
-            terms = np.multiply(cells, sign[:, None], dtype=np.float32)
-        terms[~np.isfinite(terms)] = 0
-        base = sign * pair.offset + terms[:, pair.units.trusted].sum(axis=1)
-        return terms if pair.units.plain else pair.units.total(terms), base
+        terms = np.empty(self.rows.shape, np.float32)
+        with np.errstate(over="ignore"):
+            weights = pair.weights(kept)
+        signed_terms(frozen(self.rows), pair.centre, weights, sign, terms)
+        if schema.categories:
+            codes = self.rows[:, schema.categorical] + schema.category_starts[:-1]
+            # A gap takes the 0 that is appended here.
+            index = np.where(codes >= 0, codes, -1).astype(np.intp)
+            terms[:, schema.categorical] = np.append(pair.evidence, 0)[index] * sign[:, None]
+        if pair.units.plain:
+            return terms, sign * pair.offset
+        trusted = terms[:, pair.units.trusted].sum(axis=1)
+        return pair.units.total(terms), sign * pair.offset + trusted
