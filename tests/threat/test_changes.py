@@ -1,4 +1,7 @@
 import numpy as np
+import pandas as pd
+import polars as pl
+import polars.testing
 import pytest
 from scipy import sparse
 
@@ -31,3 +34,32 @@ def test_unsorted_and_repeated_entries_are_summed_before_they_are_changed():
     table = as_table(matrix)
     changes = Changes(np.array([0]), np.array([2]), np.array([9.0]))
     assert edited(table, Schema.infer(table), changes).toarray().tolist() == [[6, 0, 9]]
+
+
+CONTAINERS = {
+    "array": np.array,
+    "columns": np.asfortranarray,
+    "pandas": lambda X: pd.DataFrame(X, index=np.arange(len(X))[::-1] * 2, columns=list("abcd")),
+    "polars": lambda X: pl.DataFrame(X, list("abcd"), orient="row"),
+    "polars-nulls": lambda X: pl.DataFrame(X, list("abcd"), orient="row").shift(1),
+}
+
+
+@pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.uint8, bool])
+@pytest.mark.parametrize("values", [[0, 1, 1], [0.5, 1, -2], [np.nan, 1, 0], [1, 1e300, 0]])
+def test_numbers_written_at_once_are_those_written_by_column(container, dtype, values):
+    numbers = (np.arange(16).reshape(4, 4) // 3 % 2).astype(dtype)
+    table = as_table(container(numbers))
+    before = np.array(table.data, float)
+    schema = Schema.of_numbers(np.zeros(4), np.ones(4))
+    changes = Changes(np.array([3, 1, 2]), np.array([0, 2, 2]), np.array(values, float))
+    found = edited(table, schema, changes)
+    expected = table.edited(schema.edits(*changes))
+    if isinstance(expected, pd.DataFrame):
+        pd.testing.assert_frame_equal(found, expected)
+    elif isinstance(expected, pl.DataFrame):
+        polars.testing.assert_frame_equal(found, expected)
+    else:
+        np.testing.assert_array_equal(found, expected, strict=True)
+    np.testing.assert_array_equal(np.array(table.data, float), before)

@@ -104,6 +104,24 @@ class PandasTable(Table):
             out.isetitem(column, _edited_pandas(out.iloc[:, column], rows, values))
         return out
 
+    def with_numbers(self, rows: Array, columns: Array, values: Array) -> Any:
+        frame = self.data
+        pandas = sys.modules["pandas"]
+        if not self._uniform or not self.numeric.all() or type(frame) is not pandas.DataFrame:
+            return None
+        numbers = _written_in_own_type(frame.to_numpy(), rows, columns, values)
+        if numbers is None:
+            return None
+        return pandas.DataFrame(numbers, frame.index, frame.columns, copy=False).__finalize__(frame)
+
+
+def _written_in_own_type(numbers: Array, rows: Array, columns: Array, values: Array) -> Any:
+    """A copy of a frame's numbers with new values, or None if some column would have to widen."""
+    values = fitted_values(values, numbers.dtype)
+    if values.dtype != numbers.dtype:
+        return None
+    return written(numbers.copy(order="K"), (rows, columns), values)
+
 
 def _edited_pandas(series: Any, rows: Array, values: Array) -> Any:
     """A copy of a pandas column with `values` in these rows."""
@@ -177,6 +195,15 @@ class PolarsTable(Table):
             _edited_polars(self.data.to_series(column), rows, values)
             for column, rows, values in edits
         )
+
+    def with_numbers(self, rows: Array, columns: Array, values: Array) -> Any:
+        # An array cannot tell a null from a NaN.
+        if not self._uniform or np.isnan(values).any() or any(self.data.null_count().row(0)):
+            return None
+        numbers = _written_in_own_type(self.data.to_numpy(), rows, columns, values)
+        if numbers is None:
+            return None
+        return sys.modules["polars"].DataFrame(numbers, self.names, orient="row")
 
 
 def _used_categories(codes: Array, count: int) -> tuple[Array, Array]:

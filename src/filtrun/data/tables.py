@@ -62,6 +62,13 @@ class Table(ABC):
     def edited(self, edits: Iterable[Edit]) -> Any:
         """A copy of the container with cells replaced. A type widens only where it must."""
 
+    def with_numbers(self, rows: Array, columns: Array, values: Array) -> Any:
+        """What `edited` makes of new numbers in single cells, without a step for each column.
+
+        It is None unless the container can take them all at once.
+        """
+        return None
+
 
 def factorize(values: list[Any]) -> Distinct:
     """Each value's index into a list of those that are not equal, and that list."""
@@ -136,6 +143,12 @@ class ArrayTable(Table):
         for column, rows, values in edits:
             out = written(out, (rows, column), values)
         return out
+
+    def with_numbers(self, rows: Array, columns: Array, values: Array) -> Any:
+        # A subclass holds something other than the user's own array.
+        if type(self) is not ArrayTable or not self.numeric.all():
+            return None
+        return written(self.data.copy(order="K"), (rows, columns), values)
 
 
 class SparseTable(ArrayTable):

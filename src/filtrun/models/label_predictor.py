@@ -5,6 +5,8 @@ import math
 from numbers import Real
 from typing import Any, Self
 
+import numpy as np
+
 from filtrun.arrays import Array
 from filtrun.models.calibration import probabilities
 from filtrun.models.classifier_rule import ClassifierRule
@@ -264,8 +266,18 @@ class LabelPredictor(Predictor):
         [[1.0, 2.0, 3.0, 0.0, 0.0]]
         """
         table = self._table(X)
-        duels = self._fields(table, self.rule_.evidence, small=True)
-        label, rival, margin, base, evidence, cut = duels
+        # Each tile goes straight to its place, since these two are as large as the table.
+        evidence = np.empty((len(table), len(self.units_)))
+        cut = np.empty(evidence.shape, bool)
+
+        def account(tile: Array, rows: slice) -> tuple[Array, ...]:
+            duel = self.rule_.evidence(tile)
+            evidence[rows] = duel.evidence
+            cut[rows] = duel.cut
+            return duel.label, duel.rival, duel.margin, duel.base
+
+        parts = self._map(table, account, small=True)
+        label, rival, margin, base = map(np.concatenate, zip(*parts, strict=True))
         return Explanation(
             label=self.classes_.take(label),
             rival=self.classes_.take(rival),

@@ -12,6 +12,8 @@ from filtrun.threat.changes import Changes, differ
 _REACHES = (0.0, 1e3, math.inf)
 # A changed group is tried with the values that it has in this many of the other rows.
 _DONORS = 16
+# The first donor suits most rows. The others are tried in ever larger batches, on the rows left.
+_DONOR_BATCH_STARTS = (1, 4)
 
 
 def mildest_proposal(rule: ClassifierRule, X: Array, budget: int, exposed: Array) -> Changes:
@@ -20,27 +22,39 @@ def mildest_proposal(rule: ClassifierRule, X: Array, budget: int, exposed: Array
     `exposed` is the mask of the classes whose rows are attacked.
     """
     label, radius, _ = rule.verdicts(X)
-    mildest = rule.propose(X, budget, _REACHES[0])
     unmoved = exposed[label]
-    successes = []
+    changes = rule.propose(X, budget, _REACHES[0])
+    changes = changes.where(unmoved[changes.rows])
     for reach in _REACHES:
         open_to_attack = unmoved & (radius < budget)
         rows = np.flatnonzero(open_to_attack)
         if not len(rows):
             break
-        trial = X[rows].astype(np.float64, copy=False)
+        trial = _copy_of_rows(X, rows)
         if reach:
-            changes = rule.propose(frozen(trial), budget, reach)
+            tried = rule.propose(frozen(trial), budget, reach)
         else:
-            changes = mildest.where(open_to_attack[mildest.rows])
-            changes = changes._replace(rows=np.searchsorted(rows, changes.rows))
-        trial[changes.rows, changes.columns] = changes.values
+            tried = _within(changes, open_to_attack)
+        trial[tried.rows, tried.columns] = tried.values
         moved = rule.labels(frozen(trial)) != label[rows]
-        changes = changes.where(moved[changes.rows])
-        successes.append(changes._replace(rows=rows[changes.rows]))
         unmoved[rows[moved]] = False
-    changes = Changes.join([*successes, mildest.where(unmoved[mildest.rows])])
+        if reach and moved.any():
+            wilder = tried.where(moved[tried.rows])
+            milder = changes.where((unmoved | ~open_to_attack)[changes.rows])
+            changes = Changes.join([milder, wilder._replace(rows=rows[wilder.rows])])
+    if rule.units.plain:
+        return changes
     return _with_real_groups(rule, X, changes, label, unmoved)
+
+
+def _copy_of_rows(X: Array, rows: Array) -> Array:
+    return X.take(rows, axis=0).astype(np.float64, copy=False)
+
+
+def _within(changes: Changes, chosen: Array) -> Changes:
+    """The changes to the rows that a mask chooses, with those rows numbered from 0."""
+    changes = changes.where(chosen[changes.rows])
+    return changes._replace(rows=(np.cumsum(chosen) - 1)[changes.rows])
 
 
 def _with_real_groups(
@@ -56,23 +70,50 @@ def _with_real_groups(
         return changes
     singles = changes.where(~grouped)
     rows, columns = units.cells(*changes.where(grouped).units_touched(units))
-    old = X[rows, columns].astype(np.float64)
-    waiting = np.bincount(rows, minlength=len(X)) > 0
+    waiting = Changes(rows, columns, X[rows, columns].astype(np.float64))
     settled = np.zeros(len(X), bool)
     real = []
-    for donor in np.random.default_rng(0).permutation(len(X))[:_DONORS]:
-        lent = Changes(rows, columns, X[donor, columns].astype(np.float64))
-        forbidden = ~rule.threat.permits(columns, old, lent.values) | np.isinf(lent.values)
-        fits = waiting & (np.bincount(rows, differ(old, lent.values), len(X)) > 0)
-        fits[rows[forbidden]] = False
-        tried = np.flatnonzero(fits & ~unmoved)
-        if len(tried):
-            trial = X[tried].astype(np.float64, copy=False)
-            for part in (singles.where(fits[singles.rows]), lent.where(fits[rows])):
-                part = part.where(~unmoved[part.rows])
-                trial[tried.searchsorted(part.rows), part.columns] = part.values
-            fits[tried] = rule.labels(frozen(trial)) != label[tried]
-        real.append(lent.where(fits[rows]))
-        settled |= fits
-        waiting &= ~fits
+    donors = np.random.default_rng(0).permutation(len(X))[:_DONORS]
+    for batch in np.split(donors, _DONOR_BATCH_STARTS):
+        if not len(batch) or not len(waiting.rows):
+            break
+        lent = _copy_of_rows(X, batch).take(waiting.columns, axis=1)
+        suits = _are_changes(rule, waiting, lent, len(X))
+        # A row whose label moved has to keep it moved.
+        on_trial = suits.any(axis=0) & ~unmoved
+        if on_trial.any():
+            labels = _labels_by_donor(rule, X, on_trial, singles, waiting, lent)
+            suits[:, on_trial] &= labels != label[on_trial]
+        settled |= suits.any(axis=0)
+        first_donor = suits.argmax(axis=0)[waiting.rows]
+        chosen = waiting._replace(values=lent[first_donor, np.arange(len(first_donor))])
+        real.append(chosen.where(settled[waiting.rows]))
+        waiting = waiting.where(~settled[waiting.rows])
     return Changes.join([changes.where(~(grouped & settled[changes.rows])), *real])
+
+
+def _are_changes(rule: ClassifierRule, present: Changes, lent: Array, count: int) -> Array:
+    """For each donor and each of `count` rows, whether the values lent are an allowed change.
+
+    `present` has the cells' own values, row by row, and `lent` has each donor's for those cells.
+    """
+    starts = np.flatnonzero(np.diff(present.rows, prepend=-1))
+    allowed = rule.threat.permits(present.columns, present.values, lent) & ~np.isinf(lent)
+    all_allowed = np.logical_and.reduceat(allowed, starts, axis=1)
+    some_differ = np.logical_or.reduceat(differ(present.values, lent), starts, axis=1)
+    found = np.zeros((len(lent), count), bool)
+    found[:, present.rows[starts]] = all_allowed & some_differ
+    return found
+
+
+def _labels_by_donor(
+    rule: ClassifierRule, X: Array, chosen: Array, singles: Changes, cells: Changes, lent: Array
+) -> Array:
+    """The labels of the chosen rows with their `singles`, and each donor's values in `cells`."""
+    rows = _copy_of_rows(X, np.flatnonzero(chosen))
+    singles = _within(singles, chosen)
+    rows[singles.rows, singles.columns] = singles.values
+    trials = np.repeat(rows[None], len(lent), axis=0)
+    places = _within(cells, chosen)
+    trials[:, places.rows, places.columns] = lent.compress(chosen[cells.rows], axis=1)
+    return rule.labels(frozen(trials.reshape(-1, X.shape[1]))).reshape(len(lent), -1)

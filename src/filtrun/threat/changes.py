@@ -30,7 +30,11 @@ class Changes(NamedTuple):
 
     def where(self, mask: Array) -> "Changes":
         """The changes that a mask selects."""
-        return Changes(*(field[mask] for field in self))
+        if mask.all():
+            return self
+        # Three look-ups by position are several times as quick as three by a scattered mask.
+        places = np.flatnonzero(mask)
+        return Changes(*(field[places] for field in self))
 
     def units_touched(self, units: Units) -> tuple[Array, Array]:
         """The distinct (row, unit) pairs, as two arrays. A trusted cell has unit `len(units)`."""
@@ -71,6 +75,8 @@ def edited(table: Table, schema: Schema, changes: Changes) -> Any:
     """A copy of the table's container, with the changes made."""
     if stays_sparse(table, schema):
         return _edited_matrix(table.data, changes)
+    if not schema.categories and (copy := table.with_numbers(*changes)) is not None:
+        return copy
     return table.edited(schema.edits(*changes))
 
 

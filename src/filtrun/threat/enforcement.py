@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.data.batching import blocks
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.threat.changes import Changes, differ, edited, encoded_cells, stays_sparse, values_at
@@ -110,20 +111,30 @@ def carry_out(
 def _require_allowed(changes: Changes, old: Array, threat: Threat) -> None:
     if not threat.permits(changes.columns, old, changes.values).all():
         raise RuntimeError("An attack changed a trusted column, or went against a direction.")
+    # A row with no more changed cells than the budget has no more changed units either.
+    if _most_repeats(changes.rows) <= threat.budget:
+        return
     rows, _ = changes.units_touched(threat.units)
-    if np.bincount(rows).max(initial=0) > threat.budget:
+    if _most_repeats(rows) > threat.budget:
         raise RuntimeError("An attack went past its budget.")
+
+
+def _most_repeats(rows: Array) -> int:
+    return int(np.bincount(rows).max(initial=0))
 
 
 def _present_values(changes: Changes, table: Table, schema: Schema) -> Array:
     """The encoded value that each of the cells holds now."""
     if stays_sparse(table, schema):
         return values_at(encoded_cells(table, schema), changes.rows, changes.columns)
+    if isinstance(table.data, np.ndarray) and table.numeric.all() and not schema.categories:
+        return table.data[changes.rows, changes.columns].astype(np.float64, copy=False)
+    values = np.empty(len(changes.rows))
     order = np.argsort(changes.rows, kind="stable")
     rows = changes.rows[order]
-    values = np.empty(len(order))
-    for part, tile in schema.tiles(table):
-        start, stop = np.searchsorted(rows, [part.start, part.stop])
+    for block in blocks(len(table), table.width):
+        start, stop = np.searchsorted(rows, [block.start, block.stop])
         inside = order[start:stop]
-        values[inside] = tile[changes.rows[inside] - part.start, changes.columns[inside]]
+        cells = schema.encode(table.take(block))
+        values[inside] = cells[rows[start:stop] - block.start, changes.columns[inside]]
     return values

@@ -56,10 +56,13 @@ class Threat:
 
     def permits(self, columns: Array, old: Array, new: Array) -> Array:
         """Whether cells of these columns may go from their `old` encoded values to `new` ones."""
+        changeable = ~self.units.trusted[columns]
+        if not self.one_way:
+            return changeable & np.ones(np.broadcast(old, new).shape, bool)
         direction = self.directions[columns]
         free = (direction == ANY_WAY) | np.isnan(old)
         along = np.where(direction == UP, new >= old, new <= old)
-        return (free | along) & ~self.units.trusted[columns]
+        return (free | along) & changeable
 
     def exposes(self, labels: Array) -> Array:
         """The mask of the rows with these labels that the attacker goes after."""

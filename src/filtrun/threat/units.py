@@ -192,6 +192,8 @@ class Units:
 
     def cells(self, rows: Array, units: Array) -> tuple[Array, Array]:
         """The rows and columns of all cells in some (row, unit) pairs."""
+        if self.plain:
+            return rows, units
         sizes = self.sizes[units]
         shift = np.repeat(self.bounds[units + 1] - np.cumsum(sizes), sizes)
         return np.repeat(rows, sizes), self.members[np.arange(len(shift)) + shift]

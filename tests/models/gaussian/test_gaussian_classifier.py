@@ -51,15 +51,17 @@ def test_the_clipped_radius_is_the_sorted_formula_and_passes_the_budget():
     assert radius.max() > 2
 
 
-def test_a_class_scores_its_worst_duel():
-    X, y = blobs(300, 9, classes=5, shift=0.3)
+@pytest.mark.parametrize(("d", "classes", "shift"), [(9, 5, 0.3), (70, 12, 0.02)])
+def test_a_class_scores_its_worst_duel(d, classes, shift):
+    X, y = blobs(300, d, classes=classes, shift=shift)
     model = FilTrunClassifier(2, keep="all").fit(X, y)
-    arrays, scores = model.rule_.arrays, np.full((300, 5), np.inf)
-    for i, (a, b) in enumerate(combinations(range(5), 2)):
+    arrays, scores = model.rule_.arrays, np.full((300, classes), np.inf)
+    for i, (a, b) in enumerate(combinations(range(classes), 2)):
         margin = truncated_dot(X - arrays["centres"][i], model.coef_[i], 2) + arrays["offsets"][i]
         scores[:, [a, b]] = np.minimum(scores[:, [a, b]], np.column_stack([-margin, margin]))
     np.testing.assert_allclose(model.decision_function(X), scores, atol=1e-12)
     np.testing.assert_array_equal(model.predict(X), scores.argmax(axis=1))
+    np.testing.assert_allclose(model.explain(X).margin, scores.max(axis=1), atol=1e-12)
     lost = scores.max(axis=1) < 0
     assert lost.any()
     assert not model.certify(X[lost]).radius.any()

@@ -7,6 +7,7 @@ from filtrun.models.classifier_rule import Verdicts
 from filtrun.models.gaussian.gaussian_rule import GaussianRule
 from filtrun.models.gaussian.kernels import plain_duel
 from filtrun.models.gaussian.kernels.duel_terms import SATURATION
+from filtrun.models.gaussian.kernels.unit_evidence import Contests
 
 
 class ClippedRule(GaussianRule):
@@ -62,22 +63,10 @@ class ClippedRule(GaussianRule):
             _, low[left], high[left] = super().band(frozen(X[left]), budget)
         return value, low, high
 
-    def _limited(self, terms: Array, pair: Array) -> tuple[Array, Array]:
-        clipped = self._clipped(terms, pair)
-        return clipped, clipped != terms
-
-    def _gains(self, terms: Array, floors: Array, pair: Array, budget: int) -> Array:
-        return self._clipped(terms, pair) - self._clipped(floors, pair)
-
-    def _clipped(self, terms: Array, pair: Array) -> Array:
-        level = self.duels.limits[pair, None]
-        return np.clip(terms, -level, level)
-
     def _floors(self) -> Array:
         """The lowest clipped evidence of each unit, which for categories may be above −c."""
-        pairs = np.arange(len(self.duels.limits))
-        sides = []
-        for sign in (-1.0, 1.0):
-            _, terms = self._worst_rows(pairs, np.full(len(pairs), sign), np.inf)
-            sides.append(self._clipped(terms, pairs))
-        return np.stack(sides, axis=1)
+        lower, higher = map(np.ascontiguousarray, np.triu_indices(self.classes, 1))
+        sides = (Contests(lower, higher), Contests(higher, lower))
+        terms = np.stack([self._worst_rows(side, np.inf).terms for side in sides], axis=1)
+        level = self.duels.limits[:, None, None]
+        return np.clip(terms, -level, level)

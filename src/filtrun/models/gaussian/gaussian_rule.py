@@ -3,19 +3,21 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
 from filtrun.models.classifier_rule import ClassifierRule, Duel, Verdicts
-from filtrun.models.gaussian.kernels import tournament
+from filtrun.models.gaussian.kernels import tournament, unit_evidence
 from filtrun.models.gaussian.kernels.duel_terms import BUFFERS, SATURATION, Duels, pair_index
 from filtrun.models.gaussian.kernels.lost_terms import Watch
 from filtrun.models.gaussian.kernels.tournament import LABEL, LOST, RADIUS, RIVAL, VERDICT_FIELDS
+from filtrun.models.gaussian.kernels.unit_evidence import Accounts, Contests
 from filtrun.models.rule import reachable
 from filtrun.simd.selection import SPARE, scratch
-from filtrun.threat.enforcement import Changes
+from filtrun.threat.changes import Changes
 from filtrun.threat.threat_model import Threat
 from filtrun.threat.units import Units
 
@@ -38,6 +40,15 @@ def weighted_units(weights: Array, evidence: Array, schema: Schema, units: Units
     """F, for each duel: the units that have one of the `weighted_columns`."""
     counts = weighted_columns(weights, evidence, schema)
     return counts if units.plain else units.total(counts) > 0
+
+
+class WorstRows(NamedTuple):
+    """For some sides of some duels, the row that harms that side most."""
+
+    rows: Array  # (sides, columns)
+    counts: Array  # (sides, columns): whether the duel may read the column
+    terms: Array  # (sides, units): signed to favour the side
+    floors: Array  # those terms as `best_targets` takes them
 
 
 class GaussianRule(ClassifierRule):
@@ -76,19 +87,12 @@ class GaussianRule(ClassifierRule):
             plain=units.plain and not schema.categories,
             filtered=not kept.all(),
         )
+        self._worst_of_two: dict[float, WorstRows] = {}  # by reach, for two classes
         self._complete()
 
     @abstractmethod
     def _complete(self) -> None:
         """Check the duels' limits, and set `effort` and whatever else this kind of duel needs."""
-
-    @abstractmethod
-    def _limited(self, terms: Array, pair: Array) -> tuple[Array, Array]:
-        """What each unit's term adds to the margin of its row's duel, and whether it was cut."""
-
-    @abstractmethod
-    def _gains(self, terms: Array, floors: Array, pair: Array, budget: int) -> Array:
-        """What an attacker with this budget gains by lowering each unit's term to its floor."""
 
     @property
     def columns_read(self) -> Array:
@@ -96,7 +100,7 @@ class GaussianRule(ClassifierRule):
         return np.logical_or.reduce(by_duel, axis=0)
 
     def labels(self, X: Array) -> Array:
-        return self._tournament(X, certify=False)[LABEL]
+        return self._tournament(X, tournament.UP_TO_LABEL)[LABEL]
 
     def scores(self, X: Array) -> Array:
         scores = np.full((len(X), self.classes), np.inf)
@@ -112,29 +116,32 @@ class GaussianRule(ClassifierRule):
         return value, low, high
 
     def verdicts(self, X: Array) -> Verdicts:
-        found = self._tournament(X, certify=True)
+        found = self._tournament(X, tournament.UP_TO_RADIUS)
         return Verdicts(found[LABEL], found[RADIUS], found[LOST])
 
     def propose(self, X: Array, budget: int, reach: float) -> Changes:
-        # An attack gets no lost unit for free, so those must not choose its rival.
-        found = self._tournament(X, certify=True, count_lost=False)
-        pair, sign = self._pairs(found[LABEL], found[RIVAL])
-        # Rows that are on the same side of the same duel share their worst row.
-        _, first, which = np.unique(2 * pair + (sign > 0), return_index=True, return_inverse=True)
-        worst, floors = self._worst_rows(pair[first], sign[first], reach)
-        terms, _ = self._terms(X, pair, sign)
-        gains = self._gains(terms, floors[which], pair, budget) * self.duels.kept[pair]
-        rows, columns = largest_gains(gains, budget, self.units)
-        counts = (self.duels.weights[pair[rows], columns] != 0) | self.schema.categorical[columns]
-        return Changes(rows, columns, worst[which[rows], columns]).where(counts)
+        contests = self._contests(X, tournament.UP_TO_RADIUS)
+        worst, side = self._worst_of_sides(contests, reach)
+        budget = min(budget, len(self.units))
+        targets = np.empty((2, len(X) * budget), np.intp)
+        count = unit_evidence.best_targets(
+            X, self.duels, contests, worst.floors, side, budget, self._buffers(), targets
+        )
+        rows, columns = self.units.cells(*targets[:, :count])
+        places = side[rows] * self.schema.width + columns
+        changes = Changes(rows, columns, worst.rows.take(places))
+        # A group may have columns that its duel does not read.
+        return changes if self.units.plain else changes.where(worst.counts.take(places))
 
     def evidence(self, X: Array) -> Duel:
-        found = self._tournament(X, certify=False)
-        pair, sign = self._pairs(found[LABEL], found[RIVAL])
-        terms, base = self._terms(X, pair, sign)
-        base = base - sign * self.threshold
-        evidence, cut = self._limited(terms, pair)
-        return Duel(found[LABEL], found[RIVAL], base + evidence.sum(axis=1), base, evidence, cut)
+        contests = self._contests(X, tournament.UP_TO_RIVAL)
+        shape = (len(X), len(self.units))
+        out = Accounts(np.empty(len(X)), np.empty(len(X)), np.empty(shape), np.empty(shape, bool))
+        unit_evidence.accounts(X, self.duels, contests, self._buffers(), out)
+        if not self.threshold:
+            return Duel(*contests, *out)
+        shift = _signs(contests) * self.threshold
+        return Duel(*contests, out.margin - shift, out.base - shift, out.evidence, out.cut)
 
     @cached_property
     def _duels_without_threshold(self) -> Duels:
@@ -158,41 +165,50 @@ class GaussianRule(ClassifierRule):
     def _buffers(self) -> Array:
         return scratch(BUFFERS, self.schema.width)
 
-    def _tournament(self, X: Array, certify: bool, count_lost: bool = True) -> Array:
+    def _tournament(self, X: Array, wanted: int, count_lost: bool = True) -> Array:
         out = np.empty((VERDICT_FIELDS, len(X)), np.intp)
-        tournament.verdicts(X, self.duels, certify, self._watch(count_lost), self._buffers(), out)
+        tournament.verdicts(X, self.duels, wanted, self._watch(count_lost), self._buffers(), out)
         return out
 
-    def _pairs(self, label: Array, rival: Array) -> tuple[Array, Array]:
-        """Each row's duel, and the sign that makes its margin favour the label."""
-        return pair_index(label, rival, self.classes), np.where(label > rival, 1.0, -1.0)
+    def _contests(self, X: Array, wanted: int) -> Contests:
+        """Each row's label, and the rival in its closest duel or the one that sets its radius."""
+        if self.classes == 2:
+            label = self.labels(X).astype(np.intp, copy=False)
+            return Contests(label, 1 - label)
+        # An attack gets no lost unit for free, so those must not choose its rival.
+        found = self._tournament(X, wanted, count_lost=False)
+        return Contests(found[LABEL], found[RIVAL])
 
-    def _terms(self, X: Array, pair: Array, sign: Array) -> tuple[Array, Array]:
-        """Each row's signed unit terms, and the part of its margin that no change can move."""
-        out = np.empty((len(X), len(self.units) + 1))
-        tournament.terms_by_unit(X, self.duels, frozen(pair), self._buffers(), out)
-        out *= sign[:, None]
-        return out[:, :-1], out[:, -1]
+    def _worst_of_sides(self, contests: Contests, reach: float) -> tuple[WorstRows, Array]:
+        """The worst rows of the sides that these contests have, and each contest's among them."""
+        if self.classes == 2:
+            if reach not in self._worst_of_two:
+                both = Contests(np.array([0, 1], np.intp), np.array([1, 0], np.intp))
+                self._worst_of_two[reach] = self._worst_rows(both, reach)
+            return self._worst_of_two[reach], contests.label
+        sides, side = np.unique(contests.label * self.classes + contests.rival, return_inverse=True)
+        return self._worst_rows(Contests(*np.divmod(sides, self.classes)), reach), side
 
-    def _worst_rows(self, pair: Array, sign: Array, reach: float) -> tuple[Array, Array]:
-        """For each duel and side, the row that is worst in every column, and its unit terms."""
+    def _worst_rows(self, contests: Contests, reach: float) -> WorstRows:
+        """For each contest, the row that is worst for its label in every column."""
+        pair = pair_index(*contests, self.classes)
+        sign = _signs(contests)[:, None]
+        weights = self.duels.weights[pair]
         low, high = reachable(self.schema, reach)
-        rows = np.where(sign[:, None] * self.duels.weights[pair] > 0, low, high)
+        rows = np.where(sign * weights > 0, low, high)
         for column, start in self.duels.categorical:
             stop = start + len(self.schema.categories[column])
-            evidence = sign[:, None] * self.duels.evidence[pair, start:stop]
+            evidence = sign * self.duels.evidence[pair, start:stop]
             gap_is_worst = (evidence.min(axis=1) > 0) & (reach > 0)
             rows[:, column] = np.where(gap_is_worst, np.nan, evidence.argmin(axis=1))
-        terms, _ = self._terms(frozen(rows), pair, sign)
-        return rows, terms
+        terms = np.empty((len(pair), len(self.units)))
+        unit_evidence.terms_by_unit(frozen(rows), self.duels, contests, self._buffers(), terms)
+        floors = scratch(*terms.shape)
+        floors.fill(np.nan)
+        np.copyto(floors[:, : len(self.units)], terms, where=self.duels.kept[pair] > 0)
+        return WorstRows(rows, (weights != 0) | self.schema.categorical, terms, floors)
 
 
-def largest_gains(gain: Array, budget: int, units: Units) -> tuple[Array, Array]:
-    """The cells of each row's `budget` units with the most `gain`, where that is positive."""
-    budget = min(budget, len(units))
-    if budget:
-        chosen = np.argpartition(-gain, budget - 1, axis=1)[:, :budget]
-    else:
-        chosen = np.empty((len(gain), 0), np.intp)
-    rows, places = np.nonzero(np.take_along_axis(gain, chosen, axis=1) > 0)
-    return units.cells(rows, chosen[rows, places])
+def _signs(contests: Contests) -> Array:
+    """The sign that makes each duel's margin favour the label."""
+    return np.where(contests.label > contests.rival, 1.0, -1.0)

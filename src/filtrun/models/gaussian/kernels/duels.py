@@ -1,5 +1,9 @@
 """The margin, radius and bounds of one duel, whether its terms are truncated or clipped."""
 
+from typing import NamedTuple
+
+import numpy as np
+
 from filtrun.arrays import Array
 from filtrun.models.gaussian.kernels.clipped_sums import (
     clip_terms,
@@ -21,16 +25,34 @@ from filtrun.models.gaussian.kernels.duel_terms import (
     unit_terms,
 )
 from filtrun.models.gaussian.kernels.truncated_sums import truncated_bounds, truncated_radius
-from filtrun.simd.compilation import routine
+from filtrun.simd.compilation import inlined, routine
 from filtrun.simd.selection import bracket, trimmed_sum
 
 
-@routine
-def lead(X: Array, row: int, duels: Duels, a: int, b: int, sign_only: int, buffers: Array) -> float:
-    """By how much class a beats class b and the threshold.
+class Need(NamedTuple):
+    """What a caller needs of a lead, so that cheap bounds can often stand in for a selection."""
 
-    With `sign_only`, it may be any number of the same sign.
-    """
+    sign_only: np.bool_  # any number of the same sign will do
+    low: float  # for a lead that is between these two, any number between them will do
+    high: float
+
+
+@inlined
+def only_the_sign() -> Need:
+    """The need of a caller who asks who wins."""
+    # Numba would compile `lead` once for a literal True and once for False.
+    return Need(np.bool_(True), np.inf, np.inf)
+
+
+@inlined
+def exact_outside(low: float, high: float) -> Need:
+    """The need of a caller who has no use for a lead between `low` and `high`."""
+    return Need(np.bool_(False), low, high)
+
+
+@routine
+def lead(X: Array, row: int, duels: Duels, a: int, b: int, need: Need, buffers: Array) -> float:
+    """By how much class a beats class b and the threshold, as precisely as `need` asks."""
     pair = pair_of(a, b, duels.classes)
     sign = 1.0 if a > b else -1.0
     z = buffers[TERMS]
@@ -48,13 +70,17 @@ def lead(X: Array, row: int, duels: Duels, a: int, b: int, sign_only: int, buffe
     if n == 0:
         return sign * (base - threshold)
     t = int(limit)
-    if sign_only:
+    if need.sign_only or need.low < need.high:
         least, most, size = bracket(z, n, t, t, buffers[WORK])
         error = rounding(2 * n, size, abs(base) + abs(threshold))
-        if base + least - threshold > error:
-            return sign
-        if base + most - threshold < -error:
-            return -sign
+        least = base + least - threshold - error
+        most = base + most - threshold + error
+        if sign < 0:
+            least, most = -most, -least
+        if need.sign_only and (least > 0 or most < 0):
+            return least
+        if need.low < least and most < need.high:
+            return least
     return sign * (base + trimmed_sum(z, n, t, t, buffers[WORK]) - threshold)
 
 

@@ -8,45 +8,54 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.models.gaussian.kernels.duel_terms import (
     SATURATION,
-    TERMS,
     Duels,
     column_terms,
     pair_of,
-    unit_terms,
 )
-from filtrun.models.gaussian.kernels.duels import bounds, lead, radius
+from filtrun.models.gaussian.kernels.duels import bounds, exact_outside, lead, only_the_sign, radius
 from filtrun.models.gaussian.kernels.lost_terms import Watch, find_lost, sum_worst_units
 from filtrun.simd.compilation import inlined, kernel, routine
 
-# Numba would compile a callee once for a literal True and once for False.
-_EXACT = np.uint8(0)
-_SIGN_ONLY = np.uint8(1)
 # A bound past this rests on a saturated term, which stands for an infinite one.
 _UNBOUNDED = SATURATION / 2
 
 VERDICT_FIELDS = 4
 LABEL, RIVAL, RADIUS, LOST = range(VERDICT_FIELDS)
+# How much of a verdict is wanted. Each includes those before it.
+UP_TO_LABEL, UP_TO_RIVAL, UP_TO_RADIUS = range(3)
+# These rows meet a duel together, so that its weights come from memory once for all of them.
+_ROWS_TO_A_DUEL = 32
 
 
 @routine
-def _winner(X: Array, row: int, duels: Duels, buffers: Array) -> tuple[int, int]:
-    """The class whose worst duel is best, and its opponent in that duel.
+def _winner(X: Array, row: int, duels: Duels, wanted: int, buffers: Array) -> tuple[int, int]:
+    """The class whose worst duel is best and, if that is wanted, its opponent in that duel.
 
     A knockout finds the likely winner. Any other class is dropped at its first duel that is worse
     than the best class's worst, which is usually its duel with that class.
     """
-    best = int(np.intp(0))  # Not a literal, for which Numba would compile `lead` again.
+    best = rival = int(np.intp(0))  # Not a literal, for which Numba would compile `lead` again.
     for other in range(1, duels.classes):
-        if lead(X, row, duels, other, best, _SIGN_ONLY, buffers) > 0:
+        if lead(X, row, duels, other, best, only_the_sign(), buffers) > 0:
+            rival = best
             best = other
-    favourite = rival = best
+    if wanted == UP_TO_LABEL:
+        # The favourite lost to no later class. It wins if it also beats every earlier one.
+        for other in range(best):
+            if other != rival and lead(X, row, duels, best, other, only_the_sign(), buffers) <= 0:
+                break
+        else:
+            return best, rival
+    favourite = best
     score = -np.inf
     for turn in range(duels.classes):
         a = against = (favourite + turn) % duels.classes
         worst = np.inf
         for step in range(duels.classes):
             b = (best + step) % duels.classes
-            margin = np.inf if b == a else lead(X, row, duels, a, b, _EXACT, buffers)
+            if b == a:
+                continue
+            margin = lead(X, row, duels, a, b, exact_outside(worst, np.inf), buffers)
             if margin < worst:
                 worst = margin
                 against = b
@@ -62,22 +71,20 @@ def _winner(X: Array, row: int, duels: Duels, buffers: Array) -> tuple[int, int]
 
 
 @kernel
-def verdicts(
-    X: Array, duels: Duels, certify: bool, watch: Watch, buffers: Array, out: Array
-) -> None:
-    """Write each row's label and rival to `out` and, if asked, its radius and what it has lost.
+def verdicts(X: Array, duels: Duels, wanted: int, watch: Watch, buffers: Array, out: Array) -> None:
+    """Write to `out` what is wanted of each row's label, its rival, and its radius and lost units.
 
     The rival is the one in the closest duel or, with a radius, the one that sets it.
     """
     for row in range(len(X)):
         if duels.classes == 2:
-            label = int(lead(X, row, duels, np.intp(1), np.intp(0), _SIGN_ONLY, buffers) > 0)
+            label = int(lead(X, row, duels, np.intp(1), np.intp(0), only_the_sign(), buffers) > 0)
             closest = 1 - label
         else:
-            label, closest = _winner(X, row, duels, buffers)
+            label, closest = _winner(X, row, duels, wanted, buffers)
         out[LABEL, row] = label
         out[RIVAL, row] = closest
-        if not certify:
+        if wanted != UP_TO_RADIUS:
             continue
         # The first duel's terms come before the loop, since they tell whether the row has gaps.
         has_gaps = column_terms(X, row, duels, pair_of(label, closest, duels.classes), buffers)
@@ -109,23 +116,26 @@ def _record(scores: Array, row: int, a: int, b: int, for_a: float, for_b: float)
 @kernel
 def worst_duels(X: Array, duels: Duels, buffers: Array, scores: Array) -> None:
     """Lower each class's score to its worst margin."""
-    for row in range(len(X)):
+    for first in range(0, len(X), _ROWS_TO_A_DUEL):
         for a in range(duels.classes):
             for b in range(a):
-                margin = lead(X, row, duels, a, b, _EXACT, buffers)
-                _record(scores, row, a, b, margin, -margin)
+                for row in range(first, min(first + _ROWS_TO_A_DUEL, len(X))):
+                    need = exact_outside(scores[row, a], -scores[row, b])
+                    margin = lead(X, row, duels, a, b, need, buffers)
+                    _record(scores, row, a, b, margin, -margin)
 
 
 @kernel
 def bands(X: Array, duels: Duels, budget: int, watch: Watch, buffers: Array, out: Array) -> None:
     """Lower the three arrays of `out` to each class's score, and to its two bounds."""
     scores, lows, highs = out[0], out[1], out[2]
+    exact = exact_outside(np.inf, np.inf)
     for row in range(len(X)):
         lost = find_lost(X, row, True, duels, watch)
         for a in range(duels.classes):
             for b in range(a):
                 pair = pair_of(a, b, duels.classes)
-                low = high = margin = lead(X, row, duels, a, b, _EXACT, buffers)
+                low = high = margin = lead(X, row, duels, a, b, exact, buffers)
                 if budget or lost.columns:
                     column_terms(X, row, duels, pair, buffers)
                     base = sum_worst_units(duels, pair, 1.0, watch, lost, buffers)
@@ -141,13 +151,3 @@ def bands(X: Array, duels: Duels, budget: int, watch: Watch, buffers: Array, out
                 _record(scores, row, a, b, margin, -margin)
                 _record(lows, row, a, b, low, -high)
                 _record(highs, row, a, b, high, -low)
-
-
-@kernel
-def terms_by_unit(X: Array, duels: Duels, pairs: Array, buffers: Array, out: Array) -> None:
-    """Write each row's unit terms in its own duel, and last the offset with the trusted terms."""
-    units = duels.kept.shape[1]
-    for row in range(len(X)):
-        out[row, units] = unit_terms(X, row, duels, pairs[row], buffers)
-        for unit in range(units):
-            out[row, unit] = buffers[TERMS, unit]
