@@ -7,6 +7,7 @@ from filtrun.data.schema import Schema
 from filtrun.models.evidence.binning import Bins
 from filtrun.models.evidence.blocks import Blocks
 from filtrun.models.evidence.evidence_rule import EvidenceRule
+from filtrun.models.evidence.learning.problem import Binned
 from filtrun.models.evidence.learning.procedure import Request, posed
 from filtrun.models.evidence.learning.recipe import Recipe
 from filtrun.models.evidence.learning.training_set import TrainingSet
@@ -82,4 +83,5 @@ def problem_of(X, y, budget=0, bins=4, groups=None, directions=0):
         recipe=Recipe(),
     )
     rows = TrainingSet.of(table, schema, y, None, rng)
-    return posed(rows, rows.sample(rng)[0], bins, request)
+    terms = Terms.of_columns(np.arange(schema.width))
+    return posed(rows, Binned.of(terms, rows, rows.sample(rng), bins, request.threat, 0), request)

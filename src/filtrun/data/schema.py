@@ -14,7 +14,8 @@ from filtrun.data.codebooks import Codebook
 from filtrun.data.column_kinds import FEWEST_TICKS, Category, categories_of, is_often
 from filtrun.data.column_names import Keys, labels_of
 from filtrun.data.kernels.column_passes import extend_ranges
-from filtrun.data.tables import Edit, Rows, Table
+from filtrun.data.nonzero_cells import Nonzero, column_counts, extend_nonzero_ranges, nonzero_copy
+from filtrun.data.tables import Edit, Rows, SparseTable, Table
 
 Categories = dict[int, tuple[Category, ...]]
 
@@ -155,6 +156,20 @@ class Schema:
             out[:, table.numeric] = table.numbers(np.flatnonzero(table.numeric))
         return out
 
+    def nonzero(self, table: SparseTable) -> Nonzero:
+        """The encoded cells that are not 0, of the sparse rows that this schema was inferred from.
+
+        Their only categorical columns are tick boxes, in which a 0 is encoded as 0.
+        """
+        nonzero = nonzero_copy(table.data)
+        if not self.categories:
+            return nonzero
+        by_column = nonzero.tocsc()
+        for column, book in self._codebooks.items():
+            values = by_column.data[by_column.indptr[column] : by_column.indptr[column + 1]]
+            values[:] = book.codes_of_floats(values)
+        return nonzero_copy(by_column.tocsr())
+
     def sample(self, table: Table, rows: Rows) -> Array:
         """Some rows, encoded, as a new float64 array."""
         return np.array(self.encode(table.take(rows)), np.float64, order="C")
@@ -217,11 +232,21 @@ def _survey(table: Table, categories: Categories) -> _Survey:
     categorical = list(categories)
     starts = reader.category_starts[:-1]
     seen = np.zeros(reader.category_starts[-1], np.int64)
-    for _, tile in reader.tiles(table):
-        extend_ranges(tile, low, high, fraction, gaps, missing)
-        if categories:
-            places = tile[:, categorical] + starts
-            np.add.at(seen, places[~np.isnan(places)].astype(np.intp), 1)
+
+    def count_categories(places: Array) -> None:
+        np.add.at(seen, places[~np.isnan(places)].astype(np.intp), 1)
+
+    if isinstance(table, SparseTable):
+        nonzero = reader.nonzero(table)
+        extend_nonzero_ranges(nonzero, low, high, fraction, gaps, missing)
+        boxes = nonzero[:, categorical]
+        count_categories(boxes.data + starts[boxes.indices])
+        seen[starts] += len(table) - column_counts(boxes)
+    else:
+        for _, tile in reader.tiles(table):
+            extend_ranges(tile, low, high, fraction, gaps, missing)
+            if categories:
+                count_categories(tile[:, categorical] + starts)
     seen_once = np.zeros(table.width, np.int64)
     if categories:
         seen_once[categorical] = np.add.reduceat(seen == 1, starts)

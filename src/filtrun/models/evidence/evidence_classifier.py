@@ -37,7 +37,7 @@ class EvidenceClassifier(CertifiedClassifier):
     ----------
     budget : int or "auto"
         The changed units to withstand. "auto" is half the square root of the number of units that
-        the model reads, rounded down.
+        the model reads, rounded down. In a wide table of nearly all zeros, it counts fewer.
     groups : a label for each column, or a dict of name → columns
         Columns that fail together, and so count as one unit.
     trusted : names, indices or a mask

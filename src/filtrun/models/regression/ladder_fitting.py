@@ -27,21 +27,24 @@ def fit_ladder(
     """The best ladder found, as a `LadderRule` takes it."""
     width = examples.rows.schema.width
     bins = min(max(recipe.bins * recipe.widest_columns // width, recipe.fewest_bins), recipe.bins)
-    binned = examples.binned(bins, threat, rng)
-    steps = recipe.tiny_steps
+    everyone = np.arange(len(examples))
     if len(examples) >= recipe.telling_rows:
-        binned, steps = _settled(binned, examples, recipe, rng)
-    trainer = LadderTrainer(binned, examples, np.arange(len(examples)), recipe, rng)
+        binned, steps = _settled(bins, examples, threat, recipe, rng)
+    else:
+        binned = examples.binned(bins, threat, rng, everyone)
+        steps = recipe.tiny_steps
+    trainer = LadderTrainer(binned, examples, everyone, recipe, rng)
     trainer.run(steps, slowing=True)
     return trainer.arrays()
 
 
 def _settled(
-    binned: Binned, examples: Examples, recipe: LadderRecipe, rng: np.random.Generator
+    bins: int, examples: Examples, threat: Threat, recipe: LadderRecipe, rng: np.random.Generator
 ) -> tuple[Binned, int]:
     """The terms to read, and the steps to train for."""
     is_judged = stretch_folds(examples.rows.y, recipe.folds, recipe.stretches) == 0
     fitted = np.flatnonzero(~is_judged)
+    binned = examples.binned(bins, threat, rng, fitted)
     judged = rng.permutation(np.flatnonzero(is_judged))[: recipe.most_judged]
 
     def trial(terms: Binned) -> _Trial:
@@ -59,6 +62,7 @@ def _settled(
     if 0 < kept.mean() <= 1 - recipe.least_dropped:
         narrow = binned.only(kept)
         if (tried := trial(narrow)).loss < best.loss:
-            binned = narrow
-            best = tried
+            return narrow, round(recipe.final_growth * tried.steps)
+    if examples.rows.is_thin:  # The judged rows may now have their say in the shortlist.
+        binned = examples.binned(bins, threat, rng, np.arange(len(examples)))
     return binned, round(recipe.final_growth * best.steps)

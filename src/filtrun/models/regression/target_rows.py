@@ -8,7 +8,7 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
-from filtrun.models.evidence.learning.problem import Binned
+from filtrun.models.evidence.learning.problem import Binned, with_columns
 from filtrun.models.evidence.learning.screening import informative_blocks
 from filtrun.models.evidence.learning.training_set import TrainingSet
 from filtrun.models.evidence.score_terms import Terms
@@ -65,14 +65,19 @@ class Examples:
         """What each row counts for."""
         return self.rows.weight
 
-    def binned(self, bins: int, threat: Threat, rng: np.random.Generator) -> Binned:
-        """The rows as codes, with up to so many bins for each column."""
-        sample, _ = self.rows.sample(rng)
-        terms = Terms.of_columns(np.arange(self.rows.schema.width))
+    def binned(self, bins: int, threat: Threat, rng: np.random.Generator, fitted: Array) -> Binned:
+        """The rows as codes, with up to so many bins for each column.
+
+        The rows at the places `fitted` choose which rare columns of a thin table are read.
+        """
+        sample = self.rows.sample(rng)
+        terms = with_columns(Terms.of_columns(self.rows.common), self.rows.rare_columns(fitted))
         return Binned.of(terms, self.rows, sample, bins, threat, int(rng.integers(2**31)))
 
     def telling_units(self, threat: Threat, rng: np.random.Generator) -> int:
         """How many units clearly depend on the target."""
-        binned = self.binned(_SCREENING_BINS, threat, rng)
-        telling = informative_blocks(binned, np.arange(len(self)), self.rows.y, self.weight)
+        everyone = np.arange(len(self))
+        binned = self.binned(_SCREENING_BINS, threat, rng, everyone)
+        telling = np.zeros(self.rows.schema.width, bool)
+        telling[binned.terms.first] = informative_blocks(binned, everyone, self.rows.y, self.weight)
         return int(np.count_nonzero(threat.units.total(telling)))

@@ -72,7 +72,8 @@ def started(kind, seed, **settings):
 
 def step_once(problem, learner):
     scorer, y = learner.scorer, problem.y[BATCH]
-    rows, slopes = scorer.scored(problem.binned.codes[BATCH]), empty_slopes(12, learner.most_moves)
+    learner.start_batches(12)
+    rows, slopes = learner.scored(problem.binned.codes, BATCH), empty_slopes(12, learner.most_moves)
     weights = (CLEAN_WEIGHT, ROBUST_WEIGHT, np.zeros(12, np.intp))
     model = (learner.loss, scorer.components, scorer.bins.layout, scorer.blocks.exposure)
     row_slopes(rows, y, *weights, *model, scorer.buffers(), slopes)
@@ -119,6 +120,34 @@ def test_a_summed_step_follows_the_gradient_of_the_stated_loss(seed, settings):
     np.testing.assert_allclose(weights.tables[:, bins.slot], tables, atol=1e-4)
     np.testing.assert_allclose(weights.height, height, atol=1e-4)
     np.testing.assert_allclose(learner.arrays()["tables"], 255 * tables, atol=0.53)
+
+
+@pytest.mark.parametrize("budget", [1, 7, 30])
+@pytest.mark.parametrize("levels", [2, 256])
+def test_among_many_terms_a_step_attacks_those_with_the_largest_drops(budget, levels):
+    X, y = blobs(40, 700, shift=0)
+    problem = problem_of(X, y, budget=budget, bins=3)
+    rng, bins, codes = np.random.default_rng(0), problem.binned.bins, problem.binned.codes
+    learner = SummedLearner(problem, rows_by_class(np.arange(40), y), np.ones(2, int), False, rng)
+    scorer = learner.scorer
+    T = rng.integers(levels, size=(2, len(bins.term)))
+    scorer.assign(T, np.zeros(2))
+    learner.start_batches(40)
+    rows, slopes = learner.scored(codes, slice(40)), empty_slopes(40, budget)
+    entries = bins.offsets + codes[:, :700]
+    assert learner.one_by_one
+    np.testing.assert_array_equal(rows.scores[:, :2], T[:, entries].sum(axis=2).T)
+    loss = learner.loss._replace(aim=1e6)  # No row is then safe enough to be left alone.
+    model = (loss, scorer.components, bins.layout, scorer.blocks.exposure)
+    weights = (np.ones(2), np.ones(2), np.arange(40))
+    row_slopes(rows, problem.y, *weights, *model, scorer.buffers(), slopes)
+    assert (slopes.moved[:, 0] == budget).all()
+    for row, label in enumerate(problem.y):
+        lead = T[label] - T[1 - label]
+        drops = lead[entries[row]] - np.minimum.reduceat(lead, bins.offsets)
+        by_slot = scorer.tables[label] - scorer.tables[1 - label]
+        before, after = by_slot[slopes.moves[row, 0].T]
+        assert sorted(before - after) == sorted(drops)[-budget:]
 
 
 def test_a_saturating_step_follows_the_stated_loss_through_the_softened_clamp():

@@ -5,19 +5,20 @@ import pandas as pd
 import pytest
 from evidence_rules import problem_of
 from helpers import WILD, blobs
+from scipy import sparse
 from scipy.stats import chi2_contingency, kruskal
 
 from filtrun.arrays import frozen
 from filtrun.models.class_labels import rows_by_class
 from filtrun.models.evidence.learning.alarms import alarm_threshold
-from filtrun.models.evidence.learning.cutting import cut_terms, quantile_cuts
+from filtrun.models.evidence.learning.cutting import cut_terms
 from filtrun.models.evidence.learning.made_up_rows import RowMaker, Variation
 from filtrun.models.evidence.learning.screening import association, informative_blocks
 
 
 def test_distinct_values_are_cut_at_their_quantiles():
     x = np.sort(np.random.default_rng(0).lognormal(size=800))
-    cuts = quantile_cuts(x, 8)
+    cuts = cut_terms(x[:, None], 8, {})
     np.testing.assert_allclose(
         cuts.edges[1:], np.quantile(x, np.arange(1, 8) / 8, method="midpoint")
     )
@@ -26,10 +27,21 @@ def test_distinct_values_are_cut_at_their_quantiles():
 
 def test_a_frequent_value_has_a_bin_of_its_own_and_the_rest_share_the_others():
     x = np.r_[np.zeros(900), np.arange(1.0, 141)]
-    cuts = quantile_cuts(x, 8)
+    cuts = cut_terms(x[:, None], 8, {})
     rows = np.bincount(np.searchsorted(cuts.edges[1:], x, "right"))
-    assert (rows[0], cuts.usual, len(rows)) == (900, 0, 8)
+    assert (rows[0], cuts.usual[0], len(rows)) == (900, 0, 8)
     assert np.ptp(rows[1:]) <= 3
+
+
+def test_a_sparse_sample_is_cut_as_its_array_is():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 40)).round(1) * (rng.random((200, 40)) < np.linspace(0, 1, 40))
+    X[:, 10:15] = -abs(X[:, 10:15])
+    X[:, 15:20] = abs(X[:, 15:20])
+    X[:3, ::3] = [[np.nan], [np.inf], [-np.inf]]
+    found, expected = (cut_terms(each, 6, {}) for each in (sparse.csr_array(X), X))
+    for name in ("sizes", "usual", "edges", "values"):
+        np.testing.assert_array_equal(getattr(found, name), getattr(expected, name), name)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

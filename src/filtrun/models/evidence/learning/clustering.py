@@ -1,5 +1,6 @@
 """Where training starts: k-means within each class, on smoothed bin frequencies."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -33,10 +34,16 @@ class Start(NamedTuple):
 
 
 def clustered(
-    binned: Binned, members: list[Array], sizes: Array, reach: float, rng: np.random.Generator
+    binned: Binned,
+    members: list[Array],
+    sizes: Array,
+    reach: float,
+    rng: np.random.Generator,
+    unusual_reach: float = math.inf,
 ) -> Start:
     """`sizes` clusters for the classes with these rows. Bins are smoothed over `reach` of the rows.
 
+    That is never more than `unusual_reach` times the rows that are outside a term's usual bin.
     Overall frequencies count no class as rare, as the bins' edges do not.
     """
     bins = binned.bins
@@ -47,8 +54,11 @@ def clustered(
     links = np.zeros(bins.slot_count, np.float32)
     overall = _shares(bins, links, sample)[0][0]
     # A bin's width is its share of the rows, so a frequent value such as 0 stands apart.
-    ordered = bins.slot[bins.is_value & (bins.code > 0) & ~bins.categorical[bins.term]]
-    links[ordered] = np.exp(-(overall[ordered] + overall[ordered - CHUNK]) / 2 / reach)
+    is_linked = bins.is_value & (bins.code > 0) & ~bins.categorical[bins.term]
+    ordered = bins.slot[is_linked]
+    unusual = np.maximum(1 - overall[bins.slot[bins.offsets + bins.usual]], 1 / size)
+    reaches = np.minimum(reach, unusual_reach * unusual)[bins.term[is_linked]]
+    links[ordered] = np.exp(-(overall[ordered] + overall[ordered - CHUNK]) / 2 / reaches)
     clusters = []
     for rows, count in zip(members, sizes, strict=True):
         enough = max(min(most, max(_CLASS_ROWS, _CLUSTER_ROWS * count)), count)

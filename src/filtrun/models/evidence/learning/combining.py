@@ -1,5 +1,7 @@
 """Terms that are sums of columns: differences of neighbours, and the axes of a group."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from filtrun.arrays import Array, frozen
@@ -10,6 +12,7 @@ from filtrun.models.evidence.kernels.coding import hash_rows
 from filtrun.models.evidence.learning.cutting import cut_terms
 from filtrun.models.evidence.learning.problem import Binned
 from filtrun.models.evidence.learning.screening import association
+from filtrun.models.evidence.learning.training_set import Sample
 from filtrun.models.evidence.score_terms import Terms
 from filtrun.threat.threat_model import Threat
 
@@ -31,27 +34,24 @@ _SAME_SPREAD = 0.02
 _MOST_AXES = 24
 
 
-def with_differences(sample: Array, y: Array, schema: Schema, threat: Threat) -> Terms | None:
-    """All columns, with neighbours replaced by their difference where that says far more.
+def with_differences(sample: Sample, schema: Schema, threat: Threat) -> Terms | None:
+    """A sample's columns, with neighbours replaced by their difference where that says far more.
 
     Returns None if that would add little. No column is in two differences.
     """
-    units = threat.units
-    summable = _summable(schema, threat)
-    alone = units.sizes[units.of_column] == 1 if len(units) else summable
-    same_unit = units.of_column[:-1] == units.of_column[1:]
-    left = np.flatnonzero(summable[:-1] & summable[1:] & (same_unit | (alone[:-1] & alone[1:])))
+    left = _left_neighbours(sample.columns, schema, threat)
     if not len(left):
         return None
     # The sample repeats rare rows, which the tests would take for more evidence.
-    hashes = np.ones(len(sample), np.uint64)
-    hash_rows(frozen(sample), hashes)
+    hashes = np.ones(len(sample.X), np.uint64)
+    hash_rows(frozen(sample.X), hashes)
     rows = np.unique(hashes, return_index=True)[1]
     # In the order of a column, every so many rows cover its whole range.
-    rows = rows[np.argsort(sample[rows, left[0]], kind="stable")]
+    rows = rows[np.argsort(sample.X[rows, left[0]], kind="stable")]
     rows = rows[:: 1 + len(rows) // _SAMPLE_ROWS]
-    sample, y = sample[rows], y[rows]
-    standard, spread = _standardised(sample)
+    X = sample.X[rows]
+    y = sample.y[rows]
+    standard, spread = _standardised(X)
     correlation = (standard[:, :-1] * standard[:, 1:]).mean(axis=0)[left]
     with np.errstate(over="ignore"):
         slope = np.sign(correlation) * spread[left] / spread[left + 1]
@@ -63,30 +63,43 @@ def with_differences(sample: Array, y: Array, schema: Schema, threat: Threat) ->
     slope = np.where(np.abs(slope - 1) < _SAME_SPREAD, 1, slope)
     pairs = np.column_stack([left, left + 1])
     differences = Terms.of_sums(pairs, np.column_stack([np.ones(len(left)), -slope]))
-    of_columns = _excess(sample, y)
-    of_differences = _excess(differences.read(sample), y)
+    of_columns = _excess(X, y)
+    of_differences = _excess(differences.read(X), y)
     gain = of_differences - _CLEARER * of_columns[pairs].sum(axis=1) - _LEAST_EXCESS
     chosen = _best_matching(left, gain)
     if of_differences[chosen].sum() <= _LEAST_GAIN * of_columns.sum():
         return None
-    unpaired = np.setdiff1d(np.arange(schema.width), pairs[chosen])
-    return Terms.join([differences.only(chosen), Terms.of_columns(unpaired)])
+    unpaired = np.setdiff1d(np.arange(len(sample.columns)), pairs[chosen])
+    terms = Terms.join([differences.only(chosen), Terms.of_columns(unpaired)])
+    return replace(terms, columns=sample.columns[terms.columns])
 
 
-def with_axes(binned: Binned, sample: Array, y: Array, schema: Schema) -> Terms | None:
+def _left_neighbours(columns: Array, schema: Schema, threat: Threat) -> Array:
+    """The places of those of some columns that could be in a difference with the next."""
+    units = threat.units
+    summable = _summable(schema, threat)[columns]
+    unit = units.of_column[columns]
+    alone = units.sizes[unit] == 1 if len(units) else summable
+    may_share_a_block = (unit[:-1] == unit[1:]) | (alone[:-1] & alone[1:])
+    are_neighbours = np.diff(columns) == 1
+    return np.flatnonzero(summable[:-1] & summable[1:] & may_share_a_block & are_neighbours)
+
+
+def with_axes(binned: Binned, sample: Sample, schema: Schema) -> Terms | None:
     """The terms, and each group's principal axes of variation within the classes.
 
     A group is corrupted as a whole, so any sum of its columns comes free. Along the short axes lie
     the ratios between its readings, which bins of single columns are too coarse to see.
     """
     columns = binned.terms.first[_summable(schema, binned.threat)[binned.terms.first]]
+    columns = columns[np.isin(columns, sample.columns)]
     block = binned.blocks.of_columns(columns)
     groups = [columns[block == each] for each in np.flatnonzero(np.bincount(block) > 1)]
     runs = [run for own in groups for run in np.array_split(own, -(-len(own) // _MOST_AXES))]
     parts = [binned.terms]
-    members = rows_by_class(np.arange(len(y)), y)
+    members = rows_by_class(np.arange(len(sample.y)), sample.y)
     for own in runs:
-        standard, spread = _standardised(sample[:, own])
+        standard, spread = _standardised(sample.X[:, np.searchsorted(sample.columns, own)])
         for rows in members:
             standard[rows] -= standard[rows].mean(axis=0)
         axes = np.linalg.eigh(np.einsum("ri,rj->ij", standard, standard))[1]

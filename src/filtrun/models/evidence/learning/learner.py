@@ -48,6 +48,16 @@ class Learner(ABC):
         `varied` says whether batches will have made-up rows.
         """
 
+    def start_batches(self, size: int) -> None:  # noqa: B027
+        """Get ready for batches of so many rows."""
+
+    def scored(self, codes: Array, part: slice) -> Scored:
+        """The scores of one part of a batch. Each part is scored before the batch's `update`."""
+        return self.scorer.scored(codes[part])
+
+    def finish(self) -> None:  # noqa: B027
+        """Make `scorer` ready for any rows, after the last step."""
+
     @abstractmethod
     def update(
         self, rows: Scored, slopes: Slopes, importance: Array, moment: Moment, threads: int

@@ -13,6 +13,7 @@ from filtrun.models.evidence.learning.problem import Problem
 # Neighbours are sought among runs of this many rows of a class, on at most this many terms.
 _CANDIDATES = 1024
 _TERMS = 1024
+_WHOLE_IN_FLOAT32 = 2**24
 # In shuffled rows a neighbour is as far as any other row. In a log it is under this share of that.
 _RUN_LIKENESS = 0.75
 
@@ -81,9 +82,11 @@ class RowMaker:
         """The nearest rows of the class to each of its rows, by their codes."""
         found = np.empty((len(rows), self.recipe.neighbours), np.intp)
         terms = self.rng.permutation(len(self.binned.bins))[:_TERMS]
+        # Sums of products of codes are exact, so no order of adding them changes a neighbour.
+        largest_sum = 2 * np.square(self.binned.bins.sizes[terms]).sum()
+        exact = np.float32 if largest_sum < _WHOLE_IN_FLOAT32 else np.float64
         for part in np.array_split(self.rng.permutation(len(rows)), -(-len(rows) // _CANDIDATES)):
-            # Sums of products of codes are exact, so no order of adding them changes a neighbour.
-            points = self.binned.codes[rows[part]][:, terms].astype(np.float64)
+            points: Array = self.binned.codes[rows[part]].take(terms, axis=1).astype(exact)
             distance = (points**2).sum(axis=1) - 2 * points @ points.T
             np.fill_diagonal(distance, np.inf)
             count = min(self.recipe.neighbours, max(len(part) - 1, 1))

@@ -12,7 +12,7 @@ from filtrun.models.evidence.learning.problem import Binned, Problem
 from filtrun.models.evidence.learning.screening import informative_blocks, tell_together
 from filtrun.models.evidence.learning.training import Plan, Trainer
 from filtrun.models.evidence.learning.training_set import capped_rows
-from filtrun.models.evidence.learning.trials import Outcome, Split, held_out_splits, trial
+from filtrun.models.evidence.learning.trials import Outcome, Split, trial
 
 
 class Screened(NamedTuple):
@@ -35,14 +35,16 @@ class Found:
 class Search:
     """Trials on some rows of a problem. `components` fixes the size, unless it is None."""
 
-    def __init__(self, problem: Problem, rows: Array, components: int | None) -> None:
+    def __init__(
+        self, problem: Problem, rows: Array, splits: list[Split], components: int | None
+    ) -> None:
         self.recipe = problem.recipe.searching
         self.protection = problem.recipe.protection
         self.rows = rows
         rng = np.random.default_rng(problem.seed)
         self.own_rows = Split(rows, rows[capped_rows(problem.y[rows], self.recipe.most_rows, rng)])
         # If every class has a single row, none can be held out.
-        self.splits = held_out_splits(problem, rows) or [self.own_rows]
+        self.splits = splits or [self.own_rows]
         self.plans = PlanSearch(self.recipe, rows, self.splits, components)
         affordable = min(self.recipe.probe_size, 1 + len(rows) // self.recipe.probe_rows)
         self.probe = Plan(min(components or affordable, affordable))
@@ -74,10 +76,18 @@ class Search:
     def _noise_helps(self, problem: Problem, narrow: Binned, budget: int) -> bool:
         """Whether to keep the terms that are not in `narrow`."""
         dropped = trial(problem, self.probe, self.splits, self._screened)
-        kept = trial(problem, self.probe, self.splits)
+        # Of a shortlist's terms no test is fair, and it has weighed what they say together.
+        if problem.binned.passed_over:
+            if dropped.room(budget) <= self.recipe.least_gain:
+                return False
+            kept = self.plans.outcome(problem, self.probe)
+            return kept.worth(budget) - dropped.worth(budget) > kept.doubt(dropped, budget)
         failed = ~np.isin(problem.binned.terms.first, narrow.terms.first)
         weak = tell_together(problem.binned, failed, self.rows, problem.y, problem.copies)
         needed = self.recipe.clear_gain
+        if not weak and dropped.room(budget) <= needed:
+            return False
+        kept = self.plans.outcome(problem, self.probe)
         if weak:
             needed = -min(needed, self.recipe.clear_share * kept.room(budget))
         return kept.worth(budget) - dropped.worth(budget) > needed
@@ -103,10 +113,13 @@ class Search:
 
     def without_budget(self, problem: Problem) -> Outcome:
         """How a small model that ignores the budget does on the held-out rows."""
-        return trial(replace(problem, budget=0), Plan(1), self.splits)
+        return self.plans.outcome(replace(problem, budget=0), Plan(1))
 
     def _screened(self, problem: Problem, rows: Array) -> Problem:
         kept = informative_blocks(problem.binned, rows, problem.y, problem.copies)
+        if not kept.any() and problem.binned.passed_over and rows is not self.rows:
+            # To fall back on the whole shortlist would credit the few with what the many say.
+            kept[0] = True
         if not kept.any() or kept.mean() > 1 - self.recipe.least_dropped:
             return problem
         return problem.on(problem.binned.only(kept))

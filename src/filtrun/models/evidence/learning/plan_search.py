@@ -27,6 +27,11 @@ class Tried(NamedTuple):
     def worth(self) -> float:
         return self.outcome.worth(self.problem.budget)
 
+    @property
+    def room(self) -> float:
+        """The most that another plan could gain."""
+        return self.outcome.room(self.problem.budget)
+
 
 class PlanSearch:
     """Trials on splits of some rows. `components` fixes the size, unless it is None."""
@@ -38,6 +43,14 @@ class PlanSearch:
         self.rows = rows
         self.splits = splits
         self.components = components
+        self._outcomes: dict[tuple[Binned, int, Plan], Outcome] = {}
+
+    def outcome(self, problem: Problem, plan: Plan) -> Outcome:
+        """A trial, which is run only once. A search's problems differ in terms and budget alone."""
+        key = (problem.binned, problem.budget, plan)
+        if key not in self._outcomes:
+            self._outcomes[key] = trial(problem, plan, self.splits)
+        return self._outcomes[key]
 
     def best(self, problem: Problem, axes: Binned | None) -> Tried:
         """Settle one thing at a time. `axes` is the problem's terms with their groups' axes."""
@@ -80,7 +93,7 @@ class PlanSearch:
         return self._better(best, best.problem, plan)
 
     def _tried(self, problem: Problem, plan: Plan) -> Tried:
-        return Tried(plan, trial(problem, plan, self.splits))
+        return Tried(plan, self.outcome(problem, plan))
 
     def _variations(self, problem: Problem) -> tuple[Variation, Variation]:
         """The likeliest way to make up rows for this problem, and the next."""
@@ -94,10 +107,12 @@ class PlanSearch:
         # Sensors drift, which moves imitate. And a one-way model's long training would overfit.
         if scarce or problem.may_saturate or problem.is_mostly_one_way:
             return Variation.MOVES, Variation.NONE
-        return Variation.NONE, Variation.SWAPS
+        return Variation.NONE, Variation.SWAPS if made_up.tries_swaps else Variation.NONE
 
     def _better(self, best: Tried, problem: Problem, plan: Plan) -> Tried:
         """The best so far, unless this plan beats it."""
+        if best.room <= self.recipe.notable_gain:
+            return best
         tried = self._tried(problem, plan)
         doubt = tried.outcome.doubt(best.outcome, problem.budget)
         return tried if tried.worth - best.worth > max(self.recipe.notable_gain, doubt) else best
@@ -119,10 +134,14 @@ class PlanSearch:
 
     def _best_size(self, smallest: Tried) -> Tried:
         best = smallest
+        needed = max(self.recipe.least_gain, self.recipe.least_rows / len(best.outcome.rows))
         for step, size in enumerate([] if self.components else self._sizes(best.problem)):
+            if best.room <= needed:
+                break
             tried = self._tried(best.problem, replace(best.plan, size=size))
             gain = tried.worth - best.worth
-            if gain > max(self.recipe.least_gain, self.recipe.least_rows / len(tried.outcome.rows)):
+            doubt = tried.outcome.doubt(best.outcome, best.problem.budget)
+            if gain > max(needed, self.recipe.least_errors * doubt):
                 best = tried
             elif step > 0 or gain < -self.recipe.clear_loss:
                 break

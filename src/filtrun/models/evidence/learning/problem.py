@@ -1,17 +1,18 @@
 """A problem: training rows as the bins of some terms, and what is asked of the model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.evidence.binning import Bins
+from filtrun.models.evidence.binning import Bins, padded
 from filtrun.models.evidence.blocks import Blocks
 from filtrun.models.evidence.learning.cutting import cut_terms
 from filtrun.models.evidence.learning.pooling import category_cuts
 from filtrun.models.evidence.learning.recipe import Recipe
-from filtrun.models.evidence.learning.training_set import TrainingSet
+from filtrun.models.evidence.learning.training_set import Sample, TrainingSet
 from filtrun.models.evidence.saturating_scorer import MOST_BLOCKS
 from filtrun.models.evidence.score_terms import Terms
 from filtrun.threat.threat_model import Threat
@@ -25,13 +26,17 @@ class Binned:
     bins: Bins
     codes: Array
     threat: Threat
+    # Of a thin table: how many columns that vary were left off the shortlist, and for each split
+    # of the trials the same rows with the shortlist that its own fitted rows give.
+    passed_over: int = 0
+    stand_ins: Sequence["Binned"] = ()
 
     @classmethod
     def of(
         cls,
         terms: Terms,
         rows: TrainingSet,
-        sample: Array,
+        sample: Sample,
         bin_count: int,
         threat: Threat,
         seed: int,
@@ -41,21 +46,23 @@ class Binned:
         categorical = np.flatnonzero(rows.schema.categorical[terms.first])
         columns = terms.first[categorical]
         cells = np.empty((len(columns), len(rows)), np.float32)
-        for part, tile in rows.tiles() if len(columns) else ():
-            cells[:, part] = tile[:, columns].T
+        for part, tile in rows.tiles(Terms.of_columns(columns)) if len(columns) else ():
+            cells[:, part] = tile.T
         rng = np.random.default_rng(seed)
         pooled = {
             term: category_cuts(own_cells, len(categories[column]), rows.y, rows.weight, rng)
             for term, column, own_cells in zip(categorical, columns, cells, strict=True)
         }
         settled = {int(term): cuts for term, (cuts, _) in pooled.items()}
-        bins = cut_terms(terms.read(sample), bin_count, settled)
+        bins = cut_terms(sample.read(terms), bin_count, settled)
         codes = np.empty((len(rows), len(bins.layout.first)), np.uint8)
-        for part, tile in rows.tiles():
-            codes[part] = bins.codes(terms.read(tile))[0]
+        for part, tile in rows.tiles(terms):
+            codes[part] = bins.codes(tile)[0]
         for term, (_, own_codes) in pooled.items():
             codes[:, term] = own_codes
-        return cls(terms, bins, codes, threat)
+        passed_over = rows.schema.varies
+        passed_over[terms.columns] = False
+        return cls(terms, bins, codes, threat, int(passed_over.sum()) if rows.is_thin else 0)
 
     @cached_property
     def blocks(self) -> Blocks:
@@ -67,11 +74,22 @@ class Binned:
         return self.codes[:, : len(self.bins)].max(axis=0) == self.bins.sizes
 
     def only(self, kept: Array) -> "Binned":
-        """The same rows with the terms that a mask selects."""
+        """The same rows with the terms that a mask selects, in every split."""
         bins = self.bins.only(kept)
-        codes = np.zeros((len(self.codes), len(bins.layout.first)), np.uint8)
-        codes[:, : len(bins)] = self.codes.take(np.flatnonzero(kept), axis=1)
+        codes = self.codes.take(padded(np.flatnonzero(kept), 0), axis=1)
+        codes[:, len(bins) :] = 0
         return Binned(self.terms.only(kept), bins, codes, self.threat)
+
+
+def with_columns(terms: Terms, columns: Array) -> Terms:
+    """Some terms and a term for each of some more columns, in the order of their first columns."""
+    if not len(columns):
+        return terms
+    joined = Terms.join([terms, Terms.of_columns(columns)])
+    order = np.argsort(joined.first, kind="stable")
+    entries = np.argsort(np.argsort(order)[joined.owners], kind="stable")
+    starts = np.cumsum(np.append(0, joined.sizes[order]), dtype=np.int64)
+    return Terms(starts, joined.columns[entries], joined.weights[entries])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -112,6 +130,12 @@ class Problem:
             and len(binned.blocks) <= MOST_BLOCKS
             and not binned.threat.one_way
         )
+
+    def in_split(self, number: int | None) -> "Problem":
+        """The problem for one split of the trials, whose judged rows must not choose its terms."""
+        if number is None or not self.binned.stand_ins:
+            return self
+        return self.on(self.binned.stand_ins[number])
 
     def weight(self, rows: Array) -> Array:
         """What each of some rows counts for."""

@@ -6,15 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.data.nonzero_cells import column_counts
 from filtrun.models.calibration import fit_temperature
 from filtrun.models.certified_model import automatic_budget
 from filtrun.models.evidence.learning.alarms import alarm_threshold, rows_for_threshold
 from filtrun.models.evidence.learning.combining import with_axes, with_differences
 from filtrun.models.evidence.learning.model_search import Found, Search
-from filtrun.models.evidence.learning.problem import Binned, Problem
+from filtrun.models.evidence.learning.problem import Binned, Problem, with_columns
 from filtrun.models.evidence.learning.recipe import Recipe
+from filtrun.models.evidence.learning.screening import informative_blocks
 from filtrun.models.evidence.learning.training_set import TrainingSet
-from filtrun.models.evidence.learning.trials import Outcome
+from filtrun.models.evidence.learning.trials import Outcome, held_out_splits
 from filtrun.models.evidence.score_terms import Terms
 from filtrun.threat.threat_model import Threat
 
@@ -22,6 +24,8 @@ from filtrun.threat.threat_model import Threat
 # much more often than other rows are. Held-out rows can show that only if it has so many there.
 _LEAST_LIFT = 0.03
 _TELLING_ROWS = 30
+# This keeps a thin table's automatic budget within the square root of a row's filled terms.
+_BLOCKS_A_FILLED = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,31 +60,44 @@ def learn(rows: TrainingSet, request: Request) -> Learned:
     set_aside = np.zeros(len(rows), bool)
     if request.false_alarms is not None:
         set_aside = rows_for_threshold(rows.y, int(request.exposed.argmin()), request.false_alarms)
-    sample, sample_y = rows.sample(np.random.default_rng(request.seed))
+    fitted = np.flatnonzero(~set_aside)
+    splits = held_out_splits(rows.y, fitted, request.recipe.searching)
+    sample = rows.sample(np.random.default_rng(request.seed))
     bin_count = request.bins or _usual_bins(len(rows), threat, request.recipe)
+    choosing = [fitted, *(split.fitted for split in splits)] if rows.is_thin else [fitted]
+    shortlists = [rows.rare_columns(places) for places in choosing]
 
-    def binned(terms: Terms | None) -> Binned | None:
-        if terms is None:
-            return None
-        return Binned.of(terms, rows, sample, bin_count, threat, request.seed)
+    def binned(versions: list[Terms]) -> Binned:
+        """The rows in the first of these terms. The others stand in for them in the trials."""
+        whole, *stand_ins = (
+            Binned.of(terms, rows, sample, bin_count, threat, request.seed) for terms in versions
+        )
+        return replace(whole, stand_ins=stand_ins)
+
+    def with_shortlists(terms: Terms) -> Binned:
+        return binned([with_columns(terms, rare) for rare in shortlists])
+
+    problem = posed(rows, with_shortlists(Terms.of_columns(rows.common)), request)
+    bearing = _bearing_blocks(problem.binned, rows, fitted) if request.budget_is_automatic else 0
 
     def budget_for(read: Binned) -> int:
         if not request.budget_is_automatic:
             return threat.budget
-        varied = read.blocks.total(schema.varies[read.terms.first].astype(int))
-        return automatic_budget(int(np.count_nonzero(varied[: read.blocks.changeable])))
+        return automatic_budget(min(_count_blocks(read, schema.varies[read.terms.first]), bearing))
 
-    problem = posed(rows, sample, bin_count, request)
-    search = Search(problem, np.flatnonzero(~set_aside), request.components)
+    search = Search(problem, fitted, splits, request.components)
     # Where groups can saturate, their axes will find any differences.
-    terms = None if problem.may_saturate else with_differences(sample, sample_y, schema, threat)
-    if differences := binned(terms):
-        problem = search.columns_or_differences(problem, differences)
+    differences = None if problem.may_saturate else with_differences(sample, schema, threat)
+    if differences:
+        problem = search.columns_or_differences(problem, with_shortlists(differences))
     chosen, reference, recall_floor = search.without_noise(problem, budget_for)
     budget = budget_for(chosen)
     problem = replace(problem, budget=budget, recall_floor=recall_floor).on(chosen)
-    axes = with_axes(chosen, sample, sample_y, schema) if problem.may_saturate else None
-    found = search.train(problem, reference, binned(axes))
+    axes = None
+    if problem.may_saturate and (extended := with_axes(chosen, sample, schema)):
+        others = [with_axes(each, sample, schema) or each.terms for each in chosen.stand_ins]
+        axes = binned([extended, *others])
+    found = search.train(problem, reference, axes)
     held_out = found.held_out
     temperature = fit_temperature(held_out.scores, held_out.y, problem.weight(held_out.rows))
     unlearned = _is_unlearned(held_out, _TELLING_ROWS)
@@ -96,15 +113,15 @@ def learn(rows: TrainingSet, request: Request) -> Learned:
     )
 
 
-def posed(rows: TrainingSet, sample: Array, bin_count: int, request: Request) -> Problem:
-    """The problem in which every column is a term, and no class has a floor yet."""
-    terms = Terms.of_columns(np.arange(rows.schema.width))
+def posed(rows: TrainingSet, binned: Binned, request: Request) -> Problem:
+    """The problem on these codes of the rows, in which no class has a floor yet."""
     recipe = request.recipe
     if rows.crowded:
-        # Remembering rows is right here, and dropout would hide each class's true recall.
-        recipe = replace(recipe, summed=replace(recipe.summed, dropout=0.0))
+        recipe = recipe.for_crowded_tables()
+    if rows.is_thin:
+        recipe = recipe.for_thin_tables()
     return Problem(
-        binned=Binned.of(terms, rows, sample, bin_count, request.threat, request.seed),
+        binned=binned,
         y=rows.y,
         copies=rows.weight,
         class_weight=request.class_weight,
@@ -116,6 +133,25 @@ def posed(rows: TrainingSet, sample: Array, bin_count: int, request: Request) ->
         seed=request.seed,
         n_jobs=request.n_jobs,
     )
+
+
+def _count_blocks(read: Binned, terms: Array) -> int:
+    """How many blocks that can change have a term in a mask."""
+    blocks = read.blocks
+    return int(np.count_nonzero(blocks.total(terms.astype(int))[: blocks.changeable]))
+
+
+def _bearing_blocks(read: Binned, rows: TrainingSet, fitted: Array) -> int:
+    """The most blocks that the automatic budget may count.
+
+    Most of a thin table's blocks are empty in any one row, and say little. So only those count that
+    clearly depend on the class, within limits that follow what a row has filled.
+    """
+    if rows.nonzero is None:
+        return read.blocks.changeable
+    telling = _count_blocks(read, informative_blocks(read, fitted, rows.y, rows.weight))
+    filled = column_counts(rows.nonzero)[read.terms.first].sum() / len(rows)
+    return int(np.clip(telling, filled, _BLOCKS_A_FILLED * filled))
 
 
 def _usual_bins(rows: int, threat: Threat, recipe: Recipe) -> int:

@@ -6,7 +6,7 @@ widths are shares of it.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +86,8 @@ class SummedRecipe:
     reach: float = 2.0
     reach_limits: tuple[float, float] = (0.1, 0.6)
     reach_bins: int = 16
+    # Nor do they reach over more than this many times the rows outside a term's usual bin.
+    unusual_reach: float = math.inf
     # Added to the frequencies that the tables start from, so that an empty bin starts at a half.
     start_prior: float = 1e-3
     # Multiplies the number of steps.
@@ -196,6 +198,7 @@ class Searching:
     # A larger model has to be better by this much, and by this many rows.
     least_gain: float = 0.001
     least_rows: float = 1.5
+    least_errors: float = 0.0  # standard errors
     # Any other choice has to be better by this much and by a standard error, and is not tried on
     # too few rows to show that.
     notable_gain: float = 0.005
@@ -234,6 +237,7 @@ class MadeUpRows:
     scarce_rows: int = 400
     # With more rows than this, real ones are enough, and neighbours take long to find.
     most_rows: int = 20_000
+    tries_swaps: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -249,3 +253,24 @@ class Recipe:
     protection: Protection = Protection()
     searching: Searching = Searching()
     made_up: MadeUpRows = MadeUpRows()
+
+    def for_crowded_tables(self) -> "Recipe":
+        """Remembering rows is right there, and dropout would hide each class's true recall."""
+        return replace(self, summed=replace(self.summed, dropout=0.0))
+
+    def for_thin_tables(self) -> "Recipe":
+        """Rows that share few columns are nearly always told apart by one component a class.
+
+        It is soon trained, and more components have to show a clear gain at once. A row has no
+        near neighbour to swap blocks with.
+        """
+        batching = self.batching
+        unusual_reach = 0.4  # Or all the values of a rare column would be smoothed into one.
+        return replace(
+            self,
+            batching=replace(batching, long_steps=batching.final_steps, final_batch=batching.usual),
+            summed=replace(self.summed, unusual_reach=unusual_reach),
+            one_way=replace(self.one_way, unusual_reach=unusual_reach),
+            searching=replace(self.searching, probe_size=1, least_errors=1.5, clear_loss=-math.inf),
+            made_up=replace(self.made_up, tries_swaps=False),
+        )

@@ -10,10 +10,10 @@ import math
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.data.batching import blocks
+from filtrun.data.nonzero_cells import Nonzero
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
-from filtrun.models.evidence.kernels.coding import hash_rows
+from filtrun.models.evidence.learning.thin_tables import row_hashes
 
 # A table is *crowded* if its rows repeat by chance. They then have this many copies on average.
 _CROWDED_COPIES = 1.25
@@ -52,8 +52,13 @@ def with_recurring_copies(
     return rows[original], (weight / copies)[original]
 
 
-def is_crowded(table: Table, schema: Schema, rows: Array, weight: Array) -> bool:
-    """Whether these distinct rows, which have these numbers of copies, repeat by chance."""
+def is_crowded(
+    table: Table, schema: Schema, cells: Nonzero | None, rows: Array, weight: Array
+) -> bool:
+    """Whether these distinct rows, which have these numbers of copies, repeat by chance.
+
+    `cells` has the nonzero cells of a thin table.
+    """
     if weight.mean() < _CROWDED_COPIES:
         return False
     is_code = (schema.categorical | schema.integer)[schema.varies]
@@ -61,7 +66,7 @@ def is_crowded(table: Table, schema: Schema, rows: Array, weight: Array) -> bool
     return bool(
         (few_codes and weight.mean() >= _CODE_COPIES)
         or _has_few_combinations(table, schema, rows, weight)
-        or _disputed_share(table, schema, rows, weight) >= _DISPUTED_SHARE
+        or _disputed_share(table, schema, cells, rows, weight) >= _DISPUTED_SHARE
     )
 
 
@@ -72,7 +77,7 @@ def _has_few_combinations(table: Table, schema: Schema, rows: Array, weight: Arr
     sample = schema.sample(table, rows[::step])
     share = weight[::step] / weight[::step].sum()
     combinations = 1.0
-    for column in np.flatnonzero(schema.varies):
+    for column in np.flatnonzero(schema.varies & (sample != sample[0]).any(axis=0)):
         value = np.unique(sample[:, column], return_inverse=True)[1]
         chance_of_a_match = np.square(np.bincount(value, share)).sum()
         combinations /= chance_of_a_match
@@ -81,11 +86,10 @@ def _has_few_combinations(table: Table, schema: Schema, rows: Array, weight: Arr
     return True
 
 
-def _disputed_share(table: Table, schema: Schema, rows: Array, weight: Array) -> float:
+def _disputed_share(
+    table: Table, schema: Schema, cells: Nonzero | None, rows: Array, weight: Array
+) -> float:
     """The share of the weight on rows whose cells also come with another label."""
-    hashes = np.ones(len(rows), np.uint64)
-    for block in blocks(len(rows), schema.width):
-        for part, tile in schema.tiles(table.take(rows[block])):
-            hash_rows(tile, hashes[block][part])
+    hashes = row_hashes(table, schema, cells, labels=np.zeros(len(table)))[rows]
     _, alike, labels = np.unique(hashes, return_inverse=True, return_counts=True)
     return float(weight[labels[alike] > 1].sum() / weight.sum())

@@ -7,6 +7,7 @@ from filtrun.arrays import Array
 from filtrun.models.evidence.binning import Bins
 from filtrun.models.evidence.kernels.coding import count_bins
 from filtrun.models.evidence.learning.problem import Binned
+from filtrun.models.evidence.learning.training_set import observations_a_weight
 
 # About this share of the terms that pass are noise (Benjamini and Hochberg's false discovery rate).
 _FALSE_DISCOVERIES = 0.01
@@ -21,7 +22,9 @@ def informative_blocks(binned: Binned, rows: Array, y: Array, weight: Array) -> 
     chance = np.where(freedom > 0, chdtrc(np.maximum(freedom, 1), statistics), 1)
     chance = _TESTS * chance.min(axis=0)
     ordered = np.sort(chance)
-    passed = ordered <= _FALSE_DISCOVERIES * np.arange(1, len(chance) + 1) / len(chance)
+    # A shortlist holds the luckiest of many columns, so those that it left out count as tested.
+    tested = len(chance) + binned.passed_over
+    passed = ordered <= _FALSE_DISCOVERIES * np.arange(1, len(chance) + 1) / tested
     informative = chance <= ordered[passed].max(initial=-1)
     blocks = binned.blocks
     return (blocks.total(informative.astype(int)) > 0)[blocks.of_term]
@@ -45,7 +48,7 @@ def association(
     """
     counts = np.zeros((int(y.max()) + 1, bins.slot_count))
     count_bins(codes, rows, y, weight, bins.layout, counts)
-    counts *= _observations_a_weight(weight[rows])
+    counts *= observations_a_weight(weight[rows])
     counts = counts[counts.any(axis=1)][:, bins.slot]
 
     def by_term(by_entry: Array) -> Array:
@@ -71,14 +74,3 @@ def association(
     ranked = ~bins.categorical & (filled > 2)
     freedom = (len(counts) - 1) * np.array([filled - 1, ranked, ranked])
     return np.maximum(statistics, 0) * (freedom > 0), freedom
-
-
-def _observations_a_weight(weight: Array) -> float:
-    """How many independent observations a weight of 1 is worth.
-
-    Where most rows occur once, a copy is one more observation. Otherwise the rows were weighted or
-    repeated on purpose, which adds no evidence, and Kish's effective sample size counts them.
-    """
-    if np.median(weight) == 1:
-        return 1.0
-    return float(weight.sum() / np.square(weight).sum())

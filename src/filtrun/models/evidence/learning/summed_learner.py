@@ -8,7 +8,7 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.data.batching import equal_runs, in_threads
 from filtrun.models.evidence.binning import Listed
-from filtrun.models.evidence.kernels.coding import CHUNK
+from filtrun.models.evidence.kernels.coding import CHUNK, unusual_slots
 from filtrun.models.evidence.kernels.drops import Scored
 from filtrun.models.evidence.kernels.loss import Loss, Slopes, empty_slopes
 from filtrun.models.evidence.kernels.summed_descent import (
@@ -18,10 +18,14 @@ from filtrun.models.evidence.kernels.summed_descent import (
 )
 from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.models.evidence.learning.clustering import Start, clustered
+from filtrun.models.evidence.learning.kernels.few_scores import scores_by_component
 from filtrun.models.evidence.learning.learner import AT_REST, Learner, Moment
 from filtrun.models.evidence.learning.problem import Problem
 from filtrun.models.evidence.summed_scorer import SummedScorer
 from filtrun.simd.selection import scratch
+
+# Looking up one unusual term for all components takes as long as reading this many slots of one.
+_SLOTS_A_LOOKUP = 64
 
 
 class SummedLearner(Learner):
@@ -47,7 +51,7 @@ class SummedLearner(Learner):
         owner = np.repeat(np.arange(len(members)), sizes)
         self.scorer = SummedScorer(binned.bins, binned.blocks, owner)
         self.weights = self._starting_weights(
-            clustered(binned, members, sizes, self._reach(rows), rng)
+            clustered(binned, members, sizes, self._reach(rows), rng, recipe.unusual_reach)
         )
         self.entries = float(self.weights.real.sum())
         self.dropout = recipe.dropout
@@ -75,12 +79,37 @@ class SummedLearner(Learner):
         self.buffers: dict[int, Array] = defaultdict(
             lambda: scratch(2, binned.bins.slot_count, np.float32)
         )
+        shares = self.weights.shares[:, binned.bins.slot[binned.bins.offsets + binned.bins.usual]]
+        unusual_terms = (1 - shares).sum(axis=1).mean()
+        # A few components are quicker to score one by one, which needs no second copy by slot.
+        self.one_by_one = self.weights.tables.size < _SLOTS_A_LOOKUP * unusual_terms
         self.round_to_scorer()
+        self._no_rows = self.scorer.scored(binned.codes[:0])
 
     def round_to_scorer(self) -> None:
         """Write the weights to the scorer, by a step that moves nothing."""
         binned = self.problem.binned
         self._descend(binned.bins.listed(binned.codes[:0]), empty_slopes(0, 0), AT_REST, 1)
+        self.finish()
+
+    def start_batches(self, size: int) -> None:
+        binned = self.problem.binned
+        self._batch = binned.bins.listed(np.zeros((size, binned.codes.shape[1]), np.uint8))
+
+    def scored(self, codes: Array, part: slice) -> Scored:
+        scorer = self.scorer
+        layout = scorer.bins.layout
+        codes = codes[part]
+        listed = Listed(self._batch.slots[part], self._batch.counts[part])
+        unusual_slots(codes, layout, *listed)
+        if not self.one_by_one:
+            return self._no_rows._replace(codes=codes, scores=scorer.scores(listed))
+        scores = np.zeros((len(codes), self._no_rows.scores.shape[1]), np.int32)
+        scores_by_component(codes, layout.starts, scorer.tables, scorer.bias, scores)
+        return self._no_rows._replace(codes=codes, scores=scores)
+
+    def finish(self) -> None:
+        self.scorer.refresh()
 
     def _reach(self, rows: int) -> float:
         bins = self.problem.binned.bins
@@ -106,7 +135,7 @@ class SummedLearner(Learner):
     def update(
         self, rows: Scored, slopes: Slopes, importance: Array, moment: Moment, threads: int
     ) -> None:
-        self._descend(self.scorer.bins.listed(rows.codes), slopes, moment, threads)
+        self._descend(self._batch, slopes, moment, threads)
 
     def _descend(self, rows: Listed, slopes: Slopes, moment: Moment, threads: int) -> None:
         scorer = self.scorer
@@ -128,7 +157,8 @@ class SummedLearner(Learner):
             stop = min(chunks.stop * CHUNK, len(scorer.bias))
             buffers = self.buffers[chunks.start]
             descend_summed(*given, buffers, start, stop, scorer.tables, scorer.bias)
-            scorer.refresh(chunks)
+            if not self.one_by_one:
+                scorer.refresh(chunks)
 
         in_threads(work, equal_runs(len(scorer.by_slot), threads), threads)
 

@@ -61,6 +61,7 @@ class Trainer:
         self.least_boost = np.zeros(problem.classes)
         if problem.false_alarms is not None:
             self.least_boost[~problem.exposed] = problem.recipe.protection.least_alarm_boost
+        self.learner.start_batches(self.batch)
         self.slopes = empty_slopes(self.batch, self.learner.most_moves)
         # Each thread's part of a batch, where its slopes go, and its work space.
         self.shares = [
@@ -86,6 +87,7 @@ class Trainer:
             pace = min(1.0, 2 * (1 - number / steps) + batching.last_pace)
             moment = Moment(pace, max(1 / number, batching.forgetting))
             self.learner.update(rows, self.slopes, self.importance[y], moment, self.threads)
+        self.learner.finish()
         return self
 
     def arrays(self) -> dict[str, Array]:
@@ -138,7 +140,7 @@ class Trainer:
 
         def work(share: tuple[slice, Slopes, Array]) -> Scored:
             part, out, buffers = share
-            rows = scorer.scored(codes[part])
+            rows = learner.scored(codes, part)
             np.copyto(rows.scores[:, : len(resting)], OUT, where=resting)
             batch = (rows, y[part], clean_weight, robust_weight, turns[part])
             row_slopes(*batch, *model, buffers, out)

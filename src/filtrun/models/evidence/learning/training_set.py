@@ -1,18 +1,28 @@
 """The rows to learn from: as a rule each distinct row once, with the weight of all its copies."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
-from filtrun.arrays import Array
-from filtrun.data.batching import blocks
+from filtrun.arrays import Array, frozen
+from filtrun.data.batching import blocks, equal_runs
+from filtrun.data.nonzero_cells import Nonzero
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.models.class_labels import rows_by_class
-from filtrun.models.evidence.kernels.coding import hash_rows
 from filtrun.models.evidence.learning.recurring import is_crowded, with_recurring_copies
+from filtrun.models.evidence.learning.shortlisting import shortlist
+from filtrun.models.evidence.learning.thin_tables import (
+    NARROW_COLUMNS,
+    cells_if_thin,
+    common_columns,
+    row_hashes,
+)
+from filtrun.models.evidence.score_terms import Terms
 
 # Training draws fewer rows than this in all, so more would only take memory.
 _MOST_ROWS = 2**19
@@ -21,9 +31,30 @@ _MOST_CELLS = 2**28
 _ORDERED_ROWS = 64
 # Bins and sums of columns are learned from a sample of about this many cells, and this many rows.
 _SAMPLE_CELLS = 2**22
-_SAMPLE_ROWS = (256, 2**15)
+_FEWEST_SAMPLE_ROWS = 256
+_MOST_SAMPLE_ROWS = 2**15
 # When rows are capped, a class keeps at least this much of an equal share.
 _LEAST_CLASS_SHARE = 0.25
+# The rare columns that are read in a thin table have at most this many cells for each nonzero one.
+_CELLS_A_NONZERO = 256
+# This many of its cells are made dense at a time, in the cache.
+_DENSE_CELLS = 2**17
+
+
+class Sample(NamedTuple):
+    """Encoded rows in which no class is rare. A rare row may be repeated."""
+
+    X: Array  # the cells of `columns`
+    columns: Array  # every column, or the common ones of a thin table
+    y: Array
+    nonzero: Nonzero | None  # of a thin table: a larger sample, with every column
+
+    def read(self, terms: Terms) -> Array | Nonzero:
+        """The terms' values, which are sparse for a thin table."""
+        if self.nonzero is None:
+            return terms.read(self.X)
+        shape = (self.nonzero.shape[1], len(terms))
+        return self.nonzero @ sparse.csc_array((terms.weights, terms.columns, terms.starts), shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +67,7 @@ class TrainingSet:
     y: Array
     weight: Array  # the copies of each row, or their total sample weight
     crowded: bool  # rows repeat by chance, so new rows will mostly be among these
+    nonzero: Nonzero | None  # the cells of `rows`, if the table is thin
 
     @classmethod
     def of(
@@ -47,38 +79,95 @@ class TrainingSet:
         rng: np.random.Generator,
     ) -> Self:
         """The distinct rows of a table, in its order, up to as many as training can use."""
-        # The low bits of a cell's float are mostly 0, so the class goes there.
-        hashes = y.astype(np.uint64) + np.uint64(1)
-        for part, tile in schema.tiles(table):
-            hash_rows(tile, hashes[part])
+        cells = cells_if_thin(table, schema)
+        hashes = row_hashes(table, schema, cells, y)
         _, rows, copy_of = np.unique(hashes, return_index=True, return_inverse=True)
         weight = np.bincount(copy_of, sample_weight).astype(float)
         weight /= min(weight.mean(), 1)  # Small weights must not pass for few rows.
         if len(rows) >= _ORDERED_ROWS:
             order = np.argsort(rows)
             rows, weight = rows[order], weight[order]
-        crowded = is_crowded(table, schema, rows, weight)
+        crowded = is_crowded(table, schema, cells, rows, weight)
         rows, weight = with_recurring_copies(rows, weight, crowded, rng)
         y = y[rows]
-        kept = capped_rows(y, min(_MOST_ROWS, _MOST_CELLS // table.width), rng)
+        width = table.width if cells is None else len(common_columns(cells)) + NARROW_COLUMNS
+        kept = capped_rows(y, min(_MOST_ROWS, _MOST_CELLS // width), rng)
         thinning = np.bincount(y) / np.bincount(y[kept])
-        return cls(table, schema, rows[kept], y[kept], weight[kept] * thinning[y[kept]], crowded)
+        return cls(
+            table=table,
+            schema=schema,
+            rows=rows[kept],
+            y=y[kept],
+            weight=weight[kept] * thinning[y[kept]],
+            crowded=crowded,
+            nonzero=None if cells is None else cells[rows[kept]],
+        )
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def tiles(self) -> Iterator[tuple[slice, Array]]:
-        """The encoded rows, with their places among `rows`."""
-        for block in blocks(len(self), self.schema.width):
-            for part, tile in self.schema.tiles(self.table.take(self.rows[block])):
-                yield slice(block.start + part.start, block.start + part.stop), tile
+    @property
+    def is_thin(self) -> bool:
+        """Whether the table is wide and nearly all zeros."""
+        return self.nonzero is not None
 
-    def sample(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Encoded rows in which no class is rare, and their classes. A rare row may be repeated."""
-        size = min(len(self), int(np.clip(_SAMPLE_CELLS // self.schema.width, *_SAMPLE_ROWS)))
+    @cached_property
+    def common(self) -> Array:
+        """The columns that are always tried: all of them, but for a thin table's rare ones."""
+        if self.nonzero is None:
+            return np.arange(self.schema.width)
+        return common_columns(self.nonzero)
+
+    def rare_columns(self, places: Array) -> Array:
+        """The other columns that are worth reading, to judge by the rows at some places."""
+        if self.nonzero is None:
+            return np.zeros(0, np.intp)
+        cells = min(_CELLS_A_NONZERO * self.nonzero.nnz, _MOST_CELLS - len(self) * len(self.common))
+        most = max(cells // len(self), NARROW_COLUMNS)
+        weight = self.weight[places] * observations_a_weight(self.weight[places])
+        found = shortlist(self.nonzero[places], self.y[places], weight, self.common, most)
+        # A model has to read something.
+        return found if len(found) or len(self.common) else np.zeros(1, np.intp)
+
+    def tiles(self, terms: Terms) -> Iterator[tuple[slice, Array]]:
+        """The terms' values in runs of rows, with their places among `rows`."""
+        if self.nonzero is None:
+            for block in blocks(len(self), self.schema.width):
+                for part, tile in self.schema.tiles(self.table.take(self.rows[block])):
+                    yield slice(block.start + part.start, block.start + part.stop), terms.read(tile)
+            return
+        columns, among_those = np.unique(terms.columns, return_inverse=True)
+        cells = self.nonzero[:, columns]
+        terms = replace(terms, columns=among_those)
+        for part in equal_runs(len(self), len(self) * len(columns) // _DENSE_CELLS):
+            yield part, terms.read(frozen(cells[part].toarray()))
+
+    def sample(self, rng: np.random.Generator) -> Sample:
+        """The rows that bins and sums of columns are learned from."""
         members = rows_by_class(rng.permutation(len(self)), self.y)
-        chosen = with_no_rare_class(members, size)
-        return self.schema.sample(self.table, self.rows[chosen]), self.y[chosen]
+
+        def drawn(cells_a_row: int, most_rows: int) -> Array:
+            size = np.clip(_SAMPLE_CELLS // max(cells_a_row, 1), _FEWEST_SAMPLE_ROWS, most_rows)
+            return with_no_rare_class(members, min(len(self), int(size)))
+
+        chosen = drawn(len(self.common), _MOST_SAMPLE_ROWS)
+        if self.nonzero is None:
+            X = self.schema.sample(self.table, self.rows[chosen])
+            return Sample(X, self.common, self.y[chosen], None)
+        X = self.nonzero[chosen][:, self.common].toarray()
+        more = drawn(self.nonzero.nnz // len(self), _MOST_ROWS)
+        return Sample(X, self.common, self.y[chosen], self.nonzero[more])
+
+
+def observations_a_weight(weight: Array) -> float:
+    """How many independent observations a weight of 1 is worth.
+
+    Where most rows occur once, a copy is one more observation. Otherwise the rows were weighted or
+    repeated on purpose, which adds no evidence, and Kish's effective sample size counts them.
+    """
+    if np.median(weight) == 1:
+        return 1.0
+    return float(weight.sum() / np.square(weight).sum())
 
 
 def with_no_rare_class(members: list[Array], size: int) -> Array:

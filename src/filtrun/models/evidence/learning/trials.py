@@ -10,6 +10,7 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.models.evidence.learning.alarms import alarm_threshold
 from filtrun.models.evidence.learning.problem import Problem
+from filtrun.models.evidence.learning.recipe import Searching
 from filtrun.models.evidence.learning.training import Plan, Trainer
 from filtrun.models.evidence.scorer import Scorer
 from filtrun.models.splitting import stretch_folds
@@ -24,6 +25,7 @@ class Split(NamedTuple):
 
     fitted: Array
     judged: Array
+    number: int | None = None  # its place among the splits that hold rows out
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,13 +131,13 @@ class Outcome:
         return lost_most & (possible - hits >= protection.lost_rows)
 
 
-def held_out_splits(problem: Problem, rows: Array) -> list[Split]:
+def held_out_splits(y: Array, rows: Array, searching: Searching) -> list[Split]:
     """Splits of these rows by stretches, as many as it takes to hold out enough of them."""
-    searching = problem.recipe.searching
     folds = max(searching.folds, len(rows) // searching.most_rows)
-    fold = stretch_folds(problem.y[rows], folds, searching.stretches)
+    fold = stretch_folds(y[rows], folds, searching.stretches)
     used = min(folds, -(-searching.enough_rows * folds // len(rows)))
-    return [Split(rows[fold != f], rows[fold == f]) for f in range(used) if (fold == f).any()]
+    judged = [fold == each for each in range(used) if (fold == each).any()]
+    return [Split(rows[~mask], rows[mask], number) for number, mask in enumerate(judged)]
 
 
 def trial(
@@ -146,8 +148,8 @@ def trial(
 ) -> Outcome:
     """Train briefly on each split. `narrowed` may change the problem, given the rows to fit."""
     parts = []
-    for fitted, judged in splits:
-        own = narrowed(problem, fitted)
+    for fitted, judged, number in splits:
+        own = narrowed(problem.in_split(number), fitted)
         scorer = Trainer(own, fitted, plan).run().scorer
         parts.append(Outcome.of(own, scorer, judged))
     return Outcome.join(problem, parts)
