@@ -1,6 +1,7 @@
 """The score past which each unit is flagged, from the scores of held-out rows."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,8 @@ _BLIND_LIMIT = 10.0
 _FEWEST_PEAKS = 3
 # A tail is extended from this many of its highest values.
 _TAIL_VALUES = 10
+# From this many units on, a pass for each row is quicker than a sort for each unit.
+_MANY_UNITS = 2048
 
 
 def flag_limits(folds: list[Array], units: int) -> Array:
@@ -27,24 +30,52 @@ def flag_limits(folds: list[Array], units: int) -> Array:
     """
     if len(folds) < 2 or sum(map(len, folds)) < _FEWEST_ROWS or not units:
         return np.full(units, _BLIND_LIMIT, np.float32)
+    summaries = [_Summary.of(scores, _peaks(sum(map(len, folds)))) for scores in folds]
     ratios = []
     for i, scores in enumerate(folds):
-        others = folds[:i] + folds[i + 1 :]
+        others = summaries[:i] + summaries[i + 1 :]
         ratios.append((scores / _levels(others)).max(axis=1))
     factor = _rarely_passed(np.concatenate(ratios))
-    return np.maximum(factor * _levels(folds), LOWEST_LIMIT).astype(np.float32)
+    return np.maximum(factor * _levels(summaries), LOWEST_LIMIT).astype(np.float32)
 
 
-def _levels(folds: list[Array]) -> Array:
+class _Summary(NamedTuple):
+    """What the levels need of a fold's scores."""
+
+    row_peaks: Array  # each row's highest score
+    unit_peaks: Array  # (peaks, units): each unit's highest scores
+
+    @classmethod
+    def of(cls, scores: Array, peaks: int) -> "_Summary":
+        return cls(scores.max(axis=1), _highest(scores, peaks))
+
+
+def _peaks(rows: int) -> int:
+    """How many of a unit's scores in so many rows reach its level."""
+    return min(max(math.ceil(FLAG_RATE * rows), _FEWEST_PEAKS), rows)
+
+
+def _highest(scores: Array, count: int) -> Array:
+    """Each column's `count` highest scores, from the top down. No score is below 0."""
+    if scores.shape[1] < _MANY_UNITS:
+        return np.sort(scores, axis=0)[::-1][:count]
+    highest = np.zeros((count, scores.shape[1]), scores.dtype)
+    for row in scores:
+        # A row's score takes its place in the list, and pushes the lower ones down.
+        np.maximum(highest[1:], np.minimum(highest[:-1], row), out=highest[1:])
+        np.maximum(highest[0], row, out=highest[0])
+    return highest
+
+
+def _levels(folds: list[_Summary]) -> Array:
     """The score that each unit reaches in `FLAG_RATE` of rows, or a typical row's highest if more.
 
     With a level of its own, one erratic unit does not blunt the flags of the others.
     """
-    scores = np.concatenate(folds)
-    typical = max(float(np.median(scores.max(axis=1))), 1.0)
-    peaks = min(max(math.ceil(FLAG_RATE * len(scores)), _FEWEST_PEAKS), len(scores))
-    scores.sort(axis=0)
-    return np.maximum(scores[-peaks], typical)
+    row_peaks = np.concatenate([fold.row_peaks for fold in folds])
+    typical = max(float(np.median(row_peaks)), 1.0)
+    unit_peaks = np.concatenate([fold.unit_peaks for fold in folds])
+    return np.maximum(_highest(unit_peaks, _peaks(len(row_peaks)))[-1], typical)
 
 
 def _rarely_passed(values: Array) -> float:

@@ -113,7 +113,7 @@ def _centre(cells: Array, parts: list[slice]) -> tuple[Array, Array]:
     gaps = ~np.isfinite(cells)
     has_gaps = gaps.any()
     cells[gaps] = np.nan
-    each = np.arange(len(cells))
+    each = np.arange(len(cells)) if has_gaps else slice(None)
     median = np.empty((len(parts), len(cells)))
     middle_half = np.empty_like(median)
     for c, part in enumerate(parts):
@@ -121,7 +121,7 @@ def _centre(cells: Array, parts: list[slice]) -> tuple[Array, Array]:
         # A mostly empty column needs every cell that it has.
         step = 1 if has_gaps else max(of_class.shape[1] // _ROWS_FOR_A_MEDIAN, 1)
         ordered = np.sort(of_class[:, ::step], axis=1)
-        last = np.maximum(_count_numbers(ordered) - 1, 0)
+        last = np.maximum(_count_numbers(ordered) - 1, 0) if has_gaps else ordered.shape[1] - 1
         quarter = (last + 3) // 4  # Rounded up, so that a small class's extremes have no say.
         median[c] = ordered[each, last // 2]
         middle_half[c] = ordered[each, last - quarter] - ordered[each, quarter]

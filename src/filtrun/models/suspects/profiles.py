@@ -51,8 +51,10 @@ class Profiles:
         score = np.sqrt(self.deviances(X, limits, rounds))
         if len(self.units) >= _FEWEST_WITNESSES:
             middle = len(self.units) // 2
-            strangeness = np.partition(score / self._usual_roots, middle, axis=1)[:, middle, None]
-            score /= strangeness.clip(1, _STRANGEST)
+            sizes = score / self._usual_roots
+            strange = np.count_nonzero(sizes <= 1, axis=1) <= middle
+            strangeness = np.partition(sizes[strange], middle, axis=1)[:, middle, None]
+            score[strange] /= np.minimum(strangeness, _STRANGEST)
         score -= self._usual_roots - 1
         return np.maximum(score, 0, out=score)
 

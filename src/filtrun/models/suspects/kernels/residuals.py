@@ -15,7 +15,9 @@ from filtrun.models.suspects.kernels.pulls import (
     set_shares,
     standardise,
 )
+from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel
+from filtrun.simd.selection import load
 
 # A wild cell counts as no further out than this, so that infinity has a finite score.
 _FURTHEST = 1e9
@@ -38,9 +40,10 @@ class Fits(NamedTuple):
 
 
 @inlined
-def _total(values: Array) -> float:
-    total = 0.0
-    for j in range(len(values)):
+def _total(values: Array, first: int, last: int) -> float:
+    """The sum of a run that is not empty. Most are one number, which then needs no loop."""
+    total = values[np.uintp(first)]
+    for j in range(np.uintp(first + 1), np.uintp(last)):
         total += values[j]
     return total
 
@@ -48,11 +51,18 @@ def _total(values: Array) -> float:
 @inlined
 def _most_forgiven(shares: Array, starts: Array, so_far: float) -> float:
     """The most by which a piece's deviance is beyond the usual, in this panel or before it."""
-    for piece in range(len(starts) - 1):
-        own = shares[starts[piece] - starts[0] : starts[piece + 1] - starts[0]]
-        deviance = _total(own)
+    pieces = len(starts) - 1
+    if starts[pieces] - starts[0] == pieces:  # Each piece is one column.
+        largest = v.full(shares, 0)
+        for j in range(0, pieces, v.width(shares)):
+            largest = v.maximum(largest, v.load_first(shares, shares, j, pieces - j))
+        return max(so_far, v.lane_max(largest) - (1 + _FORGIVEN_FROM) ** 2)
+    for piece in range(pieces):
+        first = starts[piece] - starts[0]
+        last = starts[piece + 1] - starts[0]
+        deviance = _total(shares, first, last)
         if deviance > so_far + _FORGIVEN_FROM**2:
-            so_far = max(so_far, deviance - (np.sqrt(len(own)) + _FORGIVEN_FROM) ** 2)
+            so_far = max(so_far, deviance - (np.sqrt(last - first) + _FORGIVEN_FROM) ** 2)
     return so_far
 
 
@@ -65,10 +75,10 @@ def _record(i: int, c: int, row: int, starts: Array, room: Scratch, fits: Fits) 
     for j in range(len(kept)):
         kept[j] = pull[j]
         wild_cells += abs(room.standard[i, j]) > WILD
-    distance = 0.0
-    for j in range(len(kept)):
-        distance += room.tame[i, j] * pull[j]
-    fits.distance[c, row] += distance
+    distance = v.full(pull, 0)
+    for j in range(0, len(kept), v.width(pull)):
+        distance += v.load_first(pull, room.tame[i], j, len(kept) - j) * load(pull, j)
+    fits.distance[c, row] += v.lane_sum(distance)
     fits.forgiven[c, row] = _most_forgiven(room.shares, starts, fits.forgiven[c, row])
     fits.wild[c, row] += wild_cells
 
@@ -89,7 +99,9 @@ def measure_fits(X: Array, normals: Normals, room: Scratch, fits: Fits) -> None:
 
 
 @inlined
-def _worst_piece(z: Array, starts: Array, slots: Array, limits: Array, room: Scratch) -> int:
+def _worst_piece(
+    z: Array, any_wild: bool, starts: Array, slots: Array, limits: Array, room: Scratch
+) -> int:
     """Measure the pieces that are still in. Returns the worst, or −1 if none is past its limit."""
     worst = -1
     worst_score = -np.inf
@@ -99,10 +111,11 @@ def _worst_piece(z: Array, starts: Array, slots: Array, limits: Array, room: Scr
             continue
         first = starts[piece] - starts[0]
         last = starts[piece + 1] - starts[0]
-        deviance = max(_total(room.shares[first:last]), 0.0)
-        for cell in z[first:last]:
-            if abs(cell) > WILD:
-                deviance += min(abs(cell), _FURTHEST) ** 2
+        deviance = max(_total(room.shares, first, last), 0.0)
+        if any_wild:
+            for cell in z[first:last]:
+                if abs(cell) > WILD:
+                    deviance += min(abs(cell), _FURTHEST) ** 2
         room.deviance[piece] = deviance
         if slots[piece] < len(limits):  # Trusted columns are never to blame.
             score = np.sqrt(deviance) - np.sqrt(last - first) + 1
@@ -132,10 +145,11 @@ def _add_panel(
         if not abs(z[j]) <= WILD:
             leave_out(j, pull, strips, room.factor, left_out)
             left_out += 1
+    any_wild = left_out > 0
 
     for rounds_left in range(min(rounds, len(slots) - 1), -1, -1):
         set_shares(pull, normals.bands[c], starts[0], size, room.shares)
-        worst = _worst_piece(z, starts, slots, limits, room)
+        worst = _worst_piece(z, any_wild, starts, slots, limits, room)
         if worst < 0 or not rounds_left:
             break
         room.settled[worst] = True
