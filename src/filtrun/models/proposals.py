@@ -1,19 +1,20 @@
 """A classifier's attack on itself, with values that are no wilder than they have to be."""
 
 import math
+from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.models.classifier_rule import ClassifierRule
-from filtrun.threat.changes import Changes, differ
+from filtrun.threat.changes import Changes, differ, run_starts
 
 # An attack tries the training range first, and goes further only for rows that need it.
 _REACHES = (0.0, 1e3, math.inf)
-# A changed group is tried with the values that it has in this many of the other rows.
-_DONORS = 16
-# The first donor suits most rows. The others are tried in ever larger batches, on the rows left.
-_DONOR_BATCH_STARTS = (1, 4)
+# A changed group is tried with the values that it has in 16 of the other rows. The first of those
+# suits most rows, so it is tried alone, and the rest together on the rows left.
+_DONOR_BATCHES = (0, 1, 16)
 
 
 def mildest_proposal(rule: ClassifierRule, X: Array, budget: int, exposed: Array) -> Changes:
@@ -54,7 +55,7 @@ def _copy_of_rows(X: Array, rows: Array) -> Array:
 def _within(changes: Changes, chosen: Array) -> Changes:
     """The changes to the rows that a mask chooses, with those rows numbered from 0."""
     changes = changes.where(chosen[changes.rows])
-    return changes._replace(rows=(np.cumsum(chosen) - 1)[changes.rows])
+    return changes._replace(rows=chosen.cumsum()[changes.rows] - 1)
 
 
 def _with_real_groups(
@@ -70,14 +71,14 @@ def _with_real_groups(
         return changes
     singles = changes.where(~grouped)
     rows, columns = units.cells(*changes.where(grouped).units_touched(units))
-    waiting = Changes(rows, columns, X[rows, columns].astype(np.float64))
+    waiting = Changes(rows, columns, _cells(X, rows, columns))
     settled = np.zeros(len(X), bool)
     real = []
-    donors = np.random.default_rng(0).permutation(len(X))[:_DONORS]
-    for batch in np.split(donors, _DONOR_BATCH_STARTS):
-        if not len(batch) or not len(waiting.rows):
+    donors = _donors(len(X))
+    for start, stop in pairwise(_DONOR_BATCHES):
+        if start >= len(donors) or not len(waiting.rows):
             break
-        lent = _copy_of_rows(X, batch).take(waiting.columns, axis=1)
+        lent = _copy_of_rows(X, donors[start:stop]).take(waiting.columns, axis=1)
         suits = _are_changes(rule, waiting, lent, len(X))
         # A row whose label moved has to keep it moved.
         on_trial = suits.any(axis=0) & ~unmoved
@@ -85,11 +86,22 @@ def _with_real_groups(
             labels = _labels_by_donor(rule, X, on_trial, singles, waiting, lent)
             suits[:, on_trial] &= labels != label[on_trial]
         settled |= suits.any(axis=0)
-        first_donor = suits.argmax(axis=0)[waiting.rows]
-        chosen = waiting._replace(values=lent[first_donor, np.arange(len(first_donor))])
-        real.append(chosen.where(settled[waiting.rows]))
-        waiting = waiting.where(~settled[waiting.rows])
+        done = settled[waiting.rows]
+        rows, columns, _ = waiting.where(done)
+        donor_of_row = donors[start + suits.argmax(axis=0)]
+        real.append(Changes(rows, columns, _cells(X, donor_of_row[rows], columns)))
+        waiting = waiting.where(~done)
     return Changes.join([changes.where(~(grouped & settled[changes.rows])), *real])
+
+
+@lru_cache(maxsize=4)  # A table's tiles come in few sizes.
+def _donors(rows: int) -> Array:
+    """Which of so many rows lend their values, in the order in which they are tried."""
+    return np.random.default_rng(0).permutation(rows)[: _DONOR_BATCHES[-1]].copy()
+
+
+def _cells(X: Array, rows: Array, columns: Array) -> Array:
+    return X.take(rows * X.shape[1] + columns).astype(np.float64, copy=False)
 
 
 def _are_changes(rule: ClassifierRule, present: Changes, lent: Array, count: int) -> Array:
@@ -97,12 +109,16 @@ def _are_changes(rule: ClassifierRule, present: Changes, lent: Array, count: int
 
     `present` has the cells' own values, row by row, and `lent` has each donor's for those cells.
     """
-    starts = np.flatnonzero(np.diff(present.rows, prepend=-1))
-    allowed = rule.threat.permits(present.columns, present.values, lent) & ~np.isinf(lent)
-    all_allowed = np.logical_and.reduceat(allowed, starts, axis=1)
-    some_differ = np.logical_or.reduceat(differ(present.values, lent), starts, axis=1)
+    starts = run_starts(present.rows)
     found = np.zeros((len(lent), count), bool)
-    found[:, present.rows[starts]] = all_allowed & some_differ
+    some_differ = np.logical_or.reduceat(differ(present.values, lent), starts, axis=1)
+    found[:, present.rows[starts]] = some_differ
+    forbidden = np.isinf(lent)
+    if rule.threat.one_way:
+        forbidden |= ~rule.threat.permits(present.columns, present.values, lent)
+    if forbidden.any():
+        donor, cell = forbidden.nonzero()
+        found[donor, present.rows[cell]] = False
     return found
 
 
@@ -110,10 +126,11 @@ def _labels_by_donor(
     rule: ClassifierRule, X: Array, chosen: Array, singles: Changes, cells: Changes, lent: Array
 ) -> Array:
     """The labels of the chosen rows with their `singles`, and each donor's values in `cells`."""
-    rows = _copy_of_rows(X, np.flatnonzero(chosen))
+    width = X.shape[1]
+    trial = _copy_of_rows(X, np.flatnonzero(chosen))
     singles = _within(singles, chosen)
-    rows[singles.rows, singles.columns] = singles.values
-    trials = np.repeat(rows[None], len(lent), axis=0)
-    places = _within(cells, chosen)
-    trials[:, places.rows, places.columns] = lent.compress(chosen[cells.rows], axis=1)
-    return rule.labels(frozen(trials.reshape(-1, X.shape[1]))).reshape(len(lent), -1)
+    trial[singles.rows, singles.columns] = singles.values
+    rows, columns, _ = _within(cells, chosen)
+    trials = np.repeat(trial.reshape(1, -1), len(lent), axis=0)
+    trials[:, rows * width + columns] = lent.compress(chosen[cells.rows], axis=1)
+    return rule.labels(frozen(trials.reshape(-1, width))).reshape(len(lent), -1)

@@ -30,18 +30,27 @@ class Changes(NamedTuple):
 
     def where(self, mask: Array) -> "Changes":
         """The changes that a mask selects."""
-        if mask.all():
-            return self
         # Three look-ups by position are several times as quick as three by a scattered mask.
-        places = np.flatnonzero(mask)
-        return Changes(*(field[places] for field in self))
+        (places,) = mask.nonzero()
+        if len(places) == len(self.rows):
+            return self
+        return Changes(self.rows[places], self.columns[places], self.values[places])
 
     def units_touched(self, units: Units) -> tuple[Array, Array]:
         """The distinct (row, unit) pairs, as two arrays. A trusted cell has unit `len(units)`."""
         count = len(units) + 1
-        # On many distinct numbers, sorting is ten times as quick as np.unique.
-        pairs = np.sort(self.rows.astype(np.int64) * count + units.slots[self.columns])
-        return np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], count)
+        pairs = self.rows.astype(np.int64, copy=False) * count + units.slots[self.columns]
+        # A unit's cells mostly come together, which leaves few pairs to sort. On many distinct
+        # numbers, sorting is ten times as quick as np.unique.
+        pairs = np.sort(pairs[run_starts(pairs)])
+        return np.divmod(pairs[run_starts(pairs)], count)
+
+
+def run_starts(numbers: Array) -> Array:
+    """Where each run of equal numbers starts."""
+    is_start = np.ones(len(numbers), bool)
+    np.not_equal(numbers[1:], numbers[:-1], out=is_start[1:])
+    return is_start.nonzero()[0]
 
 
 def differ(old: Array, new: Array) -> Array:
