@@ -200,3 +200,27 @@ def test_a_known_mixtures_probabilities_are_calibrated(kind):
     chance = kind.from_mixture(mix, 2).predict_proba(X)[:, 1]
     likely = (chance > 0.7) & (chance < 0.9)
     assert (y[likely] == 1).mean() == pytest.approx(chance[likely].mean(), abs=0.03)
+
+
+@pytest.mark.parametrize("budget", [0, 1, 3])
+def test_the_band_of_a_class_is_that_of_its_worst_duels(budget):
+    X, y = blobs(240, 70, classes=12, shift=0.1)
+    model = FilTrunClassifier(3, keep="all").fit(X, y)
+    X[::3, 5] = np.nan
+    arrays = model.rule_.arrays
+    low, high = np.full((2, 240, 12), np.inf)
+
+    def lowest(terms):
+        z = np.sort(np.where(np.isnan(terms), -np.inf, terms), axis=1)
+        z = np.column_stack([np.full((240, budget), -np.inf), z[:, : 70 - budget]])
+        return z[:, 3:-3].sum(axis=1)
+
+    for i, (a, b) in enumerate(combinations(range(12), 2)):
+        terms = (X - arrays["centres"][i]) * model.coef_[i]
+        least, most = arrays["offsets"][i] + np.array([lowest(terms), -lowest(-terms)])
+        low[:, [a, b]] = np.minimum(low[:, [a, b]], np.column_stack([-most, least]))
+        high[:, [a, b]] = np.minimum(high[:, [a, b]], np.column_stack([-least, most]))
+    band = model.margin_band(X, budget)
+    np.testing.assert_array_equal(band.value, model.decision_function(X))
+    np.testing.assert_allclose(band.low, low, atol=1e-8)
+    np.testing.assert_allclose(band.high, high, atol=1e-8)

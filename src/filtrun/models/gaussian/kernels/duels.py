@@ -1,9 +1,5 @@
 """The margin, radius and bounds of one duel, whether its terms are truncated or clipped."""
 
-from typing import NamedTuple
-
-import numpy as np
-
 from filtrun.arrays import Array
 from filtrun.models.gaussian.kernels.clipped_sums import (
     clip_terms,
@@ -24,30 +20,10 @@ from filtrun.models.gaussian.kernels.duel_terms import (
     rounding,
     unit_terms,
 )
+from filtrun.models.gaussian.kernels.needs import Need
 from filtrun.models.gaussian.kernels.truncated_sums import truncated_bounds, truncated_radius
-from filtrun.simd.compilation import inlined, routine
+from filtrun.simd.compilation import routine
 from filtrun.simd.selection import bracket, trimmed_sum
-
-
-class Need(NamedTuple):
-    """What a caller needs of a lead, so that cheap bounds can often stand in for a selection."""
-
-    sign_only: np.bool_  # any number of the same sign will do
-    low: float  # for a lead that is between these two, any number between them will do
-    high: float
-
-
-@inlined
-def only_the_sign() -> Need:
-    """The need of a caller who asks who wins."""
-    # Numba would compile `lead` once for a literal True and once for False.
-    return Need(np.bool_(True), np.inf, np.inf)
-
-
-@inlined
-def exact_outside(low: float, high: float) -> Need:
-    """The need of a caller who has no use for a lead between `low` and `high`."""
-    return Need(np.bool_(False), low, high)
 
 
 @routine
@@ -112,11 +88,11 @@ def radius(duels: Duels, pair: int, sign: float, base: float, cap: int, buffers:
 
 @routine
 def bounds(
-    duels: Duels, pair: int, base: float, budget: int, buffers: Array
+    duels: Duels, pair: int, base: float, budget: int, needs: tuple[Need, Need], buffers: Array
 ) -> tuple[float, float]:
     """The lowest and highest margin of the higher class under `budget` changes.
 
-    It uses up the terms z, which go with `base`.
+    Each is as precise as its need asks. It uses up the terms z, which go with `base`.
     """
     z = buffers[TERMS]
     work = buffers[WORK]
@@ -134,4 +110,4 @@ def bounds(
         return base, base
     if duels.clipped:
         return clipped_bounds(z, n, base, clip_terms(z, n, limit, 1.0), limit, budget, work)
-    return truncated_bounds(z, n, int(limit), base, budget, work)
+    return truncated_bounds(z, n, int(limit), base, budget, needs, work)

@@ -12,8 +12,9 @@ from filtrun.models.gaussian.kernels.duel_terms import (
     column_terms,
     pair_of,
 )
-from filtrun.models.gaussian.kernels.duels import bounds, exact_outside, lead, only_the_sign, radius
+from filtrun.models.gaussian.kernels.duels import bounds, lead, radius
 from filtrun.models.gaussian.kernels.lost_terms import Watch, find_lost, sum_worst_units
+from filtrun.models.gaussian.kernels.needs import Need, exact_outside, only_the_sign
 from filtrun.simd.compilation import inlined, kernel, routine
 
 # A bound past this rests on a saturated term, which stands for an infinite one.
@@ -113,6 +114,12 @@ def _record(scores: Array, row: int, a: int, b: int, for_a: float, for_b: float)
     scores[row, b] = min(scores[row, b], for_b)
 
 
+@inlined
+def _need(of_a: Array, of_b: Array, row: int, a: int, b: int) -> Need:
+    """A margin of a over b matters only if it would lower a's score, or its negative b's."""
+    return exact_outside(of_a[row, a], -of_b[row, b])
+
+
 @kernel
 def worst_duels(X: Array, duels: Duels, buffers: Array, scores: Array) -> None:
     """Lower each class's score to its worst margin."""
@@ -120,7 +127,7 @@ def worst_duels(X: Array, duels: Duels, buffers: Array, scores: Array) -> None:
         for a in range(duels.classes):
             for b in range(a):
                 for row in range(first, min(first + _ROWS_TO_A_DUEL, len(X))):
-                    need = exact_outside(scores[row, a], -scores[row, b])
+                    need = _need(scores, scores, row, a, b)
                     margin = lead(X, row, duels, a, b, need, buffers)
                     _record(scores, row, a, b, margin, -margin)
 
@@ -129,21 +136,22 @@ def worst_duels(X: Array, duels: Duels, buffers: Array, scores: Array) -> None:
 def bands(X: Array, duels: Duels, budget: int, watch: Watch, buffers: Array, out: Array) -> None:
     """Lower the three arrays of `out` to each class's score, and to its two bounds."""
     scores, lows, highs = out[0], out[1], out[2]
-    exact = exact_outside(np.inf, np.inf)
     for row in range(len(X)):
         lost = find_lost(X, row, True, duels, watch)
         for a in range(duels.classes):
             for b in range(a):
                 pair = pair_of(a, b, duels.classes)
-                low = high = margin = lead(X, row, duels, a, b, exact, buffers)
+                need = _need(scores, scores, row, a, b)
+                low = high = margin = lead(X, row, duels, a, b, need, buffers)
+                needs = _need(lows, highs, row, a, b), _need(highs, lows, row, a, b)
                 if budget or lost.columns:
                     column_terms(X, row, duels, pair, buffers)
                     base = sum_worst_units(duels, pair, 1.0, watch, lost, buffers)
-                    low, high = bounds(duels, pair, base, budget, buffers)
+                    low, high = bounds(duels, pair, base, budget, needs, buffers)
                 if lost.columns:
                     column_terms(X, row, duels, pair, buffers)
                     base = sum_worst_units(duels, pair, -1.0, watch, lost, buffers)
-                    _, high = bounds(duels, pair, base, budget, buffers)
+                    _, high = bounds(duels, pair, base, budget, needs, buffers)
                 if low < -_UNBOUNDED:
                     low = -np.inf
                 if high > _UNBOUNDED:

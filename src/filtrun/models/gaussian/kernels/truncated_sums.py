@@ -7,6 +7,7 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.models.gaussian.kernels.duel_terms import rounding
+from filtrun.models.gaussian.kernels.needs import Need
 from filtrun.simd.compilation import routine
 from filtrun.simd.selection import bracket, peel, window
 
@@ -41,12 +42,31 @@ def truncated_radius(z: Array, n: int, t: int, base: float, cap: int, work: Arra
 
 
 @routine
+def _stand_in(
+    z: Array, n: int, below: int, above: int, base: float, need: Need, work: Array
+) -> float:
+    """A number that will do for base plus a trimmed sum, if a bracket finds one. Otherwise NaN."""
+    if need.low < need.high:
+        least, most, size = bracket(z, n, below, above, work)
+        # Twice what the bracket needs, so as to cover what `truncated_bounds` allows as well.
+        error = 2 * rounding(2 * n, size, base)
+        if need.low < base + least - error and base + most + error < need.high:
+            return base + least
+    return np.nan
+
+
+@routine
 def truncated_bounds(
-    z: Array, n: int, t: int, base: float, budget: int, work: Array
+    z: Array, n: int, t: int, base: float, budget: int, needs: tuple[Need, Need], work: Array
 ) -> tuple[float, float]:
-    """The lowest and highest margin under `budget` changes."""
+    """The lowest and highest margin under `budget` changes, as precisely as each is needed."""
     if budget > t:
         return -np.inf, np.inf
+    lowest = _stand_in(z, n, t - budget, t + budget, base, needs[0], work)
+    if not np.isnan(lowest):
+        highest = _stand_in(z, n, t + budget, t - budget, base, needs[1], work)
+        if not np.isnan(highest):
+            return lowest, highest
     inner, kept = peel(z, n, t + budget, t + budget, work)
     rest, low, high = window(z, kept, t - budget, t + budget, work)
     lowest = base + inner + rest - rounding(n, max(abs(low), abs(high)), base)
