@@ -93,8 +93,9 @@ class ClassPairs:
         scale = moments.scale / np.sqrt(variance)
         half = self._half_means
         with np.errstate(over="ignore"):
-            nu = np.clip((half[b] - half[a]) * scale, -_FARTHEST, _FARTHEST)
-        nu[schema.categorical | (moments.count[a] == 0) | (moments.count[b] == 0)] = 0
+            nu = (half[b] - half[a]) * scale
+        nu = np.maximum(np.minimum(nu, _FARTHEST), -_FARTHEST)
+        nu[self._without_mean[a] | self._without_mean[b]] = 0
         evidence, squared_strength = self._category_evidence(a, b)
         return Pair(
             schema,
@@ -112,6 +113,11 @@ class ClassPairs:
     def _half_means(self) -> Array:
         """Half of each class's means, since halves of huge numbers add without overflow."""
         return self.moments.median / 2 + self.moments.mean / self.moments.scale / 2
+
+    @cached_property
+    def _without_mean(self) -> Array:
+        """For each class, the columns that are categorical or in which it has no cell."""
+        return self.training.schema.categorical | (self.moments.count == 0)
 
     @cached_property
     def _freedom(self) -> Array:

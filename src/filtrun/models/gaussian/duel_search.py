@@ -19,6 +19,7 @@ from filtrun.theory.tuning import TermSample
 # These take time in proportion to the budget. Past this, one setting at a time is as quick.
 LARGEST_BUDGET_AT_ONCE = 128
 _LANES = VECTOR_BYTES // np.dtype(np.float32).itemsize
+_LEVEL_STEPS = np.linspace(0, 1, tuning._LEVELS)
 # The finer levels, in steps of the coarse ones from the best of those.
 _NEARBY_STEPS = np.array([0, -1 / 3, 1 / 3])
 
@@ -70,31 +71,28 @@ def _bundles(evidence: Array, units: Array) -> Array:
 
 
 def _levels(evidence: Array) -> Array:
-    """`TermSample.levels`, from one sort."""
+    """`TermSample.levels`, with selections that NumPy vectorises."""
     stride = 1 + evidence.size // tuning._QUANTILE_TERMS
     sizes = np.abs(evidence[::stride]).ravel()
-    sizes.sort()
-    sizes = sizes[sizes.searchsorted(sizes.dtype.type(0), side="right") :]
-    if not sizes.size:
+    zeros = int(np.count_nonzero(sizes == 0))
+    if zeros == len(sizes):
         return np.ones(1)
-    low, high = (_quantile(sizes, share) for share in tuning._LEVEL_QUANTILES)
+    low, high = (_quantile(sizes, zeros, share) for share in tuning._LEVEL_QUANTILES)
     ratio = max(low / high, 1 / tuning._WIDEST_RATIO)
-    return high * ratio ** (np.arange(tuning._LEVELS) / (tuning._LEVELS - 1))
+    return high * ratio**_LEVEL_STEPS
 
 
-def _quantile(ascending: Array, share: float) -> float:
-    place, part = divmod(share * (len(ascending) - 1), 1)
-    neighbours = ascending[int(place) : int(place) + 2].tolist()
-    return float(neighbours[0] + part * (neighbours[-1] - neighbours[0]))
+def _quantile(sizes: Array, zeros: int, share: float) -> float:
+    """A quantile of the sizes that are not 0. It reorders them."""
+    whole, part = divmod(share * (len(sizes) - zeros - 1), 1)
+    place = zeros + int(whole)
+    sizes.partition(place)
+    below = float(sizes[place])
+    above = float(sizes[place + 1 :].min()) if part else below
+    return below + part * (above - below)
 
 
 def _most_robust(sums: Array, base: Array, side: Array, weight: Array) -> int:
     """The index of `most_robust`'s choice, from the clean and the worst sums of each setting."""
-    grades = np.empty((3, sums.shape[1]))
-    sample_sums.grade(sums, base, side, weight, tuning._SMOOTHING, grades)
-    errors = grades[0]
-    lower_rows, higher_rows = np.bincount(side)
-    leads = (grades[1] / lower_rows + grades[2] / higher_rows - 1) / 2
-    best_lead = leads.max()
-    errors[leads < min(tuning._USEFUL * best_lead, best_lead)] = np.inf
-    return int(errors.argmin())
+    judge = sample_sums.Judge(base, side, weight, tuning._SMOOTHING, tuning._USEFUL)
+    return int(sample_sums.most_robust_setting(sums[0], sums[1], judge, np.empty(sums.shape[1])))

@@ -4,7 +4,7 @@ The sums work on *bundles*: float32 terms as (bundles, units, lanes), where each
 Their results are (settings, rows), with room for the rows of whole bundles.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,16 @@ from filtrun.simd.selection import load, no_sums
 _RUN = 32
 # Keeps the smoothing from dividing by 0 where all margins are equal.
 _TINY = 1e-30
+
+
+class Judge(NamedTuple):
+    """What it takes to rank settings by their sums, as `theory.tuning.most_robust` does."""
+
+    base: Array  # of each row's margin
+    side: Array
+    weight: Array
+    smoothing: float
+    useful: float
 
 
 @kernel
@@ -128,33 +138,53 @@ def sums_by_size(
             v.store(worst[i], index * lanes, total - _sum(highest, 2 * t))
 
 
-@kernel
-def grade(
-    sums: Array, base: Array, side: Array, weight: Array, smoothing: float, out: Array
-) -> None:
-    """Write each setting's smoothed robust error, and how many rows of each side it gets right.
+@inlined
+def _smoothed_error(worst: Array, judge: Judge) -> float:
+    rows = len(judge.base)
+    mean = 0.0
+    for row in range(rows):
+        mean += judge.base[row] + worst[row]
+    mean /= rows
+    squares = 0.0
+    for row in range(rows):
+        deviation = judge.base[row] + worst[row] - mean
+        squares += deviation * deviation
+    width = judge.smoothing * np.sqrt(squares / rows) + _TINY
+    error = 0.0
+    for row in range(rows):
+        error += judge.weight[row] / (1 + np.exp((judge.base[row] + worst[row]) / width))
+    return error
 
-    `sums` has the clean sums and the worst, and `out` is (3, settings).
+
+@inlined
+def _lead_over_guessing(clean: Array, judge: Judge) -> float:
+    """The clean accuracy with the two sides weighted alike, less a half."""
+    rows = len(judge.base)
+    higher = right = higher_and_right = 0
+    for row in range(rows):
+        is_right = judge.base[row] + clean[row] > 0
+        higher += judge.side[row]
+        right += is_right
+        higher_and_right += is_right * judge.side[row]
+    return ((right - higher_and_right) / (rows - higher) + higher_and_right / higher - 1) / 2
+
+
+@kernel
+def most_robust_setting(clean: Array, worst: Array, judge: Judge, leads: Array) -> int:
+    """The first of the useful settings with the lowest smoothed robust error.
+
+    `leads` is room for a number for each setting.
     """
-    rows = len(base)
-    for i in range(sums.shape[1]):
-        clean = sums[0, i]
-        worst = sums[1, i]
-        mean = 0.0
-        for row in range(rows):
-            mean += (base[row] + worst[row]) / rows
-        variance = 0.0
-        for row in range(rows):
-            deviation = base[row] + worst[row] - mean
-            variance += deviation * deviation / rows
-        width = smoothing * np.sqrt(variance) + _TINY
-        error = 0.0
-        right = right_on_side_1 = 0
-        for row in range(rows):
-            error += weight[row] / (1 + np.exp((base[row] + worst[row]) / width))
-            is_right = base[row] + clean[row] > 0
-            right += is_right
-            right_on_side_1 += is_right * side[row]
-        out[0, i] = error
-        out[1, i] = right - right_on_side_1
-        out[2, i] = right_on_side_1
+    best_lead = -np.inf
+    for i in range(len(leads)):
+        leads[i] = _lead_over_guessing(clean[i], judge)
+        best_lead = max(best_lead, leads[i])
+    least_lead = min(judge.useful * best_lead, best_lead)
+    best = 0
+    least_error = np.inf
+    for i in range(len(leads)):
+        error = _smoothed_error(worst[i], judge) if leads[i] >= least_lead else np.inf
+        if error < least_error:
+            least_error = error
+            best = i
+    return best
