@@ -1,9 +1,16 @@
 """Each class's medians and each column's typical deviation, which say what a wild cell is."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.models.gaussian.stored_sums import nonzero_cells
 from filtrun.models.training_rows import TrainingRows
+from filtrun.threat.changes import stays_sparse
+
+# Of cells that differ from their median: the column's place among the scarce, the size, the weight.
+_Deviations = tuple[Array, Array, Array]
 
 # Medians only place a wide fence, so a small sample will do.
 _SAMPLE_ROWS = 256
@@ -61,23 +68,41 @@ def _quantile(columns: Array, share: float) -> Array:
 
 def _scarce_deviations(training: TrainingRows, median: Array, scarce: Array) -> Array:
     """The typical deviation of some columns, from all rows, keeping only the cells that differ."""
+    sparse = stays_sparse(training.table, training.schema)
+    parts = (_stored_deviations if sparse else _dense_deviations)(training, median, scarce)
     # One NaN for each column sorts last, and is the answer where no cell differs.
-    columns = [np.arange(len(scarce))]
-    sizes = [np.full(len(scarce), np.nan)]
-    weights = [np.ones(len(scarce))]
-    median = median[:, scarce]
-    for rows, tile in training.schema.tiles(training.table):
-        deviation = np.abs(tile[:, scarce] - median[training.y[rows]])
-        row, column = np.nonzero((deviation > 0) & (deviation < np.inf))
-        columns.append(column)
-        sizes.append(deviation[row, column])
-        weights.append(training.weights(rows)[row])
-    column = np.concatenate(columns)
-    size = np.concatenate(sizes)
+    last = (np.arange(len(scarce)), np.full(len(scarce), np.nan), np.ones(len(scarce)))
+    column, size, weight = map(np.concatenate, zip(last, *parts, strict=True))
     order = np.lexsort((size, column))
-    ends = np.cumsum(np.concatenate(weights)[order])
+    ends = np.cumsum(weight[order])
     column_ends = ends[np.cumsum(np.bincount(column)) - 1]
     column_starts = np.append(0, column_ends[:-1])
     differing = column_ends - column_starts - 1
     place = column_starts + np.floor(_TYPICAL_SHARE * np.maximum(differing - 1, 0))
     return size[order[np.searchsorted(ends, place, side="right")]]
+
+
+def _dense_deviations(
+    training: TrainingRows, median: Array, scarce: Array
+) -> Iterator[_Deviations]:
+    median = median[:, scarce]
+    for rows, tile in training.schema.tiles(training.table):
+        deviation = np.abs(tile[:, scarce] - median[training.y[rows]])
+        row, column = np.nonzero((deviation > 0) & (deviation < np.inf))
+        yield column, deviation[row, column], training.weights(rows)[row]
+
+
+def _stored_deviations(
+    training: TrainingRows, median: Array, scarce: Array
+) -> Iterator[_Deviations]:
+    cells = nonzero_cells(training)
+    deviation = np.abs(cells.value - median[cells.label, cells.column])
+    wanted = (deviation > 0) & (deviation < np.inf) & np.isin(cells.column, scarce)
+    yield scarce.searchsorted(cells.column[wanted]), deviation[wanted], cells.weight[wanted]
+    # The zeros of one class and column count as one cell, which has their total weight.
+    place = cells.label * median.shape[1] + cells.column
+    nonzero = np.bincount(place, cells.weight, median.size).reshape(median.shape)
+    zeros = np.bincount(training.y, training.weight)[:, None] - nonzero[:, scarce]
+    deviation = np.abs(median[:, scarce])
+    label, column = np.nonzero((zeros > 0) & (deviation > 0))
+    yield column, deviation[label, column], zeros[label, column]

@@ -8,8 +8,10 @@ from filtrun.simd.compilation import kernel
 
 # A fingerprint's terms are mostly near 1. Limited to the first of these, and magnified by the
 # second, their sum fits an integer whose remainders are as good as random.
-_LARGEST_TERM = 2.0**10
-_MAGNIFICATION = 2.0**20
+LARGEST_TERM = 2.0**10
+MAGNIFICATION = 2.0**20
+# How many sums `add_moments` keeps of each fold, class and column.
+SUMS = 4
 
 
 class Standardiser(NamedTuple):
@@ -27,22 +29,26 @@ def add_moments(
 ) -> None:
     """Write each row's fold, and add its weight times 1, u and u² to `sums[fold, class]`.
 
-    The fold comes from a fingerprint of the row's cells, so copies of a row share a fold.
+    Cells that are 0 are left out, and a fourth sum has the weight of all others, wild or not. The
+    fold comes from a fingerprint of the row's cells, so copies of a row share a fold.
     """
     scale = to_u.scale
     fence = to_u.fence
     for row in range(X.shape[0]):
         label = y[row]
-        fingerprint, _ = cell_terms(X, row, to_u.salted, to_u.centre, label, _LARGEST_TERM, work)
-        fold = int(abs(fingerprint) * _MAGNIFICATION) % len(sums)
+        fingerprint, _ = cell_terms(X, row, to_u.salted, to_u.centre, label, LARGEST_TERM, work)
+        fold = int(abs(fingerprint) * MAGNIFICATION) % len(sums)
         folds[row] = fold
         centre = to_u.centre[label]
         copies = weight[row]
-        count, first, second = sums[fold, label, 0], sums[fold, label, 1], sums[fold, label, 2]
+        own = sums[fold, label]
+        count, first, second, nonzero = own[0], own[1], own[2], own[3]
         for j in range(X.shape[1]):
             u = (X[row, j] - centre[j]) * scale[j]
+            present = copies if X[row, j] != 0 else 0.0
             inside = abs(u) <= fence
             u = u if inside else 0.0
-            count[j] += copies if inside else 0.0
-            first[j] += copies * u
-            second[j] += copies * u * u
+            count[j] += present if inside else 0.0
+            first[j] += present * u
+            second[j] += present * u * u
+            nonzero[j] += present
