@@ -55,7 +55,7 @@ def _append_rest(X: Array, start: int, w: Array, z: Array, n: int) -> int:
     return n + rest
 
 
-@routine
+@inlined
 def _by_selection(X: Array, start: int, w: Array, below: int, above: int, buffers: Array) -> float:
     """The way for any row: write out all the products, and select among them."""
     z = buffers[0]
