@@ -8,9 +8,7 @@ Below 1 is faster than the peer. All but the commands run on one core, as do the
 import argparse
 import copy
 import dataclasses
-import os
 import tempfile
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -25,7 +23,7 @@ from lightgbm import LGBMClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from speed_cases import CLASSES, NUMBERS, REGRESSION, THROUGH_DOORS, Case
 from threadpoolctl import threadpool_limits
-from timing import process_seconds, run_process, seconds
+from timing import process_seconds, seconds
 
 import filtrun
 from filtrun.atomic import replacing
@@ -173,15 +171,7 @@ def commands(case: Case, kinds: list[str], folder: Path) -> Rows:
         row = {"Model": kind if case.classes else f"{kind} regressor", "fit": fit / plain_fit}
         for name, job in jobs.items():
             row[name] = "" if name in refused else run(*job) / rewrite
-        yield row | {"first predict": f"{first_run_seconds(*predict):.1f} s"}
-
-
-def first_run_seconds(*arguments: object) -> float:
-    """The time of a command on a machine that has compiled no kernel yet."""
-    with tempfile.TemporaryDirectory() as cache:
-        start = time.perf_counter()
-        run_process("-m", "filtrun", *arguments, env=os.environ | {"NUMBA_CACHE_DIR": cache})
-        return time.perf_counter() - start
+        yield row
 
 
 def sparse(case: str, kinds: list[str], _: Path) -> Rows:

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 
 def seconds(job: Callable[[], object], patience: float = 0.3) -> float:
@@ -21,9 +21,5 @@ def seconds(job: Callable[[], object], patience: float = 0.3) -> float:
 
 def process_seconds(*arguments: object) -> float:
     """The best time of a whole Python process."""
-    return seconds(lambda: run_process(*arguments), patience=0.6)
-
-
-def run_process(*arguments: object, env: Mapping[str, str] | None = None) -> None:
-    """Run Python with these arguments, and fail if it does."""
-    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True, env=env)
+    command = [sys.executable, *map(str, arguments)]
+    return seconds(lambda: subprocess.run(command, check=True, capture_output=True), patience=0.6)
