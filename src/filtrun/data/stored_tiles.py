@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from filtrun.arrays import Array, frozen
+from filtrun.data.nonzero_cells import nonzero_copy
 from filtrun.data.tables import SparseTable
 
 
@@ -28,15 +29,14 @@ class StoredTile:
 
 def stored_tiles(table: SparseTable, block: slice, step: int) -> Iterator[tuple[slice, StoredTile]]:
     """A block of rows in tiles of up to `step`, each with its place in the table."""
-    matrix = table.data[block].copy()
-    matrix.sum_duplicates()
+    matrix = nonzero_copy(table.data[block])
     for start in range(0, matrix.shape[0], step):
         starts = matrix.indptr[start : start + step + 1]
         cells = slice(starts[0], starts[-1])
         tile = StoredTile(
             starts=frozen(starts - starts[0], np.intp),
             columns=matrix.indices[cells],
-            values=frozen(matrix.data[cells], np.float64),
+            values=frozen(matrix.data[cells]),
         )
         first_row = block.start + start
         yield slice(first_row, first_row + len(tile)), tile

@@ -23,7 +23,7 @@ from filtrun.theory.removal_error import RemovalTrial
 from filtrun.theory.sampling import Run, in_chunks
 from filtrun.theory.side_evidence import balanced_level, hardest_split
 from filtrun.theory.soft_clips import SoftClips
-from filtrun.theory.tuning import Margins, TermSample, most_robust, smoothed_failures
+from filtrun.theory.tuning import Margins, TermSample, most_robust, smoothed_errors
 
 # A sample's size is a number of cells, and wide rows get more cells so as to keep enough rows.
 _TUNING_CELLS = 2**21
@@ -86,15 +86,16 @@ def classifier_bound(mix: GaussianMixture, budget: int, run: Run) -> float:
     candidates: list[Clipper | FactorRemover] = [_tuned_clipper(mix, budget, X, classes)]
     candidates += factor_removers(mix, budget)
     X = X[:_CONTEST_ROWS]
-    tried = [(each, each.margins(X, budget)[1]) for each in candidates]
-    best, worst = min(tried, key=lambda pair: smoothed_failures(pair[1]).sum())
+    worst = np.array([each.margins(X, budget)[1] for each in candidates])
+    winner = int(smoothed_errors(worst, np.ones(len(X))).argmin())
+    best = candidates[winner]
 
     rows = run.rows or _report_rows(mix)
     if isinstance(best, Clipper):
         count = partial(_count_failures, mix, best, budget)
         failures = in_chunks(count, rows, mix.dim, report_seed, run.n_jobs).sum()
         return share_from_above(int(failures), rows, run.risk)
-    trial = RemovalTrial(mix, best, budget, X, worst)
+    trial = RemovalTrial(mix, best, budget, X, worst[winner])
     return trial.error_from_above(run.risk, rows, report_seed, run.n_jobs)
 
 

@@ -1,35 +1,43 @@
-"""Choosing F and the clip level c by measuring the robust error on a sample."""
+"""Choosing F and the clip level c by measuring the robust error on a sample.
 
+A fit has a search for each pair of classes, and so may run thousands. Where it can, a search
+measures all its settings in one pass over the sample.
+"""
+
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeVar
 
 import numpy as np
-from scipy.special import expit
 
-from filtrun.arrays import Array
+from filtrun.arrays import Array, frozen
+from filtrun.simd.selection import scratch
+from filtrun.simd.vectors import VECTOR_BYTES
+from filtrun.theory.filtration import drop_counts, without_strongest
+from filtrun.theory.kernels import setting_merits, setting_sums
 from filtrun.theory.truncation import trimmed_sums
 
 T = TypeVar("T")
 # Each row's margin for its own class: clean, and under the worst change within the budget.
 Margins = tuple[Array, Array]
 
+# One pass takes time in proportion to the budget. Past this, one setting at a time is as quick.
+LARGEST_BUDGET_AT_ONCE = 128
+_LANES = VECTOR_BYTES // np.dtype(np.float32).itemsize
+
 # Answering with a constant is perfectly robust. A setting has to keep this share of the best
 # setting's lead over guessing, in clean accuracy with the two classes weighted alike.
 _USEFUL = 0.8
-# A margin counts as partly wrong within about this share of the margins' standard deviation, so
-# that a small sample can rank settings.
-_SMOOTHING = 0.15
-# Keeps the smoothing from dividing by 0 where all margins are equal.
-_TINY = 1e-30
 
 # The levels to try run between these quantiles of the terms' sizes, read from this many terms.
 _LEVEL_QUANTILES = (0.25, 0.999)
 _QUANTILE_TERMS = 2**14
-# With this many levels over at most this ratio, neighbours are less than a factor of 2 apart.
-_LEVELS = 12
+# With 12 levels over at most this ratio, neighbours are less than a factor of 2 apart.
+_LEVEL_STEPS = np.linspace(0, 1, 12)
 _WIDEST_RATIO = 2**10
+# The finer levels, in steps of the coarse ones from the best of those.
+_NEARBY_STEPS = np.array([0, -1 / 3, 1 / 3])
 
 
 @dataclass(frozen=True)
@@ -66,28 +74,78 @@ class TermSample:
     def levels(self) -> Array:
         """Clip levels to try, from well above the typical term to well below it."""
         stride = 1 + self.evidence.size // _QUANTILE_TERMS
-        sizes = np.abs(self.evidence[::stride])
-        sizes = sizes[sizes > 0]
-        if not sizes.size:
+        sizes = np.abs(self.evidence[::stride]).ravel()
+        zeros = int(np.count_nonzero(sizes == 0))
+        if zeros == len(sizes):
             return np.ones(1)
-        low, high = np.quantile(sizes, _LEVEL_QUANTILES)
-        return np.geomspace(float(high), max(low, high / _WIDEST_RATIO), _LEVELS)
+        low, high = (_quantile(sizes, zeros, share) for share in _LEVEL_QUANTILES)
+        ratio = max(low / high, 1 / _WIDEST_RATIO)
+        return high * ratio**_LEVEL_STEPS
 
     def best_level(self, budget: int, side: Array, weight: Array) -> float:
         """The most robust clip level: the best of `levels`, or a third of a step from it."""
         levels = self.levels()
         if not budget or len(levels) == 1:
             return float(levels[0])
-        margins = partial(self.clipped, budget)
-        coarse = most_robust(levels, margins, side, weight)
+        margins = self._clipped_by_level(budget)
+        coarse = levels[_best_of(margins(levels), side, weight)]
         step = levels[1] / levels[0]
-        nearby = coarse * step ** np.array([0, -1 / 3, 1 / 3])
-        return float(most_robust(nearby, margins, side, weight))
+        nearby = coarse * step**_NEARBY_STEPS
+        return float(nearby[_best_of(margins(nearby), side, weight)])
+
+    def best_set(self, strength: Array, budget: int, side: Array, weight: Array) -> Array:
+        """The most robust of FilTrun's nested sets, given every unit's terms.
+
+        Those must not depend on which units are kept. Each set then adds some terms to the last.
+        """
+        drops = np.array(list(drop_counts(strength, budget)))
+        if len(drops) == 1:
+            return strength > 0
+        strongest_first = np.argsort(-strength, kind="stable")[: np.count_nonzero(strength)]
+        bundles = self._bundles(strongest_first[::-1])
+        sizes = len(strongest_first) - drops[::-1]
+        sums = np.empty((2, len(sizes), len(bundles) * _LANES))
+        rankings = scratch(2, 2 * budget * _LANES, np.float32)
+        setting_sums.sums_by_size(bundles, budget, sizes, rankings, sums[0], sums[1])
+        best = _best_of(self._with_base(sums[:, ::-1]), side, weight)
+        return without_strongest(strength, drops[best])
+
+    def _clipped_by_level(self, budget: int) -> Callable[[Array], Array]:
+        """What gives the margins of `clipped` at several levels, as (2, levels, rows)."""
+        if budget > LARGEST_BUDGET_AT_ONCE:
+            return lambda levels: np.stack([self.clipped(budget, each) for each in levels], axis=1)
+        units = self.evidence.shape[1]
+        changed = min(budget, units)
+        bundles = self._bundles(np.arange(units))
+        highest = scratch(1, changed * _LANES, np.float32)[0]
+
+        def margins(levels: Array) -> Array:
+            sums = np.empty((2, len(levels), len(bundles) * _LANES))
+            setting_sums.sums_by_level(bundles, changed, levels, highest, sums[0], sums[1])
+            return self._with_base(sums)
+
+        return margins
+
+    def _bundles(self, units: Array) -> Array:
+        """The terms of these units, in this order, as `setting_sums` takes them."""
+        count = math.ceil(len(self.evidence) / _LANES)
+        bundles = np.empty((count, len(units), _LANES), np.float32)
+        setting_sums.bundle(frozen(self.evidence, np.float32), frozen(units), bundles)
+        return bundles
+
+    def _with_base(self, sums: Array) -> Array:
+        """The rows' margins, from sums that go on to the end of the last bundle."""
+        return sums[:, :, : len(self.base)] + self.base
 
 
-def smoothed_failures(worst: Array) -> Array:
-    """For each worst margin, about 1 if it is clearly negative, and about 0 if clearly positive."""
-    return expit(-worst / (_SMOOTHING * worst.std() + _TINY))
+def smoothed_errors(worst: Array, weight: Array) -> Array:
+    """Each setting's weight of failed rows, from its row of `worst` margins.
+
+    A row counts about 1 if its margin is clearly negative, and about 0 if clearly positive.
+    """
+    errors = np.empty(len(worst))
+    setting_merits.smoothed_errors(frozen(worst, np.float64), frozen(weight, np.float64), errors)
+    return errors
 
 
 def most_robust(
@@ -113,17 +171,46 @@ def most_robust(
         The search ends after this many settings in a row have brought no gain.
     """
     tried = []
-    errors = []
-    leads = []
-    balanced_weight = 0.5 / np.bincount(side)[side]
+    leads: list[float] = []
+    errors: list[float] = []
     for setting in settings:
         clean, worst = margins(setting)
         tried.append(setting)
-        errors.append(weight @ smoothed_failures(worst))
-        leads.append(balanced_weight @ (clean > 0) - 0.5)
+        leads.extend(_leads(clean[None], side))
+        errors.extend(smoothed_errors(worst[None], weight))
         if patience and len(errors) > np.argmin(errors) + patience:
             break
+    return tried[_choice(leads, errors)]
+
+
+def _best_of(margins: Array, side: Array, weight: Array) -> int:
+    """The index of `most_robust`'s choice, from all the margins as (2, settings, rows)."""
+    leads = _leads(margins[0], side)
+    errors = smoothed_errors(margins[1], weight)
+    return _choice(leads.tolist(), errors.tolist())
+
+
+def _leads(clean: Array, side: Array) -> Array:
+    """Each setting's lead over guessing, from its row of `clean` margins."""
+    leads = np.empty(len(clean))
+    setting_merits.leads_over_guessing(frozen(clean, np.float64), frozen(side, np.intp), leads)
+    return leads
+
+
+def _choice(leads: list[float], errors: list[float]) -> int:
+    """The first of the useful settings with the lowest error."""
+    best_lead = max(leads)
     # Where even the best lead is negative, a share of it would rule out every setting.
-    least_lead = min(_USEFUL * max(leads), max(leads))
-    useful = np.array(leads) >= least_lead
-    return tried[int(np.argmin(np.where(useful, errors, np.inf)))]
+    least_lead = min(_USEFUL * best_lead, best_lead)
+    useful = [i for i, lead in enumerate(leads) if lead >= least_lead]
+    return min(useful, key=errors.__getitem__)
+
+
+def _quantile(sizes: Array, zeros: int, share: float) -> float:
+    """A quantile of the sizes that are not 0, far sooner than `np.quantile`. It reorders them."""
+    whole, part = divmod(share * (len(sizes) - zeros - 1), 1)
+    place = zeros + int(whole)
+    sizes.partition(place)
+    below = float(sizes[place])
+    above = float(sizes[place + 1 :].min()) if part else below
+    return below + part * (above - below)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.data.nonzero_cells import nonzero_copy
 from filtrun.data.schema import Schema
 from filtrun.data.tables import SparseTable, Table, fitted_values
 from filtrun.threat.units import Units
@@ -69,9 +70,7 @@ def encoded_cells(table: Table, schema: Schema) -> Any:
         return schema.sample(table, slice(None))
     from scipy import sparse  # It is slow to load, and only a sparse table needs it.
 
-    matrix = sparse.csr_array(table.data, dtype=np.float64, copy=True)
-    matrix.sum_duplicates()
-    return matrix
+    return sparse.csr_array(nonzero_copy(table.data))
 
 
 def values_at(cells: Any, rows: Array, columns: Array) -> Array:

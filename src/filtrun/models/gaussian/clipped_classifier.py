@@ -1,7 +1,6 @@
 """The clipped classifier: the best one known for the paper's model."""
 
 from filtrun.arrays import Array
-from filtrun.models.gaussian import duel_search
 from filtrun.models.gaussian.clipped_rule import ClippedRule
 from filtrun.models.gaussian.gaussian_classifier import DuelRow, GaussianClassifier, Tuning
 from filtrun.models.gaussian.pair_model import Pair, PairSample
@@ -76,8 +75,7 @@ class ClippedClassifier(GaussianClassifier):
         chosen = pair.unit_strength > 0 if kept is None else kept
         if sample is None:
             return Tuning(chosen, best_level(pair.unit_strength[chosen], self.budget_))
-        terms = sample.terms(chosen)
-        level = duel_search.best_level(terms, self.budget_, sample.side, sample.weight)
+        level = sample.terms(chosen).best_level(self.budget_, sample.side, sample.weight)
 
         def margins(units: Array) -> Margins:
             return sample.terms(units).clipped(self.budget_, level)

@@ -3,13 +3,12 @@
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.gaussian import duel_search
 from filtrun.models.gaussian.gaussian_classifier import DuelRow, GaussianClassifier, Tuning
 from filtrun.models.gaussian.gaussian_rule import weighted_units
 from filtrun.models.gaussian.pair_model import Pair, PairSample
 from filtrun.models.gaussian.truncated_rule import TruncatedRule
 from filtrun.theory.filtration import keep_by_error, nested_sets
-from filtrun.theory.tuning import Margins, most_robust
+from filtrun.theory.tuning import LARGEST_BUDGET_AT_ONCE, Margins, most_robust
 
 
 class FilTrunClassifier(GaussianClassifier):
@@ -69,10 +68,9 @@ class FilTrunClassifier(GaussianClassifier):
             return Tuning(kept, self.budget_)
         if sample is None:
             return Tuning(keep_by_error(pair.unit_strength, self.budget_), self.budget_)
-        if pair.is_diagonal and self.budget_ <= duel_search.LARGEST_BUDGET_AT_ONCE:
+        if pair.is_diagonal and self.budget_ <= LARGEST_BUDGET_AT_ONCE:
             terms = sample.terms(np.ones(len(pair.units), bool))
-            strength = pair.unit_strength
-            kept = duel_search.best_set(terms, strength, self.budget_, sample.side, sample.weight)
+            kept = terms.best_set(pair.unit_strength, self.budget_, sample.side, sample.weight)
             return Tuning(kept, self.budget_)
 
         def margins(units: Array) -> Margins:

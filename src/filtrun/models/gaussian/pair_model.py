@@ -8,7 +8,7 @@ import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
-from filtrun.models.gaussian.kernels.sample_sums import signed_terms
+from filtrun.models.gaussian.kernels.sample_terms import signed_terms
 from filtrun.theory.mixture import GaussianMixture
 from filtrun.theory.tuning import TermSample
 from filtrun.threat.units import Units

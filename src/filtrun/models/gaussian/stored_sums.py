@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.data.nonzero_cells import nonzero_copy
 from filtrun.models.gaussian.kernels.class_sums import (
     LARGEST_TERM,
     MAGNIFICATION,
@@ -12,7 +13,6 @@ from filtrun.models.gaussian.kernels.class_sums import (
     Standardiser,
 )
 from filtrun.models.training_rows import TrainingRows
-from filtrun.threat.changes import encoded_cells
 
 
 class Cells(NamedTuple):
@@ -27,8 +27,7 @@ class Cells(NamedTuple):
 
 def nonzero_cells(training: TrainingRows) -> Cells:
     """The cells of sparse rows that have no categorical column."""
-    matrix = encoded_cells(training.table, training.schema)
-    matrix.eliminate_zeros()
+    matrix = nonzero_copy(training.table.data)
     row = np.repeat(np.arange(len(training.y)), np.diff(matrix.indptr))
     weight = training.weights(slice(0, len(training.y)))
     return Cells(row, matrix.indices, matrix.data, training.y[row].astype(np.intp), weight[row])

@@ -1,10 +1,10 @@
-"""A sample's terms in one duel, and their sums under every setting that a search tries.
+"""The sums of a sample's terms under all the settings that a search tries.
 
 The sums work on *bundles*: float32 terms as (bundles, units, lanes), where each lane is one row.
 Their results are (settings, rows), with room for the rows of whole bundles.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,30 +15,6 @@ from filtrun.simd.selection import load, no_sums
 
 # This many terms are summed in float32 before they join the sum in float64.
 _RUN = 32
-# Keeps the smoothing from dividing by 0 where all margins are equal.
-_TINY = 1e-30
-
-
-class Judge(NamedTuple):
-    """What it takes to rank settings by their sums, as `theory.tuning.most_robust` does."""
-
-    base: Array  # of each row's margin
-    side: Array
-    weight: Array
-    smoothing: float
-    useful: float
-
-
-@kernel
-def signed_terms(X: Array, centre: Array, weights: Array, signs: Array, out: Array) -> None:
-    """Write each sign·w(x − m) in float32, with 0 where that is not finite."""
-    for row in range(len(X)):
-        cells = X[row]
-        terms = out[row]
-        sign = signs[row]
-        for j in range(len(cells)):
-            term = np.float32((cells[j] - centre[j]) * weights[j] * sign)
-            terms[j] = term if abs(term) < np.float32(np.inf) else np.float32(0)
 
 
 @kernel
@@ -136,55 +112,3 @@ def sums_by_size(
             ends = _sum(highest, t) - _sum(lowest_negated, t)
             v.store(clean[i], index * lanes, total - ends)
             v.store(worst[i], index * lanes, total - _sum(highest, 2 * t))
-
-
-@inlined
-def _smoothed_error(worst: Array, judge: Judge) -> float:
-    rows = len(judge.base)
-    mean = 0.0
-    for row in range(rows):
-        mean += judge.base[row] + worst[row]
-    mean /= rows
-    squares = 0.0
-    for row in range(rows):
-        deviation = judge.base[row] + worst[row] - mean
-        squares += deviation * deviation
-    width = judge.smoothing * np.sqrt(squares / rows) + _TINY
-    error = 0.0
-    for row in range(rows):
-        error += judge.weight[row] / (1 + np.exp((judge.base[row] + worst[row]) / width))
-    return error
-
-
-@inlined
-def _lead_over_guessing(clean: Array, judge: Judge) -> float:
-    """The clean accuracy with the two sides weighted alike, less a half."""
-    rows = len(judge.base)
-    higher = right = higher_and_right = 0
-    for row in range(rows):
-        is_right = judge.base[row] + clean[row] > 0
-        higher += judge.side[row]
-        right += is_right
-        higher_and_right += is_right * judge.side[row]
-    return ((right - higher_and_right) / (rows - higher) + higher_and_right / higher - 1) / 2
-
-
-@kernel
-def most_robust_setting(clean: Array, worst: Array, judge: Judge, leads: Array) -> int:
-    """The first of the useful settings with the lowest smoothed robust error.
-
-    `leads` is room for a number for each setting.
-    """
-    best_lead = -np.inf
-    for i in range(len(leads)):
-        leads[i] = _lead_over_guessing(clean[i], judge)
-        best_lead = max(best_lead, leads[i])
-    least_lead = min(judge.useful * best_lead, best_lead)
-    best = 0
-    least_error = np.inf
-    for i in range(len(leads)):
-        error = _smoothed_error(worst[i], judge) if leads[i] >= least_lead else np.inf
-        if error < least_error:
-            least_error = error
-            best = i
-    return best
