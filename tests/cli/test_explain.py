@@ -201,6 +201,29 @@ def test_a_long_input_is_read_only_as_far_as_the_row(capsys, monkeypatch):
     assert stream.tell() < 30_000
 
 
+def test_a_ragged_row_in_the_next_block_does_not_stop_the_answer(capsys, monkeypatch):
+    monkeypatch.setattr(text_buffer, "BLOCK_BYTES", 8192)
+    filtrun.save(ClippedClassifier.from_mixture(theory.uniform(3), 1), "model")
+    Path("data.csv").write_text("x0,x1,x2\n" + "1,2,3\n" * 3500 + "1,2\n")
+    assert "Label: 1\n" in explained(capsys, 1500)
+    assert run(["explain", "model", "data.csv", "--row", "3500"]) == 1
+    assert "line 3502, has 2 cells" in capsys.readouterr().err
+
+
+def test_an_unreadable_cell_is_shown_with_its_text_and_a_missing_one_is_not(capsys):
+    frame, y = mixed_frame(120)
+    filtrun.save(ClippedClassifier(1, keep="all").fit(frame, y), "model")
+    frame = frame.astype(object)
+    frame.loc[7, ["load", "flow", "colour"]] = [" ERR\x1b ", "n/a", "mauve"]
+    frame.to_csv("data.csv", index=False)
+    unreadable = re.search(r"Unreadable: (.*?)\.\n", explained(capsys, 7), re.S)[1]
+    assert set(" ".join(unreadable.split()).split("; ")) == {
+        "load = ERR\\x1b (not a number)",
+        "colour = mauve (not a known category)",
+    }
+    assert "Unreadable" not in explained(capsys, 6)
+
+
 @pytest.mark.parametrize(
     ("rows", "row", "code", "message"),
     [

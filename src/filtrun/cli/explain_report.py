@@ -38,6 +38,7 @@ def show_label(model: LabelPredictor, row: SingleRow, found: ExplainedLabel) -> 
     say(f"Runner-up: {rival}, behind by {amount(duel.margin[0])}")
     paragraph(f"Radius: {threat.describe(found.radius)}. {_promise(found, threat)}")
     _show_lost(model, row, "The radius allows for any reading there.")
+    _show_unreadable(model, row)
     _show_trusted(model, row)
     if threat.protect is not None and not threat.exposes(duel.label)[0]:
         paragraph(
@@ -67,6 +68,7 @@ def show_value(model: ValuePredictor, row: SingleRow, found: ExplainedValue) -> 
     say(f"Value: {amount(found.band.value[0], digits)}")
     paragraph(f"Band: {band}. {promise} It bounds the prediction, and not the true value.")
     _show_lost(model, row, "The band allows for any reading there.")
+    _show_unreadable(model, row)
     _show_trusted(model, row)
     _show_evidence(model, row, found.breakdown, ("Pushes it up", "Pushes it down"))
     base = amount(found.breakdown.base[0], digits)
@@ -102,6 +104,14 @@ def _show_lost(model: Predictor, row: SingleRow, allowance: str) -> None:
             f"Lost: {counted(len(lost), 'cell')}, missing or unreadable, in {listed(lost)}. "
             f"{allowance}"
         )
+
+
+def _show_unreadable(model: Predictor, row: SingleRow) -> None:
+    """The text that the model could not use, which its unit's evidence may be too weak to show."""
+    columns = np.array(sorted(row.unreadable), np.intp)
+    read = columns[model.columns_read_[columns]]
+    if len(read):
+        paragraph(f"Unreadable: {_readings(row, read)}.")
 
 
 def _show_trusted(model: Predictor, row: SingleRow) -> None:
@@ -202,9 +212,9 @@ def _show_change(model: Predictor, row: SingleRow, change: Change) -> None:
     units = model.units_
     header = ["Column", "Reading", "Changed to"]
     columns = sorted(change.typed, key=lambda column: units.of_column[column])
-    # Nothing here is cut short, so that the change can be typed in again.
+    # No number or category is cut short, so that the change can be typed in again.
     lines = [
-        [row.schema.labels[j], _shown(row, j, row.reading(j)), _shown(row, j, change.typed[j])]
+        [row.schema.labels[j], _whole_reading(row, j), _shown(row, j, change.typed[j])]
         for j in columns
     ]
     if units.noun == "groups":
@@ -250,14 +260,21 @@ def _readings(row: SingleRow, columns: Array) -> str:
 
 def _reading(row: SingleRow, column: int) -> str:
     """A cell in brief."""
+    if column in row.unreadable:
+        return _whole_reading(row, column)
+    if column in row.schema.categories:
+        return clipped(_whole_reading(row, column))
     value = row.encoded[column]
-    if column not in row.schema.categories:
-        rounded = value if value.is_integer() else float(f"{value:.{_READING_DIGITS}g}")
-        return _shown(row, column, row.spelled(column, rounded))
-    text = row.reading(column)
-    shown = clipped(_shown(row, column, text))
-    is_unknown = text is not None and np.isnan(value)
-    return f"{shown} (not a known category)" if is_unknown else shown
+    rounded = value if value.is_integer() else float(f"{value:.{_READING_DIGITS}g}")
+    return _shown(row, column, row.spelled(column, rounded))
+
+
+def _whole_reading(row: SingleRow, column: int) -> str:
+    """A cell's number or category in full, or else its text and what is wrong with it."""
+    if column not in row.unreadable:
+        return _shown(row, column, row.reading(column))
+    expected = "known category" if column in row.schema.categories else "number"
+    return f"{clipped(row.unreadable[column])} (not a {expected})"
 
 
 def _shown(row: SingleRow, column: int, text: str | None) -> str:

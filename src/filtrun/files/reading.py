@@ -47,12 +47,15 @@ class Batch:
     """Some of a file's rows."""
 
     table: DecodedTable  # for the model's methods
+    undecoded: pa.RecordBatch  # the same cells, as the file has them
     others: pl.DataFrame
     share: float | None  # of the file, up to these rows
 
 
 class ModelReader:
     """A table's rows in batches of bounded size. There is always one batch, if only of no rows.
+
+    With `read_ahead`, which is faster, a batch comes only when the next one has been read too.
 
     Attributes
     ----------
@@ -66,11 +69,19 @@ class ModelReader:
         How the table writes its numbers, from the first batch on.
     """
 
-    def __init__(self, model: Predictor, place: Place, options: ReadOptions | None = None):
+    def __init__(
+        self,
+        model: Predictor,
+        place: Place,
+        options: ReadOptions | None = None,
+        *,
+        read_ahead: bool = True,
+    ) -> None:
         self._schema = model.schema_
         self._form = model.file_form_ or FileForm("", list(model.schema_.labels))
         self._place = place
         self._options = options or ReadOptions()
+        self._read_ahead = read_ahead
         self.name = str(place)
         self.columns: list[str] = []
         self.remarks: list[str] = []
@@ -105,12 +116,16 @@ class ModelReader:
         def decoded(block_and_share: tuple[pa.RecordBatch, float | None]) -> Batch:
             block, share = block_and_share
             text = pl.DataFrame({name: as_text(block.column(j)) for j, name in carried.items()})
-            return Batch(decoder.table(block.select(features)), text, share)
+            undecoded = block.select(features)
+            return Batch(decoder.table(undecoded), undecoded, text, share)
 
         blocks = without_padding(source)
         first = next(blocks, empty_block(0, len(names)))
+        with_shares = ((block, source.share()) for block in chain([first], blocks))
+        if not self._read_ahead:
+            return map(decoded, with_shares)
         # Reading the numbers takes about as long as splitting the next block into cells.
-        return one_ahead(decoded, ((block, source.share()) for block in chain([first], blocks)))
+        return one_ahead(decoded, with_shares)
 
     def _notation(self, source: Source) -> Notation:
         """How the file writes numbers. Its separator and the model tell, and its cells do not."""

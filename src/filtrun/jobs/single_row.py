@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from filtrun.arrays import Array
 from filtrun.data import cells
@@ -14,6 +15,7 @@ from filtrun.files.decoding import DecodedTable
 from filtrun.files.numbers import Notation
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.reading import ModelReader
+from filtrun.files.row_blocks import stacked
 from filtrun.models.predictor import Predictor
 from filtrun.phrases import counted
 from filtrun.threat.changes import Changes
@@ -34,6 +36,8 @@ class SingleRow:
         The row's place in it, from 0.
     table : DecodedTable
         Its features.
+    unreadable : dict of int to str
+        By column, the text of each feature that is neither missing nor a number or known category.
     others : dict of str to str
         Its cells that are no features, such as an ID, as text. Empty ones are left out.
     schema : Schema
@@ -45,6 +49,7 @@ class SingleRow:
     source: str
     number: int
     table: DecodedTable
+    unreadable: dict[int, str]
     others: dict[str, str]
     schema: Schema
     notation: Notation
@@ -55,15 +60,8 @@ class SingleRow:
         return self.schema.sample(self.table, slice(None))[0]
 
     def reading(self, column: int) -> str | None:
-        """A feature as text, or None if it is empty or is a word where a number belongs."""
-        if column not in self.schema.categories:
-            return self.spelled(column, self.encoded[column])
-        code = self.encoded[column]
-        if not np.isnan(code):
-            return self.spelled(column, code)
-        index, values = self.table.distinct(column)
-        unknown = values[index[0]]
-        return None if cells.meaning(unknown) is None else unknown
+        """A feature as text, or None if it is missing or unreadable."""
+        return self.spelled(column, self.encoded[column])
 
     def spelled(self, column: int, value: float) -> str | None:
         """An encoded value as one would type it in this table, with all of its digits."""
@@ -94,16 +92,20 @@ def read_row(
     model: Predictor, data: Place, number: int, options: ReadOptions | None = None
 ) -> SingleRow:
     """The row at a place in a table, counted from 0. No batch after its own is read."""
-    reader = ModelReader(model, data, options)
+    reader = ModelReader(model, data, options, read_ahead=False)
+    schema = model.schema_
     passed = 0
     for batch in reader:
         place = number - passed
         if place < len(batch.table):
-            table = batch.table.take(np.array([place]))
+            table = _without_other_rows(batch.table.take(np.array([place])), schema)
+            words = _words(batch.undecoded.slice(place, 1), schema, reader.notation)
+            unreadable = words | _unknown_categories(table, schema)
             typed = {column.name: (column[place] or "").strip() for column in batch.others}
             others = {name: text for name, text in typed.items() if text}
-            row_only = _without_other_rows(table, model.schema_)
-            return SingleRow(reader.name, number, row_only, others, model.schema_, reader.notation)
+            return SingleRow(
+                reader.name, number, table, unreadable, others, schema, reader.notation
+            )
         passed += len(batch.table)
     if not passed:
         raise ValueError(f"{reader.name} has no rows.")
@@ -111,6 +113,27 @@ def read_row(
         f"There is no row {number}: {reader.name} has {counted(passed, 'row')}, which are counted "
         f"from 0. The last is --row {passed - 1}."
     )
+
+
+def _words(row: pa.RecordBatch, schema: Schema, notation: Notation) -> dict[int, str]:
+    """By column, the words that one row has where numbers belong."""
+    spelled = {
+        column: cell
+        for column, cell in enumerate(row.columns)
+        if column not in schema.categories and pa.types.is_string(cell.type)
+    }
+    columns = list(spelled)
+    text = stacked(spelled.values())
+    return {columns[place]: text[place].strip() for place in notation.read(text).words.tolist()}
+
+
+def _unknown_categories(row: DecodedTable, schema: Schema) -> dict[int, str]:
+    """By column, the text that one row has where the model knows no such category."""
+    return {
+        column: text
+        for column, (text,) in row.values.items()
+        if cells.meaning(text) is not None and np.isnan(schema.codes(column, [text])[0])
+    }
 
 
 def _without_other_rows(row: DecodedTable, schema: Schema) -> DecodedTable:
