@@ -59,6 +59,13 @@ def ladder(columns, budget, **units):
     return LadderRule(arrays, like.schema, like.threat.with_budget(budget))
 
 
+def with_tiny_edges():
+    """The bits of the lowest edges' sizes fill exactly 32, where C would take them as unsigned."""
+    rule = rule_of(9, [0, 1], 255)
+    edges = (rule.arrays["edges"] - 3) * 2.0**30 * np.finfo(float).smallest_subnormal
+    return type(rule)(rule.arrays | {"edges": edges}, rule.schema, rule.threat, rule.classes)
+
+
 def pairs(columns):
     return np.arange(columns) % (columns // 2)
 
@@ -79,6 +86,7 @@ RULES = {
         rule_of(7, [0, 1], 255, terms=Terms.of_columns(np.arange(5)), trusted=range(5)), -400
     ),
     "even_bins": lambda: random_rule(np.random.default_rng(0), [255, 255, 200], [0, 1], 255),
+    "tiny_edges": with_tiny_edges,
     "many_components": lambda: rule_of(4, np.arange(60) // 20, 255),
     "wide": lambda: leaning(rule_of(WIDE, [0, 1, 2], 255), 60_000),
     "wide_groups": lambda: leaning(rule_of(WIDE, [0, 1], 255, groups=pairs(WIDE)), 60_000),

@@ -73,8 +73,9 @@ def bits_table(name: str, numbers: ArrayLike) -> str:
 
 def rank_table(name: str, numbers: Array) -> str:
     """A constant array of doubles as C's `rank_of` gives them. NaN is above all others."""
+    # Without its suffix, a hexadecimal literal of 16 or 32 bits is unsigned, even if negated.
     items = [
-        f"-{bits(-number)}" if number < 0 else bits(abs(number))
+        f"-{bits(-number)}LL" if number < 0 else bits(abs(number))
         for number in _not_empty(numbers).tolist()
     ]
     return _array(f"static const int64_t {name}[{len(items)}]", _lines(items))

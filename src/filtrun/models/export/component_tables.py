@@ -8,6 +8,7 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.models.evidence.evidence_rule import EvidenceRule
+from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.models.export.reading_tables import ReadingTables, starts_of
 from filtrun.threat.threat_model import DOWN, UP
 
@@ -20,10 +21,6 @@ _BIN_BYTES = 4096
 _DROP_BYTES = 2048
 # Drops that do not fit are sorted into buckets by this many bits at a time, which fills as much.
 _BUCKET_BITS = 9
-# The highest entry of a summed table, and the level at which a block's sum saturates.
-_LEVELS = 255
-# A saturating block's largest weight.
-_MOST_WEIGHT = 127
 # Finding the spans may take this many subtractions, which is a few seconds, and this many numbers.
 _MOST_SPAN_WORK = 2**33
 _MOST_SPAN_NUMBERS = 2**26
@@ -56,9 +53,9 @@ class ComponentTables(ABC):
     most_drop: int  # no block has a larger drop in any duel
     lanes = _LANES
     bucket_bits = _BUCKET_BITS
-    levels_top = _LEVELS
+    levels_top = LEVELS
 
-    def __init__(self, rule: EvidenceRule, reading: ReadingTables, most_score: int) -> None:
+    def __init__(self, rule: EvidenceRule, reading: ReadingTables) -> None:
         self._reading = reading
         self._levels = rule.arrays["tables"].T[reading.entries]
         self.owner = rule.arrays["owner"]
@@ -70,11 +67,8 @@ class ComponentTables(ABC):
         # Most radii are at least the budget, so a bound on that many drops serves most rows.
         self.span_count = min(max(rule.threat.budget, 1), reading.blocks)
         self.kept_terms = min(self.padded_terms, _BIN_BYTES)
-        # Margins are whole, so a threshold can be rounded down and become a change of bias.
-        bias = rule.arrays["bias"]
-        past_every_margin = int(np.ptp(bias)) + most_score + 1
-        shift = max(-past_every_margin, min(math.floor(rule.threshold), past_every_margin))
-        self.bias = _padded(bias - shift * (self.owner == 1), self.width)
+        with_threshold = rule.arrays["bias"] - rule._shift * (self.owner == 1)
+        self.bias = _padded(with_threshold, self.width)
 
     @staticmethod
     def of(rule: EvidenceRule, reading: ReadingTables) -> "ComponentTables":
@@ -144,9 +138,9 @@ class SummedTables(ComponentTables):
     form = "summed"
 
     def __init__(self, rule: EvidenceRule, reading: ReadingTables) -> None:
-        super().__init__(rule, reading, most_score=reading.terms * _LEVELS)
+        super().__init__(rule, reading)
         self.grouped = reading.blocks < reading.terms
-        self.most_drop = 2 * _LEVELS * int(np.diff(reading.block_starts).max())
+        self.most_drop = 2 * LEVELS * int(np.diff(reading.block_starts).max())
         # A term that only fills the last chunk has one entry, which is all zeros.
         sizes = _padded(reading.sizes, self.padded_terms)
         self.entry_starts = starts_of(sizes + 1)
@@ -185,13 +179,13 @@ class SaturatingTables(ComponentTables):
     form = "saturating"
 
     def __init__(self, rule: EvidenceRule, reading: ReadingTables) -> None:
-        super().__init__(rule, reading, most_score=reading.blocks * _MOST_WEIGHT * _LEVELS)
+        super().__init__(rule, reading)
         self.levels = _padded(self._levels, self.width, axis=1)
         self.offsets = _padded(rule.arrays["block_offsets"].T, self.width, axis=1)
         self.weights = _padded(rule.arrays["block_weights"].T, self.width, axis=1)
         lowest, highest = reading.block_ranges(self.levels)
-        self.floors = np.clip(self.offsets + lowest, 0, _LEVELS)
-        self.ceilings = np.clip(self.offsets + highest, 0, _LEVELS)
+        self.floors = np.clip(self.offsets + lowest, 0, LEVELS)
+        self.ceilings = np.clip(self.offsets + highest, 0, LEVELS)
         self._vote_ranges = self.weights * (self.ceilings - self.floors)
         self.most_drop = 2 * int(self._vote_ranges.max())
 
