@@ -57,11 +57,13 @@ def test_an_earlier_export_is_replaced_whole_or_not_at_all(model, tmp_path, monk
         ("own.h", "must end in .c"),
         ("saved.model", "must end in .c"),
         ("own.c", "which filtrun did not write"),
+        ("main.c", "source would replace .*main.c"),
         ("linked.c", "links to one file"),
     ],
 )
 def test_a_path_that_would_lose_data_is_refused(model, tmp_path, name, message):
     (tmp_path / "own.h").write_text("/* A user's own. */")
+    (tmp_path / "main.c").write_text("int main(void) { return 0; }")
     (tmp_path / "saved.model").write_text("A model.")
     (tmp_path / "linked.c").touch()
     (tmp_path / "linked.h").symlink_to("linked.c")

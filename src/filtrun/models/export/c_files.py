@@ -22,7 +22,7 @@ from filtrun.models.rule import Rule
 # Macros have the prefix in capitals, so capitals in it would let two prefixes clash. C and C++
 # reserve the names that begin with an underscore or have two in a row.
 _PREFIX = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
-# Both files begin with these words, which tell a header that may be replaced from a user's own.
+# Both files begin with these words, which tell a file that may be replaced from a user's own.
 _SIGNATURE = "/* Written by filtrun."
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("filtrun.models.export"),
@@ -45,7 +45,7 @@ def export_c(model: Any, path: str | os.PathLike[str], prefix: str = "filtrun") 
         A fitted model.
     path : str or path
         The source file, whose name ends in ``.c``. The header has that name with ``.h``. Each is
-        replaced whole or not at all, and a header that filtrun did not write is never replaced.
+        replaced whole or not at all, and a file that filtrun did not write is never replaced.
     prefix : str
         What each public name begins with, as in ``filtrun_certify``. It is words of small letters
         and digits, joined by underscores. Models with different prefixes link into one program.
@@ -129,15 +129,22 @@ def _header_beside(source: Path) -> Path:
             f"{source.name!r} and its header {header.name!r} are links to one file. Remove the "
             "link, or choose another name."
         )
-    if header.is_file():
-        with header.open("rb") as stream:
-            beginning = stream.read(len(_SIGNATURE))
-        if beginning and beginning != _SIGNATURE.encode():
-            raise ValueError(
-                f"The header would replace {str(header)!r}, which filtrun did not write. Move "
-                "that file, or choose another name."
-            )
+    _require_replaceable(source, "source")
+    _require_replaceable(header, "header")
     return header
+
+
+def _require_replaceable(path: Path, role: str) -> None:
+    """Refuse to write over anything but an empty file or an earlier export."""
+    if not path.is_file():
+        return
+    with path.open("rb") as stream:
+        beginning = stream.read(len(_SIGNATURE))
+    if beginning and beginning != _SIGNATURE.encode():
+        raise ValueError(
+            f"The {role} would replace {str(path)!r}, which filtrun did not write. Move that "
+            "file, or choose another name."
+        )
 
 
 def _template_values(model: Any, rule: EvidenceRule | LadderRule, prefix: str) -> dict[str, Any]:
