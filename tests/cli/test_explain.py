@@ -128,6 +128,7 @@ def test_lost_cells_are_named_and_prove_nothing(capsys):
     text = of_row(capsys, model, [None, None, None])
     assert "Lost: 3 cells, missing or unreadable, in x0, x1, x2." in text
     assert "guarantees nothing" in text and "exists" not in text
+    assert "may give another label" in text and "allows for any reading" not in text
     assert printed_change(text)
 
 
@@ -140,6 +141,13 @@ def test_trusted_columns_stay_and_can_make_a_label_immovable(capsys):
     assert "No change that moves the label exists, with the trusted columns as they are." in text
     change = printed_change(of_row(capsys, model, [X[:, 0].mean(), 0, 0, 0, 0]))
     assert change and "x0" not in change
+
+
+def test_a_lost_trusted_cell_is_not_said_to_be_taken_as_right(capsys):
+    model = ClippedClassifier(1, trusted=[0, 1]).fit(*blobs(200, 6))
+    text = of_row(capsys, model, [None, 2.0, 0, 0, 0, 0])
+    assert "Lost: 1 cell, missing or unreadable, in x0." in text
+    assert "Trusted, and so taken to be right: x1 = 2.\n" in text
 
 
 def test_a_one_way_change_keeps_its_direction_for_rows_of_either_class(capsys):

@@ -37,7 +37,10 @@ def show_label(model: LabelPredictor, row: SingleRow, found: ExplainedLabel) -> 
     say(f"Label: {label}")
     say(f"Runner-up: {rival}, behind by {amount(duel.margin[0])}")
     paragraph(f"Radius: {threat.describe(found.radius)}. {_promise(found, threat)}")
-    _show_lost(model, row, "The radius allows for any reading there.")
+    if found.radius:
+        _show_lost(model, row, "The radius allows for any reading there.")
+    else:
+        _show_lost(model, row, "Another reading there may give another label.")
     _show_unreadable(model, row)
     _show_trusted(model, row)
     if threat.protect is not None and not threat.exposes(duel.label)[0]:
@@ -115,8 +118,8 @@ def _show_unreadable(model: Predictor, row: SingleRow) -> None:
 
 
 def _show_trusted(model: Predictor, row: SingleRow) -> None:
-    """The trusted readings, which all else rests on."""
-    trusted = np.flatnonzero(model.units_.trusted)
+    """The trusted readings, which all else rests on. A lost one is taken at its worst instead."""
+    trusted = np.flatnonzero(model.units_.trusted & ~lost_columns(model, row))
     if len(trusted):
         paragraph(f"Trusted, and so taken to be right: {_readings(row, trusted)}.")
 
