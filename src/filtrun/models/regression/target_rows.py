@@ -1,5 +1,6 @@
 """The rows that a regressor learns from, with their targets on a standard scale."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -80,4 +81,7 @@ class Examples:
         binned = self.binned(_SCREENING_BINS, threat, rng, everyone)
         telling = np.zeros(self.rows.schema.width, bool)
         telling[binned.terms.first] = informative_blocks(binned, everyone, self.rows.y, self.weight)
-        return int(np.count_nonzero(threat.units.total(telling)))
+        count = int(np.count_nonzero(threat.units.total(telling)))
+        if self.rows.is_thin:  # Only its filled cells can place a row.
+            return min(count, math.ceil(self.rows.filled(binned.terms.first)))
+        return count

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from filtrun import EvidenceClassifier, EvidenceRegressor
 from filtrun.data.nonzero_cells import nonzero_copy
+from filtrun.models.evidence.learning import training_set
 from filtrun.models.evidence.learning.recipe import Batching, Recipe
 from filtrun.models.evidence.learning.shortlisting import shortlist
 
@@ -64,6 +65,15 @@ def test_many_columns_that_each_say_little_are_read_together():
     assert model.columns_read_[:1200].mean() > 0.6
     assert model.budget_ == 1  # A row has only eight marks.
     assert model.score(X[1000:], y[1000:]) > 0.95
+
+
+def test_a_long_table_gives_up_rows_to_read_all_the_levels_of_a_one_hot_column(monkeypatch):
+    monkeypatch.setattr(training_set, "_MOST_CELLS", 2**24)  # All the rows would leave 1,048.
+    rng = np.random.default_rng(0)
+    level = rng.integers(2000, size=16_500)
+    X = sparse.csr_array((rng.uniform(1, 1.1, len(level)), level, np.arange(len(level) + 1)))
+    model = EvidenceClassifier(0, components=1).fit(X[:16_000], level[:16_000] % 2)
+    assert model.score(X[16_000:], level[16_000:] % 2) > 0.9
 
 
 def test_columns_that_were_chosen_by_luck_do_not_pass_for_evidence():

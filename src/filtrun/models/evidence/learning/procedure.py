@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.data.nonzero_cells import column_counts
 from filtrun.models.calibration import fit_temperature
 from filtrun.models.certified_model import automatic_budget
 from filtrun.models.evidence.learning.alarms import alarm_threshold, rows_for_threshold
@@ -147,10 +146,10 @@ def _bearing_blocks(read: Binned, rows: TrainingSet, fitted: Array) -> int:
     Most of a thin table's blocks are empty in any one row, and say little. So only those count that
     clearly depend on the class, within limits that follow what a row has filled.
     """
-    if rows.nonzero is None:
+    if not rows.is_thin:
         return read.blocks.changeable
     telling = _count_blocks(read, informative_blocks(read, fitted, rows.y, rows.weight))
-    filled = column_counts(rows.nonzero)[read.terms.first].sum() / len(rows)
+    filled = rows.filled(read.terms.first)
     return int(np.clip(telling, filled, _BLOCKS_A_FILLED * filled))
 
 

@@ -21,8 +21,10 @@ _PRIOR_ROWS = np.array([0.25, 2.0, 16.0])
 _ROUNDS = 30
 _ESTIMATING_COLUMNS = 2**14
 _START_OF_NOISE = 0.97
-# The best columns are read, until they hold this share of the worth of all.
-_ENOUGH_WORTH = 0.9
+# The best columns are read, until this share of the worth of all is left. A row with fewer nonzero
+# cells than the second number has few to spare, and the share is then less in proportion.
+_SPARED_WORTH = 0.1
+_AMPLE_CELLS = 32
 # A column that is worth less is as good as noise, and adds nothing to the whole.
 _LEAST_WORTH = 0.02
 # So few columns cost nothing to try, and leave room for a large budget.
@@ -31,19 +33,25 @@ _FEWEST_COLUMNS = 512
 
 def shortlist(cells: Nonzero, y: Array, weight: Array, common: Array, most: int) -> Array:
     """Up to `most` columns that are not `common`, for rows that are `weight` observations each."""
-    # A column can tell by being filled, or by whether its values are high or low.
-    worth = _worth(cells.indices, cells.indptr, cells.shape[1], y, weight)
-    is_high = _is_high(cells)
-    if not is_high.all():
-        halves = 2 * cells.indices.astype(np.intp) + is_high
-        by_half = _worth(halves, cells.indptr, 2 * cells.shape[1], y, weight)
-        worth = np.maximum(worth, by_half.reshape(-1, 2).sum(axis=1))
+    worth = column_worth(cells, y, weight)
     worth[common] = 0
     telling = np.flatnonzero(worth > 0)
     best_first = telling[np.argsort(-worth[telling], kind="stable")]
-    so_far = np.cumsum(worth[best_first])
-    enough = np.searchsorted(so_far, _ENOUGH_WORTH * worth[worth > _LEAST_WORTH].sum()) + 1
-    return best_first[: min(max(int(enough), _FEWEST_COLUMNS), most)]
+    spared = _SPARED_WORTH * min(cells.nnz / len(y) / _AMPLE_CELLS, 1)
+    wanted = (1 - spared) * worth[worth > _LEAST_WORTH].sum()
+    enough = int(np.searchsorted(np.cumsum(worth[best_first]), wanted)) + 1
+    return best_first[: min(max(enough, _FEWEST_COLUMNS), most)]
+
+
+def column_worth(cells: Nonzero, y: Array, weight: Array) -> Array:
+    """Each column's worth. It can tell by being filled, or by whether its values are high."""
+    worth = _worth(cells.indices, cells.indptr, cells.shape[1], y, weight)
+    is_high = _is_high(cells)
+    if is_high.all():
+        return worth
+    halves = 2 * cells.indices.astype(np.intp) + is_high
+    by_half = _worth(halves, cells.indptr, 2 * cells.shape[1], y, weight)
+    return np.maximum(worth, by_half.reshape(-1, 2).sum(axis=1))
 
 
 def _is_high(cells: Nonzero) -> Array:

@@ -10,12 +10,12 @@ from scipy import sparse
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.batching import blocks, equal_runs
-from filtrun.data.nonzero_cells import Nonzero
+from filtrun.data.nonzero_cells import Nonzero, column_counts
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.models.class_labels import rows_by_class
 from filtrun.models.evidence.learning.recurring import is_crowded, with_recurring_copies
-from filtrun.models.evidence.learning.shortlisting import shortlist
+from filtrun.models.evidence.learning.shortlisting import column_worth, shortlist
 from filtrun.models.evidence.learning.thin_tables import (
     NARROW_COLUMNS,
     cells_if_thin,
@@ -35,8 +35,8 @@ _FEWEST_SAMPLE_ROWS = 256
 _MOST_SAMPLE_ROWS = 2**15
 # When rows are capped, a class keeps at least this much of an equal share.
 _LEAST_CLASS_SHARE = 0.25
-# The rare columns that are read in a thin table have at most this many cells for each nonzero one.
-_CELLS_A_NONZERO = 256
+# A thin table gives up half of its rows for twice the columns, if that adds this much worth a row.
+_CLEAR_GAIN = 1.2
 # This many of its cells are made dense at a time, in the cache.
 _DENSE_CELLS = 2**17
 
@@ -90,8 +90,11 @@ class TrainingSet:
         crowded = is_crowded(table, schema, cells, rows, weight)
         rows, weight = with_recurring_copies(rows, weight, crowded, rng)
         y = y[rows]
-        width = table.width if cells is None else len(common_columns(cells)) + NARROW_COLUMNS
-        kept = capped_rows(y, min(_MOST_ROWS, _MOST_CELLS // width), rng)
+        if cells is None:
+            kept = capped_rows(y, min(_MOST_ROWS, _MOST_CELLS // table.width), rng)
+        else:
+            cells = cells[rows]
+            kept = _thin_rows(cells, y, weight, rng)
         thinning = np.bincount(y) / np.bincount(y[kept])
         return cls(
             table=table,
@@ -100,7 +103,7 @@ class TrainingSet:
             y=y[kept],
             weight=weight[kept] * thinning[y[kept]],
             crowded=crowded,
-            nonzero=None if cells is None else cells[rows[kept]],
+            nonzero=None if cells is None else cells[kept],
         )
 
     def __len__(self) -> int:
@@ -122,12 +125,15 @@ class TrainingSet:
         """The other columns that are worth reading, to judge by the rows at some places."""
         if self.nonzero is None:
             return np.zeros(0, np.intp)
-        cells = min(_CELLS_A_NONZERO * self.nonzero.nnz, _MOST_CELLS - len(self) * len(self.common))
-        most = max(cells // len(self), NARROW_COLUMNS)
+        most = max(_MOST_CELLS // len(self) - len(self.common), NARROW_COLUMNS)
         weight = self.weight[places] * observations_a_weight(self.weight[places])
         found = shortlist(self.nonzero[places], self.y[places], weight, self.common, most)
         # A model has to read something.
         return found if len(found) or len(self.common) else np.zeros(1, np.intp)
+
+    def filled(self, columns: Array) -> float:
+        """How many of these columns an average row of a thin table has filled."""
+        return float(column_counts(self.nonzero)[columns].sum() / len(self))
 
     def tiles(self, terms: Terms) -> Iterator[tuple[slice, Array]]:
         """The terms' values in runs of rows, with their places among `rows`."""
@@ -157,6 +163,30 @@ class TrainingSet:
         X = self.nonzero[chosen][:, self.common].toarray()
         more = drawn(self.nonzero.nnz // len(self), _MOST_ROWS)
         return Sample(X, self.common, self.y[chosen], self.nonzero[more])
+
+
+def _thin_rows(cells: Nonzero, y: Array, weight: Array, rng: np.random.Generator) -> Array:
+    """The rows of a thin table to keep. Fewer of them leave room for more of its columns."""
+    fewest_columns = len(common_columns(cells)) + NARROW_COLUMNS
+    kept = capped_rows(y, min(_MOST_ROWS, _MOST_CELLS // fewest_columns), rng)
+    if len(kept) * cells.shape[1] <= _MOST_CELLS:
+        return kept
+
+    def worth_a_row(rows: Array) -> tuple[float, float]:
+        """That of the columns for which these rows leave room, and that of all."""
+        observations = weight[rows] * observations_a_weight(weight[rows])
+        worth = np.sort(column_worth(cells[rows], y[rows], observations)) / observations.sum()
+        return worth[-(_MOST_CELLS // len(rows)) :].sum(), worth.sum()
+
+    in_reach, of_all = worth_a_row(kept)
+    while of_all > _CLEAR_GAIN * in_reach:
+        half = capped_rows(y, len(kept) // 2, rng)
+        in_reach_of_half, of_all = worth_a_row(half)
+        if in_reach_of_half <= _CLEAR_GAIN * in_reach:
+            break
+        kept = half
+        in_reach = in_reach_of_half
+    return kept
 
 
 def observations_a_weight(weight: Array) -> float:
