@@ -40,7 +40,7 @@ def test_an_array_and_a_matrix_of_the_same_values_give_the_same_model(kind):
     settings = {"budget": 1, "groups": {"pair": [2, 4]}, "trusted": [3]}
     expected = kind(**settings).fit(X.astype(np.float32), y).rule_.arrays
     found = kind(**settings).fit(sparse.coo_matrix(X), y).rule_.arrays
-    assert len(found["sizes"]) < 700
+    assert len(found["sizes"]) < 1000
     for name, array in expected.items():
         np.testing.assert_array_equal(found[name], array, name)
 
@@ -54,7 +54,7 @@ def test_memory_follows_the_stored_values_and_few_columns_are_read():
     tracemalloc.stop()
     assert peak < 4800 * 50_000 / 2
     assert model.columns_read_[:16].all()
-    assert model.columns_read_.sum() < 1000
+    assert model.columns_read_.sum() < 1500
     assert model.budget_ == 2
     assert model.certify(X[4800:]).certified_accuracy(y[4800:], 1) > 0.95
 

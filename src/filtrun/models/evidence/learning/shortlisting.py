@@ -28,7 +28,7 @@ _AMPLE_CELLS = 32
 # A column that is worth less is as good as noise, and adds nothing to the whole.
 _LEAST_WORTH = 0.02
 # So few columns cost nothing to try, and leave room for a large budget.
-_FEWEST_COLUMNS = 512
+_FEWEST_COLUMNS = 1024
 
 
 def shortlist(cells: Nonzero, y: Array, weight: Array, common: Array, most: int) -> Array:
