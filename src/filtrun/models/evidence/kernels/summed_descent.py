@@ -5,7 +5,7 @@ A component sums its rows in their order, so the result is the same for any numb
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from filtrun.models.evidence.kernels.coding import CHUNK, Layout
 from filtrun.models.evidence.kernels.loss import RIVALS, Slopes
 from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.simd import vectors as v
-from filtrun.simd.compilation import kernel, routine
+from filtrun.simd.compilation import inlined, kernel, routine
 from filtrun.simd.selection import load
 
 
@@ -39,6 +39,32 @@ class SummedWeights(NamedTuple):
     energy: Array  # (components, 2): the recent mean square pull on a table and on a height
     links: Array  # (slots,): how much of its pull a slot shares with the bin before
     real: Array  # (slots,): 1 where the slot is a bin that training rows can take
+
+
+@inlined
+def _four(places: Array, start: int) -> tuple[Any, ...]:
+    """Four places from `start` on. They are unsigned, which spares a test for a negative index."""
+    return (
+        np.uint32(places[np.uintp(start)]),
+        np.uint32(places[np.uintp(start + 1)]),
+        np.uint32(places[np.uintp(start + 2)]),
+        np.uint32(places[np.uintp(start + 3)]),
+    )
+
+
+@inlined
+def _add_at(values: Array, places: Array, count: int, amount: float) -> None:
+    """Add an amount to the values at the first `count` places.
+
+    A processor may hold back a read until it knows where all earlier writes go. So eight places are
+    read before any of their values is written, which is several times quicker there.
+    """
+    in_eights = count - count % 8
+    for start in range(0, in_eights, 8):
+        for place in _four(places, start) + _four(places, start + 4):
+            values[place] += np.float32(amount)
+    for place in places[in_eights:count]:
+        values[np.uintp(place)] += np.float32(amount)
 
 
 @routine
@@ -92,8 +118,7 @@ def cluster_shares(
 ) -> None:
     """Write each cluster's bin frequencies to `shares`, which is 0, and smoothed to `smooth`."""
     for row in range(len(slots)):
-        for i in range(counts[row]):
-            shares[cluster[row], np.uintp(slots[row, i])] += np.float32(1 / sizes[cluster[row]])
+        _add_at(shares[cluster[row]], slots[row], counts[row], 1 / sizes[cluster[row]])
     for each in range(len(shares)):
         _fill_usual(shares[each], 1.0, layout)
         for slot in range(shares.shape[1]):
@@ -122,8 +147,7 @@ def _gather_pull(
                     pull[np.uintp(slopes.moves[row, i, move, 1])] += robust
         if on_score:
             total += on_score
-            for i in range(counts[row]):
-                pull[np.uintp(slots[row, i])] += np.float32(on_score)
+            _add_at(pull, slots[row], counts[row], on_score)
     return total
 
 

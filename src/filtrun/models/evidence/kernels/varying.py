@@ -18,10 +18,14 @@ def swap_blocks(
     cheaper than a number for each code.
     """
     for row in range(len(codes)):
+        own = codes[row]
         donor = everyone[donors[row]]
+        own_luck = luck[row:]
         for term in range(len(block_of_term)):
-            swapped = luck[np.uintp(row + block_of_term[term])] < share
-            codes[row, term] = donor[term] if swapped else codes[row, term]
+            # Both codes are read first, so that the choice needs no branch.
+            mine = own[term]
+            theirs = donor[term]
+            own[term] = theirs if own_luck[np.uintp(block_of_term[term])] < share else mine
 
 
 @kernel
