@@ -6,8 +6,8 @@ from filtrun.arrays import Array, frozen
 from filtrun.models.classifier_rule import Verdicts
 from filtrun.models.gaussian.gaussian_rule import GaussianRule
 from filtrun.models.gaussian.kernels import plain_duel
+from filtrun.models.gaussian.kernels.clipped_duel import Clipping
 from filtrun.models.gaussian.kernels.duel_terms import SATURATION
-from filtrun.models.gaussian.kernels.unit_evidence import Contests
 
 
 class ClippedRule(GaussianRule):
@@ -21,8 +21,7 @@ class ClippedRule(GaussianRule):
             raise ValueError("The model's limits are out of range.")
         self.effort = self.classes - 1
         self.duels = self.duels._replace(clipped=True)
-        if self.schema.categories:
-            self.duels = self.duels._replace(floors=frozen(self._floors()))
+        self.form = Clipping(frozen(self._floors()))
         self._plain = self.duels.plain and self.classes == 2
         self._plain_and_unfiltered = self._plain and not self.duels.filtered
 
@@ -65,8 +64,17 @@ class ClippedRule(GaussianRule):
 
     def _floors(self) -> Array:
         """The lowest clipped evidence of each unit, which for categories may be above −c."""
-        lower, higher = map(np.ascontiguousarray, np.triu_indices(self.classes, 1))
-        sides = (Contests(lower, higher), Contests(higher, lower))
-        terms = np.stack([self._worst_rows(side, np.inf).terms for side in sides], axis=1)
-        level = self.duels.limits[:, None, None]
-        return np.clip(terms, -level, level)
+        duels = self.duels
+        if not self.schema.categories:
+            return np.empty((len(duels.limits), 2, 0))
+        # One more unit takes the trusted columns. Sums go in the kernels' order, to round alike.
+        sums = np.zeros((len(duels.limits), 2, len(self.units) + 1))
+        for column, start in duels.categorical:
+            evidence = duels.evidence[:, start : start + len(self.schema.categories[column])]
+            unit = self.units.slots[column]
+            # A gap has the evidence 0.
+            sums[:, 0, unit] -= evidence.max(axis=1, initial=0)
+            sums[:, 1, unit] += evidence.min(axis=1, initial=0)
+        has_number = self.units.total(duels.weights != 0) > 0
+        lowest = np.where(has_number[:, None], -np.inf, sums[:, :, :-1])
+        return np.maximum(lowest, -duels.limits[:, None, None])

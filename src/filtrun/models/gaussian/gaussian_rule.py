@@ -11,7 +11,15 @@ from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
 from filtrun.models.classifier_rule import ClassifierRule, Duel, Verdicts
 from filtrun.models.gaussian.kernels import tournament, unit_evidence
-from filtrun.models.gaussian.kernels.duel_terms import BUFFERS, SATURATION, Duels, pair_index
+from filtrun.models.gaussian.kernels.duel_terms import (
+    BUFFERS,
+    CELLS,
+    SATURATION,
+    TERMS,
+    Duels,
+    pair_index,
+)
+from filtrun.models.gaussian.kernels.forms import Form
 from filtrun.models.gaussian.kernels.lost_terms import Watch
 from filtrun.models.gaussian.kernels.tournament import LABEL, LOST, RADIUS, RIVAL, VERDICT_FIELDS
 from filtrun.models.gaussian.kernels.unit_evidence import Accounts, Contests
@@ -47,12 +55,13 @@ class WorstRows(NamedTuple):
 
     rows: Array  # (sides, columns)
     counts: Array  # (sides, columns): whether the duel may read the column
-    terms: Array  # (sides, units): signed to favour the side
-    floors: Array  # those terms as `best_targets` takes them
+    floors: Array  # its units' terms, signed to favour the side, as `best_targets` takes them
 
 
 class GaussianRule(ClassifierRule):
     """Duels with the terms w(x − m). A subclass says how it limits each unit's sum of terms."""
+
+    form: Form
 
     def __init__(
         self,
@@ -70,13 +79,13 @@ class GaussianRule(ClassifierRule):
         if weights[:, schema.categorical].any() or (abs(evidence) > _LARGEST_EVIDENCE).any():
             raise ValueError("The model's categorical terms are out of range.")
         kept = weighted_units(weights, evidence, schema, units)
+        plain = units.plain and not schema.categories
         self.duels = Duels(
             weights=weights,
             centres=self._checked("centres", np.float64, pairs, schema.width),
             offsets=self._checked("offsets", np.float64, pairs),
             limits=self._checked("limits", np.float64, pairs),
             kept=frozen(kept, np.uint8),
-            floors=frozen(np.empty((pairs, 2, 0))),
             categorical=schema.category_places,
             evidence=evidence,
             members=frozen(units.members, np.intp),
@@ -84,7 +93,8 @@ class GaussianRule(ClassifierRule):
             classes=classes,
             threshold=float(min(max(threshold, -_LARGEST_THRESHOLD), _LARGEST_THRESHOLD)),
             clipped=False,
-            plain=units.plain and not schema.categories,
+            plain=plain,
+            column_buffer=TERMS if plain else CELLS,
             filtered=not kept.all(),
         )
         self._worst_of_two: dict[float, WorstRows] = {}  # by reach, for two classes
@@ -92,7 +102,7 @@ class GaussianRule(ClassifierRule):
 
     @abstractmethod
     def _complete(self) -> None:
-        """Check the duels' limits, and set `effort` and whatever else this kind of duel needs."""
+        """Check the duels' limits, and set `form`, `effort` and whatever else the form needs."""
 
     @property
     def columns_read(self) -> Array:
@@ -104,14 +114,15 @@ class GaussianRule(ClassifierRule):
 
     def scores(self, X: Array) -> Array:
         scores = np.full((len(X), self.classes), np.inf)
-        tournament.worst_duels(X, self._duels_without_threshold, self._buffers(), scores)
+        duels = self._duels_without_threshold
+        tournament.worst_duels(X, self.form, duels, self._buffers(), scores)
         return scores[:, 1] if self.classes == 2 else scores
 
     def band(self, X: Array, budget: int) -> tuple[Array, Array, Array]:
         out = np.full((3, len(X), self.classes), np.inf)
         budget = min(budget, len(self.units))
         duels = self._duels_without_threshold
-        tournament.bands(X, duels, budget, self._watch(), self._buffers(), out)
+        tournament.bands(X, self.form, duels, budget, self._watch(), self._buffers(), out)
         value, low, high = out[:, :, 1] if self.classes == 2 else out
         return value, low, high
 
@@ -167,7 +178,8 @@ class GaussianRule(ClassifierRule):
 
     def _tournament(self, X: Array, wanted: int, count_lost: bool = True) -> Array:
         out = np.empty((VERDICT_FIELDS, len(X)), np.intp)
-        tournament.verdicts(X, self.duels, wanted, self._watch(count_lost), self._buffers(), out)
+        watch = self._watch(count_lost)
+        tournament.verdicts(X, self.form, self.duels, wanted, watch, self._buffers(), out)
         return out
 
     def _contests(self, X: Array, wanted: int) -> Contests:
@@ -206,7 +218,7 @@ class GaussianRule(ClassifierRule):
         floors = scratch(*terms.shape)
         floors.fill(np.nan)
         np.copyto(floors[:, : len(self.units)], terms, where=self.duels.kept[pair] > 0)
-        return WorstRows(rows, (weights != 0) | self.schema.categorical, terms, floors)
+        return WorstRows(rows, (weights != 0) | self.schema.categorical, floors)
 
 
 def _signs(contests: Contests) -> Array:

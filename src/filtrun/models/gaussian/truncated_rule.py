@@ -3,6 +3,7 @@
 import numpy as np
 
 from filtrun.models.gaussian.gaussian_rule import GaussianRule
+from filtrun.models.gaussian.kernels.truncated_duel import Truncation
 
 
 class TruncatedRule(GaussianRule):
@@ -13,4 +14,5 @@ class TruncatedRule(GaussianRule):
         leaves_a_term = 2 * t < np.maximum(self.duels.kept.sum(axis=1), 1)
         if not ((t >= 0) & (t % 1 == 0) & leaves_a_term).all():
             raise ValueError("The model's limits are out of range.")
+        self.form = Truncation()
         self.effort = 2 * (self.classes - 1)  # Selection costs about as much as the terms do.

@@ -40,7 +40,7 @@ def count_saturated(z: Array, n: int, level: float, sign: float) -> int:
     return v.lane_sum(saturated)
 
 
-@inlined
+@routine
 def clipped_radius(
     z: Array, n: int, margin: float, level: float, floor: float, cap: int, work: Array
 ) -> int:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.models.gaussian.kernels.whole_tuples import passed_whole
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, routine
 from filtrun.simd.segments import sum_by_unit
@@ -26,6 +27,7 @@ BUFFERS = 3
 TERMS, WORK, CELLS = range(BUFFERS)
 
 
+@passed_whole
 class Duels(NamedTuple):
     """Every pair of classes (a < b), in the order (0, 1), (0, 2), … (1, 2), …"""
 
@@ -34,7 +36,6 @@ class Duels(NamedTuple):
     offsets: Array  # (pairs,)
     limits: Array  # (pairs,): the clip level c, or the number t of terms cut from each end
     kept: Array  # (pairs, units): 1 for a unit in F
-    floors: Array  # (pairs, 2, units or 0): a unit's lowest evidence for a, then for b
     categorical: Array  # (categorical columns, 2): the column, and its place in `evidence`
     evidence: Array  # (pairs, categories)
     members: Array  # the columns, unit by unit, with the trusted ones as one more unit
@@ -43,6 +44,7 @@ class Duels(NamedTuple):
     threshold: float  # b wins where the margin is above this
     clipped: bool
     plain: bool  # each column is numeric and is its own unit
+    column_buffer: int  # for the columns' terms: `TERMS` if they are plain, and else `CELLS`
     filtered: bool  # some duel leaves a unit out
 
 
@@ -113,20 +115,14 @@ def cell_terms(
 
 
 @inlined
-def column_buffer(duels: Duels) -> int:
-    """The buffer for the columns' terms. Those of plain columns are the units' terms already."""
-    return TERMS if duels.plain else CELLS
-
-
-@inlined
 def column_terms(X: Array, row: int, duels: Duels, pair: int, buffers: Array) -> bool:
     """Write each column's term, numeric or categorical, and say whether the row may have a NaN."""
-    cells = buffers[column_buffer(duels)]
+    cells = buffers[duels.column_buffer]
     _, has_gaps = cell_terms(X, row, duels.weights, duels.centres, pair, SATURATION, cells)
     for i in range(len(duels.categorical)):
         column = duels.categorical[i, 0]
         if X[row, column] >= 0:
-            cells[column] = duels.evidence[pair, duels.categorical[i, 1] + int(X[row, column])]
+            cells[column] = duels.evidence[pair, duels.categorical[i, 1] + np.intp(X[row, column])]
     return has_gaps
 
 

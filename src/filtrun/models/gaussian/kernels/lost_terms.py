@@ -12,19 +12,20 @@ from filtrun.arrays import Array
 from filtrun.models.gaussian.kernels.duel_terms import (
     SATURATION,
     Duels,
-    column_buffer,
     sum_units,
 )
+from filtrun.models.gaussian.kernels.whole_tuples import passed_whole
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, routine
 
 
+@passed_whole
 class Watch(NamedTuple):
     """What it takes to find lost cells."""
 
     watched: Array  # float32: 1 for a column in which NaN is lost, and then a vector of zeros
     category_bounds: Array  # (columns + 1,): where each column's categories start in `evidence`
-    columns: Array  # (columns,): room for `find_lost` to list a row's lost columns
+    columns: Array  # (columns,): room for `list_lost` to list a row's lost columns
 
 
 class Lost(NamedTuple):
@@ -50,33 +51,25 @@ def may_have_lost(X: Array, row: int, watched: Array) -> bool:
 
 
 @routine
-def _list_lost(cells: Array, members: Array, bounds: Array, watch: Watch) -> Lost:
-    units = len(bounds) - 2
-    lost_units = count = 0
-    for unit in range(units):
-        lost = False
+def list_lost(cells: Array, members: Array, bounds: Array, watch: Watch) -> Lost:
+    """Count what a row has lost, and list in `watch.columns` the cells that could hold anything."""
+    trusted = len(bounds) - 2  # The last unit, of which only the lost cells count.
+    lost_units = lost_cells = count = 0
+    for unit in range(trusted + 1):
+        listed = count
         for i in range(bounds[unit], bounds[unit + 1]):
-            lost |= np.isnan(cells[members[i]]) and watch.watched[members[i]] > 0
-        if lost:
+            column = members[i]
+            if np.isnan(cells[column]) and watch.watched[column] > 0:
+                watch.columns[count] = column
+                count += 1
+        lost_cells = count - listed
+        if lost_cells and unit != trusted:
             lost_units += 1
+            count = listed
             for i in range(bounds[unit], bounds[unit + 1]):
                 watch.columns[count] = members[i]
                 count += 1
-    lost_trusted = 0
-    for i in range(bounds[units], bounds[units + 1]):
-        if np.isnan(cells[members[i]]) and watch.watched[members[i]] > 0:
-            lost_trusted += 1
-            watch.columns[count] = members[i]
-            count += 1
-    return Lost(lost_units, lost_trusted, count)
-
-
-@inlined
-def find_lost(X: Array, row: int, has_gaps: bool, duels: Duels, watch: Watch) -> Lost:
-    """Count what a row has lost, and list in `watch.columns` the cells that could hold anything."""
-    if has_gaps and may_have_lost(X, row, watch.watched):
-        return _list_lost(X[row], duels.members, duels.bounds, watch)
-    return Lost(0, 0, 0)
+    return Lost(lost_units, lost_cells, count)
 
 
 @routine
@@ -95,8 +88,8 @@ def _lower(
 def sum_worst_units(
     duels: Duels, pair: int, sign: float, watch: Watch, lost: Lost, buffers: Array
 ) -> float:
-    """`sum_units`, with what `find_lost` listed at its worst for the side that has this sign."""
+    """`sum_units`, with what `list_lost` listed at its worst for the side that has this sign."""
     if lost.columns:
-        cells = buffers[column_buffer(duels)]
+        cells = buffers[duels.column_buffer]
         _lower(cells, duels.weights[pair], duels.evidence[pair], sign, watch, lost)
     return sum_units(duels, pair, buffers)

@@ -3,6 +3,8 @@
 A class's score is its margin in its worst duel, and the class with the best score wins.
 """
 
+from typing import Any
+
 import numpy as np
 
 from filtrun.arrays import Array
@@ -12,8 +14,14 @@ from filtrun.models.gaussian.kernels.duel_terms import (
     column_terms,
     pair_of,
 )
-from filtrun.models.gaussian.kernels.duels import bounds, lead, radius
-from filtrun.models.gaussian.kernels.lost_terms import Watch, find_lost, sum_worst_units
+from filtrun.models.gaussian.kernels.forms import Form, bounds_of, lead_of, radius_of
+from filtrun.models.gaussian.kernels.lost_terms import (
+    Lost,
+    Watch,
+    list_lost,
+    may_have_lost,
+    sum_worst_units,
+)
 from filtrun.models.gaussian.kernels.needs import Need, exact_outside, only_the_sign
 from filtrun.simd.compilation import inlined, kernel, routine
 
@@ -29,13 +37,17 @@ _ROWS_TO_A_DUEL = 32
 
 
 @routine
-def _winner(X: Array, row: int, duels: Duels, wanted: int, buffers: Array) -> tuple[int, int]:
+def _winner(
+    X: Array, row: int, form: Form, duels: Duels, wanted: int, buffers: Array
+) -> tuple[int, int]:
     """The class whose worst duel is best and, if that is wanted, its opponent in that duel.
 
     A knockout finds the likely winner. Any other class is dropped at its first duel that is worse
     than the best class's worst, which is usually its duel with that class.
     """
-    best = rival = int(np.intp(0))  # Not a literal, for which Numba would compile `lead` again.
+    lead = lead_of(form)
+    best: Any = np.intp(0)  # Not a literal, for which Numba would compile `lead` again.
+    rival = best
     for other in range(1, duels.classes):
         if lead(X, row, duels, other, best, only_the_sign(), buffers) > 0:
             rival = best
@@ -72,37 +84,46 @@ def _winner(X: Array, row: int, duels: Duels, wanted: int, buffers: Array) -> tu
 
 
 @kernel
-def verdicts(X: Array, duels: Duels, wanted: int, watch: Watch, buffers: Array, out: Array) -> None:
+def verdicts(
+    X: Array, form: Form, duels: Duels, wanted: int, watch: Watch, buffers: Array, out: Array
+) -> None:
     """Write to `out` what is wanted of each row's label, its rival, and its radius and lost units.
 
     The rival is the one in the closest duel or, with a radius, the one that sets it.
     """
+    lead = lead_of(form)
+    radius = radius_of(form)
     for row in range(len(X)):
         if duels.classes == 2:
-            label = int(lead(X, row, duels, np.intp(1), np.intp(0), only_the_sign(), buffers) > 0)
+            margin = lead(X, row, duels, np.intp(1), np.intp(0), only_the_sign(), buffers)
+            label = np.intp(margin > 0)
             closest = 1 - label
         else:
-            label, closest = _winner(X, row, duels, wanted, buffers)
+            label, closest = _winner(X, row, form, duels, wanted, buffers)
         out[LABEL, row] = label
         out[RIVAL, row] = closest
         if wanted != UP_TO_RADIUS:
             continue
-        # The first duel's terms come before the loop, since they tell whether the row has gaps.
-        has_gaps = column_terms(X, row, duels, pair_of(label, closest, duels.classes), buffers)
-        lost = find_lost(X, row, has_gaps, duels, watch)
-        least = duels.kept.shape[1] - lost.units
+        lost = Lost(0, 0, 0)
+        least = duels.kept.shape[1]
         for step in range(duels.classes):
             other = (closest + step) % duels.classes
-            if other != label and least > 0:
-                pair = pair_of(label, other, duels.classes)
+            if other == label:
+                continue
+            pair = pair_of(label, other, duels.classes)
+            has_gaps = column_terms(X, row, duels, pair, buffers)
+            if step == 0 and has_gaps and may_have_lost(X, row, watch.watched):
+                lost = list_lost(X[row], duels.members, duels.bounds, watch)
+                least -= lost.units
+            if least > 0:
                 sign = 1.0 if label > other else -1.0
-                if other != closest:
-                    column_terms(X, row, duels, pair, buffers)
                 base = sum_worst_units(duels, pair, sign, watch, lost, buffers)
-                survived = radius(duels, pair, sign, base, least, buffers)
+                survived = radius(form, duels, pair, sign, base, least, buffers)
                 if survived < least:
                     least = survived
                     out[RIVAL, row] = other
+            if least == 0:
+                break
         out[RADIUS, row] = least
         out[LOST, row] = lost.units + lost.trusted
 
@@ -121,8 +142,9 @@ def _need(of_a: Array, of_b: Array, row: int, a: int, b: int) -> Need:
 
 
 @kernel
-def worst_duels(X: Array, duels: Duels, buffers: Array, scores: Array) -> None:
+def worst_duels(X: Array, form: Form, duels: Duels, buffers: Array, scores: Array) -> None:
     """Lower each class's score to its worst margin."""
+    lead = lead_of(form)
     for first in range(0, len(X), _ROWS_TO_A_DUEL):
         for a in range(duels.classes):
             for b in range(a):
@@ -133,11 +155,17 @@ def worst_duels(X: Array, duels: Duels, buffers: Array, scores: Array) -> None:
 
 
 @kernel
-def bands(X: Array, duels: Duels, budget: int, watch: Watch, buffers: Array, out: Array) -> None:
+def bands(
+    X: Array, form: Form, duels: Duels, budget: int, watch: Watch, buffers: Array, out: Array
+) -> None:
     """Lower the three arrays of `out` to each class's score, and to its two bounds."""
+    lead = lead_of(form)
+    bounds = bounds_of(form)
     scores, lows, highs = out[0], out[1], out[2]
     for row in range(len(X)):
-        lost = find_lost(X, row, True, duels, watch)
+        lost = Lost(0, 0, 0)
+        if may_have_lost(X, row, watch.watched):
+            lost = list_lost(X[row], duels.members, duels.bounds, watch)
         for a in range(duels.classes):
             for b in range(a):
                 pair = pair_of(a, b, duels.classes)
@@ -147,11 +175,11 @@ def bands(X: Array, duels: Duels, budget: int, watch: Watch, buffers: Array, out
                 if budget or lost.columns:
                     column_terms(X, row, duels, pair, buffers)
                     base = sum_worst_units(duels, pair, 1.0, watch, lost, buffers)
-                    low, high = bounds(duels, pair, base, budget, needs, buffers)
+                    low, high = bounds(form, duels, pair, base, budget, needs, buffers)
                 if lost.columns:
                     column_terms(X, row, duels, pair, buffers)
                     base = sum_worst_units(duels, pair, -1.0, watch, lost, buffers)
-                    _, high = bounds(duels, pair, base, budget, needs, buffers)
+                    _, high = bounds(form, duels, pair, base, budget, needs, buffers)
                 if low < -_UNBOUNDED:
                     low = -np.inf
                 if high > _UNBOUNDED:

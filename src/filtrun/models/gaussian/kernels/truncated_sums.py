@@ -3,6 +3,8 @@
 The worst r changes send the r largest terms to −∞, which slides that window r places down.
 """
 
+from typing import Any
+
 import numpy as np
 
 from filtrun.arrays import Array
@@ -22,7 +24,7 @@ def truncated_radius(z: Array, n: int, t: int, base: float, cap: int, work: Arra
     inner, kept = peel(z, n, t, t + cap, work)
     holds = 0
     fails = cap + 1
-    r = cap
+    r: Any = cap
     if base + most < -bracket_error:
         fails = cap
         r = cap // 2
@@ -37,7 +39,7 @@ def truncated_radius(z: Array, n: int, t: int, base: float, cap: int, work: Arra
         else:
             fails = r
         guess = r + lowest / (high - low) if high > low else (holds + fails) / 2
-        r = int(min(max(guess, holds + 1), fails - 1))
+        r = np.intp(min(max(guess, holds + 1.0), fails - 1.0))
     return holds
 
 
