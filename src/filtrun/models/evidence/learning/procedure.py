@@ -55,7 +55,8 @@ class Learned(NamedTuple):
 
 def learn(rows: TrainingSet, request: Request) -> Learned:
     """Train the evidence model."""
-    schema, threat = rows.schema, request.threat
+    schema = rows.schema
+    threat = request.threat
     set_aside = np.zeros(len(rows), bool)
     if request.false_alarms is not None:
         set_aside = rows_for_threshold(rows.y, int(request.exposed.argmin()), request.false_alarms)

@@ -65,7 +65,8 @@ class SaturatingLearner(Learner):
         self.problem = problem
         self.recipe = recipe = problem.recipe.saturating if varied else problem.recipe.steady
         self.final_patience = recipe.final_patience
-        bins, blocks = problem.binned.bins, problem.binned.blocks
+        bins = problem.binned.bins
+        blocks = problem.binned.blocks
         self.count = count = int(sizes.sum())
         self.scorer = SaturatingScorer(bins, blocks, np.repeat(np.arange(len(members)), sizes))
         start = clustered(problem.binned, members, sizes, recipe.reach, rng)
@@ -75,7 +76,8 @@ class SaturatingLearner(Learner):
         gain = recipe.start_gain * smallness[blocks.of_term[bins.term]]
         tables[:, :count] = ((start.smooth - start.overall_smooth)[:, bins.slot] * gain).T
         energy = np.zeros((len(bins), tables.shape[1]), np.float32)
-        shares, links = start.overall[bins.slot], start.links[bins.slot]
+        shares = start.overall[bins.slot]
+        links = start.links[bins.slot]
         self.weights = SaturatingWeights(tables, pull, velocity, energy, shares, links)
         shape = self.scorer.offsets.shape
         inertia = (recipe.momentum, problem.recipe.batching.damping)

@@ -163,7 +163,8 @@ class SummedLearner(Learner):
         in_threads(work, equal_runs(len(scorer.by_slot), threads), threads)
 
     def arrays(self) -> dict[str, Array]:
-        bins, weights = self.scorer.bins, self.weights
+        bins = self.scorer.bins
+        weights = self.weights
         # This rounds as the kernel does, so that the saved model is the trained one.
         levels = np.floor(weights.tables[:, bins.slot] * np.float32(LEVELS) + np.float32(0.5))
         # A gap that training never saw says what the term says on average.

@@ -111,7 +111,8 @@ class Trainer:
     def _schedule(self, rows: int, plan: Plan, final: bool) -> tuple[int, int]:
         """The rows in a batch, and the number of batches."""
         batching = self.problem.recipe.batching
-        usual, steps = batching.usual, batching.trial_steps
+        usual = batching.usual
+        steps = batching.trial_steps
         if final:
             usual = batching.final_batch
             plain = plan.variation is Variation.NONE
@@ -132,7 +133,8 @@ class Trainer:
         return resting
 
     def _find_slopes(self, codes: Array, y: Array, class_weight: Array, resting: Array) -> Scored:
-        scorer, learner = self.scorer, self.learner
+        scorer = self.scorer
+        learner = self.learner
         turns = (_TURNS * self.rng.random(len(y))).astype(np.intp)
         clean_weight = class_weight * learner.clean_weight * np.exp(self.boost)
         robust_weight = class_weight * self.problem.exposed

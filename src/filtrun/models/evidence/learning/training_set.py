@@ -86,7 +86,8 @@ class TrainingSet:
         weight /= min(weight.mean(), 1)  # Small weights must not pass for few rows.
         if len(rows) >= _ORDERED_ROWS:
             order = np.argsort(rows)
-            rows, weight = rows[order], weight[order]
+            rows = rows[order]
+            weight = weight[order]
         crowded = is_crowded(table, schema, cells, rows, weight)
         rows, weight = with_recurring_copies(rows, weight, crowded, rng)
         y = y[rows]
