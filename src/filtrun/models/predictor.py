@@ -27,8 +27,10 @@ from filtrun.threat.units import Units
 
 T = TypeVar("T")
 
-# Attacks and explanations keep several arrays as large as their rows.
+# Explanations keep several arrays as large as their rows.
 _CELLS_AT_ONCE = 2**17
+# So do attacks, but they also take dozens of small steps for each tile, whatever its size.
+_CELLS_TO_ATTACK = 2**19
 # A stored cell is looked up on its own, which is about this many multiplications' work.
 _STORED_EFFORT = 32
 
@@ -120,11 +122,17 @@ class Predictor:
 
         `small` bounds the size of a tile.
         """
-        step = self.rule_.rows_at_once
         if small:
-            step = min(step, 1 + _CELLS_AT_ONCE // table.width)
-        elif isinstance(table, SparseTable) and self.rule_.takes_stored_tiles:
+            return self._map_dense(table, work, 1 + _CELLS_AT_ONCE // table.width)
+        if isinstance(table, SparseTable) and self.rule_.takes_stored_tiles:
             return self._map_stored(table, work)
+        return self._map_dense(table, work, len(table))
+
+    def _map_dense(
+        self, table: Table, work: Callable[[Array, slice], T], most_rows: int
+    ) -> list[T]:
+        """As `_map`, with tiles that hold every cell of up to `most_rows` rows."""
+        step = min(self.rule_.rows_at_once, most_rows)
         least_rows = min(self.rule_.least_rows, step)
 
         def run(block: slice) -> list[T]:
@@ -171,4 +179,5 @@ class Predictor:
             changes = propose(tile, rows)
             return changes._replace(rows=changes.rows + rows.start)
 
-        return Changes.join(self._map(table, placed, small=True))
+        most_rows = 1 + _CELLS_TO_ATTACK // table.width
+        return Changes.join(self._map_dense(table, placed, most_rows))

@@ -12,9 +12,11 @@ from filtrun.threat.changes import Changes, differ, run_starts
 
 # An attack tries the training range first, and goes further only for rows that need it.
 _REACHES = (0.0, 1e3, math.inf)
-# A changed group is tried with the values that it has in 16 of the other rows. The first of those
-# suits most rows, so it is tried alone, and the rest together on the rows left.
-_DONOR_BATCHES = (0, 1, 16)
+# A changed group is tried with the values that it has in 16 of the other rows. The first few suit
+# most rows, so they come in batches that start here, each of which is tried on the rows left.
+_DONOR_BATCHES = (0, 1, 4, 16)
+# Rows with donors' values are tried about this many cells at a time, which stay in the cache.
+_TRIAL_CELLS = 2**16
 
 
 def mildest_proposal(rule: ClassifierRule, X: Array, budget: int, exposed: Array) -> Changes:
@@ -131,6 +133,16 @@ def _labels_by_donor(
     singles = _within(singles, chosen)
     trial[singles.rows, singles.columns] = singles.values
     rows, columns, _ = _within(cells, chosen)
-    trials = np.repeat(trial.reshape(1, -1), len(lent), axis=0)
-    trials[:, rows * width + columns] = lent.compress(chosen[cells.rows], axis=1)
-    return rule.labels(frozen(trials.reshape(-1, width))).reshape(len(lent), -1)
+    places = rows * width + columns
+    lent = lent.compress(chosen[cells.rows], axis=1)
+    # Every donor writes to the same cells, so the copies serve one set of donors after another.
+    copies = min(len(lent), 1 + _TRIAL_CELLS // trial.size)
+    trials = trial.reshape(1, -1)
+    if copies > 1:
+        trials = np.repeat(trials, copies, axis=0)
+    labels = []
+    for start in range(0, len(lent), copies):
+        values = lent[start : start + copies]
+        trials[: len(values), places] = values
+        labels.append(rule.labels(frozen(trials[: len(values)].reshape(-1, width))))
+    return np.concatenate(labels).reshape(len(lent), -1)
