@@ -1,4 +1,4 @@
-"""Tiles of a sparse table that are never made dense."""
+"""Tiles of a sparse table, made in a time that follows its stored cells."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from filtrun.arrays import Array, frozen
+from filtrun.data.batching import kernel_type
 from filtrun.data.nonzero_cells import nonzero_copy
 from filtrun.data.tables import SparseTable
 
@@ -40,3 +41,16 @@ def stored_tiles(table: SparseTable, block: slice, step: int) -> Iterator[tuple[
         )
         first_row = block.start + start
         yield slice(first_row, first_row + len(tile)), tile
+
+
+def filled_tiles(table: SparseTable, block: slice, step: int) -> Iterator[tuple[slice, Array]]:
+    """`stored_tiles` as dense rows. They share one array, so each is overwritten by the next."""
+    height = min(step, block.stop - block.start)
+    dense = np.zeros((height, table.width), kernel_type(table.data.dtype))
+    cells = dense.reshape(-1)
+    row_starts = np.arange(height) * table.width
+    for rows, tile in stored_tiles(table, block, step):
+        places = row_starts[: len(tile)].repeat(np.diff(tile.starts)) + tile.columns
+        cells[places] = tile.values
+        yield rows, frozen(dense[: len(tile)])
+        cells[places] = 0

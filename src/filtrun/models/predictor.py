@@ -4,7 +4,7 @@ Nothing here needs scikit-learn or SciPy, which take several times as long to lo
 takes to answer. The estimators inherit these classes, and add fitting.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -17,11 +17,11 @@ from filtrun.data.column_names import require_same_columns
 from filtrun.data.file_form import FileForm
 from filtrun.data.frames import as_table
 from filtrun.data.schema import Schema
-from filtrun.data.stored_tiles import stored_tiles
+from filtrun.data.stored_tiles import filled_tiles, stored_tiles
 from filtrun.data.tables import SparseTable, Table
 from filtrun.models.provenance import Provenance
 from filtrun.models.rule import Rule
-from filtrun.threat.changes import Changes
+from filtrun.threat.changes import Changes, stays_sparse
 from filtrun.threat.threat_model import Threat
 from filtrun.threat.units import Units
 
@@ -33,6 +33,10 @@ _CELLS_AT_ONCE = 2**17
 _CELLS_TO_ATTACK = 2**19
 # A stored cell is looked up on its own, which is about this many multiplications' work.
 _STORED_EFFORT = 32
+# Sparse rows are written to one array of about this many cells, and wiped from it again.
+_CELLS_TO_FILL = 2**19
+# Past this share of stored cells, SciPy makes new dense rows as quickly.
+_FULLEST_TO_FILL = 1 / 16
 
 
 class Predictor:
@@ -123,16 +127,18 @@ class Predictor:
         `small` bounds the size of a tile.
         """
         if small:
-            return self._map_dense(table, work, 1 + _CELLS_AT_ONCE // table.width)
+            return self._map_dense(table, work, _CELLS_AT_ONCE)
         if isinstance(table, SparseTable) and self.rule_.takes_stored_tiles:
-            return self._map_stored(table, work)
-        return self._map_dense(table, work, len(table))
+            return self._map_stored(table, work, stored_tiles, self.rule_.rows_at_once)
+        return self._map_dense(table, work, len(table) * table.width)
 
-    def _map_dense(
-        self, table: Table, work: Callable[[Array, slice], T], most_rows: int
-    ) -> list[T]:
-        """As `_map`, with tiles that hold every cell of up to `most_rows` rows."""
-        step = min(self.rule_.rows_at_once, most_rows)
+    def _map_dense(self, table: Table, work: Callable[[Array, slice], T], cells: int) -> list[T]:
+        """As `_map`, with tiles that hold every cell of their rows, up to about so many `cells`."""
+        step = min(self.rule_.rows_at_once, 1 + cells // table.width)
+        if isinstance(table, SparseTable) and self._is_mostly_zeros(table):
+            step = min(step, 1 + _CELLS_TO_FILL // table.width)
+            row_effort = table.width * self.rule_.effort
+            return self._map_stored(table, work, filled_tiles, step, row_effort)
         least_rows = min(self.rule_.least_rows, step)
 
         def run(block: slice) -> list[T]:
@@ -147,15 +153,30 @@ class Predictor:
         parts = blocks(len(table), table.width, self.n_jobs, self.rule_.effort)
         return [result for results in in_threads(run, parts, self.n_jobs) for result in results]
 
-    def _map_stored(self, table: SparseTable, work: Callable[[Any, slice], T]) -> list[T]:
-        """As `_map`, for a rule that needs only the stored cells of sparse rows."""
+    def _is_mostly_zeros(self, table: SparseTable) -> bool:
+        """Whether the encoded rows are best made by writing only their stored cells."""
+        few_stored = table.data.nnz < _FULLEST_TO_FILL * len(table) * table.width
+        return few_stored and stays_sparse(table, self.schema_)
+
+    def _map_stored(
+        self,
+        table: SparseTable,
+        work: Callable[[Any, slice], T],
+        tiles: Callable[[SparseTable, slice, int], Iterable[tuple[slice, Any]]],
+        step: int,
+        row_effort: int = 0,
+    ) -> list[T]:
+        """As `_map`, with `tiles` of `step` rows that are made from the stored cells alone.
+
+        `row_effort` is the work that a row takes beyond that of its stored cells.
+        """
 
         def run(block: slice) -> list[T]:
-            tiles = stored_tiles(table, block, self.rule_.rows_at_once)
-            return [work(tile, rows) for rows, tile in tiles]
+            return [work(tile, rows) for rows, tile in tiles(table, block, step)]
 
         cells_a_row = 1 + table.data.nnz // len(table)
-        parts = blocks(len(table), cells_a_row, self.n_jobs, _STORED_EFFORT)
+        effort = _STORED_EFFORT + row_effort // cells_a_row
+        parts = blocks(len(table), cells_a_row, self.n_jobs, effort)
         return [result for results in in_threads(run, parts, self.n_jobs) for result in results]
 
     def _array(self, table: Table, work: Callable[[Array], Array]) -> Array:
@@ -179,5 +200,4 @@ class Predictor:
             changes = propose(tile, rows)
             return changes._replace(rows=changes.rows + rows.start)
 
-        most_rows = 1 + _CELLS_TO_ATTACK // table.width
-        return Changes.join(self._map_dense(table, placed, most_rows))
+        return Changes.join(self._map_dense(table, placed, _CELLS_TO_ATTACK))
