@@ -22,10 +22,33 @@ class StoredTile:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
+    def take(self, rows: Array) -> "StoredTile":
+        """Some of the rows, which are given in ascending order."""
+        sizes = np.diff(self.starts)
+        taken = np.zeros(len(self), bool)
+        taken[rows] = True
+        cells = taken.repeat(sizes)
+        return StoredTile(_starts(sizes[rows]), self.columns[cells], frozen(self.values[cells]))
+
+    def edited(self, rows: Array, columns: Array, values: Array) -> "StoredTile":
+        """The rows with these cells set. No cell may be set twice."""
+        own_rows = np.arange(len(self)).repeat(np.diff(self.starts))
+        width = 1 + int(max(self.columns.max(initial=0), columns.max(initial=0)))
+        # The new cells come first, so that they are the ones to stay.
+        places = np.concatenate([rows * width + columns, own_rows * width + self.columns])
+        places, first = np.unique(places, return_index=True)
+        rows, columns = np.divmod(places, width)
+        values = np.concatenate([values, self.values])[first]
+        return StoredTile(_starts(np.bincount(rows, minlength=len(self))), columns, frozen(values))
+
     def gaps(self) -> tuple[Array, Array]:
         """The rows and the columns of the cells that are NaN."""
         places = np.flatnonzero(np.isnan(self.values))
         return self.starts.searchsorted(places, side="right") - 1, self.columns[places]
+
+
+def _starts(sizes: Array) -> Array:
+    return frozen(np.append(0, sizes.cumsum()), np.intp)
 
 
 def stored_tiles(table: SparseTable, block: slice, step: int) -> Iterator[tuple[slice, StoredTile]]:

@@ -244,7 +244,8 @@ class LabelPredictor(Predictor):
         def propose(tile: Array, _: slice) -> Changes:
             return mildest_proposal(self.rule_, tile, threat.budget, exposed)
 
-        return carry_out(self._changes(table, propose), self.predict, table, self.schema_, threat)
+        changes = self._changes(table, propose, stored=self.units_.plain)
+        return carry_out(changes, self.predict, table, self.schema_, threat)
 
     def explain(self, X: Any) -> Explanation:
         """Each row's closest duel: the rival class, the margin, and what each unit adds to it.

@@ -193,11 +193,18 @@ class Predictor:
             return parts[0]
         return [np.concatenate(field) for field in zip(*parts, strict=True)]
 
-    def _changes(self, table: Table, propose: Callable[[Array, slice], Changes]) -> Changes:
-        """What an attack proposes for each tile, with the rows numbered as in the table."""
+    def _changes(
+        self, table: Table, propose: Callable[[Array, slice], Changes], stored: bool = False
+    ) -> Changes:
+        """What an attack proposes for each tile, with the rows numbered as in the table.
+
+        `stored` says that it can do with the stored cells of sparse rows, if the rule can.
+        """
 
         def placed(tile: Array, rows: slice) -> Changes:
             changes = propose(tile, rows)
             return changes._replace(rows=changes.rows + rows.start)
 
+        if stored and isinstance(table, SparseTable) and self.rule_.takes_stored_tiles:
+            return Changes.join(self._map(table, placed))
         return Changes.join(self._map_dense(table, placed, _CELLS_TO_ATTACK))

@@ -3,11 +3,14 @@
 import math
 from functools import lru_cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from filtrun.arrays import Array, frozen
+from filtrun.data.stored_tiles import StoredTile
 from filtrun.models.classifier_rule import ClassifierRule
+from filtrun.models.rule import Tile
 from filtrun.threat.changes import Changes, differ, run_starts
 
 # An attack tries the training range first, and goes further only for rows that need it.
@@ -22,7 +25,8 @@ _TRIAL_CELLS = 2**16
 def mildest_proposal(rule: ClassifierRule, X: Array, budget: int, exposed: Array) -> Changes:
     """For each row, the mildest proposal that moves its label, or else the mildest of all.
 
-    `exposed` is the mask of the classes whose rows are attacked.
+    `exposed` is the mask of the classes whose rows are attacked. Where each column is a unit, X may
+    be a `StoredTile` if the rule takes those.
     """
     label, radius, _ = rule.verdicts(X)
     unmoved = exposed[label]
@@ -33,13 +37,12 @@ def mildest_proposal(rule: ClassifierRule, X: Array, budget: int, exposed: Array
         rows = np.flatnonzero(open_to_attack)
         if not len(rows):
             break
-        trial = _copy_of_rows(X, rows)
+        trial = X.take(rows) if isinstance(X, StoredTile) else _copy_of_rows(X, rows)
         if reach:
-            tried = rule.propose(frozen(trial), budget, reach)
+            tried = rule.propose(_as_tile(trial), budget, reach)
         else:
             tried = _within(changes, open_to_attack)
-        trial[tried.rows, tried.columns] = tried.values
-        moved = rule.labels(frozen(trial)) != label[rows]
+        moved = rule.labels(_as_tile(_edited(trial, tried))) != label[rows]
         unmoved[rows[moved]] = False
         if reach and moved.any():
             wilder = tried.where(moved[tried.rows])
@@ -52,6 +55,18 @@ def mildest_proposal(rule: ClassifierRule, X: Array, budget: int, exposed: Array
 
 def _copy_of_rows(X: Array, rows: Array) -> Array:
     return X.take(rows, axis=0).astype(np.float64, copy=False)
+
+
+def _edited(trial: Tile, changes: Changes) -> Tile:
+    """Rows with the changes made, in place if they are dense."""
+    if isinstance(trial, StoredTile):
+        return trial.edited(*changes)
+    trial[changes.rows, changes.columns] = changes.values
+    return trial
+
+
+def _as_tile(trial: Tile) -> Any:
+    return trial if isinstance(trial, StoredTile) else frozen(trial)
 
 
 def _within(changes: Changes, chosen: Array) -> Changes:

@@ -49,7 +49,7 @@ class Rule(ABC):
 
     @property
     def takes_stored_tiles(self) -> bool:
-        """Whether a `StoredTile` will do for X in all but attacks and explanations."""
+        """Whether X may be a `StoredTile`, except to explain or to attack a regressor."""
         return False
 
     @cached_property

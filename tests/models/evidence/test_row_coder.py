@@ -49,6 +49,19 @@ def test_stored_cells_give_the_answers_of_dense_rows(shape, owner):
         np.testing.assert_array_equal(rule.band(tile, 2), rule.band(X[rows], 2))
 
 
+def test_rows_are_taken_and_edited_as_dense_ones_are():
+    rng = np.random.default_rng(0)
+    matrix = untidy_matrix(rng, 30, [1.0, 2.0])
+    ((_, tile),) = stored_tiles(as_table(matrix), slice(0, 30), 30)
+    rows = np.flatnonzero(rng.random(30) < 0.5)
+    X = matrix.toarray()[rows]
+    at = np.nonzero(rng.random(X.shape) < 0.1)
+    X[at] = rng.choice([0, 7, np.nan], len(at[0]))
+    tile = tile.take(rows).edited(*at, X[at])
+    found = sparse.csr_array((tile.values, tile.columns, tile.starts), shape=X.shape)
+    np.testing.assert_array_equal(found.toarray(), X)
+
+
 @pytest.mark.parametrize("kind", [EvidenceClassifier, EvidenceRegressor])
 def test_a_sparse_matrix_is_answered_without_being_made_dense_or_changed(kind, monkeypatch):
     rng = np.random.default_rng(0)
@@ -59,8 +72,13 @@ def test_a_sparse_matrix_is_answered_without_being_made_dense_or_changed(kind, m
     model = kind(1, **settings).fit(X, amount > 10 if settings else amount)
     expected = model.certify(X)
     indices = matrix.indices.copy()
-    monkeypatch.delattr(SparseTable, "numbers")
+    monkeypatch.setattr(SparseTable, "numbers", None)
     found = model.certify(matrix)
     for field in ("label", "radius") if settings else ("value", "low", "high"):
         np.testing.assert_array_equal(getattr(found, field), getattr(expected, field))
+    if settings:
+        attack, on_dense = model.attack(matrix, 4), model.attack(X, 4)
+        assert 0 < attack.success.sum() < len(X)
+        np.testing.assert_array_equal(attack.X.toarray(), on_dense.X)
+        np.testing.assert_array_equal(attack.success, on_dense.success)
     np.testing.assert_array_equal(matrix.indices, indices)

@@ -41,7 +41,8 @@ class SummedAttack:
             scorer.buffers(),
             np.empty(budget, np.intp),
         )
-        row, term = np.nonzero(codes != rows.codes)
+        # A flat search is several times as quick as one in two dimensions.
+        row, term = np.divmod(np.flatnonzero(codes != rows.codes), codes.shape[1])
         values = bins.entry_values[bins.offsets[term] + codes[row, term]]
         changes = Changes(row, self.terms.first[term], values)
         summed = self.terms.sizes[term] > 1

@@ -99,7 +99,7 @@ def verdicts(
         rival = closest = q = best_in(scores, rivals)
         lost = _lost_terms(rows, row, any_lost)
         radius = exposure.changeable
-        step = listed = 0
+        step = listed = np.intp(0)  # Numba would compile `still_near` again for a literal.
         while True:
             top, lost_drop = block_drops(rows, row, p, q, components, layout, exposure, buffers)
             slack = scores[p] - scores[q] - (p > q) - lost_drop  # A tie goes to the first.
@@ -122,7 +122,7 @@ def verdicts(
                 listed = still_near(
                     waiting, step, listed, closest, scores, known, threat, any_rival
                 )
-                step = 0
+                step = np.intp(0)
             if step == listed:
                 break
             q = waiting[step]
