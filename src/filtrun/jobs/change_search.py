@@ -17,6 +17,7 @@ from filtrun.models.label_predictor import LabelPredictor
 from filtrun.models.predictor import Predictor
 from filtrun.models.proposals import mildest_proposal
 from filtrun.models.regression.value_predictor import ValuePredictor
+from filtrun.models.rule import FAR_REACH
 from filtrun.threat.changes import differ
 
 # This many budgets are tried one by one. Each later one is larger by a share, so that a row which
@@ -27,8 +28,6 @@ _GROWTH = 1.25
 _DIGITS = (3, 4, 6, 9)
 # A value from beyond the training range is first tried this many times the range's width past it.
 _REACHES = (0, 0.1, 1, 10, 100)
-# A regressor's attack may go this many times past the training range.
-_FAR_REACH = 1e3
 # A simpler change to a regressor's row may give up this share of the move.
 _NEGLIGIBLE = 1e-3
 
@@ -78,7 +77,7 @@ def smallest_change(model: LabelPredictor, row: SingleRow, radius: int, most: in
 def worst_change(model: ValuePredictor, row: SingleRow) -> Change | None:
     """The change within the budget that was found to move the value farthest, or None."""
     value = model.predict(row.table)[0]
-    typed = row.as_typed(model.rule_.propose(frozen(row.encoded[None]), model.budget_, _FAR_REACH))
+    typed = row.as_typed(model.rule_.propose(frozen(row.encoded[None]), model.budget_, FAR_REACH))
     distance = abs(model.predict(row.retyped(typed))[0] - value)
     if not distance:
         return None

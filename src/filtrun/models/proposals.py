@@ -10,11 +10,11 @@ import numpy as np
 from filtrun.arrays import Array, frozen
 from filtrun.data.stored_tiles import StoredTile
 from filtrun.models.classifier_rule import ClassifierRule
-from filtrun.models.rule import Tile
+from filtrun.models.rule import FAR_REACH, Tile
 from filtrun.threat.changes import Changes, differ, run_starts
 
 # An attack tries the training range first, and goes further only for rows that need it.
-_REACHES = (0.0, 1e3, math.inf)
+_REACHES = (0.0, FAR_REACH, math.inf)
 # A changed group is tried with the values that it has in 16 of the other rows. The first few suit
 # most rows, so they come in batches that start here, each of which is tried on the rows left.
 _DONOR_BATCHES = (0, 1, 4, 16)

@@ -13,6 +13,8 @@ from filtrun.threat.enforcement import Changes
 from filtrun.threat.threat_model import Threat
 
 Tile = Array | StoredTile
+# An attack keeps to the training range, unless going this many times past it does more.
+FAR_REACH = 1e3
 
 
 class Rule(ABC):

@@ -49,9 +49,9 @@ class EvidenceRule(ClassifierRule):
         self.blocks = Blocks(self.terms, threat)
         self.coder = RowCoder(self.terms, self.bins, self.blocks)
         self.scorer = stored_scorer(arrays, self._checked, self.bins, self.blocks, classes)
-        self._shift = self._whole_threshold()
-        if self._shift:
-            self.scorer.lower_second_class(self._shift)
+        self.shift = self._whole_threshold()  # taken from the second class's biases
+        if self.shift:
+            self.scorer.lower_second_class(self.shift)
         self.effort = _BINNING_EFFORT + len(self.scorer.owner) // CHUNK
         self.rows_at_once = self.least_rows = self.scorer.rows_at_once
 
@@ -82,7 +82,7 @@ class EvidenceRule(ClassifierRule):
         return self.scorer.labels_of(self.coder.codes(X))
 
     def scores(self, X: Tile) -> Array:
-        return self.scorer.scores_of(self.coder.codes(X)) + self._shift
+        return self.scorer.scores_of(self.coder.codes(X)) + self.shift
 
     def verdicts(self, X: Tile) -> Verdicts:
         codes, lost = self.coder.codes_and_losses(X, self.watched)
@@ -95,7 +95,7 @@ class EvidenceRule(ClassifierRule):
     def band(self, X: Tile, budget: int) -> tuple[Array, Array, Array]:
         codes, lost = self.coder.codes_and_losses(X, self.watched)
         scores, low, high = self.scorer.band_of(codes, lost.states, budget)
-        return scores + self._shift, low + self._shift, high + self._shift
+        return scores + self.shift, low + self.shift, high + self.shift
 
     def propose(self, X: Array, budget: int, reach: float) -> Changes:
         rows = self._scored(X)
@@ -106,7 +106,7 @@ class EvidenceRule(ClassifierRule):
         rows = self._scored(X)
         owner = self.scorer.owner
         p, q, lead = self.scorer.closest_duels(rows)
-        margin = lead + float(self.threshold - self._shift) * (owner[q] - owner[p])
+        margin = lead + float(self.threshold - self.shift) * (owner[q] - owner[p])
         evidence = self.blocks.by_unit(self.scorer.leads(rows, p, q))
         cut = np.zeros(evidence.shape, bool)
         if isinstance(self.scorer, SaturatingScorer):

@@ -54,6 +54,7 @@ class SaturatingScorer(Scorer):
 
     def assign(self, levels: Array, offsets: Array, weights: Array, bias: Array) -> None:
         """Set the components. Each array has a row for each, and `levels` a column by entry."""
+        self.forget_duels()
         count = len(self.owner)
         self.tables[:, :count] = levels.T
         self.offsets[:, :count] = offsets.T

@@ -24,7 +24,7 @@ _FEWEST_ROWS = 16
 class Scorer(ABC):
     """Components as the kernels take them, for training and for the fitted rule alike.
 
-    Training changes the tables and `bias` in place.
+    Training changes the tables and `bias` in place, and then has to call `forget_duels`.
     """
 
     components: Components
@@ -110,6 +110,10 @@ class Scorer(ABC):
         low = np.column_stack([lowest_lead(each, null) for each in classes])
         high = np.column_stack([-lowest_lead(null, each) for each in classes])
         return scores, low, high
+
+    def forget_duels(self) -> None:
+        """Drop what is remembered of the components, which no longer holds once they change."""
+        self._narrowing = None
 
     def buffers(self) -> Array:
         """Work space for one thread's calls of the kernels."""

@@ -63,7 +63,7 @@ class SummedScorer(Scorer):
 
     def refresh(self, chunks: slice = slice(None)) -> None:
         """Bring the second copy of some chunks of components up to date with `tables`."""
-        self._narrowing = None
+        self.forget_duels()
         start, stop, _ = chunks.indices(len(self.by_slot))
         count = min(stop * CHUNK, len(self.bias)) - start * CHUNK
         table_sums.by_slot(self.tables[start * CHUNK :], count, self.by_slot[chunks])

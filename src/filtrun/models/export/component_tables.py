@@ -67,7 +67,7 @@ class ComponentTables(ABC):
         # Most radii are at least the budget, so a bound on that many drops serves most rows.
         self.span_count = min(max(rule.threat.budget, 1), reading.blocks)
         self.kept_terms = min(self.padded_terms, _BIN_BYTES)
-        with_threshold = rule.arrays["bias"] - rule._shift * (self.owner == 1)
+        with_threshold = rule.arrays["bias"] - rule.shift * (self.owner == 1)
         self.bias = _padded(with_threshold, self.width)
 
     @staticmethod

@@ -9,11 +9,9 @@ from filtrun.models.predictor import Predictor
 from filtrun.models.quantities import checked_targets
 from filtrun.models.regression.regressor_rule import RegressorRule
 from filtrun.models.results import Band, Breakdown
+from filtrun.models.rule import FAR_REACH
 from filtrun.threat.changes import Changes
 from filtrun.threat.enforcement import Attack, carry_out
-
-# An attack keeps to the training range, unless going this many times past it does more.
-_FAR_REACH = 1e3
 
 
 class ValuePredictor(Predictor):
@@ -111,7 +109,7 @@ class ValuePredictor(Predictor):
 
         def propose(tile: Array, rows: slice) -> Changes:
             cells = frozen(tile, np.float64)  # The changed rows will be of this type too.
-            return self.rule_.propose(cells, threat.budget, _FAR_REACH, anchors[rows])
+            return self.rule_.propose(cells, threat.budget, FAR_REACH, anchors[rows])
 
         changes = self._changes(table, propose)
         return carry_out(changes, self.predict, table, self.schema_, threat, before)

@@ -149,6 +149,7 @@ class SaturatingLearner(Learner):
         scorer.ceilings[:] = LEVELS * scorer.weights
         scorer.offsets[:, real] = np.rint(LEVELS / 2 + LOGIT * self.offsets.values[:, real])
         scorer.bias[:] = np.rint(scorer.unit_span * self.bias.values)
+        scorer.forget_duels()
 
     def arrays(self) -> dict[str, Array]:
         scorer = self.scorer
