@@ -129,7 +129,7 @@ class Predictor:
         if small:
             return self._map_dense(table, work, _CELLS_AT_ONCE)
         if isinstance(table, SparseTable) and self.rule_.takes_stored_tiles:
-            return self._map_stored(table, work, stored_tiles, self.rule_.rows_at_once)
+            return self._map_stored(table, work, stored_tiles, self.rule_.stored_rows_at_once)
         return self._map_dense(table, work, len(table) * table.width)
 
     def _map_dense(self, table: Table, work: Callable[[Array, slice], T], cells: int) -> list[T]:

@@ -97,11 +97,15 @@ class Blocks:
         share = read / np.maximum(sharers[of_unit], 1)
         return by_block.take(of_unit, axis=-1) * share
 
+    def no_losses(self, count: int) -> Losses:
+        """The losses of `count` rows that have lost nothing. The states are `states` itself."""
+        none = np.zeros(count, np.intp)
+        return Losses(self.states, none, none)
+
     def losses(self, count: int, rows: Array, columns: Array) -> Losses:
-        """What these lost cells do to `count` rows. With none, the states are `states` itself."""
+        """What these lost cells do to `count` rows."""
         if not len(rows):
-            none = np.zeros(count, np.intp)
-            return Losses(self.states, none, none)
+            return self.no_losses(count)
         lost = np.zeros((count, len(self._of_unit)), bool)
         lost[rows, self._unit_of_column[columns]] = True
         lost_blocks = np.zeros((count, len(self)), bool)

@@ -8,6 +8,7 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data.schema import Schema
+from filtrun.data.stored_tiles import StoredTile
 from filtrun.models.classifier_rule import ClassifierRule, Duel, Verdicts
 from filtrun.models.evidence.blocks import Blocks
 from filtrun.models.evidence.kernels.coding import CHUNK
@@ -15,6 +16,7 @@ from filtrun.models.evidence.kernels.drops import Scored
 from filtrun.models.evidence.row_coder import RowCoder
 from filtrun.models.evidence.saturating_attack import SaturatingAttack
 from filtrun.models.evidence.saturating_scorer import SaturatingScorer
+from filtrun.models.evidence.sparse_scorer import SparseScorer, has_short_cut
 from filtrun.models.evidence.stored_arrays import (
     BIAS_LIMIT,
     stored_bins,
@@ -29,6 +31,9 @@ from filtrun.threat.threat_model import Threat
 
 # Binning a cell is about this many multiplications' work.
 _BINNING_EFFORT = 4
+# A tile of sparse rows is long, but would have only this many codes if it needed them all.
+_STORED_TILE_CODES = 2**23
+_FEW_TERMS = 2**13
 
 
 class EvidenceRule(ClassifierRule):
@@ -74,19 +79,33 @@ class EvidenceRule(ClassifierRule):
     def takes_stored_tiles(self) -> bool:
         return self.coder.takes_stored_tiles
 
+    @property
+    def stored_rows_at_once(self) -> int:
+        if not has_short_cut(self.scorer):
+            return self.rows_at_once
+        return max(self.rows_at_once, _STORED_TILE_CODES // max(len(self.terms), _FEW_TERMS))
+
     @cached_property
     def columns_read(self) -> Array:
         return np.isin(np.arange(self.schema.width), self.terms.columns) & self.schema.varies
 
     def labels(self, X: Tile) -> Array:
+        if isinstance(X, StoredTile) and (short_cut := self._short_cut_for(X)):
+            return self.scorer.labels(short_cut.scores(X))
         return self.scorer.labels_of(self.coder.codes(X))
 
     def scores(self, X: Tile) -> Array:
+        if isinstance(X, StoredTile) and (short_cut := self._short_cut_for(X)):
+            return self.scorer.class_scores(short_cut.scores(X)) + self.shift
         return self.scorer.scores_of(self.coder.codes(X)) + self.shift
 
     def verdicts(self, X: Tile) -> Verdicts:
-        codes, lost = self.coder.codes_and_losses(X, self.watched)
-        label, radius = self.scorer.radii_of(codes, lost.states)
+        if isinstance(X, StoredTile) and (short_cut := self._short_cut_for(X)):
+            lost = self.blocks.no_losses(len(X))
+            label, radius = short_cut.radii(X)
+        else:
+            codes, lost = self.coder.codes_and_losses(X, self.watched)
+            label, radius = self.scorer.radii_of(codes, lost.states)
         # A label that holds when every block changes holds when every unit does.
         intact = len(self.units) - lost.units
         radius = np.where(radius == self.blocks.changeable, intact, np.maximum(radius, 0))
@@ -115,6 +134,16 @@ class EvidenceRule(ClassifierRule):
 
     def _scored(self, X: Array) -> Scored:
         return self.scorer.scored(self.coder.codes(X))
+
+    def _short_cut_for(self, X: StoredTile) -> SparseScorer | None:
+        """The scorer for very sparse rows, if these are such and have lost no cell."""
+        if not has_short_cut(self.scorer) or self.watched[X.gaps()[1]].any():
+            return None
+        return self._short_cut if self._short_cut.suits(X) else None
+
+    @cached_property
+    def _short_cut(self) -> SparseScorer:
+        return SparseScorer(self.scorer, self.coder, self.arrays["tables"])
 
     @cached_property
     def _attack(self) -> SummedAttack | SaturatingAttack:

@@ -43,7 +43,7 @@ class SaturatingAttack:
         `shifts` is what swapping a block adds to each score, by (row, block, component).
         """
         scorer = self.scorer
-        label = scorer.labels(rows)
+        label = scorer.labels(rows.scores)
         scores = rows.scores[:, : len(scorer.owner)].astype(np.int64)
         each = np.arange(len(label))
         chosen = np.zeros(shifts.shape[:2], bool)

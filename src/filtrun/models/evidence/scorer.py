@@ -47,15 +47,15 @@ class Scorer(ABC):
     def leads(self, rows: Scored, p: Array, q: Array) -> Array:
         """What each block adds to the lead of one component over another, for each row's pair."""
 
-    def class_scores(self, rows: Scored) -> Array:
+    def class_scores(self, scores: Array) -> Array:
         """The second class's margin for two classes, and otherwise each class's best score."""
-        scores = rows.scores[:, : len(self.owner)]
-        best = np.maximum.reduceat(scores, self.starts[:-1], axis=1).astype(float)
+        real = scores[:, : len(self.owner)]
+        best = np.maximum.reduceat(real, self.starts[:-1], axis=1).astype(float)
         return best[:, 1] - best[:, 0] if best.shape[1] == 2 else best
 
-    def labels(self, rows: Scored) -> Array:
-        """Each row's class index. A tie goes to the first."""
-        return self.owner[rows.scores[:, : len(self.owner)].argmax(axis=1)]
+    def labels(self, scores: Array) -> Array:
+        """Each row's class index, given the components' scores. A tie goes to the first."""
+        return self.owner[scores[:, : len(self.owner)].argmax(axis=1)]
 
     def closest_duels(self, rows: Scored) -> Array:
         """Each row's best component, the best outside its class, and the lead of the first."""
@@ -78,11 +78,11 @@ class Scorer(ABC):
 
     def scores_of(self, codes: Array) -> Array:
         """The `class_scores` of binned rows."""
-        return self.class_scores(self.scored(codes))
+        return self.class_scores(self.scored(codes).scores)
 
     def labels_of(self, codes: Array) -> Array:
         """The `labels` of binned rows."""
-        return self.labels(self.scored(codes))
+        return self.labels(self.scored(codes).scores)
 
     def radii_of(self, codes: Array, states: Array) -> tuple[Array, Array]:
         """The labels and the radii in blocks of binned rows, whose terms have these states."""
@@ -93,7 +93,7 @@ class Scorer(ABC):
     def band_of(self, codes: Array, states: Array, budget: int) -> tuple[Array, Array, Array]:
         """Binned rows' `class_scores`, and the lowest and highest under `budget` changed blocks."""
         rows = self.scored(codes)._replace(states=states)
-        scores = self.class_scores(rows)
+        scores = self.class_scores(rows.scores)
         budget = min(budget, self.blocks.changeable)
         given = self._duelling()
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.simd import vectors as v
-from filtrun.simd.compilation import kernel
+from filtrun.simd.compilation import inlined, kernel
 from filtrun.simd.selection import load
 
 CHUNK = 32
@@ -27,6 +27,14 @@ class Layout(NamedTuple):
     first: Array  # int32: the slot of bin 0
     usual: Array  # int32: the most usual bin
     missing: Array  # int32: the last bin, for missing and unseen values
+
+
+class StoredTerms(NamedTuple):
+    """The stored values of sparse rows, row after row."""
+
+    starts: Array  # (rows + 1,): where each row starts in the two lists
+    terms: Array  # each value's term, or −1 if it is in none
+    values: Array
 
 
 @kernel
@@ -81,21 +89,23 @@ def bin_rows(
                 out[term] = category_bins[start + int(X[row, term])]
 
 
+@inlined
+def bin_of(value: float, term: int, edges: Array, layout: Layout) -> int:
+    """The bin that `bin_rows` gives one value of a numeric term."""
+    code = layout.missing[term] - (value == value)
+    for edge in range(1, layout.missing[term]):
+        code -= value < edges[np.uintp(layout.first[term] + edge * CHUNK)]
+    return code
+
+
 @kernel
-def bin_stored(
-    starts: Array, terms: Array, values: Array, edges: Array, layout: Layout, codes: Array
-) -> None:
-    """Write the bins of sparse rows' stored values. A value that is in no term has the term −1."""
+def bin_stored(rows: StoredTerms, edges: Array, layout: Layout, codes: Array) -> None:
+    """Write the bins of sparse rows' stored values over those of zeros."""
     for row in range(len(codes)):
-        for i in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
-            if terms[i] < 0:
-                continue
-            term = np.uintp(terms[i])
-            value = values[i]
-            code = layout.missing[term] - (value == value)
-            for edge in range(1, layout.missing[term]):
-                code -= value < edges[np.uintp(layout.first[term] + edge * CHUNK)]
-            codes[row, term] = code
+        for i in range(np.uintp(rows.starts[row]), np.uintp(rows.starts[row + 1])):
+            if rows.terms[i] >= 0:
+                term = np.uintp(rows.terms[i])
+                codes[row, term] = bin_of(rows.values[i], term, edges, layout)
 
 
 @kernel

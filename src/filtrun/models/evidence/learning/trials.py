@@ -43,7 +43,7 @@ class Outcome:
         """Judge a scorer. Under a false alarm rate, these rows set its threshold."""
         step = scorer.rows_at_once
         parts = [problem.binned.codes[rows[i : i + step]] for i in range(0, len(rows), step)]
-        scores = np.concatenate([scorer.class_scores(scorer.scored(part)) for part in parts])
+        scores = np.concatenate([scorer.scores_of(part) for part in parts])
         shift = 0
         other = ~problem.exposed[problem.y[rows]]
         if problem.false_alarms is not None and other.any():
