@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 
 from filtrun import ClippedClassifier, FilTrunClassifier
-from filtrun.models import predictor
+from filtrun.models import tiling
 
 
 @pytest.mark.parametrize("kind", [ClippedClassifier, FilTrunClassifier])
@@ -18,9 +18,9 @@ def test_thin_rows_that_share_one_array_get_their_dense_forms_answers(kind, dtyp
     X[5] = 0
     X = X.astype(dtype)
     matrix = sparse.csr_array(X)
-    assert model._is_mostly_zeros(model._table(matrix))
+    assert model._tiling._is_mostly_zeros(model._table(matrix))
     # Tiles of seven rows leave a shorter one at the end.
-    monkeypatch.setattr(predictor, "_CELLS_TO_FILL", 6 * X.shape[1])
+    monkeypatch.setattr(tiling, "_CELLS_TO_FILL", 6 * X.shape[1])
 
     found = model.certify(matrix)
     expected = model.certify(X)

@@ -4,7 +4,7 @@ Nothing here needs scikit-learn or SciPy, which take several times as long to lo
 takes to answer. The estimators inherit these classes, and add fitting.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -12,16 +12,15 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data import limits
-from filtrun.data.batching import blocks, in_threads
 from filtrun.data.column_names import require_same_columns
 from filtrun.data.file_form import FileForm
 from filtrun.data.frames import as_table
 from filtrun.data.schema import Schema
-from filtrun.data.stored_tiles import filled_tiles, stored_tiles
-from filtrun.data.tables import SparseTable, Table
+from filtrun.data.tables import Table
 from filtrun.models.provenance import Provenance
 from filtrun.models.rule import Rule
-from filtrun.threat.changes import Changes, stays_sparse
+from filtrun.models.tiling import Tiling
+from filtrun.threat.changes import Changes
 from filtrun.threat.threat_model import Threat
 from filtrun.threat.units import Units
 
@@ -31,12 +30,6 @@ T = TypeVar("T")
 _CELLS_AT_ONCE = 2**17
 # So do attacks, but they also take dozens of small steps for each tile, whatever its size.
 _CELLS_TO_ATTACK = 2**19
-# A stored cell is looked up on its own, which is about this many multiplications' work.
-_STORED_EFFORT = 32
-# Sparse rows are written to one array of about this many cells, and wiped from it again.
-_CELLS_TO_FILL = 2**19
-# Past this share of stored cells, SciPy makes new dense rows as quickly.
-_FULLEST_TO_FILL = 1 / 16
 
 
 class Predictor:
@@ -121,63 +114,18 @@ class Predictor:
         require_same_columns(table, self.schema_, type(self).__name__)
         return table
 
+    @property
+    def _tiling(self) -> Tiling:
+        return Tiling(self.schema_, self.rule_, self.n_jobs)
+
     def _map(self, table: Table, work: Callable[[Array, slice], T], small: bool = False) -> list[T]:
         """`work` of each tile of encoded rows and of its place in the table, in order.
 
-        `small` bounds the size of a tile.
+        `small` makes the tiles dense, and bounds their size.
         """
         if small:
-            return self._map_dense(table, work, _CELLS_AT_ONCE)
-        if isinstance(table, SparseTable) and self.rule_.takes_stored_tiles:
-            return self._map_stored(table, work, stored_tiles, self.rule_.stored_rows_at_once)
-        return self._map_dense(table, work, len(table) * table.width)
-
-    def _map_dense(self, table: Table, work: Callable[[Array, slice], T], cells: int) -> list[T]:
-        """As `_map`, with tiles that hold every cell of their rows, up to about so many `cells`."""
-        step = min(self.rule_.rows_at_once, 1 + cells // table.width)
-        if isinstance(table, SparseTable) and self._is_mostly_zeros(table):
-            step = min(step, 1 + _CELLS_TO_FILL // table.width)
-            row_effort = table.width * self.rule_.effort
-            return self._map_stored(table, work, filled_tiles, step, row_effort)
-        least_rows = min(self.rule_.least_rows, step)
-
-        def run(block: slice) -> list[T]:
-            results = []
-            for rows, tile in self.schema_.tiles(table, block, least_rows):
-                for start in range(0, len(tile), step):
-                    part = tile[start : start + step]
-                    first_row = rows.start + start
-                    results.append(work(part, slice(first_row, first_row + len(part))))
-            return results
-
-        parts = blocks(len(table), table.width, self.n_jobs, self.rule_.effort)
-        return [result for results in in_threads(run, parts, self.n_jobs) for result in results]
-
-    def _is_mostly_zeros(self, table: SparseTable) -> bool:
-        """Whether the encoded rows are best made by writing only their stored cells."""
-        few_stored = table.data.nnz < _FULLEST_TO_FILL * len(table) * table.width
-        return few_stored and stays_sparse(table, self.schema_)
-
-    def _map_stored(
-        self,
-        table: SparseTable,
-        work: Callable[[Any, slice], T],
-        tiles: Callable[[SparseTable, slice, int], Iterable[tuple[slice, Any]]],
-        step: int,
-        row_effort: int = 0,
-    ) -> list[T]:
-        """As `_map`, with `tiles` of `step` rows that are made from the stored cells alone.
-
-        `row_effort` is the work that a row takes beyond that of its stored cells.
-        """
-
-        def run(block: slice) -> list[T]:
-            return [work(tile, rows) for rows, tile in tiles(table, block, step)]
-
-        cells_a_row = 1 + table.data.nnz // len(table)
-        effort = _STORED_EFFORT + row_effort // cells_a_row
-        parts = blocks(len(table), cells_a_row, self.n_jobs, effort)
-        return [result for results in in_threads(run, parts, self.n_jobs) for result in results]
+            return self._tiling.map_dense(table, work, _CELLS_AT_ONCE)
+        return self._tiling.map(table, work)
 
     def _array(self, table: Table, work: Callable[[Array], Array]) -> Array:
         """The array that `work` gives for each tile, as one array for the whole table."""
@@ -205,6 +153,6 @@ class Predictor:
             changes = propose(tile, rows)
             return changes._replace(rows=changes.rows + rows.start)
 
-        if stored and isinstance(table, SparseTable) and self.rule_.takes_stored_tiles:
+        if stored and self._tiling.stays_stored(table):
             return Changes.join(self._map(table, placed))
-        return Changes.join(self._map_dense(table, placed, _CELLS_TO_ATTACK))
+        return Changes.join(self._tiling.map_dense(table, placed, _CELLS_TO_ATTACK))
