@@ -48,7 +48,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def routine(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    # Left unsaid, `forceinline` would be inherited from an `inlined` caller.
+    return numba.njit(no_cpython_wrapper=True, forceinline=False, **_OPTIONS)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:

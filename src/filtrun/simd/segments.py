@@ -18,5 +18,5 @@ def sum_by_unit(cells: Array, members: Array, bounds: Array, out: Array) -> floa
             column = np.uintp(members[np.uintp(i)])
             total += cells[column]
         out[unit] = total
-        largest = max(largest, total)
+        largest = total if total > largest else largest
     return largest

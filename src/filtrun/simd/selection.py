@@ -15,6 +15,7 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, routine
+from filtrun.simd.vectors import load
 
 # Entries past a row: room for its padding, for what `pack` overwrites, and for a sample of pivots.
 SPARE = 64
@@ -39,12 +40,6 @@ def scratch(rows: int, length: int, dtype: Any = np.float64) -> Array:
     bytes_to_boundary = -address % v.VECTOR_BYTES
     start = bytes_to_boundary // flat.itemsize
     return flat[start : start + rows * length].reshape(rows, length)
-
-
-@inlined
-def load(array: Array, index: int) -> Any:
-    """The vector from `index` on, in the array's own type."""
-    return v.load_as(array, array, index)
 
 
 @inlined

@@ -129,6 +129,17 @@ def full(_: Any, like: Any, value: Any) -> Any:
 
 
 @intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """The vector from `index` on, in the array's own type."""
+    vector = Vector(array.dtype)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, *args, vector.lanes), align=1)
+
+    return vector(array, types.intp), emit
+
+
+@intrinsic
 def load_as(_: Any, like: Any, array: Any, index: Any) -> Any:
     """The numbers from `index` on, widened to the vector type of `like`."""
     vector = Vector(like.dtype)
@@ -355,6 +366,20 @@ def _lanewise(emit: Callable[..., Any], *operators: Any, gives_mask: bool = Fals
     return apply
 
 
+def _of_whole_numbers(emit: Callable[..., Any]) -> Any:
+    """An intrinsic of two signed whole numbers."""
+
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def lower(_: Any, builder: Any, __: Any, args: Any) -> Any:
+            return emit(builder, types.int64, *args)
+
+        are_whole = isinstance(left, types.Integer) and isinstance(right, types.Integer)
+        return (types.int64(types.int64, types.int64), lower) if are_whole else None
+
+    return apply
+
+
 def _across(emit: Callable[..., Any]) -> Any:
     """An intrinsic that joins a vector's lanes into one number, half against half."""
 
@@ -387,6 +412,10 @@ _lanewise(_comparison("=="), operator.eq, gives_mask=True)
 # Both return their first argument where the second is NaN.
 maximum = _lanewise(_extreme(">"))
 minimum = _lanewise(_extreme("<"))
+
+# These stand in for `max` and `min`, which Numba compiles anew for each pair of types.
+larger = _of_whole_numbers(_extreme(">"))
+smaller = _of_whole_numbers(_extreme("<"))
 
 lane_sum = _across(_arithmetic("fadd", "add"))
 lane_max = _across(_extreme(">"))

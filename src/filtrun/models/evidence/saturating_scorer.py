@@ -10,7 +10,7 @@ from filtrun.arrays import Array, frozen
 from filtrun.data import limits
 from filtrun.models.evidence.binning import Bins, aligned_zeros
 from filtrun.models.evidence.blocks import Blocks
-from filtrun.models.evidence.kernels.drops import Components, Scored
+from filtrun.models.evidence.kernels.drops import SaturatingComponents, Scored
 from filtrun.models.evidence.kernels.ranking import LANES
 from filtrun.models.evidence.kernels.table_sums import LEVELS, saturating_scores
 from filtrun.models.evidence.scorer import Scorer
@@ -39,7 +39,7 @@ class SaturatingScorer(Scorer):
         self.floors = np.zeros_like(self.weights)
         self.ceilings = np.zeros_like(self.weights)
         self.bias = np.zeros(width, np.int32)
-        self.components = Components(
+        self.components = SaturatingComponents(
             owner=self.owner,
             starts=self.starts,
             saturating=True,

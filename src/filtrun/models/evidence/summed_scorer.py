@@ -8,7 +8,7 @@ from filtrun.models.evidence.binning import Bins, Listed, aligned_zeros
 from filtrun.models.evidence.blocks import Blocks
 from filtrun.models.evidence.kernels import table_sums
 from filtrun.models.evidence.kernels.coding import CHUNK
-from filtrun.models.evidence.kernels.drops import Components, Scored
+from filtrun.models.evidence.kernels.drops import Scored, SummedComponents
 from filtrun.models.evidence.kernels.duel_leads import term_leads
 from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.models.evidence.scorer import Scorer
@@ -40,7 +40,7 @@ class SummedScorer(Scorer):
         self.bias = self._padded_bias[: len(owner)]
         # What each term's usual bin gives each component, which the tables leave out.
         self._usual_levels = np.zeros((len(owner), len(bins)), np.int16)
-        self.components = Components(
+        self.components = SummedComponents(
             owner=self.owner,
             starts=self.starts,
             saturating=False,

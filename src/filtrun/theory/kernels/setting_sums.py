@@ -11,7 +11,8 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel
-from filtrun.simd.selection import load, no_sums
+from filtrun.simd.selection import no_sums
+from filtrun.simd.vectors import load
 
 # This many terms are summed in float32 before they join the sum in float64.
 _RUN = 32

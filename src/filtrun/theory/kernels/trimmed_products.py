@@ -12,7 +12,8 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel, routine
-from filtrun.simd.selection import largest, load, no_counts, no_sums, pad, trimmed_sum, window
+from filtrun.simd.selection import largest, no_counts, no_sums, pad, trimmed_sum, window
+from filtrun.simd.vectors import load
 
 # Shorter rows do not repay a sample, nor setting the lanes' extremes aside.
 _LEAST_TO_SAMPLE = 512

@@ -16,9 +16,11 @@ from filtrun.models.evidence.kernels.coding import CHUNK, Layout
 from filtrun.models.evidence.kernels.ranking import Field, between
 from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.simd import vectors as v
+from filtrun.simd.choosing_routines import by_class
 from filtrun.simd.compilation import inlined
 from filtrun.simd.segments import sum_by_unit
-from filtrun.simd.selection import load
+from filtrun.simd.vectors import load
+from filtrun.simd.whole_tuples import passed_whole
 
 BUFFERS = 4
 DROPS, SPANS, LISTED, WORK = range(BUFFERS)
@@ -29,6 +31,7 @@ LOST = 2
 _CODES = 256
 
 
+@passed_whole
 class Exposure(NamedTuple):
     """The threat, in terms. Each trusted term is a block of its own, after the changeable."""
 
@@ -40,6 +43,7 @@ class Exposure(NamedTuple):
     one_way: bool
 
 
+@passed_whole
 class Components(NamedTuple):
     """Components in class order. After the last comes a *null* one, which scores 0 for any row."""
 
@@ -55,6 +59,15 @@ class Components(NamedTuple):
     all_parts: int  # in all the blocks
 
 
+class SummedComponents(Components):
+    """Components of the summed form. A kernel is compiled for one form only."""
+
+
+class SaturatingComponents(Components):
+    """Components of the saturating form."""
+
+
+@passed_whole
 class Scored(NamedTuple):
     """Rows as the components see them."""
 
@@ -77,7 +90,7 @@ def rival_field(components: Components, label: int) -> Field:
 
 
 @inlined
-def block_drops(
+def _summed_drops(
     rows: Scored,
     row: int,
     p: int,
@@ -87,29 +100,10 @@ def block_drops(
     exposure: Exposure,
     buffers: Array,
 ) -> tuple[int, int]:
-    """Write each changeable block's drop in the duel of components p and q. A lost one gets 0.
-
-    Also writes each part's span. Returns the largest drop, and the sum of the lost blocks' drops.
-    """
-    states = rows.states[min(row, len(rows.states) - 1)]
-    if components.saturating:
-        sums = rows.sums[row]
-        return _saturating_drops(sums, states, p, q, components, exposure, buffers)
+    """Σ (D[bin] − min D) over a block's terms, for D = T[p] − T[q] and the bins in reach."""
+    codes = rows.codes[row]
+    states = rows.states[v.smaller(row, len(rows.states) - 1)]
     mine, theirs = components.tables[p], components.tables[q]
-    return _summed_drops(rows.codes[row], states, mine, theirs, layout, exposure, buffers)
-
-
-@inlined
-def _summed_drops(
-    codes: Array,
-    states: Array,
-    mine: Array,
-    theirs: Array,
-    layout: Layout,
-    exposure: Exposure,
-    buffers: Array,
-) -> tuple[int, int]:
-    """Σ (D[bin] − min D) over a block's terms, for D = mine − theirs and the bins in reach."""
     drops = buffers[DROPS]
     by_term = buffers[WORK] if exposure.grouped else drops
     top = zero = v.full(mine, 0)
@@ -164,20 +158,24 @@ def _lowest_in_reach(
 @inlined
 def vote(sums: Array, components: Components, block: int, component: int) -> int:
     """What a block gives a saturating component."""
-    return components.weights[block, component] * min(max(sums[block, component], 0), LEVELS)
+    clamped = v.smaller(v.larger(sums[block, component], 0), LEVELS)
+    return components.weights[block, component] * clamped
 
 
 @inlined
 def _saturating_drops(
-    sums: Array,
-    states: Array,
+    rows: Scored,
+    row: int,
     p: int,
     q: int,
     components: Components,
+    layout: Layout,
     exposure: Exposure,
     buffers: Array,
 ) -> tuple[int, int]:
     """What a block can take from p, plus what it can give to q."""
+    sums = rows.sums[row]
+    states = rows.states[v.smaller(row, len(rows.states) - 1)]
     drops, spans = buffers[DROPS], buffers[SPANS]
     top = lost_drop = 0
     for block in range(len(sums)):
@@ -187,13 +185,18 @@ def _saturating_drops(
         drop = fall + rise if state == OPEN else 0
         lost_drop += fall + rise if state == LOST else 0
         drops[block] = drop
-        top = max(top, drop)
+        top = v.larger(top, drop)
         mine = components.ceilings[block, p] - components.floors[block, p]
         theirs = components.ceilings[block, q] - components.floors[block, q]
         spans[block] = mine + theirs
     v.store(drops, len(sums), v.full(drops, 0))
     v.store(spans, len(sums), v.full(spans, 0))
     return top, lost_drop
+
+
+# `drops_of(components)` writes each changeable block's drop in a row's duel of p and q, with 0 for
+# a lost one, and each part's span. It returns the largest drop, and the sum of the lost blocks'.
+drops_of = by_class({SummedComponents: _summed_drops, SaturatingComponents: _saturating_drops})
 
 
 @inlined

@@ -9,13 +9,13 @@ from filtrun.models.evidence.kernels.drops import (
     Components,
     Exposure,
     Scored,
-    block_drops,
+    drops_of,
     worst_bin,
 )
 from filtrun.models.evidence.kernels.ranking import best_in, between
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel
-from filtrun.simd.selection import load
+from filtrun.simd.vectors import load
 
 
 @kernel
@@ -37,6 +37,7 @@ def greedy_attack(
     which is the exact worst case when a class has one. A term may take its first `bins` bins.
     """
     everyone = between(0, len(components.owner))
+    block_drops = drops_of(components)
     drops = buffers[DROPS]
     for row in range(len(rows.codes)):
         scores = rows.scores[row]

@@ -7,7 +7,7 @@ whole vector.
 from filtrun.arrays import Array
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, routine
-from filtrun.simd.selection import load
+from filtrun.simd.vectors import load
 
 # The drops that matter are mostly near the top, so the first level is only this part below it.
 _FIRST_STEP = 8
@@ -30,7 +30,7 @@ def _above(drops: Array, blocks: int, level: int) -> tuple[int, int]:
 @inlined
 def _next_level(low: int, high: int, top: int) -> int:
     """A level between two that are not neighbours. It leaves the top in steps that double."""
-    return max((low + high) >> 1, high - max(top - high, top // _FIRST_STEP, 1))
+    return v.larger((low + high) >> 1, high - v.larger(top - high, top // _FIRST_STEP + 1))
 
 
 @inlined
@@ -61,7 +61,7 @@ def _shortlisted(drops: Array, blocks: int, top: int, slack: int, cap: int, work
         for first in range(start + parts, blocks, parts):
             largest = v.maximum(largest, load(drops, first))
         v.store(work, start, largest)
-    level = max(_narrowed(work, parts, top, slack, cap)[1], 0)
+    level = v.larger(_narrowed(work, parts, top, slack, cap)[1], 0)
     kept = 0
     for first in range(0, blocks, lanes):
         kept = v.pack(drops, kept, load(drops, first), load(drops, first) > level)

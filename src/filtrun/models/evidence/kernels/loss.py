@@ -26,7 +26,7 @@ from filtrun.models.evidence.kernels.drops import (
     Components,
     Exposure,
     Scored,
-    block_drops,
+    drops_of,
     own_field,
     rival_field,
     worst_bin,
@@ -35,7 +35,7 @@ from filtrun.models.evidence.kernels.largest_drops import cutoff
 from filtrun.models.evidence.kernels.ranking import LANES, OUT, best_in, places
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel, routine
-from filtrun.simd.selection import load
+from filtrun.simd.vectors import load
 
 RIVALS = 3
 # This many widths above the aim, the robust slope is under 1%, and is not worked out.
@@ -165,7 +165,7 @@ def _worst_attack(
     moves: Array,
 ) -> tuple[float, int]:
     """List the moves of the worst attack on a duel. Returns their cost, and their number."""
-    top = block_drops(rows, row, p, q, components, layout, exposure, buffers)[0]
+    top = drops_of(components)(rows, row, p, q, components, layout, exposure, buffers)[0]
     drops, work, chosen = buffers[DROPS], buffers[LISTED], buffers[WORK]
     cost = 0.0
     count = 0

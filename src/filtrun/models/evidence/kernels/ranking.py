@@ -7,7 +7,7 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, routine
-from filtrun.simd.selection import load
+from filtrun.simd.vectors import load
 
 OUT = -(2**31)  # the score of a component that takes no part
 LANES = v.VECTOR_BYTES // np.int32().nbytes
@@ -91,7 +91,7 @@ def still_near(
         if past >= 0 and listed[i] != done:
             listed[count] = listed[i]
             nearest = count if past > furthest_past else nearest
-            furthest_past = max(furthest_past, past)
+            furthest_past = v.larger(furthest_past, past)
             count += 1
     if nearest_first:
         listed[0], listed[nearest] = listed[nearest], listed[0]

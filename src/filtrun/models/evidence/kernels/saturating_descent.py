@@ -24,7 +24,7 @@ from filtrun.models.evidence.kernels.loss import RIVALS, Slopes
 from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel, routine
-from filtrun.simd.selection import load
+from filtrun.simd.vectors import load
 
 # The levels in one logit, so that the clamp's range is five logits wide.
 LOGIT = LEVELS // 5

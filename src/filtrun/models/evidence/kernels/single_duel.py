@@ -13,7 +13,7 @@ from filtrun.models.evidence.kernels.drops import DROPS, LOST, OPEN, WORK
 from filtrun.models.evidence.kernels.largest_drops import affordable_blocks, cutoff
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel
-from filtrun.simd.selection import load
+from filtrun.simd.vectors import load
 
 
 class Leads(NamedTuple):
@@ -84,7 +84,7 @@ def duel_rows(
         margin = _margin(codes[row], leads, layout, by_term)
         out[0, row] = margin
         if len(out) > 1:
-            state = states[min(row, len(states) - 1)]
+            state = states[v.smaller(row, len(states) - 1)]
             top, lost_drop = _drops(by_term, leads, margin > 0, state, any_lost, drops)
             slack = abs(margin) - (margin > 0) - lost_drop  # A tie goes to the first component.
             out[1, row] = affordable_blocks(drops, len(state), top, slack, leads.changeable, work)
@@ -106,7 +106,7 @@ def duel_bands(
     drops = buffers[DROPS]
     for row in range(len(codes)):
         out[0, row] = _margin(codes[row], leads, layout, by_term)
-        state = states[min(row, len(states) - 1)]
+        state = states[v.smaller(row, len(states) - 1)]
         for component in range(2):
             top, lost_drop = _drops(by_term, leads, component == 1, state, any_lost, drops)
             out[1 + component, row] = lost_drop + cutoff(drops, len(state), top, budget)[2]

@@ -15,7 +15,7 @@ from filtrun.models.evidence.kernels.loss import RIVALS, Slopes
 from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel, routine
-from filtrun.simd.selection import load
+from filtrun.simd.vectors import load
 
 
 class SummedStep(NamedTuple):

@@ -10,7 +10,7 @@ from filtrun.arrays import Array
 from filtrun.models.evidence.kernels.coding import CHUNK
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import kernel
-from filtrun.simd.selection import load
+from filtrun.simd.vectors import load
 
 # The highest entry of a summed table, and the level at which a block's sum saturates.
 LEVELS = 255
@@ -38,7 +38,7 @@ def summed_scores(slots: Array, counts: Array, tables: Array, bias: Array, score
             total = v.cast(v.full(table, 0), np.int32)
             for start in range(0, counts[row], _RUN):
                 run = v.full(table, 0)
-                for i in range(start, min(start + _RUN, counts[row])):
+                for i in range(start, v.smaller(start + _RUN, counts[row])):
                     run += load(table, np.intp(listed[np.uintp(i)]) * CHUNK)
                 total += run
             out = scores[row]

@@ -19,11 +19,12 @@ from filtrun.models.evidence.kernels.drops import (
     Components,
     Exposure,
     Scored,
-    block_drops,
+    drops_of,
     rival_field,
 )
 from filtrun.models.evidence.kernels.largest_drops import affordable_blocks, cutoff
 from filtrun.models.evidence.kernels.ranking import best_in, between, still_near, within_reach
+from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel
 
 
@@ -39,7 +40,7 @@ def _plane(narrowing: Array, reach: int) -> int:
 @inlined
 def _duels_of(narrowing: Array, p: int, reach: int) -> tuple[int, int]:
     """Where `narrowing` has p's duels with each component, when `reach` parts can change."""
-    return _plane(narrowing, reach), min(p, narrowing.shape[1] - 1)
+    return _plane(narrowing, reach), v.smaller(p, narrowing.shape[1] - 1)
 
 
 @inlined
@@ -68,7 +69,7 @@ def _lost_terms(rows: Scored, row: int, any_lost: bool) -> int:
 
 @inlined
 def _parts_in_reach(blocks: int, lost_terms: int, components: Components) -> int:
-    return min(blocks * components.parts + lost_terms, components.all_parts)
+    return v.smaller(blocks * components.parts + lost_terms, components.all_parts)
 
 
 @kernel
@@ -91,6 +92,7 @@ def verdicts(
     that the choice does not depend on what is remembered.
     """
     drops, waiting = buffers[DROPS], buffers[LISTED]
+    block_drops = drops_of(components)
     ceiling = components.span + 1
     for row in range(len(rows.codes)):
         scores = rows.scores[row]
@@ -150,6 +152,7 @@ def lowest_leads(
 
     Both are ranges of components, and either may be just the null one.
     """
+    block_drops = drops_of(components)
     null = len(components.owner)
     for row in range(len(rows.codes)):
         scores = rows.scores[row]
@@ -168,5 +171,5 @@ def lowest_leads(
                 _remember(narrowing, p, q, reach, components, buffers)
             if lead - lost_drop - budget * top < lowest:
                 taken = cutoff(buffers[DROPS], exposure.changeable, top, budget)[2]
-                lowest = min(lowest, lead - lost_drop - taken)
+                lowest = v.smaller(lowest, lead - lost_drop - taken)
         out[row] = lowest

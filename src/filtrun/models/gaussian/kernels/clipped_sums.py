@@ -10,7 +10,8 @@ from filtrun.arrays import Array
 from filtrun.models.gaussian.kernels.duel_terms import rounding
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, routine
-from filtrun.simd.selection import affordable, load, peel, trimmed_sum, window
+from filtrun.simd.selection import affordable, peel, trimmed_sum, window
+from filtrun.simd.vectors import load
 
 
 @inlined

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.gaussian.kernels.whole_tuples import passed_whole
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, routine
 from filtrun.simd.segments import sum_by_unit
-from filtrun.simd.selection import load
+from filtrun.simd.vectors import load
+from filtrun.simd.whole_tuples import passed_whole
 
 # The paper's terms are unbounded. Saturated here, 2⁶⁰ of them still have a finite sum.
 SATURATION = 2.0**960

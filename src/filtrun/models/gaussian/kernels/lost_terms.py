@@ -14,9 +14,9 @@ from filtrun.models.gaussian.kernels.duel_terms import (
     Duels,
     sum_units,
 )
-from filtrun.models.gaussian.kernels.whole_tuples import passed_whole
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, routine
+from filtrun.simd.whole_tuples import passed_whole
 
 
 @passed_whole

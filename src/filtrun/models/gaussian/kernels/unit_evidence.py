@@ -20,7 +20,8 @@ from filtrun.models.gaussian.kernels.duel_terms import (
 )
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel, routine
-from filtrun.simd.selection import load, peel, top_places, window
+from filtrun.simd.selection import peel, top_places, window
+from filtrun.simd.vectors import load
 
 # Many clipped terms gain the same. With more than two classes, those that fall furthest before
 # clipping also do most in the other duels, so this share of a fall is added to its gain.

@@ -11,7 +11,7 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel
-from filtrun.simd.selection import load
+from filtrun.simd.vectors import load
 
 RUNGS = 16
 # What `margins` writes for each row: the margins as they are, at their lowest and at their

@@ -13,7 +13,7 @@ from filtrun.arrays import Array, frozen
 from filtrun.models.suspects.kernels.inverses import LEAST_PIVOT
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, routine
-from filtrun.simd.selection import load
+from filtrun.simd.vectors import load
 
 # A cell this many standard deviations out is *wild*. It is judged alone, and predicts nothing.
 WILD = 30.0

@@ -17,7 +17,7 @@ from filtrun.models.suspects.kernels.pulls import (
 )
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel
-from filtrun.simd.selection import load
+from filtrun.simd.vectors import load
 
 # A wild cell counts as no further out than this, so that infinity has a finite score.
 _FURTHEST = 1e9

@@ -5,7 +5,7 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import kernel
-from filtrun.simd.selection import load
+from filtrun.simd.vectors import load
 
 
 @kernel

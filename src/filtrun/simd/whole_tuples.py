@@ -29,10 +29,10 @@ class _WholeTupleModel(models.TupleModel):
 
 
 def passed_whole(cls: T) -> T:
-    """Have kernels pass the instances of this `NamedTuple` class in one piece."""
+    """Have kernels pass instances of this `NamedTuple` class, or of a subclass, in one piece."""
 
     @typeof_impl.register(cls)
     def numba_type(fields: Any, context: Any) -> WholeTuple:
-        return WholeTuple([typeof_impl(field, context) for field in fields], cls)
+        return WholeTuple([typeof_impl(field, context) for field in fields], type(fields))
 
     return cls
