@@ -3,7 +3,7 @@
 import numpy as np
 
 from filtrun.arrays import Array, frozen
-from filtrun.models.evidence.binning import aligned_zeros, padded
+from filtrun.models.evidence.binning import Bins, aligned_zeros, padded
 from filtrun.models.evidence.blocks import Blocks
 from filtrun.models.evidence.kernels.single_duel import Leads, duel_bands, duel_rows
 from filtrun.models.evidence.summed_scorer import SummedScorer
@@ -17,6 +17,11 @@ def is_single_duel(owner: Array, blocks: Blocks) -> bool:
 
 class DuelScorer(SummedScorer):
     """The answers of `SummedScorer`, from one table of the second component's leads."""
+
+    def __init__(self, bins: Bins, blocks: Blocks, owner: Array) -> None:
+        super().__init__(bins, blocks, owner)
+        # A row takes a byte for each term here, and no list of int32 slots.
+        self.rows_at_once *= np.int32().nbytes
 
     def assign(self, levels: Array, bias: Array) -> None:
         super().assign(levels, bias)

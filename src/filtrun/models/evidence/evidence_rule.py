@@ -58,7 +58,8 @@ class EvidenceRule(ClassifierRule):
         if self.shift:
             self.scorer.lower_second_class(self.shift)
         self.effort = _BINNING_EFFORT + len(self.scorer.owner) // CHUNK
-        self.rows_at_once = self.least_rows = self.scorer.rows_at_once
+        self.rows_at_once = self.scorer.rows_at_once
+        self.least_rows = self.scorer.least_rows
 
     def _whole_threshold(self) -> int:
         """The threshold as a change of bias. Margins are whole, so it can be rounded down."""

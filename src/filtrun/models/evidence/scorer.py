@@ -37,6 +37,7 @@ class Scorer(ABC):
         self.owner = frozen(owner, np.intp)
         self.starts = frozen(np.searchsorted(owner, np.arange(owner[-1] + 2)), np.intp)
         self.rows_at_once = max(_FEWEST_ROWS, _TILE_NUMBERS // (len(bins) + numbers_a_row))
+        self.least_rows = self.rows_at_once
         self._narrowing: Array | None = None
 
     @abstractmethod

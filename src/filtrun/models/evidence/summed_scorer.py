@@ -34,6 +34,7 @@ class SummedScorer(Scorer):
             # Each chunk's table is fetched anew for each tile, so a tile has to use it well.
             enough = min(bins.slot_count // _SLOTS_A_ROW, _MOST_SCORES // len(owner))
             self.rows_at_once = max(self.rows_at_once, min(enough, _ENOUGH_ROWS))
+            self.least_rows = self.rows_at_once
         self.tables = aligned_zeros((chunks * CHUNK + 1, bins.slot_count), np.int16)
         self.by_slot = aligned_zeros((chunks, bins.slot_count, CHUNK), np.int16)
         self._padded_bias = np.zeros(chunks * CHUNK, np.int32)
