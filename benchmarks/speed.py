@@ -95,12 +95,12 @@ def tools(case: Case, kinds: list[str], folder: Path) -> Rows:
         save = seconds(partial(filtrun.save, model, path), BRIEFLY)
         dump = seconds(partial(write, folder / "copy", path.read_bytes()), BRIEFLY)
         roc = seconds(partial(filtrun.certified_roc, model, X, y, model.budget_), BRIEFLY)
+        sweep = partial(filtrun.sweep, model, X, y, SWEPT_BUDGETS, trees=False)
         export = partial(filtrun.export_c, model, folder / "model.c")
         yield {
             "Model": kind,
             "weighted fit / fit": seconds(partial(case.model(kind).fit, X, y, weights)) / fit,
-            "sweep of 3 budgets / fit": seconds(partial(filtrun.sweep, model, X, y, SWEPT_BUDGETS))
-            / fit,
+            "sweep of 3 budgets / fit": seconds(sweep) / fit,
             "certified_roc / certify": roc / certify,
             "with_threshold / fit": seconds(partial(model.with_threshold, 1), BRIEFLY) / fit,
             "save / writing its bytes": save / dump,
@@ -194,7 +194,7 @@ def sparse(case: str, kinds: list[str], _: Path) -> Rows:
 TABLES: dict[str, tuple[Callable[..., Rows], list[Any]]] = {
     "arrays": (arrays, CLASSES),
     "regressors": (arrays, NUMBERS),
-    "tools": (tools, THROUGH_DOORS[:3]),
+    "tools": (tools, [Case(1000, 20), Case(50_000, 50)]),
     "frames": (frames, THROUGH_DOORS),
     "commands": (commands, THROUGH_DOORS),
     "sparse": (sparse, list(SPARSE)),

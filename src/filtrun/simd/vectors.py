@@ -134,7 +134,8 @@ def load(_: Any, array: Any, index: Any) -> Any:
     vector = Vector(array.dtype)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, *args, vector.lanes), align=1)
+        address = _address(context, builder, array, args[0], args[1], vector.lanes)
+        return builder.load(address, align=1)
 
     return vector(array, types.intp), emit
 

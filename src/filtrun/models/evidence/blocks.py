@@ -80,6 +80,13 @@ class Blocks:
         """The block of each of these columns."""
         return self._of_unit[self._unit_of_column[columns]]
 
+    def terms_in(self, blocks: Array) -> tuple[Array, Array]:
+        """All the terms of some blocks: each one's place in `blocks`, and the term."""
+        sizes = self.sizes[blocks]
+        place = np.arange(len(blocks)).repeat(sizes)
+        within = np.arange(len(place)) - (sizes.cumsum() - sizes)[place]
+        return place, self.exposure.members[self.exposure.bounds[blocks][place] + within]
+
     def total(self, by_term: Array) -> Array:
         """Sum the last axis, which has the terms, by block. The result may be the same array."""
         in_order = by_term if self._in_order else by_term.take(self.exposure.members, axis=-1)

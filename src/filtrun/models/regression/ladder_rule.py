@@ -13,6 +13,7 @@ from filtrun.models.evidence.blocks import Blocks
 from filtrun.models.evidence.kernels.drops import LOST, OPEN
 from filtrun.models.evidence.row_coder import RowCoder
 from filtrun.models.evidence.stored_arrays import stored_bins, stored_terms
+from filtrun.models.regression.kernels.rung_pushes import Climb, block_shares
 from filtrun.models.regression.kernels.rungs import (
     CLEAN,
     FIELDS,
@@ -22,7 +23,8 @@ from filtrun.models.regression.kernels.rungs import (
     heights,
     margins,
 )
-from filtrun.models.regression.regressor_rule import RegressorRule, best_of
+from filtrun.models.regression.ladder_attack import LadderAttack
+from filtrun.models.regression.regressor_rule import RegressorRule
 from filtrun.models.rule import Tile
 from filtrun.simd.selection import scratch
 from filtrun.threat.changes import Changes
@@ -36,8 +38,6 @@ MARGIN_LIMIT = 2**29
 _EFFORT = 16
 # A tile of rows with this many codes stays in the processor's cache.
 _TILE_CODES = 2**17
-# An attack that aims at one rung counts each further rung for this share of the one before.
-_NEIGHBOUR_SHARE = 0.5
 
 
 def rungs_of(bins: Bins, blocks: Blocks, level: int, *arrays: Array) -> Rungs:
@@ -124,48 +124,30 @@ class LadderRule(RegressorRule):
 
     def evidence(self, X: Array) -> tuple[Array, Array]:
         """A rung's height, less that at the mean votes, is shared out as its margin's lead is."""
-        levels = self._levels(X)
-        leads = self._votes(levels, self._rungs.weights) - self._mean_votes.T
+        codes = self.coder.codes(X)
+        margins = rung_margins(codes, self.blocks.states, self._rungs, 0)[:, CLEAN]
         usual = self._rungs.bias + self._mean_votes.sum(axis=0, dtype=np.float64)
-        lead = leads.sum(axis=2)
-        climbed = np.clip(usual + lead, 0, self._width) - np.clip(usual, 0, self._width)
+        lead = margins - usual
+        climbed = np.clip(margins, 0, self._width) - np.clip(usual, 0, self._width)
         passed_on = np.divide(climbed, lead, out=np.zeros_like(lead), where=lead != 0)
-        by_block = self._scale * np.einsum("nrb,nr->nb", leads, passed_on * self._steps)
-        clamped = (np.abs(self.blocks.total(levels)) > LEVEL) & (passed_on[:, :, None] > 0)
-        return self.blocks.by_unit(by_block), self.blocks.by_unit(clamped.any(axis=1)) > 0
+        passed_on = frozen(passed_on * self._steps, np.float32)
+        shares = np.empty((len(X), len(self.blocks)))
+        cut = np.empty(shares.shape, bool)
+        block_shares(codes, self._rungs, self._mean_votes, passed_on, shares, cut)
+        shares *= self._scale
+        return self.blocks.by_unit(shares), self.blocks.by_unit(cut) > 0
 
-    def push(self, X: Array, budget: int, way: int, reach: float) -> Changes:
-        """The best of one attempt for each rung. Bins need no value from beyond their range."""
+    def propose(self, X: Array, budget: int, reach: float, anchor: Array | None = None) -> Changes:
         budget = min(budget, self.blocks.changeable)
         if not budget:
             return Changes.none()
-        votes = self._votes(self._levels(X), self._rungs.weights)
-        tried = []
-        for rung in range(RUNGS):
-            focus = way * self._steps * _NEIGHBOUR_SHARE ** np.abs(np.arange(RUNGS) - rung)
-            entries = self._best_entries(focus, with_gaps=reach > 0)
-            ideal = self._votes(self._rungs.tables[entries].T, self._rungs.weights)
-            gains = np.einsum("nrb,r->nb", ideal - votes, focus)[:, : self.blocks.changeable]
-            best = np.argpartition(-gains, budget - 1, axis=1)[:, :budget]
-            chosen = np.zeros((len(X), len(self.blocks)), bool)
-            np.put_along_axis(chosen, best, np.take_along_axis(gains, best, axis=1) > 0, axis=1)
-            rows, terms = np.nonzero(chosen[:, self.blocks.of_term])
-            values = self.bins.entry_values[entries[terms]]
-            tried.append(Changes(rows, self.terms.first[terms], values))
-        reached = [way * self.values_after(X, changes) for changes in tried]
-        return best_of(tried, np.argmax(reached, axis=0))
+        anchor = self.values(X) if anchor is None else anchor
+        return self._attack.propose(X, budget, anchor, with_gaps=reach > 0)
 
-    def _best_entries(self, focus: Array, with_gaps: bool) -> Array:
-        """Each term's entry with the highest sum of votes, in which each rung counts as `focus`."""
-        bins = self.bins
-        weights = self._rungs.weights[self.blocks.of_term[bins.term]]
-        worth = np.where(bins.is_value | with_gaps, (self._rungs.tables * weights) @ focus, -np.inf)
-        return np.lexsort((-worth, bins.term))[bins.offsets]
-
-    def _levels(self, X: Array) -> Array:
-        """The tables' entries for some rows, by (row, rung, term)."""
-        entries = self.bins.offsets + self.coder.codes(X)[:, : len(self.terms)]
-        return self._rungs.tables[entries].transpose(0, 2, 1)
+    @cached_property
+    def _attack(self) -> LadderAttack:
+        climb = Climb(self._width, self._foot, self._steps, self._centre, self._scale)
+        return LadderAttack(self.coder, self._rungs, climb)
 
     def _votes(self, levels: Array, weights: Array) -> Array:
         """The blocks' votes, from levels whose last two axes are the rungs and the terms."""

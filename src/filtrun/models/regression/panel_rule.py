@@ -5,11 +5,13 @@ One changed unit changes one vote, so the order statistics of the votes give the
 
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
+from filtrun.models.regression.kernels.panel_pushes import Levers, telling_units
 from filtrun.models.regression.kernels.panel_votes import (
     NUMERIC,
     Coding,
@@ -19,8 +21,8 @@ from filtrun.models.regression.kernels.panel_votes import (
 )
 from filtrun.models.regression.regressor_rule import RegressorRule
 from filtrun.models.rule import reachable
-from filtrun.threat.changes import Changes
-from filtrun.threat.threat_model import Threat
+from filtrun.threat.changes import Changes, run_starts
+from filtrun.threat.threat_model import DOWN, UP, Threat
 from filtrun.threat.units import TRUSTED
 
 # Slopes and coded cells are no larger than this, so that no vote can overflow.
@@ -145,32 +147,58 @@ class PanelRule(RegressorRule):
         cut[:, self._columns] = (~kept | (votes != sums))[:, self._members]
         return self.units.total(by_column), self.units.total(cut) > 0
 
-    def push(self, X: Array, budget: int, way: int, reach: float) -> Changes:
-        """One unit at a time: of each member's most telling one, that which moves the mean most."""
-        changeable = np.flatnonzero(self._changeable)
-        if not len(changeable):
+    def propose(self, X: Array, budget: int, reach: float, anchor: Array | None = None) -> Changes:
+        if not self._changeable.any():
             return Changes.none()
-        columns = self._columns[changeable]
-        slopes = self._slopes[changeable]
-        wanted = np.zeros(self.schema.width)
-        wanted[columns] = way * slopes
-        ideal = self._ideal_row(wanted, reach)
         cells = coded(X, self._coding)
-        by_column = (coded(frozen(ideal[None]), self._coding) - cells) * wanted
-        gains = self.units.total(np.maximum(by_column, 0))
-        member_of = np.zeros(len(self.units), np.intp)
-        member_of[self._units[changeable]] = self._members[changeable]
-
-        chosen = np.zeros(gains.shape, bool)
         sums = self._sums(cells, self._columns)
-        each = np.arange(len(X))
-        for _ in range(min(budget, len(self.units))):
-            unit = self._best_units(sums, np.where(chosen, 0, gains), member_of, way)
-            going = each[(gains[each, unit] > 0) & ~chosen[each, unit]]
-            chosen[going, unit[going]] = True
-            sums[going, member_of[unit[going]]] += way * gains[going, unit[going]]
-        rows, written = self.units.cells(*np.nonzero(chosen))
-        return Changes(rows, written, ideal[written]).where(by_column[rows, written] > 0)
+        value = self._mean(np.sort(sums.clip(*self._limits), axis=1), 0)
+        anchor = value if anchor is None else anchor
+        tried = [Changes.none()]
+        distances = [np.abs(value - anchor)]
+        for each_reach, way in product(sorted({0.0, reach}), (DOWN, UP)):
+            changes, reached = self._push(cells, sums, budget, way, each_reach)
+            tried.append(changes)
+            distances.append(np.abs(reached - anchor))
+        winner = np.argmax(distances, axis=0)
+        kept = [each.where(winner[each.rows] == place) for place, each in enumerate(tried)]
+        return Changes.join(kept)
+
+    def _push(
+        self, cells: Array, sums: Array, budget: int, way: int, reach: float
+    ) -> tuple[Changes, Array]:
+        """Changes that move coded rows `UP` or `DOWN`, and about where their predictions end."""
+        units, columns, unit_starts, member_starts = self._changeable_units
+        slopes = np.zeros(self.schema.width)
+        slopes[self._columns] = way * self._slopes * self._changeable
+        ideal = self._ideal_row(slopes, reach)
+        ideal_cells = coded(frozen(ideal[None]), self._coding)[0]
+        floor, ceiling = sorted(way * limit for limit in self._limits)
+        layout = (columns, unit_starts, member_starts)
+        levers = Levers(ideal_cells, slopes, *layout, floor, ceiling, self.trim)
+
+        sums = way * sums
+        ordered = np.sort(sums.clip(floor, ceiling), axis=1)
+        chosen = np.full((len(cells), min(budget, len(units))), -1)
+        work = (np.empty(len(units)), np.empty(self.size, np.intp))
+        telling_units(cells, sums, ordered, levers, *work, chosen)
+
+        rows, steps = np.nonzero(chosen >= 0)
+        rows, written = self.units.cells(rows, units[chosen[rows, steps]])
+        gains = (ideal_cells[written] - cells[rows, written]) * slopes[written]
+        standard = way * trimmed_means(ordered, self.trim, 0, (floor, ceiling))
+        changes = Changes(rows, written, ideal[written]).where(gains > 0)
+        return changes, self._centre + self._scale * standard
+
+    @cached_property
+    def _changeable_units(self) -> tuple[Array, Array, Array, Array]:
+        """The units that are read, member by member, and the three fields that `Levers` has."""
+        entries = np.flatnonzero(self._changeable)
+        entries = entries[np.lexsort((self._units[entries], self._members[entries]))]
+        starts = run_starts(self._units[entries])
+        member_starts = self._members[entries[starts]].searchsorted(np.arange(self.size + 1))
+        unit_starts = np.append(starts, len(entries))
+        return self._units[entries[starts]], self._columns[entries], unit_starts, member_starts
 
     def _with_lost_at_worst(self, X: Array, gaps: Array) -> list[Array]:
         """The rows' sorted votes at their lowest and highest, if lost units can be anything.
@@ -200,22 +228,6 @@ class PanelRule(RegressorRule):
         np.minimum.at(least, columns, coding.category_values)
         np.maximum.at(most, columns, coding.category_values)
         return least, most
-
-    def _best_units(self, sums: Array, gains: Array, member_of: Array, way: int) -> Array:
-        """For each row, the unit whose gain moves its member's vote most across those that count.
-
-        Among equals it is the one that moves its vote farthest, which sets up later changes.
-        """
-        votes = sums.clip(*self._limits)
-        ordered = np.sort(way * votes, axis=1)
-        before = way * votes[:, member_of]
-        after = way * (sums[:, member_of] + way * gains).clip(*self._limits)
-        # A vote that rises takes the kept ones up by one place each, as far as the next above them.
-        least = ordered[:, [self.trim]]
-        most = ordered[:, [self.size - self.trim]] if self.trim else np.inf
-        crossed = after.clip(least, most) - before.clip(least, most)
-        is_best = crossed == crossed.max(axis=1, keepdims=True)
-        return np.where(is_best, after - before, -np.inf).argmax(axis=1)
 
     def _ideal_row(self, wanted: Array, reach: float) -> Array:
         """The row whose coded cells are highest where `wanted` is positive, and else lowest."""

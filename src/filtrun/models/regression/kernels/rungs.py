@@ -37,7 +37,8 @@ class Rungs(NamedTuple):
 
 
 @inlined
-def _block_sum(code: Array, rungs: Rungs, block: int) -> Any:
+def block_sum(code: Array, rungs: Rungs, block: int) -> Any:
+    """Σ T[entry] over a block's terms, for each rung."""
     total = v.full(rungs.tables, 0)
     for i in range(np.uintp(rungs.bounds[block]), np.uintp(rungs.bounds[block + 1])):
         term = np.uintp(rungs.members[i])
@@ -46,12 +47,13 @@ def _block_sum(code: Array, rungs: Rungs, block: int) -> Any:
 
 
 @inlined
-def _clamped(total: Any, level: int) -> Any:
+def clamped(total: Any, level: int) -> Any:
+    """A block's sums, limited to ±level."""
     return v.minimum(v.maximum(total, -level), level)
 
 
 @inlined
-def _rank(largest: Array, budget: int, move: Any) -> None:
+def rank(largest: Array, budget: int, move: Any) -> None:
     """Enter a move in each rung's list of its `budget` largest, which runs from the top down."""
     if budget > _SHORT_LIST and v.lane_max(move - load(largest, (budget - 1) * RUNGS)) <= 0:
         return
@@ -91,12 +93,12 @@ def margins(
         fall = rise = least_fall = least_rise = zero
         for block in range(len(rungs.bounds) - 1):
             at = block * RUNGS
-            vote = _clamped(_block_sum(code, rungs, block), rungs.level) * load(rungs.weights, at)
+            vote = clamped(block_sum(code, rungs, block), rungs.level) * load(rungs.weights, at)
             margin += vote
             own_state = state[np.uintp(rungs.members[rungs.bounds[block]])]
             if own_state == is_open:
-                _rank(falls, budget, vote - load(rungs.floors, at))
-                _rank(rises, budget, load(rungs.ceilings, at) - vote)
+                rank(falls, budget, vote - load(rungs.floors, at))
+                rank(rises, budget, load(rungs.ceilings, at) - vote)
             elif own_state == is_lost:
                 fall += vote - load(rungs.floors, at)
                 rise += load(rungs.ceilings, at) - vote
@@ -113,18 +115,23 @@ def margins(
         v.store(found, LEAST_RISE * RUNGS, least_rise)
 
 
-@kernel
-def heights(found: Array, width: int, foot: float, steps: Array, out: Array) -> None:
-    """foot + Σ over rungs of step · clamp(margin, 0, width), for the first fields of `margins`.
+@inlined
+def height(margin: Any, width: int, foot: float, steps: Array) -> float:
+    """foot + Σ over rungs of step · clamp(margin, 0, width).
 
     Steps are not negative and the order of the sum is fixed, so even after rounding a higher
     margin never gives a lower height.
     """
+    climbed = v.cast(v.minimum(v.maximum(margin, 0), width), np.float64)
+    return foot + v.lane_sum(climbed * v.cast(load(steps, 0), np.float64))
+
+
+@kernel
+def heights(found: Array, width: int, foot: float, steps: Array, out: Array) -> None:
+    """Each row's `height` for the first fields of `margins`."""
     for row in range(len(found)):
         for field in range(len(out)):
-            margin = v.minimum(v.maximum(load(found[row], field * RUNGS), 0), width)
-            climbed = v.cast(margin, np.float64)
-            out[field, row] = foot + v.lane_sum(climbed * v.cast(load(steps, 0), np.float64))
+            out[field, row] = height(load(found[row], field * RUNGS), width, foot, steps)
 
 
 @kernel
@@ -152,8 +159,8 @@ def gather_pulls(
         least_rise = load(found[row], LEAST_RISE * RUNGS)
         for block in range(len(rungs.bounds) - 1):
             at = block * RUNGS
-            total = _block_sum(code, rungs, block)
-            say = _clamped(total, 1)
+            total = block_sum(code, rungs, block)
+            say = clamped(total, 1)
             vote = say * load(rungs.weights, at)
             on_floor = on_ceiling = zero
             if block < attacked_blocks:

@@ -1,0 +1,105 @@
+"""A panel's greedy search for the units that move its trimmed mean most."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.simd.compilation import inlined, kernel
+
+
+class Levers(NamedTuple):
+    """What an attack on a panel can move, with all that follows signed so that up is its way."""
+
+    ideal: Array  # by column: the best code that it can be given
+    slopes: Array  # by column, and 0 where it cannot change
+    columns: Array  # those that can, unit by unit, with the units member by member
+    unit_starts: Array  # (units + 1,): where each unit starts in `columns`
+    member_starts: Array  # (members + 1,): each member's first unit
+    floor: float  # the limits of a vote
+    ceiling: float
+    trim: int
+
+
+@inlined
+def _best_of_member(gains: Array, levers: Levers, member: int) -> int:
+    """The member's first unit with the highest gain, or −1 if none gains."""
+    best, most = -1, 0.0
+    for unit in range(levers.member_starts[member], levers.member_starts[member + 1]):
+        if gains[np.uintp(unit)] > most:
+            best, most = unit, gains[np.uintp(unit)]
+    return best
+
+
+@inlined
+def _within(x: float, least: float, most: float) -> float:
+    return min(max(x, least), most)
+
+
+@inlined
+def _best_member(sums: Array, ordered: Array, best: Array, gains: Array, levers: Levers) -> int:
+    """The member whose best unit moves its vote most across those that count, or −1.
+
+    Among equals it is the one that moves its vote farthest, which sets up later changes.
+    """
+    # A vote that rises takes the kept ones up by one place each, as far as the next above them.
+    least = ordered[levers.trim]
+    most = ordered[len(ordered) - levers.trim] if levers.trim else np.inf
+    chosen = -1
+    most_crossed = most_moved = -1.0
+    for member in range(len(sums)):
+        if best[member] >= 0:
+            before = _within(sums[member], levers.floor, levers.ceiling)
+            after = _within(sums[member] + gains[best[member]], levers.floor, levers.ceiling)
+            crossed = _within(after, least, most) - _within(before, least, most)
+            if crossed > most_crossed or (crossed == most_crossed and after - before > most_moved):
+                chosen, most_crossed, most_moved = member, crossed, after - before
+    return chosen
+
+
+@inlined
+def _raise(ordered: Array, before: float, after: float) -> None:
+    """Replace a vote with a higher one, and keep the votes in order."""
+    place = 0
+    while place + 1 < len(ordered) and ordered[place] < before:
+        place += 1
+    while place + 1 < len(ordered) and ordered[place + 1] < after:
+        ordered[place] = ordered[place + 1]
+        place += 1
+    ordered[place] = after
+
+
+@kernel
+def telling_units(
+    coded: Array,
+    sums: Array,
+    ordered: Array,
+    levers: Levers,
+    gains: Array,
+    best: Array,
+    chosen: Array,
+) -> None:
+    """Fill each row of `chosen`, which is −1, with the units that raise its mean most, in turn.
+
+    It uses up the members' `sums` and their `ordered` votes. `gains` and `best` are work space.
+    """
+    for row in range(len(coded)):
+        cells = coded[row]
+        for unit in range(len(gains)):
+            gain = 0.0
+            for i in range(levers.unit_starts[unit], levers.unit_starts[unit + 1]):
+                column = np.uintp(levers.columns[np.uintp(i)])
+                gain += max((levers.ideal[column] - cells[column]) * levers.slopes[column], 0.0)
+            gains[unit] = gain
+        for member in range(len(best)):
+            best[member] = _best_of_member(gains, levers, member)
+        for step in range(chosen.shape[1]):
+            member = _best_member(sums[row], ordered[row], best, gains, levers)
+            if member < 0:
+                break
+            unit = chosen[row, step] = best[member]
+            before = _within(sums[row, member], levers.floor, levers.ceiling)
+            sums[row, member] += gains[unit]
+            _raise(ordered[row], before, _within(sums[row, member], levers.floor, levers.ceiling))
+            gains[unit] = 0
+            best[member] = _best_of_member(gains, levers, member)

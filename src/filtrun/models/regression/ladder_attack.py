@@ -1,0 +1,86 @@
+"""The ladder's attack on itself: swap in the blocks of a row that is ideal for some rungs."""
+
+import numpy as np
+
+from filtrun.arrays import Array, frozen
+from filtrun.models.evidence.row_coder import RowCoder
+from filtrun.models.regression.kernels.rung_pushes import (
+    NO_ATTEMPT,
+    NO_BLOCK,
+    Attempts,
+    Climb,
+    PushWork,
+    farthest_swaps,
+)
+from filtrun.models.regression.kernels.rungs import RUNGS, Rungs
+from filtrun.simd.selection import scratch
+from filtrun.threat.changes import Changes
+from filtrun.threat.threat_model import DOWN, UP
+
+# An attack that aims at one rung counts each further rung for this share of the one before.
+_NEIGHBOUR_SHARE = 0.5
+# Each attempt's way, and whether it may write gaps. The milder ones come first.
+_ATTEMPTS = [(DOWN, False), (UP, False), (DOWN, True), (UP, True)]
+_WITHOUT_GAPS = 2
+
+
+class LadderAttack:
+    """Proposals for one ladder. Bins need no value from beyond their range."""
+
+    def __init__(self, coder: RowCoder, rungs: Rungs, climb: Climb) -> None:
+        self.coder = coder
+        self.rungs = rungs
+        self.climb = climb
+        distance = np.abs(np.arange(RUNGS)[:, None] - np.arange(RUNGS))
+        focus = frozen(climb.steps[:, None] * _NEIGHBOUR_SHARE**distance, np.float32)
+        ways = frozen([way for way, _ in _ATTEMPTS], np.float32)
+        codes = np.array([self._ideal_codes(way * focus, gaps) for way, gaps in _ATTEMPTS])
+        worth = [
+            way * np.column_stack(list(map(self._worth, ideal, focus.T)))
+            for way, ideal in zip(ways, codes, strict=True)
+        ]
+        self._attempts = Attempts(focus, ways, frozen(codes), frozen(worth, np.float32))
+
+    def propose(self, X: Array, budget: int, anchors: Array, with_gaps: bool) -> Changes:
+        """For each row, the changes to `budget` blocks that end farthest from its anchor."""
+        coder = self.coder
+        ideal = np.full(len(X), NO_ATTEMPT)
+        chosen = np.full((len(X), budget), NO_BLOCK)
+        attempts = self._attempts
+        if not with_gaps:
+            attempts = attempts._replace(ways=attempts.ways[:_WITHOUT_GAPS])
+        model = (self.rungs, self.climb, attempts, self._work(budget))
+        farthest_swaps(coder.codes(X), frozen(anchors, np.float64), *model, ideal, chosen)
+
+        rows, places = np.nonzero(chosen != NO_BLOCK)
+        among_those, terms = coder.blocks.terms_in(chosen[rows, places])
+        rows = rows[among_those]
+        codes = attempts.codes.reshape(-1, len(coder.terms))[ideal[rows], terms]
+        values = coder.bins.entry_values[coder.bins.offsets[terms] + codes]
+        return Changes(rows, coder.terms.first[terms], values)
+
+    def _work(self, budget: int) -> PushWork:
+        by_block = len(self.coder.blocks) * RUNGS
+        votes, candidates = scratch(2, by_block, np.int32)
+        worth, largest = scratch(2, by_block, np.float32)
+        margins = scratch(1, RUNGS * RUNGS, np.int32)[0]
+        counts = np.empty(RUNGS, np.intp)
+        chosen = np.empty((RUNGS, budget), np.intp)
+        return PushWork(votes, worth, largest, candidates, margins, counts, chosen)
+
+    def _ideal_codes(self, focus: Array, with_gaps: bool) -> Array:
+        """By (aim, term), the first bin with the highest sum of votes, weighted by `focus`."""
+        bins, rungs = self.coder.bins, self.rungs
+        weights = rungs.weights[self.coder.blocks.of_term[bins.term]]
+        worth = np.einsum("er,ra->ea", (rungs.tables * weights).astype(float), focus)
+        worth[~(bins.is_value | with_gaps)] = -np.inf
+        is_best = worth == np.maximum.reduceat(worth, bins.offsets)[bins.term]
+        best_codes = np.where(is_best, bins.code[:, None], np.iinfo(np.uint8).max)
+        return np.minimum.reduceat(best_codes, bins.offsets).T.astype(np.uint8)
+
+    def _worth(self, codes: Array, focus: Array) -> Array:
+        """Each changeable block's votes for one row of codes, weighted by `focus`."""
+        blocks, rungs = self.coder.blocks, self.rungs
+        sums = blocks.total(rungs.tables[self.coder.bins.offsets + codes].T)
+        votes = np.clip(sums, -rungs.level, rungs.level) * rungs.weights.T
+        return np.einsum("rb,r->b", votes, focus)[: blocks.changeable]
