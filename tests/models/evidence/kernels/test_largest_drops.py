@@ -11,7 +11,8 @@ from filtrun.simd.selection import scratch
 @numba.njit
 def searched(drops, blocks, top, slack, cap, work):
     level = largest_drops.cutoff(drops, blocks, top, cap)
-    return level, largest_drops.affordable_blocks(drops, blocks, top, slack, cap, work)
+    from_few = largest_drops.cutoff_level(drops, blocks, top, cap, work)
+    return level, from_few, largest_drops.affordable_blocks(drops, blocks, top, slack, cap, work)
 
 
 @numba.njit
@@ -28,16 +29,17 @@ def test_the_search_agrees_with_sorting(blocks, highest):
         drops = (rng.integers(highest + 1, size=blocks) * rng.random() ** 2).astype(int)
         drops[rng.random(blocks) < rng.random()] = rng.choice([0, highest])
         sums = np.append(0, np.sort(drops)[::-1].cumsum())
-        cap = int(rng.integers(blocks + 1))
+        cap = int((blocks + 1) * rng.random() ** 3)
         slack = int(sums[int((blocks + 1) * rng.random() ** 3)] + rng.integers(-1, 2))
         buffers[0] = 0
         buffers[0, :blocks] = drops
         found = searched(buffers[0], blocks, int(drops.max()), slack, cap, buffers[1])
-        (level, tied, total), affordable = found
+        (level, tied, total), from_few, affordable = found
         assert affordable == min(np.count_nonzero(sums <= slack) - 1, cap)
         assert total == sums[cap]
-        assert np.count_nonzero(drops > level) + tied == cap
-        assert 0 <= tied <= np.count_nonzero(drops == level)
+        for each_level, each_tied in ((level, tied), from_few):
+            assert np.count_nonzero(drops > each_level) + each_tied == cap
+            assert 0 <= each_tied <= np.count_nonzero(drops == each_level)
 
 
 def test_the_first_of_the_highest_scores_in_a_field_is_the_best():

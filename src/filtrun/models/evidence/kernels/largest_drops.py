@@ -54,18 +54,31 @@ def _shortlisted(drops: Array, blocks: int, top: int, slack: int, cap: int, work
 
     If the largest drops of disjoint parts exceed the slack above some level, no lower one matters.
     """
+    parts = _largest_of_parts(drops, blocks, work)
+    level = v.larger(_narrowed(work, parts, top, slack, cap)[1], 0)
+    return _keep_above(drops, blocks, level, drops)
+
+
+@inlined
+def _largest_of_parts(drops: Array, blocks: int, out: Array) -> int:
+    """Write the largest drop of each of some disjoint parts, and count the parts."""
     lanes = v.width(drops)
     parts = blocks // (_PART * lanes) * lanes
     for start in range(0, parts, lanes):
         largest = load(drops, start)
         for first in range(start + parts, blocks, parts):
             largest = v.maximum(largest, load(drops, first))
-        v.store(work, start, largest)
-    level = v.larger(_narrowed(work, parts, top, slack, cap)[1], 0)
+        v.store(out, start, largest)
+    return parts
+
+
+@inlined
+def _keep_above(drops: Array, blocks: int, level: int, out: Array) -> int:
+    """Write the drops that are above a level, and count them. `out` may be `drops`."""
     kept = 0
-    for first in range(0, blocks, lanes):
-        kept = v.pack(drops, kept, load(drops, first), load(drops, first) > level)
-    v.store(drops, kept, v.full(drops, 0))
+    for first in range(0, blocks, v.width(drops)):
+        kept = v.pack(out, kept, load(drops, first), load(drops, first) > level)
+    v.store(out, kept, v.full(out, 0))
     return kept
 
 
@@ -107,3 +120,18 @@ def cutoff(drops: Array, blocks: int, top: int, budget: int) -> tuple[int, int, 
         else:
             low = level
     return high, budget - taken, spent + (budget - taken) * high
+
+
+@inlined
+def cutoff_level(drops: Array, blocks: int, top: int, budget: int, work: Array) -> tuple[int, int]:
+    """The level and the ties of `cutoff`, from a short list if there are many drops.
+
+    If `budget` disjoint parts each have a drop that reaches some floor, no lower drop matters.
+    """
+    if blocks < v.larger(_MANY, 2 * _PART * budget):
+        level, tied, _ = cutoff(drops, blocks, top, budget)
+        return level, tied
+    parts = _largest_of_parts(drops, blocks, work)
+    below_floor = v.larger(cutoff(work, parts, top, budget)[0] - 1, 0)
+    level, tied, _ = cutoff(work, _keep_above(drops, blocks, below_floor, work), top, budget)
+    return v.larger(level, below_floor), tied  # No drop that is off the list may be above it.

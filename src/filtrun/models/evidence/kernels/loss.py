@@ -31,7 +31,7 @@ from filtrun.models.evidence.kernels.drops import (
     rival_field,
     worst_bin,
 )
-from filtrun.models.evidence.kernels.largest_drops import cutoff
+from filtrun.models.evidence.kernels.largest_drops import cutoff_level
 from filtrun.models.evidence.kernels.ranking import LANES, OUT, best_in, places
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel, routine
@@ -40,9 +40,6 @@ from filtrun.simd.vectors import load
 RIVALS = 3
 # This many widths above the aim, the robust slope is under 1%, and is not worked out.
 _FLAT_WIDTHS = 5
-# So many drops are first cut down to a short list, by the largest of each so many.
-_MANY_BLOCKS = 512
-_PART = 8
 
 
 class Loss(NamedTuple):
@@ -101,29 +98,6 @@ def _soft_minimum(margins: Array, width: float) -> float:
     return lowest - width * math.log(total)
 
 
-@inlined
-def _cutoff_of_many(
-    drops: Array, blocks: int, top: int, budget: int, work: Array
-) -> tuple[int, int]:
-    """The level and the ties of `cutoff`, from a short list of the drops that can matter.
-
-    If `budget` disjoint parts each have a drop that reaches some floor, no lower drop does.
-    """
-    parts = blocks // (_PART * LANES) * LANES
-    for start in range(0, parts, LANES):
-        largest = load(drops, start)
-        for first in range(start + parts, blocks, parts):
-            largest = v.maximum(largest, load(drops, first))
-        v.store(work, start, largest)
-    floor = max(cutoff(work, parts, top, budget)[0], 1)
-    count = 0
-    for first in range(0, blocks, LANES):
-        count = v.pack(work, count, load(drops, first), load(drops, first) >= floor)
-    v.store(work, count, v.full(work, 0))
-    least, tied_places, _ = cutoff(work, count, top, budget)
-    return max(least, floor - 1), tied_places  # No drop that is off the list may be above it.
-
-
 @routine
 def _choose_blocks(
     drops: Array, blocks: int, top: int, budget: int, turn: int, candidates: Array, chosen: Array
@@ -133,10 +107,7 @@ def _choose_blocks(
     Among equal drops the choice starts at `turn`, so that training does not favour early columns.
     `candidates` is work space.
     """
-    if blocks >= max(_MANY_BLOCKS, 2 * _PART * budget):
-        least, tied_places = _cutoff_of_many(drops, blocks, top, budget, chosen)
-    else:
-        least, tied_places, _ = cutoff(drops, blocks, top, budget)
+    least, tied_places = cutoff_level(drops, blocks, top, budget, chosen)
     listed = 0
     for first in range(0, blocks, LANES):
         listed = v.pack(candidates, listed, places(first), load(drops, first) >= max(least, 1))
