@@ -217,7 +217,8 @@ def test_dates_and_endless_categories_are_refused_by_name():
 
 @pytest.mark.parametrize("name", ["clipped", "evidence"])
 def test_a_sparse_matrix_is_made_dense_only_a_block_at_a_time(name):
-    X = sparse.random_array((60_000, 1000), density=0.01, format="csr", random_state=0)
+    rng = np.random.default_rng(0)  # With a bare seed, SciPy would shuffle all the cells.
+    X = sparse.random_array((60_000, 1000), density=0.01, format="csr", random_state=rng)
     y = np.arange(200) % 2
     marks = sparse.csr_array(np.outer(y, np.arange(1000) < 300))
     model = MODELS[name](budget=1, n_jobs=1).fit(X[:200] + marks, y)
