@@ -7,6 +7,7 @@ import pytest
 from helpers import WILD, mixed_readings, neighbours, readings
 
 from filtrun import EvidenceRegressor, FilTrunRegressor
+from filtrun.arrays import frozen
 
 KINDS = [EvidenceRegressor, FilTrunRegressor]
 THREATS = {
@@ -139,3 +140,35 @@ def test_evidence_adds_up_from_a_base_that_all_rows_share(kind, threat):
     np.testing.assert_allclose(why.base + why.evidence.sum(axis=1), model.predict(X))
     assert why.base.std() < 0.02 * Y.std()
     assert why.base.mean() == pytest.approx(Y.mean(), abs=10)
+
+
+@each_threat
+def test_the_ladders_evidence_is_each_rungs_climb_shared_out_as_its_lead(threat):
+    model = fitted(EvidenceRegressor, threat)
+    rule, arrays = model.rule_, model.rule_.arrays
+    entries = rule.bins.offsets + rule.coder.codes(frozen(X))[:, : len(rule.terms)]
+    sums = rule.blocks.total(arrays["tables"].astype(int)[entries].transpose(0, 2, 1))
+    leads = np.clip(sums, -127, 127) * arrays["weights"].T - arrays["mean_votes"].T
+    usual = arrays["bias"] + arrays["mean_votes"].sum(axis=0, dtype=float)
+    lead = leads.sum(axis=2)
+    climbed = np.clip(usual + lead, 0, arrays["width"]) - np.clip(usual, 0, arrays["width"])
+    passed_on = climbed / np.where(lead == 0, 1, lead) * arrays["steps"]
+    by_block = arrays["target_scale"][1] * np.einsum("nrb,nr->nb", leads, passed_on)
+    clamped = ((abs(sums) > 127) & (passed_on[:, :, None] > 0)).any(axis=1)
+    why = model.explain(X)
+    np.testing.assert_allclose(why.evidence, rule.blocks.by_unit(by_block), atol=1e-4 * Y.std())
+    np.testing.assert_array_equal(why.cut, rule.blocks.by_unit(clamped) > 0)
+
+
+@each_kind
+@each_threat
+def test_one_change_goes_about_as_far_as_any_that_brute_force_finds(kind, threat):
+    model = fitted(kind, threat)
+    rows = X[:12]
+    values = [[*np.quantile(X, np.linspace(0, 1, 9)), -1e9, 1e9, np.nan]] * 6
+    farthest = [
+        np.abs(model.predict(neighbours(row, model.units_, 1, values)) - own).max()
+        for row, own in zip(rows, model.predict(rows), strict=True)
+    ]
+    moves = np.abs(model.attack(rows, 1).label - model.predict(rows))
+    assert moves.mean() >= 0.9 * np.mean(farthest) > 0
