@@ -7,6 +7,7 @@ intermediate code, lightly tidied, until the kernel that uses it is finished.
 
 from typing import Any
 
+from llvmlite.binding import Linkage
 from numba.core.codegen import JITCodeLibrary
 
 # Numba's name for the module through which Python calls a function.
@@ -49,6 +50,10 @@ class KernelLibrary(JITCodeLibrary):
 
     def _optimize_final_module(self) -> None:
         if not self._is_helper:
+            # LLVM may change how a function is called only if no other module can call it.
+            for function in self._final_module.functions:
+                if function.linkage == Linkage.linkonce_odr:
+                    function.linkage = Linkage.internal
             passes, builder = self._codegen._module_pass_manager()
             passes.run(self._final_module, builder)
 
