@@ -1,7 +1,12 @@
 """Each operation of the vector type against NumPy."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
+from llvmlite.binding import get_host_cpu_features
 
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import kernel
@@ -136,3 +141,17 @@ def test_transpose_moves_one_square_and_nothing_else(dtype):
     expected[:side, 2 : 2 + side] = source[:side, 1 : 1 + side].T
     assert side > 1
     np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize("instructions", ["sse2", "avx2"])
+def test_pack_is_the_same_on_an_older_processor(instructions, tmp_path):
+    if not get_host_cpu_features().get(instructions):
+        pytest.skip(f"This processor has no {instructions}.")
+    settings = {
+        "NUMBA_CPU_NAME": "x86-64",
+        "NUMBA_CPU_FEATURES": f"+{instructions}",
+        "NUMBA_CACHE_DIR": str(tmp_path),
+    }
+    check = test_pack_keeps_the_chosen_lanes_in_order_for_every_mask_of_a_register.__name__
+    code = f"import runpy, sys; [runpy.run_path(sys.argv[1])['{check}'](t) for t in ('f4', 'f8')]"
+    subprocess.run([sys.executable, "-c", code, __file__], env=os.environ | settings, check=True)

@@ -121,3 +121,19 @@ def test_wild_cells_gaps_and_ties_anywhere_in_a_long_row_leave_the_sorted_sum(d,
         z = np.sort(np.where(np.isnan(X), 0, X).astype(float), axis=1)
         expected = z[:, below : d - above].sum(axis=1)
         np.testing.assert_allclose(trimmed_sums(X, below, above), expected, 1e-12, 1e-9)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("cut", [4, 7, 16, 29])
+def test_a_short_row_of_any_length_keeps_its_sum_beside_wild_cells_and_wild_rows(cut, dtype):
+    rng = np.random.default_rng(cut)
+    for d in range(2 * cut + 1, 2 * cut + 100):
+        X = rng.normal(size=(35, d)).astype(dtype)
+        X[::3] += rng.choice([-50, 50])
+        for row in X[::2]:
+            row[rng.choice(d, cut, replace=False)] = rng.choice([np.inf, -np.inf, 1e30, -1e30])
+        X[1] = np.inf
+        X[5, : cut + 1] = -np.inf
+        sums = trimmed_sums(X, cut, cut)
+        np.testing.assert_allclose(sums, by_sorting(X, 1, cut), 1e-12, 1e-9)
+        assert [trimmed_sums(X[[row]], cut, cut)[0] for row in range(3)] == sums[:3].tolist()

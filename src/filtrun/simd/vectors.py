@@ -80,7 +80,7 @@ def _call(builder: Any, name: str, result: Any, operands: list[Any]) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, lanes: int) -> Any:
+def address_of(context: Any, builder: Any, kind: Any, array: Any, index: Any, lanes: int) -> Any:
     """A pointer to `lanes` numbers from `index` on, in an array of the Numba type `kind`."""
     data = context.data_model_manager[kind].get(builder, array, "data")
     vector = context.get_value_type(Vector(kind.dtype, lanes))
@@ -93,10 +93,15 @@ def _bits(builder: Any, mask: Any) -> Any:
     return builder.zext(bits, ir.IntType(64))
 
 
+def _has(context: Any, instructions: str) -> bool:
+    """Whether the processor has this set of instructions."""
+    _, _, cpu_features = context.codegen().magic_tuple()
+    return f"+{instructions}" in cpu_features.split(",")
+
+
 def _permute(context: Any, builder: Any, words: Any, order: Any) -> Any:
     """`words[order]`. LLVM does not find AVX2's instruction for it unaided."""
-    _, _, cpu_features = context.codegen().magic_tuple()
-    if "+avx2" in cpu_features:
+    if _has(context, "avx2"):
         return _call(builder, "llvm.x86.avx2.permd", words.type, [words, order])
     out = words.type(ir.Undefined)
     for lane in map(_I32, range(words.type.count)):
@@ -134,7 +139,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
     vector = Vector(array.dtype)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        address = _address(context, builder, array, args[0], args[1], vector.lanes)
+        address = address_of(context, builder, array, args[0], args[1], vector.lanes)
         return builder.load(address, align=1)
 
     return vector(array, types.intp), emit
@@ -146,7 +151,7 @@ def load_as(_: Any, like: Any, array: Any, index: Any) -> Any:
     vector = Vector(like.dtype)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        address = _address(context, builder, array, args[1], args[2], vector.lanes)
+        address = address_of(context, builder, array, args[1], args[2], vector.lanes)
         stored = Vector(array.dtype, vector.lanes)
         return _convert(context, builder, builder.load(address, align=1), stored, vector)
 
@@ -160,7 +165,7 @@ def load_first(_: Any, like: Any, array: Any, index: Any, count: Any) -> Any:
     stored = Vector(array.dtype, vector.lanes)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        address = _address(context, builder, array, args[1], args[2], vector.lanes)
+        address = address_of(context, builder, array, args[1], args[2], vector.lanes)
         limit = _convert(context, builder, args[3], types.intp, Vector(types.int32, vector.lanes))
         positions = limit.type(list(range(vector.lanes)))
         mask = builder.icmp_signed("<", positions, limit)
@@ -179,7 +184,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         value = _convert(context, builder, args[2], vector, Vector(array.dtype, vector.lanes))
-        address = _address(context, builder, array, args[0], args[1], vector.lanes)
+        address = address_of(context, builder, array, args[0], args[1], vector.lanes)
         builder.store(value, address, align=1)
 
     return types.none(array, types.intp, vector), emit
@@ -205,10 +210,23 @@ def pack(_: Any, array: Any, index: Any, vector: Any, mask: Any) -> Any:
     Up to a whole vector past `index` may be overwritten.
     """
     lanes = _REGISTER_BYTES * 8 // vector.dtype.bitwidth
-    table = _packing_orders(lanes)
-    register = table.type.element
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        way = at_once if _has(context, "avx512f") else by_registers
+        return way(context, builder, args)
+
+    def at_once(context: Any, builder: Any, args: Any) -> Any:
+        # The instruction that packs straight into memory is very slow on some processors.
+        letter = "f" if vector.dtype in types.real_domain else "i"
+        name = f"llvm.x86.avx512.mask.compress.v{vector.lanes}{letter}{vector.dtype.bitwidth}"
+        packed = _call(builder, name, args[2].type, [args[2], args[2], args[3]])
+        address = address_of(context, builder, array, args[0], args[1], vector.lanes)
+        builder.store(packed, address, align=1)
+        return builder.add(args[1], builder.ctpop(_bits(builder, args[3])))
+
+    def by_registers(context: Any, builder: Any, args: Any) -> Any:
+        table = _packing_orders(lanes)
+        register = table.type.element
         orders = cgutils.global_constant(builder, f"pack{lanes}", table)
         end = args[1]
         for start in range(0, vector.lanes, lanes):
@@ -218,7 +236,7 @@ def pack(_: Any, array: Any, index: Any, vector: Any, mask: Any) -> Any:
             bits = _bits(builder, chosen)
             order = builder.load(builder.gep(orders, [_I32(0), bits]), align=4)
             packed = _permute(context, builder, builder.bitcast(part, register), order)
-            address = _address(context, builder, array, args[0], end, lanes)
+            address = address_of(context, builder, array, args[0], end, lanes)
             builder.store(builder.bitcast(packed, part.type), address, align=1)
             end = builder.add(end, builder.ctpop(bits))
         return end
@@ -231,7 +249,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Ask for the cache line at `index`, which may lie past the array's end."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        address = _address(context, builder, array, args[0], args[1], 1)
+        address = address_of(context, builder, array, args[0], args[1], 1)
         untyped = builder.bitcast(address, cgutils.voidptr_t)
         operands = [untyped, _FOR_READING, _KEEP_IN_EVERY_CACHE, _DATA_CACHE]
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), operands)
@@ -265,7 +283,7 @@ def transpose(_: Any, source: Any, at: Any, step: Any, target: Any, to: Any, str
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         def run(i: int, kind: Any, array: Any, first: Any, gap: Any) -> Any:
             index = builder.add(first, builder.mul(gap, gap.type(i)))
-            return _address(context, builder, kind, array, index, size)
+            return address_of(context, builder, kind, array, index, size)
 
         runs = [builder.load(run(i, source, *args[:3]), align=1) for i in range(size)]
         # log₂(size) perfect shuffles of the runs transpose them.

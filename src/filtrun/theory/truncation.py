@@ -9,10 +9,14 @@ from filtrun.data.batching import blocks, in_threads, kernel_type, tiles
 from filtrun.data.cells import unmasked
 from filtrun.data.limits import whole_number
 from filtrun.simd.selection import scratch
+from filtrun.simd.vectors import VECTOR_BYTES
+from filtrun.theory.kernels.rows_abreast import RUN_SIZES, STRIP_COLUMNS, trimmed_dots_abreast
 from filtrun.theory.kernels.trimmed_products import trimmed_dots
 
 # NumPy's kinds of booleans, integers and floats.
 _REAL_KINDS = "biuf"
+# From this size on, a row repays a search for its cuts, and does not go abreast with others.
+_LONG_ROW_BYTES = 4096
 
 
 def truncated_dot(X: Any, w: Any, k: int, *, n_jobs: int | None = None) -> Any:
@@ -72,9 +76,30 @@ def trimmed_sums(
     sums = np.empty(n)
 
     def work(rows: slice) -> None:
-        buffers = scratch(2, d, dtype)
         for part, tile in tiles(X[rows], dtype):
-            trimmed_dots(tile, weights, below, above, buffers, sums[rows][part])
+            sums[rows][part] = _tile_sums(tile, weights, below, above)
 
     in_threads(work, blocks(n, d, n_jobs, effort=2), n_jobs)
+    return sums
+
+
+def _tile_sums(X: Array, w: Array, below: int, above: int) -> Array:
+    """Take the rows abreast if they are short, and if some size of run suits the cuts."""
+    sizes = [size for size in RUN_SIZES if max(below, above) <= size <= len(w) // 2]
+    if not sizes or w.nbytes >= _LONG_ROW_BYTES:
+        return _one_by_one(X, w, below, above)
+    lanes = VECTOR_BYTES // X.itemsize
+    (strip,) = scratch(1, STRIP_COLUMNS * lanes, X.dtype)
+    padded = np.empty(len(X) + lanes)
+    trimmed_dots_abreast(X, w, below, above, (0,) * min(sizes), strip, padded)
+    sums = padded[: len(X)]
+    unsettled = np.isnan(sums)
+    if unsettled.any():
+        sums[unsettled] = _one_by_one(frozen(X[unsettled]), w, below, above)
+    return sums
+
+
+def _one_by_one(X: Array, w: Array, below: int, above: int) -> Array:
+    sums = np.empty(len(X))
+    trimmed_dots(X, w, below, above, scratch(2, len(w), X.dtype), sums)
     return sums

@@ -1,4 +1,4 @@
-"""The truncated inner product, (3.1).
+"""The truncated inner product, (3.1), one row at a time.
 
 A row takes one of three ways, which its own cells and the sizes choose, so that its sum does not
 depend on any other row. In each, no product that is cut enters a sum. `buffers` has two rows from
@@ -16,8 +16,7 @@ from filtrun.simd.selection import largest, no_counts, no_sums, pad, trimmed_sum
 from filtrun.simd.vectors import load
 
 # Shorter rows do not repay a sample, nor setting the lanes' extremes aside.
-_LEAST_TO_SAMPLE = 512
-_LEAST_FOR_LANES = 32  # two vectors of float32
+_LONG_ROW = 512
 # A sample is cut into parts. An edge is the extreme of a part, at a rank that leaves this share of
 # the parts' extremes beyond it. Then about one product in a part's length lies beyond it too.
 _SHARE_BEYOND = 5 / 8
@@ -194,9 +193,9 @@ def trimmed_dots(X: Array, w: Array, below: int, above: int, buffers: Array, out
     parts, length = _sample_size(d, cut)
     for row in range(len(X)):
         total = np.nan
-        if cut <= 1 and d >= _LEAST_FOR_LANES:
+        if d >= _LONG_ROW and cut <= 1:
             total = _by_lanes(X, row * d, w, below, above, buffers)
-        elif d >= _LEAST_TO_SAMPLE and length >= _SHORTEST_PART:
+        elif d >= _LONG_ROW and length >= _SHORTEST_PART:
             total = _by_sample(X, row * d, w, below, above, parts, length, buffers)
         if not np.isfinite(total):
             total = _by_selection(X, row * d, w, below, above, buffers)
