@@ -3,7 +3,7 @@
 import os
 import stat
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -53,10 +53,15 @@ def defused(text: pl.Series) -> pl.Series:
     return ("'" + text).zip_with(risky & ~text.str.contains(_HARMLESS), text).alias(text.name)
 
 
-def write_csv(frames: pl.DataFrame | Iterable[pl.DataFrame], output: Place | None) -> None:
+def write_csv(
+    frames: pl.DataFrame | Iterable[pl.DataFrame],
+    output: Place | None,
+    spelled_numbers: Collection[str] = (),
+) -> None:
     """Write frames with the same columns as one table: whole, or not at all.
 
-    None or "-" is standard output. A name that ends in .tsv gets tabs.
+    None or "-" is standard output. A name that ends in .tsv gets tabs. `spelled_numbers` names
+    the text columns that the caller made from numbers, which need no defusing.
     """
     suffix = Path(output or "").suffix.lower()
     if suffix in _NOT_CSV:
@@ -70,13 +75,19 @@ def write_csv(frames: pl.DataFrame | Iterable[pl.DataFrame], output: Place | Non
                 header = pl.Series(frame.columns).to_frame().transpose()
                 stream.write(_as_csv(header, separator, to_terminal))
             # Python writes the bytes, since Polars hides which error a full disk or a pipe gave.
-            stream.write(_as_csv(frame, separator, to_terminal))
+            stream.write(_as_csv(frame, separator, to_terminal, spelled_numbers))
         stream.flush()
 
 
-def _as_csv(rows: pl.DataFrame, separator: str, to_terminal: bool) -> bytes:
+def _as_csv(
+    rows: pl.DataFrame, separator: str, to_terminal: bool, spelled_numbers: Collection[str] = ()
+) -> bytes:
     """Rows whose text can neither run in a spreadsheet nor steer a terminal."""
-    text = [defused(column.cast(pl.String)) for column in rows if not column.dtype.is_numeric()]
+    text = [
+        defused(column.cast(pl.String))
+        for column in rows
+        if not column.dtype.is_numeric() and column.name not in spelled_numbers
+    ]
     if to_terminal:
         text = [column.map_elements(printable, pl.String) for column in text]
     safe = rows.with_columns(text).fill_nan(None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -96,7 +97,8 @@ def attack_file(
             yield pl.DataFrame({name: cells[name] for name in reader.columns} | added)
             progress(batch.share, f"{done.rows.sum():,} rows")
 
-    write_csv(attacked(), output)
+    numeric = set(compress(model.schema_.labels, ~model.schema_.categorical))
+    write_csv(attacked(), output, spelled_numbers=numeric)
     done.remarks = reader.remarks
     return done
 
