@@ -6,26 +6,8 @@ from filtrun.simd.compilation import kernel
 
 
 @kernel
-def affordable(drops, n, slack, top, cap, work):
-    return selection.affordable(drops, n, slack, top, cap, work)
-
-
-@kernel
 def bracket(z, n, below, above, work):
     return selection.bracket(z, n, below, above, work)
-
-
-@pytest.mark.parametrize("n", [1, 5, 40, 41, 333])
-def test_affordable_counts_the_largest_drops_that_fit(n):
-    rng, buffers = np.random.default_rng(n), selection.scratch(2, n)
-    for _ in range(300):
-        drops = np.minimum(rng.geometric(rng.uniform(0.01, 0.9), n) - 1, 50).astype(float)
-        sums = np.cumsum(np.sort(drops)[::-1])
-        slack = max(0.0, rng.choice(sums) + rng.integers(-1, 2))
-        cap = int(rng.integers(1, n + 1))
-        buffers[0, :n] = drops
-        found = affordable(buffers[0], n, slack, 50.0, cap, buffers[1])
-        assert found == min(cap, (sums <= slack).sum())
 
 
 @pytest.mark.parametrize("n", [64, 100, 777])

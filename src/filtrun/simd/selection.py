@@ -26,9 +26,6 @@ _FEW_FOR_TWO_RANKS = 64
 # The extremes of a row's parts repay their pass only if each part has this many entries.
 _PART_TO_PEEL = 3
 _PART_TO_BRACKET = 4
-# `affordable` guesses the smallest drop that counts as this share of the mean that would just fit.
-# Any share is correct. One under 1 leaves room for the drops that are larger than the mean.
-_GUESS_SHARE = 0.8
 
 
 def scratch(rows: int, length: int, dtype: Any = np.float64) -> Array:
@@ -284,39 +281,3 @@ def bracket(z: Array, n: int, below: int, above: int, work: Array) -> tuple[floa
     most += v.where(in_row, v.maximum(rest, low), 0)
     ends = above * high + below * low
     return v.lane_sum(least) - ends, v.lane_sum(most) - ends, v.lane_max(size)
-
-
-@routine
-def affordable(drops: Array, n: int, slack: float, top: float, cap: int, work: Array) -> int:
-    """The largest r ≤ `cap` for which the r largest drops sum to at most `slack`.
-
-    Drops lie between 0 and `top`, and `slack` is not negative. No further drop exceeds the next
-    one, so each step can take as many as would fit at that size.
-    """
-    pad(drops, n)
-    # For any h, the r largest sum to at most r·h + Σ(drop − h)⁺. That often settles `cap` at once.
-    guess = drops.dtype.type(min(_GUESS_SHARE * slack / max(cap, 1), top))
-    sums = no_sums(drops)
-    raised = no_sums(drops)
-    maximal = no_counts(drops)
-    for i in range(0, n, v.width(drops)):
-        part = load(drops, i)
-        in_row = part == part
-        sums += v.where(in_row, part, 0)
-        raised += v.where(in_row, v.maximum(part, guess), 0)
-        maximal += v.ones(part >= top)
-    total = v.lane_sum(sums)
-    bound = v.lane_sum(raised) - max(n - cap, 0) * float(guess)
-    if min(total, bound) <= slack:
-        return cap
-    last = min(cap, n - 1)
-    r = int(min(slack / top, last))
-    if r < v.lane_sum(maximal):
-        return r
-    while r < last:
-        rest, _, following = window(drops, n, 0, r, work)
-        left = slack - (total - rest)
-        if left < following or following == 0:
-            break
-        r += int(min(left / following, last - r))
-    return r

@@ -72,7 +72,7 @@ def radius(
             return cap if (base > duels.threshold) == (sign > 0) else 0
         margin += clip_terms(z, n, level, 1.0)
         floor = -level
-    return clipped_radius(z, n, margin, level, floor, cap, buffers[WORK])
+    return clipped_radius(z, n, margin, level, floor, cap)
 
 
 @routine

@@ -7,10 +7,11 @@ distance is the term's *drop*, and the worst r changes take the r largest drops.
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.models.gaussian.kernels.affordable_drops import affordable
 from filtrun.models.gaussian.kernels.duel_terms import rounding
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, routine
-from filtrun.simd.selection import affordable, peel, trimmed_sum, window
+from filtrun.simd.selection import peel, trimmed_sum, window
 from filtrun.simd.vectors import load
 
 
@@ -42,16 +43,14 @@ def count_saturated(z: Array, n: int, level: float, sign: float) -> int:
 
 
 @routine
-def clipped_radius(
-    z: Array, n: int, margin: float, level: float, floor: float, cap: int, work: Array
-) -> int:
+def clipped_radius(z: Array, n: int, margin: float, level: float, floor: float, cap: int) -> int:
     """The radius, up to `cap`, of a `margin` whose n clipped terms z can each fall to `floor`."""
     slack = margin - clipped_rounding(n, level, margin)
     if slack < 0:
         return 0
     for i in range(0, n, v.width(z)):
         v.store(z, i, load(z, i) - floor)
-    return affordable(z, n, slack, 2 * level, cap, work)
+    return affordable(z, n, slack, 2 * level, cap)
 
 
 @inlined

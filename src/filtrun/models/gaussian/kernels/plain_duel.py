@@ -39,13 +39,13 @@ def plain_margins(X: Array, duels: Duels, buffers: Array, margins: Array) -> Non
 
 
 @inlined
-def _radius(z: Array, n: int, margin: float, level: float, sign: float, work: Array) -> int:
+def _radius(z: Array, n: int, margin: float, level: float, sign: float) -> int:
     # Usually enough terms are at the level for every change to cost exactly twice that.
     steps = (margin - clipped_rounding(n, level, margin)) / (2 * level)
     if steps < count_saturated(z, n, level, sign):
         return int(max(steps, 0))
     clip_terms(z, n, level, sign)
-    return clipped_radius(z, n, margin, level, -level, n, work)
+    return clipped_radius(z, n, margin, level, -level, n)
 
 
 @kernel
@@ -56,7 +56,6 @@ def plain_verdicts(X: Array, duels: Duels, watched: Array, buffers: Array, out: 
     """
     all_answered = True
     z = buffers[TERMS]
-    work = buffers[WORK]
     level = duels.limits[0]
     offset = duels.offsets[0]
     for row in range(len(X)):
@@ -69,7 +68,7 @@ def plain_verdicts(X: Array, duels: Duels, watched: Array, buffers: Array, out: 
         else:
             sign = 1.0 if label else -1.0
             margin = beyond_threshold(offset + total, duels.threshold, sign)
-            out[1, row] = _radius(z, X.shape[1], margin, level, sign, work)
+            out[1, row] = _radius(z, X.shape[1], margin, level, sign)
     return all_answered
 
 
