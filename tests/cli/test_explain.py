@@ -268,3 +268,15 @@ def test_explain_inspect_and_export_start_without_the_libraries_of_fitting():
         "assert not heavy & set(sys.modules), heavy & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("ragged", ["1,2", "1,2,3,4", '1,2,"3'])
+def test_a_malformed_line_stops_only_the_rows_from_it_on(capsys, ragged):
+    filtrun.save(ClippedClassifier.from_mixture(theory.uniform(3), 1), "model")
+    Path("data.csv").write_text("x0,x1,x2\n" + "1,2,3\n" * 3 + f"\n{ragged}\n1,2,3\n")
+    assert "Label: " in explained(capsys, 2)
+    for command in (["explain", "--row", "3"], ["explain", "--row", "4"], ["predict"]):
+        assert run([*command, "model", "data.csv"]) == 1
+        printed = capsys.readouterr()
+        assert "data.csv, line 6, has" in printed.err
+        assert not printed.out

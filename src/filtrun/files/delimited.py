@@ -136,15 +136,34 @@ def _blocks(
     width = len(source.columns)
     size = min(max(text_buffer.BLOCK_BYTES, _BYTES_A_COLUMN * width), ROW_BYTES)
     while records := buffer.whole_records(separator, size):
-        try:
-            table = _split(records, separator, width + trailing) if width else pa.table({})
-        except pa.ArrowInvalid:
-            raise _ragged(buffer, records, separator, width, trailing) from None
-        if trailing and table.column(width).null_count < table.num_rows:
+        table = _split_evenly(records, separator, width, trailing)
+        # The rows above a ragged one come first, for a reader that needs no more. With `trailing`
+        # they do not, since it may show that each of them starts with its name.
+        if table is None and not trailing and (even := _above_ragged(records, separator, width)):
+            records = even
+            table = _split_evenly(records, separator, width, trailing)
+        if table is None:
             raise _ragged(buffer, records, separator, width, trailing)
         buffer.drop(len(records))
         source.bad_bytes = buffer.not_text(buffer.bad_line) if buffer.bad_line else None
         yield from table.select(range(width)).combine_chunks().to_batches()
+
+
+def _split_evenly(records: str, separator: str, width: int, trailing: bool) -> pa.Table | None:
+    """Whole records as columns of text, or None if one of them does not fit the table."""
+    try:
+        table = _split(records, separator, width + trailing) if width else pa.table({})
+    except pa.ArrowInvalid:
+        return None
+    if trailing and table.column(width).null_count < table.num_rows:
+        return None
+    return table
+
+
+def _above_ragged(records: str, separator: str, width: int) -> str:
+    """The records above the first that has too few or too many cells."""
+    ragged = (each.start for each in _records(records, separator) if len(each.cells) != width)
+    return records[: next(ragged, 0)]
 
 
 def _split(records: str, separator: str, width: int) -> pa.Table:
