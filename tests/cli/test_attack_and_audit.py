@@ -118,3 +118,19 @@ def test_the_demo_shows_trees_failing_and_ours_holding_and_spares_an_old_page(ca
     assert attacked < 40 < 90 < trees
     assert finding in Path("filtrun-demo-2.html").read_text("utf-8")
     assert Path("filtrun-demo.html").read_text() == "mine"
+
+
+@pytest.mark.parametrize("model", ["model", "own.py:model"])
+def test_an_audit_counts_the_rows_without_a_label_as_explain_does(capsys, model):
+    X, y = blobs(60, 5)
+    filtrun.save(filtrun.ClippedClassifier(1).fit(X, y), "model")
+    Path("own.py").write_text("import filtrun\nmodel = filtrun.load('model')\n")
+    labels = [None if row % 3 == 0 else str(label) for row, label in enumerate(y)]
+    frame = pl.DataFrame(X, [f"x{j}" for j in range(5)]).with_columns(y=pl.Series(labels))
+    frame.write_csv("data.csv")
+    assert run(["audit", model, "data.csv", "--target", "y", "--budget", "2", "--json"]) == 0
+    examples = json.loads(capsys.readouterr().out)["models"][0]["examples"]
+    assert examples
+    for example in examples:
+        column, before, _ = example["cells"][0]
+        assert frame[example["row"], column] == pytest.approx(float(before), rel=1e-3)

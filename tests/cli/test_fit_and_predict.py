@@ -86,7 +86,7 @@ def test_each_option_of_fit_reaches_the_model(folder, capsys):
         ([*FIT, "--split-by", "state"], "names the target"),
         ([*FIT, "--split-by", "?ea*"], "takes one column"),
         ([*FIT, "--weight", "heat"], "needs a number, 0 or more"),
-        ([*FIT, "--weight", "colour"], "'blue' in labelled row 1"),
+        ([*FIT, "--weight", "colour"], "'blue' in row 0, counted from 0"),
         ([*FIT, "--up", "heat"], "Only the evidence model takes --up"),
         ([*EVIDENCE, "--up", "h*", "--down", "heat"], "both name heat"),
         ([*EVIDENCE, "--up", "*"], "'colour' is categorical"),

@@ -172,3 +172,10 @@ def test_too_many_columns_are_refused_at_the_header(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "COLUMNS", 9)
     with pytest.raises(ValueError, match="10 columns is past the limit"):
         read_training(saved(tmp_path, as_csv(log_rows()) + "malformed\n"), "state")
+
+
+def test_a_bad_weight_is_placed_among_all_rows_from_0(tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_text("x,w,y\n1,1,a\n5,1,\n2,1,b\n3,-1,a\n")
+    with pytest.raises(ValueError, match="'-1' in row 3, counted from 0"):
+        read_training(path, "y", weight="w")

@@ -35,6 +35,7 @@ class Rows:
     named: bool  # the model was fitted on named columns
     labels: Array | None = None  # in the type of the model's classes, or a regressor's targets
     remarks: tuple[str, ...] = ()  # what the user should be told of the reading
+    file_rows: Array | None = None  # with labels, each row's number among all those of the file
 
     @property
     def X(self) -> Any:
@@ -218,4 +219,4 @@ def _labelled(rows: Rows, target: str, model: Predictor, reader: ModelReader) ->
     if unknown:
         remarks.append(f"Labels that the model does not know count as wrong: {listed(unknown)}.")
     kept = Rows(rows.features.filter(present), rows.others.filter(present), rows.named)
-    return replace(kept, labels=labels, remarks=tuple(remarks))
+    return replace(kept, labels=labels, remarks=tuple(remarks), file_rows=np.flatnonzero(present))

@@ -38,8 +38,11 @@ def subjects_of(text: pl.Series, name: str) -> Array:
     return subject[index]
 
 
-def weights_of(read: Array | pl.Series, text: pl.Series, name: str) -> Array:
-    """The rows' weights, from a column as `TrainingColumns` read it and as it was typed."""
+def weights_of(read: Array | pl.Series, text: pl.Series, name: str, file_rows: Array) -> Array:
+    """The rows' weights, from a column as `TrainingColumns` read it and as it was typed.
+
+    `file_rows` has each row's number in the file, for a message.
+    """
     if isinstance(read, pl.Series):
         read = np.array([cells.number(cell) for cell in read.to_list()])
     bad = np.flatnonzero(~np.isfinite(read) | (read < 0))
@@ -47,8 +50,9 @@ def weights_of(read: Array | pl.Series, text: pl.Series, name: str) -> Array:
         cell = text[int(bad[0])]
         found = repr(clipped(cell)) if cell else "an empty cell"
         raise ValueError(
-            f"Column {name!r} has {found} in labelled row {bad[0] + 1:,}, and --weight needs a "
-            "number, 0 or more, in each. The weight 0 leaves a row out."
+            f"Column {name!r} has {found} in row {file_rows[bad[0]]}, counted from 0 below the "
+            "header, and --weight needs a number, 0 or more, in each labelled row. The weight 0 "
+            "leaves a row out."
         )
     if not read.any():
         raise ValueError(f"Column {name!r} is 0 in every row, so --weight would leave all out.")

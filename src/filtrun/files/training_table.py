@@ -36,6 +36,7 @@ class TrainingTable:
 
     features: pl.DataFrame  # Float64 and Categorical columns
     labels: Array
+    file_rows: Array  # each row's number among all the rows of the file, from 0
     left_out: dict[str, str]  # column → reason
     words: dict[str, int]  # numeric column → its stray words, which are now missing cells
     unlabelled: int  # rows that were skipped for having no label
@@ -100,6 +101,7 @@ def read_training(
         labelled, labels = training_labels(text, names[at])
     if unit_rows:
         source.remarks.append(f"Skipped {counted(unit_rows, 'row')} of units under the header.")
+    file_rows = np.flatnonzero(labelled)
     if not labelled.all():
         table = table.filter(pl.Series(labelled).to_arrow())
     subjects = None
@@ -117,7 +119,7 @@ def read_training(
             notation = Notation.of(columns.decimal, source.separator)
             labels = target_numbers(text.filter(labelled), notation, name)
         elif name == weight:
-            weights = weights_of(cells, as_text(table.column(places[name])), name)
+            weights = weights_of(cells, as_text(table.column(places[name])), name, file_rows)
             left_out[name] = WEIGHT
         elif name not in used and (reason := _unfit(name, cells, places[name], source)):
             left_out[name] = reason
@@ -134,6 +136,7 @@ def read_training(
     return TrainingTable(
         features=pl.DataFrame(features),
         labels=labels,
+        file_rows=file_rows,
         left_out=left_out,
         words={name: n for name, n in columns.words.items() if n and name not in left_out},
         unlabelled=len(labelled) - len(labels) - unit_rows,

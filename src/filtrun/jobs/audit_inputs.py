@@ -44,6 +44,8 @@ class AuditRows:
         The true labels, in the type of the model's classes, or the true targets.
     task : "classify" or "regress"
         Which of those they are.
+    file_rows : ndarray of int
+        Each row's number among all the rows of the file, from 0.
     as_array : bool
         The model is filtrun's, and was fitted on columns without names.
     remarks : list of str
@@ -55,6 +57,7 @@ class AuditRows:
     features: pl.DataFrame
     labels: Array
     task: str | None
+    file_rows: Array
     as_array: bool
     remarks: list[str] = field(default_factory=list)
     groups: dict[str, list[int]] | None = None
@@ -72,8 +75,14 @@ def rows_for_ours(
     """A file's rows by a filtrun model's schema."""
     rows = read_rows(model, data, options, labelled=True, target=target)
     assert rows.labels is not None
+    assert rows.file_rows is not None
     return AuditRows(
-        rows.features, rows.labels, stated_task(model), not rows.named, list(rows.remarks)
+        features=rows.features,
+        labels=rows.labels,
+        task=stated_task(model),
+        file_rows=rows.file_rows,
+        as_array=not rows.named,
+        remarks=list(rows.remarks),
     )
 
 
@@ -117,6 +126,7 @@ def rows_for_imported(
         features=table.features.filter(present),
         labels=labels,
         task="regress" if table.numeric else "classify",
+        file_rows=table.file_rows[present],
         as_array=names is None and our_model_of(imported.model) is not None,
         remarks=table.remarks,
         groups=groups or None,

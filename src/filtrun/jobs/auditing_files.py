@@ -1,11 +1,13 @@
 """From a model, a labelled table and perhaps a rival, to an audit."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from filtrun.arrays import Array
 from filtrun.attacks.black_box import refuse_regressor
 from filtrun.attacks.own_threat import our_model_of
 from filtrun.auditing.auditor import audit
@@ -35,7 +37,7 @@ def audit_rows(
     """
     if protect is not None and rows.task == "regress":
         raise ValueError("--protect names a class, and a regressor has none. Drop it.")
-    return audit(
+    report = audit(
         _facing(model, rows),
         rows.X,
         rows.labels,
@@ -47,6 +49,16 @@ def audit_rows(
         task=rows.task,
         **options,
     )
+    return _numbered_as_in_file(report, rows.file_rows) if isinstance(report, Audit) else report
+
+
+def _numbered_as_in_file(report: Audit, file_rows: Array) -> Audit:
+    """An audit whose examples have the numbers that `filtrun explain --row` takes."""
+    models = []
+    for model in report.models:
+        examples = (replace(each, row=int(file_rows[each.row])) for each in model.examples)
+        models.append(replace(model, examples=tuple(examples)))
+    return replace(report, models=tuple(models))
 
 
 def _facing(model: Any, rows: AuditRows) -> Any:

@@ -16,7 +16,7 @@ class Example:
     Attributes
     ----------
     row : int
-        The row's place in X.
+        The row's place in X, or in the file that `filtrun audit` read, from 0.
     label, attacked_label : str
         Its label before the attack, and after it.
     cells : tuple
