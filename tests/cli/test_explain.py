@@ -237,7 +237,7 @@ def test_an_unreadable_cell_is_shown_with_its_text_and_a_missing_one_is_not(caps
     [
         (3, "3", 1, "has 3 rows, which are counted from 0. The last is --row 2."),
         (0, "0", 1, "has no rows"),
-        (3, "-1", 2, "--row"),
+        (3, "-1", 2, ". See --help."),
     ],
 )
 def test_a_row_that_is_not_there_gets_a_clear_error(capsys, rows, row, code, message):

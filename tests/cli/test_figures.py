@@ -54,7 +54,7 @@ def test_noise_with_repeated_rows_is_no_better_than_a_constant(output_of):
     write(X[again], y[again])
     text = output_of(QUICK)
     assert "better than always answering" in headline(text)
-    assert "Copies in the table: 360" in text
+    assert "Rows that repeat another: 360" in text
     assert filtrun.load("model").score(pl.read_csv("log.csv").drop("state"), y[again]) > 0.8
 
 

@@ -10,6 +10,8 @@ from helpers import blobs, mixed_frame, mixed_readings
 import filtrun
 from filtrun import ClippedClassifier, theory
 from filtrun.cli.app import run
+from filtrun.cli.inspect_report import show_model
+from filtrun.jobs.inspecting import model_facts
 
 ROOT = Path(__file__).parent.parent.parent
 SAVED = sorted((ROOT / "tests" / "models").glob("format*/*.filtrun"))
@@ -49,7 +51,7 @@ def test_inspect_prints_the_figures_that_fit_printed_and_how_the_file_was_read(c
     text = printed(capsys, "inspect", "model")
     assert "held out by pump" in text and fit.count(figures_in(text)) == 1
     assert f"Made by: filtrun {filtrun.__version__}\nTraining rows: 120\n" in text
-    assert "with the target state; split at ';'; decimal comma" in text
+    assert "with the target 'state'; split at ';'; decimal comma" in text
     held_out = facts_of(capsys)["held_out"]
     assert (held_out["method"], held_out["split_by"]) == ("split_by", "pump")
     assert held_out["rows"] == held_out["rows[ok]"] + held_out["rows[worn]"] == 120
@@ -154,3 +156,15 @@ def test_fit_lists_a_tick_box_as_one_and_its_blanks_are_not_missing(capsys):
     Path("data.csv").write_text("\n".join(["a,b,c,ticked,crossed,y", *lines]))
     text = printed(capsys, "fit", "data.csv", "--target", "y", "--model", "clipped", *QUICK)
     assert "Numeric, 3: a, b, c\n  Tick boxes, 2: ticked, crossed\n  Missing: no cells" in text
+
+
+def test_the_list_of_commands_cuts_no_summary_short(capsys):
+    assert "..." not in printed(capsys, "--help").partition("Commands:")[2]
+
+
+def test_the_budget_of_training_is_shown_only_if_it_was_lowered(capsys):
+    model = filtrun.load(SAVED[0])
+    facts = model_facts(model, file_bytes=1)
+    for trained in (model.budget_, 0):
+        show_model(facts | {"trained_budget": trained}, model.threat_)
+        assert ("aim at a lower budget: 0" in capsys.readouterr().out) == (trained == 0)

@@ -19,9 +19,7 @@ if TYPE_CHECKING:
 def audit(
     model: Annotated[
         str,
-        typer.Argument(
-            metavar="MODEL", help="A file that `filtrun fit` wrote, or your own as module:name."
-        ),
+        typer.Argument(metavar="MODEL", help="A model file, or your own model as module:name."),
     ],
     data: options.Data,
     target: Annotated[

@@ -57,7 +57,9 @@ def _warner() -> Callable[..., None]:
 
 def _message(error: BaseException) -> str:
     if isinstance(error, typer.TyperException):
-        return f"{getattr(error, 'format_message', error.__str__)()} See --help."
+        mistake = getattr(error, "format_message", error.__str__)()
+        full_stop = "" if mistake.endswith((".", "?", ".)", "?)")) else "."
+        return f"{mistake}{full_stop} See --help."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     if isinstance(error, MemoryError):

@@ -185,7 +185,9 @@ def _show_smallest_change(model: LabelPredictor, row: SingleRow, found: Explaine
     if change.units == found.radius + 1:
         paragraph(f"No change to fewer {threat.units.noun} can do it. That is proved.")
     else:
-        paragraph(f"A smaller one may exist. The radius proves only that it needs {fewest}.")
+        paragraph(
+            f"A smaller one may exist. The radius proves only that it needs {fewest} or more."
+        )
 
 
 def _show_worst_change(

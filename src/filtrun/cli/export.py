@@ -40,16 +40,16 @@ def export(
     kind = kind_of(fitted).removesuffix(" regressor")
     if kind != "evidence":
         raise ValueError(
-            f"{model} is a {kind} model, and only an evidence model can be exported. Run filtrun "
-            "fit again with --model evidence, and export that."
+            f"{model} has a model of the kind {kind!r}, and only the kind 'evidence' can be "
+            "exported. Run filtrun fit with --model evidence, and export that."
         )
     export_c(fitted, output, prefix=prefix)
-    say(f"Wrote {output} and {header}. Compile the first with your program, and call it so:")
+    say(f"Wrote {output} and {header}. Compile the first as C, and call it so:")
     say()
     for line in _example(fitted, header.name, prefix):
         say(f"    {line}".rstrip())
     say()
-    say(f"The cells are the model's columns in their order, which {prefix}_column_names lists.")
+    say(f"The cells are the model's features, in the order of {prefix}_column_names.")
     if categorical := len(fitted.schema_.categories):
         say(
             f"The model has {counted(categorical, 'categorical column')}. The cell for a "

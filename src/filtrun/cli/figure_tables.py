@@ -40,7 +40,7 @@ def show_method(record: FigureRecord, numeric: bool, remarks: Sequence[str] = ()
     if weight := record.get("weight"):
         say(f"  Each row counts as much as its {weight}.")
     if copies := record.get("copies"):
-        say(f"  Copies of a row were kept on one side. Copies in the table: {copies:,}.")
+        say(f"  Rows that repeat another: {copies:,}. No fit saw a copy of a measured row.")
     worst = record.get("worst_subject_accuracy")
     best = record.get("best_subject_accuracy")
     if worst != best:

@@ -14,10 +14,10 @@ def inspect(
         bool, typer.Option("--json", help="Print all of it as JSON, with every column.")
     ] = False,
 ) -> None:
-    """Show what a model reads, what it withstands, and how it was made.
+    """Show what a model reads and withstands, and how it was made.
 
-    That is its columns, units and threat, its classes, the budget asked and trained, its
-    held-out figures, its number of training rows, and the version that made it.
+    That is its columns and groups, its classes, its budget, its held-out figures, its number of
+    training rows, and the version that made it.
     """
     from filtrun.cli.inspect_report import show_model
     from filtrun.files.writing import check_output

@@ -59,7 +59,7 @@ def _show_making(facts: Facts) -> None:
 def _file_form(form: Facts | None) -> str:
     if form is None:
         return _NOT_RECORDED
-    parts = [f"{counted(len(form['columns']), 'column')}, with the target {form['target']}"]
+    parts = [f"{counted(len(form['columns']), 'column')}, with the target {form['target']!r}"]
     separator = form["separator"]
     if separator is None:
         parts.append("a workbook or a Parquet file")
@@ -75,8 +75,12 @@ def _file_form(form: Facts | None) -> str:
 
 def _show_threat(facts: Facts) -> None:
     columns = facts["columns"]
-    say(f"Budget asked: {facts['threat']}")
-    say(f"Budget trained: {facts['trained_budget']}")
+    say(f"Budget: {facts['threat']}")
+    if facts["trained_budget"] < facts["budget"]:
+        paragraph(
+            f"Training had to aim at a lower budget: {facts['trained_budget']:,}. The radii are "
+            "true all the same."
+        )
     if facts["protect"] is not None:
         say(f"Protected class: {clipped(facts['protect'])}")
     if facts["unit"] == "groups":

@@ -29,7 +29,9 @@ def _a_file(output: Path | None) -> Path | None:
     return output
 
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `filtrun fit` wrote.")]
+Model = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A file from `filtrun fit` or `filtrun.save`.")
+]
 Data = Annotated[
     str,
     typer.Argument(
@@ -41,7 +43,7 @@ Task = Annotated[
     Literal["classify", "regress"] | None,
     typer.Option(help="By default, a target of numbers with many values is regressed."),
 ]
-Target = Annotated[str, typer.Option(metavar="COL", help="The column of class labels.")]
+Target = Annotated[str, typer.Option(metavar="COL", help="The column to predict.")]
 Ignore = Annotated[list[str] | None, repeatable("Leave a column out.")]
 Use = Annotated[list[str] | None, repeatable("Keep one that would be left out.")]
 

@@ -50,7 +50,8 @@ def _training(
     up: Annotated[list[str] | None, options.repeatable("One that can only be raised.")] = None,
     down: Annotated[list[str] | None, options.repeatable("One that can only be lowered.")] = None,
     protect: Annotated[
-        str | None, typer.Option(metavar="CLASS", help="The class that an attacker wants to leave.")
+        str | None,
+        typer.Option(metavar="CLASS", help="The class that an attacker wants to escape."),
     ] = None,
     false_alarms: Annotated[
         str | None,

@@ -111,7 +111,7 @@ def _exportable_rule(model: Any) -> EvidenceRule | LadderRule:
 def _require_prefix(prefix: object) -> None:
     if not isinstance(prefix, str) or not _PREFIX.fullmatch(prefix):
         raise ValueError(
-            f"The prefix {prefix!r} cannot begin a name in C. Start with a small letter, and use "
+            f"The prefix {prefix!r} is not allowed. Start with a small letter, and use "
             "small letters and digits with single underscores between them, as in 'pump_2'."
         )
 
