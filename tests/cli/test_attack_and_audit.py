@@ -134,3 +134,15 @@ def test_an_audit_counts_the_rows_without_a_label_as_explain_does(capsys, model)
     for example in examples:
         column, before, _ = example["cells"][0]
         assert frame[example["row"], column] == pytest.approx(float(before), rel=1e-3)
+
+
+@pytest.mark.parametrize("model", ["model", "own.py:model"])
+def test_rows_of_one_class_can_be_audited(capsys, model):
+    X, y = blobs(60, 5)
+    filtrun.save(filtrun.ClippedClassifier(1).fit(X, y), "model")
+    Path("own.py").write_text("import filtrun\nmodel = filtrun.load('model')\n")
+    pl.DataFrame(X[y == 1], [f"x{j}" for j in range(5)]).with_columns(y=1).write_csv("data.csv")
+    assert (
+        run(["audit", model, "data.csv", "--target", "y", "--protect", "1", "--budget", "1"]) == 0
+    )
+    assert "of the rows of class 1" in " ".join(capsys.readouterr().out.split())

@@ -31,7 +31,7 @@ def locate_target(target: str, others: Sequence[str], source: str) -> int:
     return locate([target], others, source)[0]
 
 
-def training_labels(text: pl.Series, name: str) -> tuple[Array, Array]:
+def training_labels(text: pl.Series, name: str, allow_one_class: bool) -> tuple[Array, Array]:
     """The mask of the rows that have a label, and their labels: integers if all are plain ones."""
     text = text.str.strip_chars().str.normalize("NFC").fill_null("")
     lower = text.str.to_lowercase()
@@ -42,7 +42,8 @@ def training_labels(text: pl.Series, name: str) -> tuple[Array, Array]:
     text = text.filter(present)
     short = text.str.replace(r"^(-?[0-9]+)\.0$", "${1}")  # One gap makes pandas write 1 as 1.0.
     text = short.zip_with(short.is_in(certain.implode()), text)
-    _check_classes(text, name)
+    if not (allow_one_class and text.n_unique() == 1):
+        _check_classes(text, name)
     labels = text.cast(pl.Int64) if text.str.contains(_WHOLE).all() else text
     return present.to_numpy(), labels.to_numpy()
 

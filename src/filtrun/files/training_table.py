@@ -56,6 +56,7 @@ def read_training(
     split_by: str | None = None,
     weight: str | None = None,
     task: str | None = "classify",
+    allow_one_class: bool = False,
 ) -> TrainingTable:
     """Read a table's features and labels.
 
@@ -73,6 +74,8 @@ def read_training(
         The columns with each row's subject and its weight. Neither is a feature.
     task : "classify", "regress" or None
         Whether the target has classes or a quantity. None lets its cells tell.
+    allow_one_class : bool
+        Whether all rows may have one label, which will do to measure a model but not to fit one.
 
     Returns
     -------
@@ -98,7 +101,7 @@ def read_training(
     if numeric:
         labelled = rows_with_numbers(text, names[at])
     else:
-        labelled, labels = training_labels(text, names[at])
+        labelled, labels = training_labels(text, names[at], allow_one_class)
     if unit_rows:
         source.remarks.append(f"Skipped {counted(unit_rows, 'row')} of units under the header.")
     file_rows = np.flatnonzero(labelled)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -97,16 +98,16 @@ def rows_for_imported(
     """A file's rows for any other model: the columns that it names, or else those of a fit."""
     names = fitted_names(imported.model)
     task = task or stated_task(imported.model)
+    read = partial(read_training, data, target, options, task=task, allow_one_class=True)
     if names is None:
-        table = read_training(data, target, options, choices.ignore, choices.use, task=task)
+        table = read(choices.ignore, choices.use)
         ignored = [f"{name} ({reason})" for name, reason in table.left_out.items()]
         if ignored:
             table.remarks.append(f"Left out: {listed(ignored)}. --use keeps a column.")
     elif choices.ignore or choices.use:
         raise ValueError(f"{imported.address} names its own columns. Drop --ignore and --use.")
     else:
-        whole = read_training(data, target, options, use=["*"], task=task)
-        table = _only(names, whole, imported, data)
+        table = _only(names, read(use=["*"]), imported, data)
 
     settings = unit_settings(table, choices.group, choices.trust)
     place = {name: j for j, name in enumerate(table.features.columns)}
