@@ -77,6 +77,7 @@ def test_each_option_of_fit_reaches_the_model(folder, capsys):
     [
         (["fit", "table.csv"], "--target"),
         ([*FIT, "--target", "stat"], "The nearest is 'state'"),
+        ([*FIT, "--target", "load"], "To regress, drop --model clipped"),
         ([*FIT, "--budget", "4"], "--budget 3 or less"),
         ([*FIT, "--budget", "-1"], "--budget takes"),
         ([*FIT, "--model", "forest"], "clipped"),

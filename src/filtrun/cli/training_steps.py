@@ -115,20 +115,28 @@ def read_table(
 ) -> tuple["TrainingTable", dict[str, Any]]:
     """Read a training table, and say how. The settings are a model's, but for its budget."""
     from filtrun.cli.training_report import show_reading
+    from filtrun.files.target_column import NotClassesError
     from filtrun.files.training_table import read_training
     from filtrun.jobs.model_settings import model_settings
 
-    with terminal.progress("Reading"):
-        table = read_training(
-            data,
-            target,
-            reading,
-            ignore=training.ignore,
-            use=training.use,
-            split_by=training.split_by,
-            weight=training.weight,
-            task=training.settled_task,
-        )
+    try:
+        with terminal.progress("Reading"):
+            table = read_training(
+                data,
+                target,
+                reading,
+                ignore=training.ignore,
+                use=training.use,
+                split_by=training.split_by,
+                weight=training.weight,
+                task=training.settled_task,
+            )
+    except NotClassesError as error:
+        if training.for_classes is None:
+            raise
+        raise ValueError(
+            f"{error} To regress, drop {training.for_classes}, which is for classifiers."
+        ) from None
     settings = model_settings(table, training)
     with suppress(BrokenPipeError):  # A reader that has had enough must not cost the output file.
         show_reading(table)

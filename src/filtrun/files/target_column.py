@@ -23,6 +23,10 @@ BOUNDS = ("<", ">", "≤", "≥")
 _FEW_CLASSES = 21
 
 
+class NotClassesError(ValueError):
+    """A target that was to have classes looks like a quantity or an ID."""
+
+
 def locate_target(target: str, others: Sequence[str], source: str) -> int:
     """The place of the labels among the columns that are not features."""
     if folded(target) not in map(folded, others):
@@ -70,9 +74,9 @@ def _check_classes(text: pl.Series, name: str) -> None:
         encode_labels(classes.to_numpy(), len(classes))
     except ValueError as error:
         problem = str(error).removeprefix("Unknown label type: ").replace("y is", f"{name!r} is")
-        raise ValueError(problem) from None
+        raise NotClassesError(problem) from None
     if len(classes) > max(_FEW_CLASSES, len(text) // 2):
-        raise ValueError(
+        raise NotClassesError(
             f"Column {name!r} has {len(classes):,} values in {len(text):,} rows: it is continuous "
             "or an ID, not a class label. Cut it into ranges, or choose another --target."
         )

@@ -37,16 +37,16 @@ class TrainingOptions:
             raise ValueError(
                 f"Only the evidence model takes {given[0]}. Drop --model {self.model}."
             )
-        if self.task == "regress" and (option := self._for_classes):
+        if self.task == "regress" and (option := self.for_classes):
             raise ValueError(f"{option} is for classifiers. Drop it, or --task regress.")
 
     @property
     def settled_task(self) -> str | None:
         """The task that was given or that another option implies, or None."""
-        return "classify" if self._for_classes else self.task
+        return "classify" if self.for_classes else self.task
 
     @property
-    def _for_classes(self) -> str | None:
+    def for_classes(self) -> str | None:
         """The first option that only a classifier takes."""
         options = {
             "--model clipped": self.model == "clipped",
