@@ -29,11 +29,15 @@ def test_a_sparse_matrix_is_changed_as_its_dense_form_is(container, values):
     assert (matrix.toarray() == dense).all()
 
 
-def test_unsorted_and_repeated_entries_are_summed_before_they_are_changed():
+@pytest.mark.parametrize("categories", [{}, {1: (0.0, None)}])
+def test_unsorted_and_repeated_entries_are_summed_in_the_copy_alone(categories):
     matrix = sparse.csr_array(([1.0, 2, 3, 4], [2, 0, 2, 0], [0, 4]), shape=(1, 3))
     table = as_table(matrix)
     changes = Changes(np.array([0]), np.array([2]), np.array([9.0]))
-    assert edited(table, Schema.infer(table), changes).toarray().tolist() == [[6, 0, 9]]
+    changed = edited(table, Schema.measured(table, categories), changes)
+    assert changed.toarray().tolist() == [[6, 0, 9]]
+    assert matrix.data.tolist() == [1, 2, 3, 4]
+    assert matrix.indices.tolist() == [2, 0, 2, 0]
 
 
 CONTAINERS = {

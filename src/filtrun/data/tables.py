@@ -158,7 +158,7 @@ class SparseTable(ArrayTable):
         return super().numbers(columns).toarray()  # type: ignore[attr-defined]
 
     def edited(self, edits: Iterable[Edit]) -> Any:
-        out = self.data.tolil(copy=True)
+        out = self.data.copy().tolil()  # SciPy sorts and sums the entries of what it converts.
         for column, rows, values in edits:
             numbers = fitted_values(np.array([cells.number(each) for each in values]), out.dtype)
             out = out.astype(np.result_type(out.dtype, numbers), copy=False)
