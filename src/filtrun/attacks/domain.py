@@ -148,8 +148,6 @@ def _writable_rows(rows: Any, schema: Schema, capacity: Capacity) -> tuple[Any, 
 
 def _literal_schema(source: Table, numeric: Array, declared: Array) -> Schema:
     """A schema whose categories are spelled as in the table: another model may need " NA"."""
-    if sparse.issparse(source.data) and numeric.all():
-        return _sparse_schema(source.data)
     categories = {}
     for column in np.flatnonzero(~numeric).tolist():
         spellings = _spellings(source, column)
@@ -174,15 +172,3 @@ def _spellings(source: Table, column: int) -> tuple[Any, ...]:
 
 def _is_number(value: Any) -> bool:
     return value is None or (isinstance(value, Real) and not isinstance(value, bool))
-
-
-def _sparse_schema(matrix: Any) -> Schema:
-    """The schema of a sparse matrix, from its stored values alone."""
-    stored = sparse.csr_array(matrix, dtype=np.float64, copy=True)
-    stored.sum_duplicates()
-    stored.data[~np.isfinite(stored.data)] = 0
-    low = stored.min(axis=0).toarray().ravel()
-    high = stored.max(axis=0).toarray().ravel()
-    integer = np.ones(len(low), bool)
-    integer[stored.indices[stored.data != np.floor(stored.data)]] = False
-    return replace(Schema.of_numbers(low, high), integer=integer)
