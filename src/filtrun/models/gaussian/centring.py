@@ -1,6 +1,7 @@
 """Each class's medians and each column's typical deviation, which say what a wild cell is."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +22,8 @@ _TYPICAL_SHARE = 0.8
 _ENOUGH_DEVIATIONS = 8
 # The inverse of a smaller deviation might overflow.
 _SMALLEST_DEVIATION = 1e-290
+# Weights that are multiples of this add without rounding, so that their order cannot matter.
+_WEIGHT_STEP = 2.0**-10
 
 
 def medians_and_scales(training: TrainingRows) -> tuple[Array, Array]:
@@ -68,6 +71,8 @@ def _quantile(columns: Array, share: float) -> Array:
 
 def _scarce_deviations(training: TrainingRows, median: Array, scarce: Array) -> Array:
     """The typical deviation of some columns, from all rows, keeping only the cells that differ."""
+    if training.weight is not None:
+        training = replace(training, weight=np.ceil(training.weight / _WEIGHT_STEP) * _WEIGHT_STEP)
     sparse = stays_sparse(training.table, training.schema)
     parts = (_stored_deviations if sparse else _dense_deviations)(training, median, scarce)
     # One NaN for each column sorts last, and is the answer where no cell differs.

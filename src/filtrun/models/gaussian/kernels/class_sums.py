@@ -7,8 +7,9 @@ from filtrun.models.gaussian.kernels.duel_terms import cell_terms
 from filtrun.simd.compilation import kernel
 
 # A fingerprint's terms are mostly near 1. Limited to the first of these, and magnified by the
-# second, their sum fits an integer whose remainders are as good as random.
-LARGEST_TERM = 2.0**10
+# second, their sum fits an integer whose remainders are as good as random. The limit is no round
+# number, or a row with one wild cell would lie where two folds meet, and rounding would choose.
+LARGEST_TERM = 2.0**10 + 2.0**0.5
 MAGNIFICATION = 2.0**20
 # How many sums `add_moments` keeps of each fold, class and column.
 SUMS = 4
