@@ -111,6 +111,16 @@ def test_the_attack_stays_in_the_band_and_comes_close_to_it(kind, budget):
     assert np.abs(hit.label - y).mean() >= 0.8 * band.worst_error(y).mean()
 
 
+def test_columns_that_tie_do_not_crowd_a_stronger_one_out_of_the_ladders_attack():
+    rng = np.random.default_rng(9)
+    rows = 1.0 * (rng.random((20, 12)) < 0.3)
+    rows[:, 1:6] = rows[:, :1]
+    model = EvidenceRegressor(budget=1).fit(rows, rows @ rng.normal(size=12))
+    band = model.certify(rows, 3)
+    moves = np.abs(model.attack(rows, 3).label - band.value)
+    assert (moves >= 0.8 * band.worst_error(band.value)).all()
+
+
 @each_kind
 def test_an_attack_keeps_a_frames_types_groups_and_trusted_columns(kind):
     frame, y = mixed_readings()

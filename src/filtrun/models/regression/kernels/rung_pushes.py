@@ -70,16 +70,24 @@ def _distance(margin: Any, climb: Climb, anchor: float) -> float:
 
 @inlined
 def _list_best(worth: Array, way: float, budget: int, work: PushWork) -> int:
-    """List as block · RUNGS + aim the `budget` blocks that gain most for each aim, and any ties."""
+    """List as block · RUNGS + aim the `budget` blocks that gain most for each aim, if they gain.
+
+    Of the blocks that tie for the last places, the first are listed.
+    """
     for place in range(budget):
         v.store(work.largest, place * RUNGS, v.full(worth, 0))
     for at in range(0, worth.size, RUNGS):
         rank(work.largest, budget, load(worth, at) - load(work.worth, at) * way)
     least = load(work.largest, (budget - 1) * RUNGS)
+    ties_left = v.full(work.candidates, 0)
+    for place in range(budget):
+        ties_left += v.ones(load(work.largest, place * RUNGS) == least)
     count = 0
     for at in range(0, worth.size, RUNGS):
         gain = load(worth, at) - load(work.worth, at) * way
-        count = v.pack(work.candidates, count, load(_AIMS, 0) + at, (gain >= least) & (gain > 0))
+        is_tie = (gain == least) & (gain > 0) & (ties_left > 0)
+        ties_left = ties_left - v.ones(is_tie)
+        count = v.pack(work.candidates, count, load(_AIMS, 0) + at, (gain > least) | is_tie)
     return count
 
 
