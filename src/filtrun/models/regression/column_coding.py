@@ -6,7 +6,7 @@ from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
 from filtrun.models.quantities import fences
 from filtrun.models.regression.kernels.panel_votes import Coding
-from filtrun.models.regression.panel_rule import coded, first_categories
+from filtrun.models.regression.panel import coded, first_categories
 
 # A new cell may lie this share of its column's range beyond it, before it is fenced in.
 _ROOM = 0.5

@@ -9,7 +9,7 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.models.quantities import quantiles
 from filtrun.models.regression.column_coding import learn_coding
-from filtrun.models.regression.panel_rule import trimmed_means
+from filtrun.models.regression.panel import trimmed_means
 from filtrun.models.regression.target_rows import Examples, row_losses
 from filtrun.threat.threat_model import Threat
 

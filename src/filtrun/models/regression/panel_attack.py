@@ -1,0 +1,88 @@
+"""The panel's attack on itself: write the units of an ideal row, the most telling first."""
+
+from itertools import product
+
+import numpy as np
+
+from filtrun.arrays import Array, frozen
+from filtrun.data.schema import Schema
+from filtrun.models.regression.kernels.panel_pushes import Levers, telling_units
+from filtrun.models.regression.panel import Panel, coded, trimmed_means
+from filtrun.models.rule import reachable
+from filtrun.threat.changes import Changes, run_starts
+from filtrun.threat.threat_model import DOWN, UP
+from filtrun.threat.units import Units
+
+
+class PanelAttack:
+    """Proposals for one panel, whose members share no unit."""
+
+    def __init__(self, panel: Panel, schema: Schema, units: Units) -> None:
+        self.panel = panel
+        self.schema = schema
+        self.units = units
+        unit_of_entry = units.of_column[panel.columns]
+        entries = np.flatnonzero(~units.trusted[panel.columns])
+        entries = entries[np.lexsort((unit_of_entry[entries], panel.members[entries]))]
+        starts = run_starts(unit_of_entry[entries])
+        # The units that are read, member by member, and the fields that `Levers` has of them.
+        self._units_read = unit_of_entry[entries[starts]]
+        self._columns = panel.columns[entries]
+        self._unit_starts = np.append(starts, len(entries))
+        self._member_starts = panel.members[entries[starts]].searchsorted(np.arange(len(panel) + 1))
+        self._slopes = np.zeros(schema.width)
+        self._slopes[self._columns] = panel.slopes[entries]
+
+    def propose(self, X: Array, budget: int, reach: float, anchor: Array | None) -> Changes:
+        """For each row, the mildest changes that end farthest from its anchor, or its start."""
+        panel = self.panel
+        cells = coded(X, panel.coding)
+        sums = panel.sums(cells)
+        value = panel.prediction(panel.ordered_votes(sums))
+        anchor = value if anchor is None else anchor
+        tried = [Changes.none()]
+        distances = [np.abs(value - anchor)]
+        for each_reach, way in product(sorted({0.0, reach}), (DOWN, UP)):
+            changes, reached = self._push(cells, sums, budget, way, each_reach)
+            tried.append(changes)
+            distances.append(np.abs(reached - anchor))
+        winner = np.argmax(distances, axis=0)
+        kept = [each.where(winner[each.rows] == place) for place, each in enumerate(tried)]
+        return Changes.join(kept)
+
+    def _push(
+        self, cells: Array, sums: Array, budget: int, way: int, reach: float
+    ) -> tuple[Changes, Array]:
+        """Changes that move coded rows `UP` or `DOWN`, and about where their predictions end."""
+        panel = self.panel
+        units = self._units_read
+        slopes = way * self._slopes
+        ideal = self._ideal_row(slopes, reach)
+        ideal_cells = coded(frozen(ideal[None]), panel.coding)[0]
+        floor, ceiling = sorted(way * limit for limit in panel.limits)
+        layout = (self._columns, self._unit_starts, self._member_starts)
+        levers = Levers(ideal_cells, slopes, *layout, floor, ceiling, panel.trim)
+
+        sums = way * sums
+        ordered = np.sort(sums.clip(floor, ceiling), axis=1)
+        chosen = np.full((len(cells), min(budget, len(units))), -1)
+        work = (np.empty(len(units)), np.empty(len(panel), np.intp))
+        telling_units(cells, sums, ordered, levers, *work, chosen)
+
+        rows, steps = np.nonzero(chosen >= 0)
+        rows, written = self.units.cells(rows, units[chosen[rows, steps]])
+        gains = (ideal_cells[written] - cells[rows, written]) * slopes[written]
+        standard = way * trimmed_means(ordered, panel.trim, 0, (floor, ceiling))
+        changes = Changes(rows, written, ideal[written]).where(gains > 0)
+        return changes, panel.centre + panel.scale * standard
+
+    def _ideal_row(self, wanted: Array, reach: float) -> Array:
+        """The row whose coded cells are highest where `wanted` is positive, and else lowest."""
+        schema = self.schema
+        low, high = reachable(schema, reach)
+        row = np.nan_to_num(np.where(wanted > 0, high, low))
+        row = np.where(schema.integer, np.trunc(row), row)
+        values = np.split(self.panel.coding.category_values, schema.category_starts[1:-1])
+        for column, own in zip(schema.categories, values, strict=False):
+            row[column] = np.argmax(wanted[column] * own)
+        return row
