@@ -1,5 +1,8 @@
 import numpy as np
+import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from sheets import FEATURES, as_csv, fitted, log_rows, saved, set_block_size, with_commas
 
@@ -27,6 +30,21 @@ def test_columns_match_in_any_order_case_and_padding(tmp_path, model, clean):
     read = read_rows(model, saved(tmp_path, rows))
     assert read.features.equals(clean)
     assert read.others.columns == ["STATE", "ID", "note", "note_2"]
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+@pytest.mark.parametrize("header", [",b,c,d", "a,b,c,", "a,,,d,e", " ,b,c,d", "a,a,a", "a,a ,c"])
+def test_a_model_fitted_in_python_reads_the_file_that_its_frame_came_from(
+    tmp_path, library, header
+):
+    X = np.random.default_rng(0).normal(size=(40, header.count(",") + 1)).round(3)
+    path = tmp_path / "odd.csv"
+    np.savetxt(path, X, "%.3f", ",", header=header, comments="")
+    frame = library.read_csv(path)
+    model = ClippedClassifier(budget=1).fit(frame, X.sum(axis=1) > 0)
+    np.testing.assert_array_equal(read_rows(model, path).features, X)
+    pq.write_table(pa.table(list(X.T), list(frame.columns)), tmp_path / "odd.parquet")
+    np.testing.assert_array_equal(read_rows(model, tmp_path / "odd.parquet").features, X)
 
 
 def test_words_and_a_dead_sensor_are_missing_cells_and_are_counted(tmp_path, model):

@@ -35,13 +35,21 @@ class Wanted:
     row_names: bool | None = None
 
     def columns(self, header: Row) -> list[str]:
-        """A header's names. A repeat is numbered if it was so in the training file."""
+        """A header's names. A blank or a repeat has the name that it had in training, if any."""
         names = column_names(header)
-        if len(set(names)) == len(names):
+        if len(set(names)) == len(names) and _filled(header) == len(header):
             return names
-        known = set(map(folded, self.known))
-        pairs = zip(names, distinct_names(names), strict=True)
-        return [new if folded(new) in known else old for old, new in pairs]
+        # A file's reader may drop the spaces of a name that has nothing else.
+        known = {name if name.strip() else "": name for name in self.known}
+        known_loosely = set(map(folded, self.known))
+        for place, (ours, theirs) in enumerate(
+            zip(distinct_names(names), _names_in_frames(header), strict=True)
+        ):
+            if matches := [known[name] for name in theirs if name in known]:
+                names[place] = matches[0]
+            elif folded(ours) in known_loosely:
+                names[place] = ours
+        return names
 
     def header_among(self, rows: Iterable[Row]) -> int | None:
         """The place of the header in the first rows of a table, if it is there."""
@@ -108,6 +116,18 @@ def column_names(header: Row) -> list[str]:
     """A header's names without padding. A column without one is called by its place."""
     places = numbered(len(header))
     return [name.strip() or f"unnamed_{place}" for name, place in zip(header, places, strict=True)]
+
+
+def _names_in_frames(header: Row) -> Iterator[list[str]]:
+    """What pandas and Polars call each column, and so what a model fitted in Python may."""
+    earlier: Counter[str] = Counter()
+    for place, cell in enumerate(header):
+        name = cell if cell.strip() else ""
+        repeats = earlier[name]
+        earlier[name] += 1
+        in_polars = f"{name}_duplicated_{repeats - 1}" if repeats else name
+        in_pandas = f"{name}.{repeats}" if repeats else name
+        yield [in_polars, in_pandas if name else f"Unnamed: {place}"]
 
 
 def distinct_names(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 from pyarrow import parquet, types
 
-from filtrun.files.headers import column_names, locate, numbered
+from filtrun.files.headers import Wanted, locate, numbered
 from filtrun.files.read_options import ReadOptions
 from filtrun.files.row_blocks import BLOCK_CELLS, Source
 
@@ -26,7 +26,9 @@ _COLUMNS_AT_ONCE = 8
 _NO_PARTITION_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
-def open_parquet(path: Path, suffixes: Collection[str], options: ReadOptions) -> Source:
+def open_parquet(
+    path: Path, suffixes: Collection[str], wanted: Wanted, options: ReadOptions
+) -> Source:
     """The table in a Parquet file, or in all the files of a folder that have those `suffixes`."""
     files = _files_in(path, suffixes) if path.is_dir() else [path]
     with _opened(files[0]) as file:
@@ -48,7 +50,7 @@ def open_parquet(path: Path, suffixes: Collection[str], options: ReadOptions) ->
 
     return Source(
         str(path),
-        numbered(len(names)) if options.no_header else column_names(names),
+        numbered(len(names)) if options.no_header else wanted.columns(names),
         blocks(),
         share=lambda: done / max(1, height),
         categorical=frozenset(j for j, f in enumerate(fields) if types.is_dictionary(f.type)),
