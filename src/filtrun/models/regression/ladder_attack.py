@@ -33,8 +33,12 @@ class LadderAttack:
         self.climb = climb
         distance = np.abs(np.arange(RUNGS)[:, None] - np.arange(RUNGS))
         focus = frozen(climb.steps[:, None] * _NEIGHBOUR_SHARE**distance, np.float32)
-        ways = frozen([way for way, _ in _ATTEMPTS], np.float32)
         codes = np.array([self._ideal_codes(way * focus, gaps) for way, gaps in _ATTEMPTS])
+        # An attempt that may write gaps repeats a milder one, unless some gap is ideal.
+        writes_gaps = (codes[_WITHOUT_GAPS:] != codes[:_WITHOUT_GAPS]).any(axis=(1, 2))
+        needed = np.append(np.ones(_WITHOUT_GAPS, bool), writes_gaps)
+        codes = codes[needed]
+        ways = frozen(np.array([way for way, _ in _ATTEMPTS])[needed], np.float32)
         worth = [
             way * np.column_stack(list(map(self._worth, ideal, focus.T)))
             for way, ideal in zip(ways, codes, strict=True)

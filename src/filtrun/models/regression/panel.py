@@ -67,7 +67,9 @@ class Panel:
 
     def ordered_votes(self, sums: Array) -> Array:
         """Each row's votes, from the lowest up."""
-        return np.sort(sums.clip(*self.limits), axis=1)
+        votes = sums.clip(*self.limits)
+        votes.sort(axis=1)
+        return votes
 
     def prediction(self, ordered: Array, shift: int = 0) -> Array:
         """What ordered votes come to, with `shift` as `shifted_means` takes it."""
