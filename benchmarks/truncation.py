@@ -14,7 +14,7 @@ from timing import seconds
 from filtrun import truncated_dot
 
 CELLS = 2**23
-WIDTHS = (32, 64, 128, 512, 4096, 65_536)
+WIDTHS = (32, 64, 128, 512, 1024, 4096, 65_536)
 HEADER = (
     "Type",
     "d",
