@@ -109,10 +109,11 @@ def test_it_breaks_our_models_past_their_radius_and_never_within_it(kind):
     assert hit.success[radius < 2].mean() > 0.9
 
 
-def strict_pipeline():
+def strict_pipeline(names):
     """It raises on a category that it has not seen, spelled exactly."""
-    gaps, words = (SimpleImputer(), ["heat"]), (OneHotEncoder(), ["colour", "size"])
-    columns = make_column_transformer(gaps, words, remainder="passthrough")
+    # By position, since scikit-learn 1.7 cannot look up a name in a Polars 2 frame.
+    words = [names.index("colour"), names.index("size")]
+    columns = make_column_transformer((OneHotEncoder(), words), remainder=SimpleImputer())
     return make_pipeline(columns, DecisionTreeClassifier(random_state=0))
 
 
@@ -124,7 +125,7 @@ def test_a_frame_keeps_its_types_and_the_spelling_of_its_categories(library):
     if library == "nullable":
         X = X.astype({"count": "Int8", "alarm": "boolean", "colour": "string"})
     X = pl.from_pandas(X) if library == "polars" else X
-    model = strict_pipeline().fit(X, y)
+    model = strict_pipeline(list(X.columns)).fit(X, y)
 
     def predict(rows):
         assert list(rows.dtypes) == list(X.dtypes)

@@ -139,7 +139,7 @@ def test_a_pipeline_that_mixes_columns_is_attacked_and_told_why_it_has_no_certif
 
 def test_a_pipeline_that_refuses_gaps_and_new_categories_gets_neither():
     frame, labels = mixed_frame(90, classes=3)
-    frame = frame.fillna(0)
+    frame = frame.fillna({"heat": 0})
     coded = (OneHotEncoder(sparse_output=False), ["count", "colour", "size"])
     columns = make_column_transformer(coded, remainder="passthrough")
     strict = make_pipeline(columns, LogisticRegression()).fit(frame, labels)
