@@ -38,15 +38,22 @@ class PanelAttack:
         panel = self.panel
         cells = coded(X, panel.coding)
         sums = panel.sums(cells)
-        value = panel.prediction(panel.ordered_votes(sums))
+        ordered = panel.ordered_votes(sums)
+        value = panel.prediction(ordered)
         anchor = value if anchor is None else anchor
-        tried = [Changes.none()]
-        distances = [np.abs(value - anchor)]
+        # No push ends past the band, so one is tried only where the band's edge would gain.
+        shift = min(budget, len(panel))
+        hope = {way: np.abs(panel.prediction(ordered, way * shift) - anchor) for way in (DOWN, UP)}
+        farthest = np.abs(value - anchor)
+        winner = np.full(len(X), -1)
+        tried: list[Changes] = []
         for each_reach, way in product(sorted({0.0, reach}), (DOWN, UP)):
-            changes, reached = self._push(cells, sums, budget, way, each_reach)
-            tried.append(changes)
-            distances.append(np.abs(reached - anchor))
-        winner = np.argmax(distances, axis=0)
+            rows = np.flatnonzero(hope[way] > farthest)
+            changes, reached = self._push(frozen(cells[rows]), sums[rows], budget, way, each_reach)
+            distance = np.abs(reached - anchor[rows])
+            winner[rows[distance > farthest[rows]]] = len(tried)
+            farthest[rows] = np.maximum(farthest[rows], distance)
+            tried.append(changes._replace(rows=rows[changes.rows]))
         kept = [each.where(winner[each.rows] == place) for place, each in enumerate(tried)]
         return Changes.join(kept)
 
