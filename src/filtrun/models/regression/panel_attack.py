@@ -49,7 +49,9 @@ class PanelAttack:
         tried: list[Changes] = []
         for each_reach, way in product(sorted({0.0, reach}), (DOWN, UP)):
             rows = np.flatnonzero(hope[way] > farthest)
-            changes, reached = self._push(frozen(cells[rows]), sums[rows], budget, way, each_reach)
+            changes, reached = self._push(
+                frozen(cells[rows]), sums[rows], ordered[rows], budget, way, each_reach
+            )
             distance = np.abs(reached - anchor[rows])
             winner[rows[distance > farthest[rows]]] = len(tried)
             farthest[rows] = np.maximum(farthest[rows], distance)
@@ -58,7 +60,7 @@ class PanelAttack:
         return Changes.join(kept)
 
     def _push(
-        self, cells: Array, sums: Array, budget: int, way: int, reach: float
+        self, cells: Array, sums: Array, ordered: Array, budget: int, way: int, reach: float
     ) -> tuple[Changes, Array]:
         """Changes that move coded rows `UP` or `DOWN`, and about where their predictions end."""
         panel = self.panel
@@ -71,7 +73,7 @@ class PanelAttack:
         levers = Levers(ideal_cells, slopes, *layout, floor, ceiling, panel.trim)
 
         sums = way * sums
-        ordered = np.sort(sums.clip(floor, ceiling), axis=1)
+        ordered = way * ordered[:, ::way]  # Negated votes are in order from the other end.
         chosen = np.full((len(cells), min(budget, len(units))), -1)
         work = (np.empty(len(units)), np.empty(len(panel), np.intp))
         telling_units(cells, sums, ordered, levers, *work, chosen)
