@@ -9,6 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import islice
+from typing import Literal
+
+import polars as pl
 
 from filtrun.data import limits
 from filtrun.data.number_grammar import read_number
@@ -23,6 +26,8 @@ _NUMERIC_TITLES = 2
 # Looking for a near miss is slow, and only improves a message.
 _NAMES_SEARCHED = 5000
 _LIKENESS = 0.7
+# Python sorts a run of accents in quadratic time. Polars does not, but each call costs more.
+_SHORT_TEXT = 256
 
 
 @dataclass(frozen=True)
@@ -101,9 +106,16 @@ def _filled(row: Row) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
+def normalized(text: str, form: Literal["NFC", "NFKC"] = "NFC") -> str:
+    """Text in a Unicode normal form, in about linear time however many accents it has."""
+    if len(text) <= _SHORT_TEXT or text.isascii():
+        return unicodedata.normalize(form, text)
+    return pl.Series([text]).str.normalize(form).item()
+
+
 def folded(name: str) -> str:
     """A name without its case, its padding or the apostrophe that keeps it from being a formula."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).lstrip("'\ufeff")
+    return " ".join(normalized(name, "NFKC").casefold().split()).lstrip("'\ufeff")
 
 
 def numbered(width: int) -> list[str]:
