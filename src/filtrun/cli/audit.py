@@ -154,8 +154,8 @@ def _boosted_trees(
     model: Any, train: str, target: str | None, reading: ReadOptions
 ) -> tuple[Any, Any]:
     """Trees that are fitted to a table as the model reads it, and that table's rows."""
-    from filtrun.auditing.baseline import BoostedRegressionTrees, BoostedTrees
     from filtrun.jobs.audit_inputs import rows_for_ours
+    from filtrun.trees import BoostedRegressionTrees, BoostedTrees
 
     with terminal.progress("Fitting boosted trees"):
         rows = rows_for_ours(model, train, target, reading)

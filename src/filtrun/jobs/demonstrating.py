@@ -8,12 +8,12 @@ import polars as pl
 from sklearn.datasets import load_breast_cancer
 
 from filtrun.auditing.auditor import audit
-from filtrun.auditing.baseline import BoostedTrees
 from filtrun.jobs.choosing import choose_model
 from filtrun.jobs.holding_out import LabelledRows
 from filtrun.models.splitting import stretch_folds
 from filtrun.progress import Progress, silent
 from filtrun.report.audit_result import Audit
+from filtrun.trees import BoostedTrees
 
 ABOUT = (
     "The Wisconsin breast cancer data (Wolberg, Street and Mangasarian) has 30 measurements of "

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.auditing.baseline import BoostedRegressionTrees
 from filtrun.estimates import Estimate
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.reading import read_rows
@@ -23,6 +22,7 @@ from filtrun.models.regression.certified_regressor import CertifiedRegressor
 from filtrun.models.regression.target_rows import CLEAN_WEIGHT
 from filtrun.progress import Progress, silent
 from filtrun.report.error_findings import mean_error
+from filtrun.trees import BoostedRegressionTrees
 
 
 @dataclass(frozen=True)

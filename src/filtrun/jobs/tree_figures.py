@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.auditing.baseline import BoostedTrees
 from filtrun.jobs.holding_out import LabelledRows, Partition
 from filtrun.models.certified_classifier import CertifiedClassifier
 from filtrun.progress import Progress
+from filtrun.trees import BoostedTrees
 
 # A tree passes over each column's rows, and over its bins, which cost as much as this many rows.
 _ROWS_FOR_BINS = 10_000
