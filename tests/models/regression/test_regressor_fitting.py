@@ -54,13 +54,34 @@ def test_wild_targets_and_cells_do_little_harm(kind):
 
 @each_kind
 def test_a_constant_target_gives_that_constant(kind):
-    band = kind().fit(X, np.full(len(X), 7.5)).certify(NEW, 11)
+    with pytest.warns(UserWarning, match="constant, as the target is"):
+        model = kind().fit(X, np.full(len(X), 7.5))
+    assert model.is_constant_
+    band = model.certify(NEW, 11)
     np.testing.assert_array_equal([band.low, band.high], 7.5)
 
 
 @each_kind
 def test_constant_columns_give_a_middling_target(kind):
-    assert kind().fit(np.ones_like(X), Y).predict(NEW) == pytest.approx(150, abs=10)
+    with pytest.warns(UserWarning, match="is a constant. What may help: more rows"):
+        model = kind().fit(np.ones_like(X), Y)
+    assert model.is_constant_
+    assert model.predict(NEW) == pytest.approx(150, abs=10)
+
+
+@each_kind
+def test_a_budget_that_covers_the_only_telling_column_is_warned_of(kind):
+    rows = np.random.default_rng(0).normal(size=(1000, 20))
+    with pytest.warns(UserWarning, match="a constant. What may help: a lower budget") as caught:
+        kind(budget=2).fit(rows, 30 + 10 * rows[:, 0])
+    assert caught[0].filename == __file__
+
+
+@each_kind
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("budget", [0, "auto"])
+def test_a_useful_model_gives_no_warning(kind, budget):
+    assert not kind(budget).fit(X, Y).is_constant_
 
 
 @each_kind
@@ -102,7 +123,8 @@ def test_a_column_of_ids_is_no_evidence(kind):
 def test_the_automatic_budget_counts_only_the_columns_that_tell(kind):
     noise = np.random.default_rng(0).normal(size=(len(X), 30))
     assert kind().fit(np.hstack([X, noise]), Y).budget_ == 1
-    assert kind().fit(np.hstack([X[:, :2], noise]), Y).budget_ == 0
+    with pytest.warns(UserWarning, match="automatic budget is 0"):
+        assert kind().fit(np.hstack([X[:, :2], noise]), Y).budget_ == 0
 
 
 @each_kind

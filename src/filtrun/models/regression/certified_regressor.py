@@ -1,5 +1,7 @@
 """How every regressor is fitted. `ValuePredictor` has the methods with which it answers."""
 
+import math
+import warnings
 from abc import abstractmethod
 from typing import Any, ClassVar, Self
 
@@ -15,6 +17,14 @@ from filtrun.models.regression.regressor_rule import RegressorRule
 from filtrun.models.regression.target_rows import Examples
 from filtrun.models.regression.value_predictor import ValuePredictor
 from filtrun.models.sample_weights import as_copies, checked_weights
+
+# A model has learned nothing if its error on its own training rows is this share of a constant's.
+_NO_BETTER = 0.98
+# That error is measured on this many rows, or on fewer of a table so wide that they pass the cells.
+_CHECKED_ROWS = (64, 4096)
+_CHECKED_CELLS = 2**24
+# From a warning's method, through `fit`, to the caller.
+_CALLER = 3
 
 
 class CertifiedRegressor(RegressorMixin, ValuePredictor, CertifiedModel):
@@ -81,7 +91,39 @@ class CertifiedRegressor(RegressorMixin, ValuePredictor, CertifiedModel):
             if telling:
                 self.threat_ = self.threat_.with_budget(automatic_budget(telling))
         self.rule_ = self.rule_type(self._fit(examples, rng), self.schema_, self.threat_)
+        self._warn_if_useless(examples)
         return self
+
+    def _warn_if_useless(self, examples: Examples) -> None:
+        noun = self.units_.noun
+        if not examples.scale:
+            message = "The model is a constant, as the target is. Check that y is the right column."
+        elif self.is_constant_ or self._error_share(examples) >= _NO_BETTER:
+            verdict = "a constant" if self.is_constant_ else "no better than a constant"
+            remedy = "more rows, or columns that tell of the target"
+            if self.budget_:
+                remedy = f"a lower budget, trusting the {noun} that cannot be changed, {remedy}"
+            message = f"The model is {verdict}. What may help: {remedy}."
+        elif self._budget_is_automatic and not self.budget_:
+            message = (
+                f"The automatic budget is 0, since too few {noun} tell of the target, so the "
+                "model withstands no change and its bands have no width. Give budget=1 to see "
+                "what that costs, or budget=0 to accept this."
+            )
+        else:
+            return
+        warnings.warn(message, stacklevel=_CALLER)
+
+    def _error_share(self, examples: Examples) -> float:
+        """The clean error on training rows, as a share of the best constant's."""
+        rows = examples.rows
+        count = np.clip(_CHECKED_CELLS // self.schema_.width, *_CHECKED_ROWS)
+        # Even steps down from the farthest target take in the rare ranges too.
+        places = np.argsort(-np.abs(examples.y))[:: math.ceil(len(examples) / count)]
+        value = self._array(rows.table.take(rows.rows[places]), self.rule_.values)
+        y = examples.y[places]
+        error = np.abs((value - examples.centre) / examples.scale - y)
+        return float(error @ rows.weight[places] / (np.abs(y) @ rows.weight[places]))
 
     @abstractmethod
     def _fit(self, examples: Examples, rng: np.random.Generator) -> dict[str, Array]:

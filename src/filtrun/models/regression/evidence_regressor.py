@@ -38,6 +38,8 @@ class EvidenceRegressor(CertifiedRegressor):
         The budget as a number.
     columns_read_ : ndarray of bool
         The columns that can have a say in an answer.
+    is_constant_ : bool
+        Whether the model ignores its input. `fit` warns if so.
 
     Examples
     --------

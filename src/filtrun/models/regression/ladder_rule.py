@@ -108,6 +108,15 @@ class LadderRule(RegressorRule):
         read[self.terms.first] = has_a_say[self.blocks.of_term]
         return read
 
+    @property
+    def is_constant(self) -> bool:
+        rungs = self._rungs
+        lowest, highest = (
+            np.clip(rungs.bias + votes.sum(axis=0), 0, self._width)
+            for votes in (rungs.floors, rungs.ceilings)
+        )
+        return not (self._scale and self._steps[lowest < highest].any())
+
     def values(self, X: Tile) -> Array:
         found = rung_margins(self.coder.codes(X), self.blocks.states, self._rungs, 0)
         return self._heights(found, CLEAN + 1)[CLEAN]

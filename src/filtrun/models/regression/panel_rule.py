@@ -93,6 +93,11 @@ class PanelRule(RegressorRule):
     def columns_read(self) -> Array:
         return np.isin(np.arange(self.schema.width), self._panel.columns)
 
+    @property
+    def is_constant(self) -> bool:
+        panel = self._panel
+        return not (panel.scale and panel.slopes.any() and panel.limits[0] < panel.limits[1])
+
     def values(self, X: Array) -> Array:
         return self._panel.prediction(self._ordered_votes(X))
 

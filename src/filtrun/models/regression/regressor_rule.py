@@ -14,6 +14,11 @@ class RegressorRule(Rule):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.arrays, self.schema, self.threat)
 
+    @property
+    @abstractmethod
+    def is_constant(self) -> bool:
+        """Whether the arrays leave no cell a way to move the prediction."""
+
     @abstractmethod
     def values(self, X: Array) -> Array:
         """Each row's prediction."""

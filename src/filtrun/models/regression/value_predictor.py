@@ -19,6 +19,11 @@ class ValuePredictor(Predictor):
 
     rule_: RegressorRule
 
+    @property
+    def is_constant_(self) -> bool:
+        """Whether the model ignores its input, and gives every row the same prediction."""
+        return self.rule_.is_constant
+
     def predict(self, X: Any) -> Array:
         """Each row's prediction. It is finite, whatever the row holds.
 
