@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 from sheets import as_csv, set_block_size
 
+from filtrun.data import limits
 from filtrun.files import delimited
 from filtrun.files.headers import Wanted
 from filtrun.files.read_options import ReadOptions
@@ -58,3 +59,38 @@ def test_a_separator_at_the_end_of_the_rows_or_of_the_header_is_no_column(text):
 def test_a_cell_after_a_trailing_separator_is_never_dropped():
     with pytest.raises(ValueError, match="line 4, has 4 cells"):
         rows_of("a,b,c\n1,2,3,\n1,2,3,\n1,2,3,4\n")
+
+
+def test_a_nul_byte_late_in_a_long_file_stays_in_its_cell(monkeypatch):
+    set_block_size(monkeypatch, 2**21)
+    # PyArrow takes eight bytes at a time once it has seen many rows of long cells.
+    rows = [["a" * 20] * 3] * 20_000 + [["b" * size + "\0", "c", "d" * 20] for size in range(16)]
+    assert rows_of(as_csv([HEADER, *rows]))[-17:] == rows[-17:]
+
+
+@pytest.mark.parametrize("mark", ";|\t")
+def test_a_cell_with_more_separators_than_a_table_has_columns_is_one_cell(monkeypatch, mark):
+    monkeypatch.setattr(limits, "COLUMNS", 50)
+    assert rows_of(f'a,b,c\n1,"{mark * 60}",3\n') == [["1", mark * 60, "3"]]
+    with pytest.raises(ValueError, match="Select fewer"):
+        rows_of(mark.join(HEADER + ["d"] * 60))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "bad"),
+    [
+        ("utf-16-le", b"\x3d\xd8"),
+        ("utf-16-le", b"\x00\xdc"),
+        ("utf-16-be", b"\xd8\x3d"),
+        ("utf-32-le", b"\x00\x00\x11\x00"),
+        ("shift-jis", b"\x81"),
+        ("cp1252", b"\x81"),
+    ],
+)
+def test_bytes_that_are_no_character_spoil_one_cell_in_any_encoding(encoding, bad):
+    data = "a,b,c\n1,@,3\n4,5,@\n".encode(encoding).replace("@".encode(encoding), bad)
+    options = ReadOptions(encoding=encoding)
+    source = delimited.open_delimited(io.BytesIO(data), "log", 0, Wanted(HEADER), options)
+    rows = [list(row.values()) for block in source.blocks for row in block.to_pylist()]
+    assert rows == [["1", "\ufffd", "3"], ["4", "5", "\ufffd"]]
+    assert "line 2" in source.bad_bytes

@@ -89,6 +89,9 @@ class Wanted:
         by_number = self._by_place or (len(keys) == 1 and self.names[0].isdecimal())
         data_rows: Counter[int] = Counter()  # by width
         for row in islice(rows, TITLE_ROWS):
+            if len(row) > limits.COLUMNS:  # One cell can be that many, under another separator.
+                yield 0, row
+                continue
             is_data = data_rows[len(row)] > (0 if by_number else _NUMERIC_TITLES)
             if by_number and not is_data:
                 numbers = list(_numbers(row))

@@ -7,7 +7,7 @@ rows below it without a word. So a piece is only as long as its quoting is valid
 import codecs
 import re
 from functools import partial
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import polars as pl
 
@@ -17,6 +17,12 @@ _QUOTED = '"(?:[^"]|"")*"'
 _LINE_END = re.compile("\n|\r(?=[^\n])")
 # What the decoder leaves for a byte that is not text.
 _BAD_BYTE = re.compile("[\ud800-\udfff]")
+# Python's "replace" looks like a real U+FFFD, and its "surrogateescape" loses its place in UTF-16.
+_MARK_BAD_BYTES = "filtrun.mark"
+
+codecs.register_error(
+    _MARK_BAD_BYTES, lambda error: ("\udcff", cast(UnicodeDecodeError, error).end)
+)
 
 
 class TextBuffer:
@@ -24,7 +30,7 @@ class TextBuffer:
 
     def __init__(self, stream: BinaryIO, name: str, encoding: str) -> None:
         raw = iter(partial(stream.read, BLOCK_BYTES), b"")
-        self._pieces = codecs.iterdecode(raw, encoding, "surrogateescape")
+        self._pieces = codecs.iterdecode(raw, encoding, _MARK_BAD_BYTES)
         self._encoding = encoding
         self._line_end: str | None = None
         self.name = name
