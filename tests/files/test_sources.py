@@ -3,6 +3,7 @@
 import csv
 import io
 import sys
+from zipfile import ZipFile
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,7 @@ import pytest
 import xlsxwriter
 from sheets import FEATURES, as_csv, fitted, log_frame, log_rows, saved, set_block_size, with_commas
 
-from filtrun.files import parquet, text_buffer
+from filtrun.files import parquet, text_buffer, workbooks
 from filtrun.files.read_options import ReadOptions
 from filtrun.files.reading import read_rows
 from filtrun.files.training_table import read_training
@@ -131,6 +132,32 @@ def test_a_word_in_a_sheet_costs_its_neighbours_no_digit(tmp_path, model):
     rows[0][1], rows[1][1], rows[2][1] = "ERR", 1.23456789012e-11, 0.1234567890123
     heat = read_rows(model, workbook(tmp_path / "log.xlsx", [ROWS[0], *rows])).features["heat"]
     np.testing.assert_array_equal(heat, [np.nan, 1.23456789012e-11, 0.1234567890123])
+
+
+def with_a_date(path, days):
+    """A workbook of the table, whose first heat is styled as a date and stored as `days`."""
+    with xlsxwriter.Workbook(stream := io.BytesIO()) as book:
+        sheet = book.add_worksheet()
+        for place, row in enumerate([EXPECTED.columns, *EXPECTED.rows()]):
+            sheet.write_row(place, 0, row)
+        sheet.write_number(1, 1, 7777777, book.add_format({"num_format": 14}))
+    with ZipFile(stream) as old, ZipFile(path, "w") as new:
+        for part in old.namelist():
+            new.writestr(part, old.read(part).replace(b"7777777", days.encode()))
+    return path
+
+
+@pytest.mark.parametrize("days", ["-INF", "-Infinity", "-1.2E+011", "-12000e7", "INF", "NaN"])
+def test_a_date_that_no_calendar_has_spoils_only_its_cell(tmp_path, model, days):
+    features = read_rows(model, with_a_date(tmp_path / "log.xlsx", days)).features
+    assert features[1:].rows() == EXPECTED[FEATURES][1:].rows()
+    assert features.row(0)[1:] == EXPECTED[FEATURES].row(0)[1:]
+
+
+def test_a_panic_of_the_workbook_library_is_an_error_with_a_way_out(tmp_path, model, monkeypatch):
+    monkeypatch.setattr(workbooks, "_retyped", lambda data: data)  # as for .xls and .xlsb
+    with pytest.raises(ValueError, match="Save the sheet as CSV"):
+        read_rows(model, with_a_date(tmp_path / "log.xlsx", "-INF"))
 
 
 def test_a_dead_first_column_of_a_sheet_without_a_header_shifts_no_other(tmp_path, model):

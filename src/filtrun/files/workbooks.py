@@ -16,11 +16,11 @@ from filtrun.phrases import listed
 
 # The library gives up a whole sheet for an error that it does not know, such as #SPILL!, and for
 # a date millions of years ago. Such cells are retyped, as text and as a plain number.
-_FAR_BELOW_ZERO = rb"-(?:\d{11}|[\d.]+[eE]\+?[1-9]\d)"
+_FAR_BELOW_ZERO = rb"-(?:\d{11}|[\d.]+[eE][+\d]|(?i:inf))"
 _TROUBLE = re.compile(rb"<v>(?:#|%s)" % _FAR_BELOW_ZERO)
 _ERROR_TYPE = re.compile(rb'(<c\s[^<>]*)\bt="e"')
 _DATE_STYLE = re.compile(rb'\ss="\d+"(?=[^<>]*>(?:<f[^<]*(?:</f>)?)?<v>%s)' % _FAR_BELOW_ZERO)
-_DAMAGE = (fastexcel.FastExcelError, pl.exceptions.PanicException, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error)
 
 
 def open_workbook(data: bytes, name: str, wanted: Wanted, options: ReadOptions) -> Source:
@@ -37,6 +37,14 @@ def open_workbook(data: bytes, name: str, wanted: Wanted, options: ReadOptions) 
     except _DAMAGE as error:
         cause = str(error).partition("\n")[0]
         raise ValueError(f"{name} is not a workbook, or is damaged: {cause}") from None
+    except BaseException as error:
+        # Each library in Rust has a class of this name, and fastexcel's cannot be imported.
+        if type(error).__name__ != "PanicException":
+            raise
+        raise ValueError(
+            f"{name} has a cell that cannot be read, such as a date that no calendar has. "
+            "Save the sheet as CSV."
+        ) from None
     table = pa.table([each.to_arrow().cast(pa.string()) for each in rows], numbered(rows.width))
     source = Source(name, columns, iter(table.to_batches()), exact_width=False)
     if len(sheets) > 1:
