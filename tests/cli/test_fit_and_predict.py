@@ -153,21 +153,54 @@ def test_a_closed_pipe_is_quiet():
     assert process.communicate()[1] == b""
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGINT to send")
-def test_ctrl_c_leaves_the_old_output_and_no_draft(folder):
+@pytest.mark.skipif(os.name == "nt", reason="It needs a POSIX shell")
+def test_closed_streams_stop_only_a_command_that_answers_there(folder):
+    def closing(streams, *words):
+        shell = ["sh", "-c", f'exec "$@" {streams}', "sh"]
+        return subprocess.run([*shell, *PROGRAM, *PREDICT, *words], stderr=-1, text=True)
+
+    assert closing("<&- >&- 2>&-", "-o", "out.csv").returncode == 0
+    assert len((folder / "out.csv").read_text().splitlines()) == 61
+    done = closing(">&-")
+    assert done.returncode == 1
+    assert done.stderr == "Error: Standard output is closed. Name a file with -o.\n"
+
+
+def test_a_closed_pipe_for_remarks_changes_no_exit_code(monkeypatch):
+    for words, code in (([*PREDICT, "-o", "out.csv"], 0), (["predict"], 2)):
+        reader, writer = os.pipe()
+        os.close(reader)
+        with os.fdopen(writer, "w", buffering=1) as pipe, monkeypatch.context() as patch:
+            patch.setattr(sys, "stderr", pipe)
+            assert run(words) == code
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such signals to send")
+@pytest.mark.parametrize(
+    ("name", "handler", "code"),
+    [
+        ("SIGINT", signal.SIG_DFL, 130),
+        ("SIGHUP", signal.SIG_DFL, 129),
+        ("SIGHUP", signal.SIG_IGN, 0),
+    ],
+)
+def test_a_signal_leaves_the_old_output_and_no_draft_unless_it_is_ignored(
+    folder, name, handler, code
+):
+    number = getattr(signal, name)
     out = saved(folder, "old", "out.csv")
     command = [*PROGRAM, "predict", "old.model", "-", "-o", out]
     with subprocess.Popen(
-        command,
-        stdin=-1,
-        stderr=-1,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        command, stdin=-1, stderr=-1, text=True, preexec_fn=lambda: signal.signal(number, handler)
     ) as process:
         while process.poll() is None and not list(folder.glob(".*.part")):
             time.sleep(0.02)
-        process.send_signal(signal.SIGINT)
-        assert (process.communicate()[1].strip(), process.returncode) == (b"", 130)
-    assert (out.read_text(), list(folder.glob(".*"))) == ("old", [])
+        process.send_signal(number)
+        said = process.communicate(as_csv(log_rows()))[1].strip()
+    stopped = code != 0
+    assert process.returncode == code
+    assert (said == "", out.read_text() == "old") == (stopped, stopped)
+    assert not list(folder.glob(".*"))
 
 
 def test_help_imports_nothing_heavy():

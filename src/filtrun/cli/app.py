@@ -1,6 +1,7 @@
 """The `filtrun` command. A command is a function in a module of its own, registered here."""
 
 import gc
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -62,10 +63,27 @@ def run(arguments: Sequence[str] | None = None) -> int:
     )
 
 
+def _hang_up(number: int, _frame: object) -> None:
+    # A terminal and its shell each send one, and the second would cut the cleaning up short.
+    signal.signal(number, signal.SIG_IGN)
+    sys.exit(KILLED + number)
+
+
+def _fill_closed_streams() -> None:
+    """Put the null device in each closed stream's place, which an output could otherwise take."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
+
+
 def main() -> None:
     """Run the command line."""
     # Ending by an exception lets an unfinished output be removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(KILLED + number))
+    # Windows has no SIGHUP, and under nohup it must stay ignored.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, _hang_up)
+    _fill_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

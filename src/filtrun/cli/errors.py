@@ -5,11 +5,10 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 
 import typer
 
-from filtrun.cli.terminal import in_option_terms, note
+from filtrun.cli.terminal import discard, in_option_terms, note
 
 FAILED = 1
 # A shell adds a signal's number to this.
@@ -25,10 +24,10 @@ def exit_code(command: Callable[[], object]) -> int:
         sys.stdout.flush()
     except KeyboardInterrupt:
         return KILLED + signal.SIGINT
-    except SystemExit as stop:  # Typer's answer to a closed pipe, or the end after SIGTERM.
+    except SystemExit as stop:  # Typer's answer to a closed pipe, or the end after a signal.
         return stop.code if isinstance(stop.code, int) else FAILED
     except BrokenPipeError:
-        _discard_output()
+        discard(sys.stdout)
         return FAILED
     except BaseException as error:  # A panic in Polars is no Exception.
         if os.environ.get("FILTRUN_DEBUG"):
@@ -37,7 +36,7 @@ def exit_code(command: Callable[[], object]) -> int:
         try:
             sys.stdout.flush()
         except OSError:
-            _discard_output()
+            discard(sys.stdout)
         return getattr(error, "exit_code", FAILED)
     return code if isinstance(code, int) else 0
 
@@ -68,9 +67,3 @@ def _message(error: BaseException) -> str:
         return in_option_terms(" ".join(str(error).split("\n")))
     cause = str(error).partition("\n")[0]
     return f"{type(error).__name__}: {cause} This is a bug: FILTRUN_DEBUG=1 shows where."
-
-
-def _discard_output() -> None:
-    """Keep Python from failing again when it flushes standard output on its way out."""
-    with suppress(OSError):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

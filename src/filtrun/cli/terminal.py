@@ -1,10 +1,11 @@
 """Printing. Users' text stays text: it is never markup, and never a control sequence."""
 
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, TextIO
 
 from filtrun.phrases import printable
 
@@ -23,8 +24,17 @@ def say(text: object = "") -> None:
 
 
 def note(text: object) -> None:
-    """Print a line on standard error."""
-    print(printable(text), file=sys.stderr)
+    """Print a line on standard error. The work goes on if nothing reads that any more."""
+    try:
+        print(printable(text), file=sys.stderr)
+    except OSError:
+        discard(sys.stderr)
+
+
+def discard(stream: TextIO) -> None:
+    """Keep Python from failing again when it flushes a broken stream on its way out."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def in_option_terms(message: str) -> str:

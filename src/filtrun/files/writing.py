@@ -34,6 +34,8 @@ def check_output(output: Place | None, *inputs: Place | None) -> None:
     if not path.is_file():
         return
     _spare(inputs, path.stat(), str(path))
+    if any(Path(place).resolve() in path.resolve().parents for place in filter(None, inputs)):
+        raise ValueError(f"{path} is in an input's folder, and would be lost. Write elsewhere.")
     if not os.access(path, os.W_OK):
         raise ValueError(f"{path} is read-only. Write to another file.")
 
@@ -68,6 +70,8 @@ def write_csv(
         raise ValueError(f"The output is CSV, so {output} would mislead. End its name in .csv.")
     separator = "\t" if suffix == ".tsv" else ","
     to_file = output is not None and str(output) != "-"
+    if not to_file and sys.__stdout__ is None:
+        raise ValueError("Standard output is closed. Name a file with -o.")
     to_terminal = not to_file and sys.stdout.isatty()
     with replacing(str(output)) if to_file else nullcontext(sys.stdout.buffer) as stream:
         for place, frame in enumerate([frames] if isinstance(frames, pl.DataFrame) else frames):
