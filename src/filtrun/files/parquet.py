@@ -3,10 +3,12 @@
 Polars holds a whole row group, which can be a million rows. PyArrow holds a page of each column.
 """
 
+import os
 import re
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -16,6 +18,7 @@ from pyarrow import parquet, types
 from filtrun.files.headers import Wanted, locate, numbered
 from filtrun.files.read_options import ReadOptions
 from filtrun.files.row_blocks import BLOCK_CELLS, Source
+from filtrun.phrases import listed
 
 # So that wide rows, or long text, neither crawl nor fill the memory.
 _FEWEST_ROWS = 64
@@ -24,52 +27,143 @@ _BLOCK_BYTES = 2**23
 GROUP_BYTES = 2**25
 _COLUMNS_AT_ONCE = 8
 _NO_PARTITION_VALUE = "__HIVE_DEFAULT_PARTITION__"
+# Spark's and Hive's own files, such as _SUCCESS.
+_HIDDEN = ("_", ".")
+# These formats keep old files beside the live ones, and only a log tells them apart.
+_TABLE_LOGS = {
+    "Delta": "_delta_log",
+    "Iceberg": "metadata/[v0-9]*.metadata.json*",
+    "Hudi": ".hoodie",
+}
 
 
-def open_parquet(
-    path: Path, suffixes: Collection[str], wanted: Wanted, options: ReadOptions
-) -> Source:
-    """The table in a Parquet file, or in all the files of a folder that have those `suffixes`."""
-    files = _files_in(path, suffixes) if path.is_dir() else [path]
-    with _opened(files[0]) as file:
-        fields = list(file.schema_arrow)
-        height = file.metadata.num_rows
-    for each in files[1:]:
-        with _opened(each) as file:
-            height += file.metadata.num_rows
+@dataclass(frozen=True)
+class _Part:
+    """What one file says of itself. Its columns are known by their places in the whole table."""
+
+    height: int
+    categorical: set[int]
+    temporal: set[int]
+    extra: list[str]  # the columns that the table does not have
+
+
+def open_parquet(path: Path, wanted: Wanted, options: ReadOptions) -> Source:
+    """The table in a Parquet file, or in all the files of a folder."""
+    files, skipped = _files_in(path) if path.is_dir() else ([path], [])
+    with _opened(files[0], path) as file:
+        names = _names(file, _partition(files[0], path))
+        index = _pandas_index(file.schema_arrow)
+    parts = [_described(each, path, names, index) for each in files]
+    height = sum(part.height for part in parts)
     done = 0
-    names = [field.name for field in fields]
-    names += [name for name in _partition(files[0], path) if name not in names]
 
     def blocks() -> Iterator[pa.RecordBatch]:
         nonlocal done
         for each in files:
-            for block in _blocks(each, _partition(each, path), names):
+            for block in _blocks(each, path, names, index):
                 done += block.num_rows
                 yield block
 
-    return Source(
+    source = Source(
         str(path),
         numbered(len(names)) if options.no_header else wanted.columns(names),
         blocks(),
         share=lambda: done / max(1, height),
-        categorical=frozenset(j for j, f in enumerate(fields) if types.is_dictionary(f.type)),
-        temporal=frozenset(j for j, field in enumerate(fields) if _is_temporal(field)),
+        categorical=frozenset(j for part in parts for j in part.categorical),
+        temporal=frozenset(j for part in parts for j in part.temporal),
+        pandas_index=frozenset(j for j, name in enumerate(names) if name in index),
         padded=False,
+        remarks=skipped,
     )
+    if extra := list(dict.fromkeys(name for part in parts for name in part.extra)):
+        source.remarks.append(f"Skipped the columns that {files[0]} lacks: {listed(extra)}.")
+    return source
 
 
-def _files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """The files, with part.2 before part.10. Spark's and Hive's own start with _ or a point."""
-    files = [
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in suffixes and path.is_file()
-        if not any(part.startswith(("_", ".")) for part in path.relative_to(folder).parts)
-    ]
-    if not files:
-        raise ValueError(f"{folder} is a folder with no Parquet file. Give the name of a file.")
-    return sorted(files, key=lambda path: re.sub("[0-9]+", lambda n: n[0].zfill(20), str(path)))
+def _files_in(folder: Path) -> tuple[list[Path], list[str]]:
+    """The files that PyArrow finds, with part.2 before part.10, and a remark on any others."""
+    # This loads pandas, which a single file has no use for.
+    from pyarrow import dataset
+
+    hidden = _check_folder(folder)
+    remarks = [f"Skipped names that start with _ or a point: {listed(hidden)}."] if hidden else []
+    root = folder.resolve()
+    # With a schema it opens no file, and so leaves a damaged one to `_opened`.
+    found = dataset.dataset(root, pa.schema([]), ignore_prefixes=list(_HIDDEN)).files
+    if not found:
+        problem = f"{folder} is a folder with no Parquet file. Give the name of a file."
+        raise ValueError(" ".join([problem, *remarks]))
+    found.sort(key=lambda name: re.sub("[0-9]+", lambda number: number[0].zfill(20), name))
+    return [folder / Path(name).relative_to(root) for name in found], remarks
+
+
+def _check_folder(folder: Path) -> list[str]:
+    """Refuse a folder whose files are not each row once. Return the names that PyArrow skips."""
+    hidden: list[str] = []
+    visited: dict[Path, str] = {}
+    checked: set[Path] = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        real = Path(parent).resolve()
+        if visited.setdefault(real, parent) != parent:
+            raise ValueError(
+                f"{visited[real]} and {parent} are one folder, whose rows would be read twice. "
+                "Remove the link."
+            )
+        for above in {real, *real.parents} - checked:
+            _refuse_logged_table(above, folder)
+            checked.add(above)
+        for path in (Path(parent, name) for name in folders + files):
+            if path.name.startswith(_HIDDEN):
+                hidden.append(str(path.relative_to(folder)))
+            elif not path.exists():
+                raise ValueError(f"{path} is a link to nothing. Restore its target, or remove it.")
+        folders[:] = [name for name in folders if not name.startswith(_HIDDEN)]
+    return sorted(hidden)
+
+
+def _refuse_logged_table(root: Path, given: Path) -> None:
+    for kind, log in _TABLE_LOGS.items():
+        if any(root.glob(log)):
+            raise ValueError(
+                f"{given} has files of the {kind} table {root}, which can hold deleted rows. "
+                f"Read the table with a library for {kind}, and save it as plain Parquet elsewhere."
+            )
+
+
+def _described(path: Path, folder: Path, names: list[str], index: set[str]) -> _Part:
+    with _opened(path, folder) as file:
+        schema = file.schema_arrow
+        own = _names(file, _partition(path, folder))
+        order = _order(names, own, index, path)
+        fields = {j: schema.field(at) for j, at in enumerate(order) if at < len(schema)}
+        unread = {own[at] for at in set(range(len(own))).difference(order)}
+        return _Part(
+            file.metadata.num_rows,
+            categorical={j for j, field in fields.items() if types.is_dictionary(field.type)},
+            temporal={j for j, field in fields.items() if _is_temporal(field)},
+            extra=sorted(unread - _pandas_index(schema)),
+        )
+
+
+def _names(file: parquet.ParquetFile, partition: dict[str, str | None]) -> list[str]:
+    stored = file.schema_arrow.names
+    return stored + [name for name in partition if name not in stored]
+
+
+def _order(names: list[str], own: list[str], index: set[str], path: Path) -> Sequence[int]:
+    """The place of each name among a file's `own`, or past them for an index that it lacks."""
+    if own == names:
+        return range(len(own))
+    # pandas does not store an index that only counts the rows.
+    return locate(names, own + sorted(index.difference(own)), str(path))
+
+
+def _pandas_index(schema: pa.Schema) -> set[str]:
+    """The columns that hold pandas' index, by the file's metadata, if that can be read."""
+    with suppress(ValueError, TypeError, KeyError):
+        levels = schema.pandas_metadata["index_columns"]
+        return {level for level in levels if isinstance(level, str)}.intersection(schema.names)
+    return set()
 
 
 def _partition(file: Path, folder: Path) -> dict[str, str | None]:
@@ -85,7 +179,7 @@ def _is_temporal(field: pa.Field) -> bool:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[parquet.ParquetFile]:
+def _opened(path: Path, folder: Path) -> Iterator[parquet.ParquetFile]:
     with path.open("rb") as stream:
         try:
             yield parquet.ParquetFile(stream, pre_buffer=False, buffer_size=2**14)
@@ -93,22 +187,24 @@ def _opened(path: Path) -> Iterator[parquet.ParquetFile]:
             if getattr(error, "errno", None):  # The disk's fault, not the file's.
                 raise
             cause = str(error).partition("\n")[0]
-            raise ValueError(f"{path} is not a Parquet file, or is damaged: {cause}") from None
+            problem = f"{path} is not a Parquet file, or is damaged: {cause}"
+            remedy = "" if path == folder else f" If it is no part, move it out of {folder}."
+            raise ValueError(problem + remedy) from None
 
 
 def _blocks(
-    path: Path, partition: dict[str, str | None], names: list[str]
+    path: Path, folder: Path, names: list[str], index: set[str]
 ) -> Iterator[pa.RecordBatch]:
     """The rows of one file, with its columns in the order of `names`."""
-    with _opened(path) as file:
-        own = file.schema_arrow.names
-        added = [name for name in partition if name not in own]
-        own += added
-        order = range(len(own)) if own == names else locate(names, own, str(path))
+    partition = _partition(path, folder)
+    with _opened(path, folder) as file:
+        own = _names(file, partition)
+        order = _order(names, own, index, path)
         for group in range(file.num_row_groups):
             for columns in _group_columns(file, group):
                 height = len(columns[0])
-                columns += [pa.array([partition[name]] * height, pa.string()) for name in added]
+                columns += [pa.repeat(partition[name], height) for name in own[len(columns) :]]
+                columns += [pa.nulls(height)] * len(index)
                 yield pa.record_batch([_usable(columns[j]) for j in order], numbered(len(names)))
 
 
@@ -143,6 +239,8 @@ def _group_columns(file: parquet.ParquetFile, group: int) -> Iterator[list[pa.Ar
 def _usable(column: pa.Array) -> pa.Array:
     """A column of any type as numbers or valid text. Anything else can crash Polars."""
     kind = column.type
+    if column.null_count == len(column):  # Its writer had to guess a type, unlike other parts'.
+        return pa.nulls(len(column))
     if isinstance(kind, pa.BaseExtensionType):
         return _usable(column.storage)
     if types.is_dictionary(kind):

@@ -1,7 +1,7 @@
 """An open table of any format, as blocks of rows.
 
 A block is an Arrow record batch. Its columns are known by position, and each holds either numbers
-or valid text, with null for an empty cell.
+or valid text, with null for an empty cell. A column of nothing but nulls may have the null type.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -28,6 +28,7 @@ class Source:
     row_names: bool = False  # the first column holds names of rows, and had none itself
     categorical: frozenset[int] = frozenset()  # the columns whose type says so
     temporal: frozenset[int] = frozenset()
+    pandas_index: frozenset[int] = frozenset()  # the columns that pandas saved its index in
     exact_width: bool = True  # a sheet cannot show that it ends in an empty column
     padded: bool = True  # a spreadsheet may have left empty rows at the end
     remarks: list[str] = field(default_factory=list)

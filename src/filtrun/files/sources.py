@@ -28,7 +28,7 @@ def open_table(place: Place, wanted: Wanted, options: ReadOptions) -> Iterator[S
     elif path.is_dir() or suffix in _PARQUET:
         from filtrun.files.parquet import open_parquet
 
-        yield open_parquet(path, _PARQUET, wanted, options)
+        yield open_parquet(path, wanted, options)
     elif suffix in _WORKBOOKS:
         from filtrun.files.workbooks import open_workbook
 
