@@ -47,6 +47,21 @@ def _itself():
 
 ODD_NUMBERS = [np.nan, np.inf, -np.inf, 1e308, -1e308, 5e-324, 0.1, -3.0, 0.0]
 ODD_TEXT = ["", "ERR", " ", "1,5", "<5", "1,234", "true", "007", "nan", "red\0x", "−∞", "9" * 5000]
+# Numbers, each in the types that a container or a file can hold it in. Most overflow some cast.
+FAR_FLOATS = [40.0, 3.5e38, 1e308, np.inf]
+FAR_TEXT = ["1e39", "1e400", "1e" + "9" * 30, "9" * 400, "9" * 200_000, "9" + " 999" * 200, "inf"]
+FAR_WHOLE = [2**53 + 1, 2**63, 2**64, 2**127 - 1]
+FAR_OBJECTS = [
+    *(*FAR_FLOATS, *FAR_WHOLE, 2**1024 - 1, 10**400, 10**5000),
+    *(Decimal(10**400), Decimal("1e999999"), Decimal("Infinity"), Fraction(10**400, 3)),
+    *(np.finfo(np.longdouble).max, np.array(np.finfo(np.longdouble).max), complex(np.inf)),
+]
+
+
+def negated(cell):
+    return f"-{cell}" if isinstance(cell, str) else -cell
+
+
 ODD_CELLS = [
     *ODD_NUMBERS,
     *ODD_TEXT,

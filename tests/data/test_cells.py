@@ -25,6 +25,8 @@ class Colour(enum.Enum):
         (1.0, [1, True, np.True_, "1", " 1.0 ", "TRUE", b"1\0", 1 + 0j, np.array(1), Decimal(1)]),
         (1.5, ["1,5", "1,5 €", "<1.5", "+ 1.5", Fraction(3, 2), np.float16(1.5)]),
         (-12.0, ["−12", "(12)", "12-"]),
+        (np.inf, [10**400, 2**1024 - 1, Fraction(10**400, 3), Decimal(10**400), "9" * 400]),
+        (-np.inf, [-(10**5000), Fraction(-(10**400), 3), Decimal("-1e999999"), "-1e400"]),
         (None, [None, np.nan, pd.NA, pd.NaT, np.ma.masked, np.datetime64("NaT"), " N/A", "-nan"]),
         ("on", ["on", b"on\0\0", "on \0 \0 ", np.str_("on")]),
         ("(0, 1]", [pd.Interval(0, 1)]),

@@ -1,6 +1,8 @@
 """Whatever the container and whatever a cell holds, that cell alone is affected."""
 
 import tracemalloc
+from contextlib import suppress
+from decimal import Decimal
 from functools import cache
 
 import numpy as np
@@ -8,15 +10,29 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from odd_cells import ODD_CELLS, ODD_NUMBERS, ODD_TEXT
+from odd_cells import (
+    FAR_FLOATS,
+    FAR_OBJECTS,
+    FAR_TEXT,
+    FAR_WHOLE,
+    ODD_CELLS,
+    ODD_NUMBERS,
+    ODD_TEXT,
+    negated,
+)
 from scipy import sparse
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from filtrun import ClippedClassifier, EvidenceClassifier, FilTrunClassifier
 from filtrun.data import cells
 from filtrun.data.frames import as_table
 from filtrun.data.schema import Schema
+from filtrun.models.pipelines import certify_through
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:X does not have valid feature names")
+pytestmark = pytest.mark.filterwarnings(
+    "error", "ignore:X does not have valid feature", "ignore:X has feature names"
+)
 NAMES = [f"c{j}" for j in range(12)]
 LONG = 2**60
 
@@ -114,6 +130,100 @@ def test_no_label_moves_when_a_radius_of_cells_is_overwritten(kind, make, odd, m
             for j in rng.permutation(len(row))[:radius]:
                 row[j] = odd[rng.integers(len(odd))]
         np.testing.assert_array_equal(fitted.predict(make(spoilt)), found.label)
+
+
+@cache
+def one_way():
+    """A detector whose even columns go up and odd ones down, and rows that it is sure of.
+
+    A gap speaks for the other class, so a number that is read as one moves a label.
+    """
+    rng = np.random.default_rng(0)
+    y = np.arange(600) % 2
+    X = rng.poisson(1 + 2 * y[:, None], (600, 12)) * np.tile([1.0, -1.0], 6)
+    X[(y[:, None] == 0) & (rng.random(X.shape) < 0.3)] = np.nan
+    directions = {j: ["up", "down"][j % 2] for j in range(12)}
+    fitted = EvidenceClassifier(budget=2, directions=directions, protect=1).fit(X, y)
+    return fitted, X[(y == 1) & (fitted.predict(X) == 1)][:20].astype(int).tolist()
+
+
+def moved_along(rows, radii, far):
+    """The rows, each with a radius of its cells at `far`, or at minus that if they go down."""
+    rng = np.random.default_rng(0)
+    rows = [list(row) for row in rows]
+    for row, radius in zip(rows, radii, strict=True):
+        for j in rng.permutation(len(row))[:radius]:
+            row[j] = negated(far) if j % 2 else far
+    return rows
+
+
+def by_name(rows, convert):
+    columns = zip(*rows, strict=True)
+    return {name: list(map(convert, column)) for name, column in zip(NAMES, columns, strict=True)}
+
+
+def arrow_decimals(rows):
+    types = pa.schema(dict.fromkeys(NAMES, pa.decimal256(76, 0)))
+    return pa.table(by_name(rows, Decimal), types)
+
+
+def polars_of(kind):
+    return lambda rows: pl.DataFrame(by_name(rows, int), dict.fromkeys(NAMES, kind))
+
+
+def longdoubles(rows):
+    return np.array(rows, np.longdouble)
+
+
+LONGDOUBLES = [np.finfo(np.longdouble).max]
+FAR_CELLS = {id(ODD_CELLS): [*FAR_OBJECTS, *FAR_TEXT], id(PLAIN): [*FAR_FLOATS, *FAR_TEXT]}
+ORDERED_CONTAINERS = {
+    **{
+        name: (make, FAR_CELLS.get(id(odd), FAR_FLOATS))
+        for name, (make, odd, _) in CONTAINERS.items()
+    },
+    "masked": (lambda rows: np.ma.masked_equal(floats(rows), 0.5), FAR_FLOATS),
+    "float32": (lambda rows: np.array(rows, np.float32), [3e38, np.inf]),
+    "longdouble": (longdoubles, LONGDOUBLES),
+    "sparse longdouble": (lambda rows: sparse.csr_array(longdoubles(rows)), LONGDOUBLES),
+    "pandas longdouble": (lambda rows: pd.DataFrame(longdoubles(rows)), LONGDOUBLES),
+    "pandas integers": (lambda rows: pd.DataFrame(rows), FAR_WHOLE),
+    "pandas decimals": (
+        lambda rows: arrow_decimals(rows).to_pandas(types_mapper=pd.ArrowDtype),
+        [*FAR_WHOLE, 10**75],
+    ),
+    "polars 128 bits": (polars_of(pl.Int128), FAR_WHOLE),
+    "polars decimals": (polars_of(pl.Decimal(38, 0)), [10**38 - 1]),
+    "polars objects": (polars_of(pl.Object), [10**400]),
+    "arrow decimals": (arrow_decimals, [*FAR_WHOLE, 10**75]),
+}
+
+
+@pytest.mark.parametrize(("make", "far_cells"), ORDERED_CONTAINERS.values(), ids=ORDERED_CONTAINERS)
+@np.errstate(over="ignore")
+def test_no_label_moves_when_a_radius_of_cells_goes_the_allowed_way(make, far_cells):
+    fitted, rows = one_way()
+    found = fitted.certify(make(rows))
+    assert np.median(found.radius) >= 2
+    assert (fitted.predict(floats(moved_along(rows, found.radius, np.nan))) != found.label).any()
+    for far in far_cells:
+        moved = make(moved_along(rows, found.radius, far))
+        assert not np.isnan(fitted.schema_.encode(as_table(moved))).any()
+        np.testing.assert_array_equal(fitted.predict(moved), found.label)
+
+
+def test_a_scaler_keeps_a_one_way_label_or_gives_none():
+    fitted, rows = one_way()
+    scaler = StandardScaler(with_mean=False).fit([[-0.9] * 12, [0.9] * 12])
+    pipeline = make_pipeline(scaler, fitted)
+    found = certify_through(pipeline, floats(rows))
+    answered = 0
+    for far in [*FAR_OBJECTS, *FAR_TEXT]:
+        with suppress(ValueError, OverflowError, TypeError, RuntimeWarning):
+            labels = pipeline.predict(object_array(moved_along(rows, found.radius, far)))
+            np.testing.assert_array_equal(labels, found.label)
+            answered += 1
+    assert answered >= len(FAR_WHOLE)
 
 
 @pytest.mark.parametrize(

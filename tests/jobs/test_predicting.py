@@ -10,12 +10,14 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import xlsxwriter
+from odd_cells import FAR_TEXT, negated
 from pyarrow import parquet
 from sheets import (
     FEATURES,
     HEADER,
     as_csv,
     fitted,
+    log_frame,
     log_rows,
     saved,
     set_block_size,
@@ -23,7 +25,10 @@ from sheets import (
     with_commas,
 )
 
+from filtrun import EvidenceClassifier
 from filtrun.files.read_options import ReadOptions
+from filtrun.files.reading import read_rows
+from filtrun.files.training_table import read_training
 from filtrun.jobs.predicting import predict_file
 
 TRIALS = 15
@@ -79,6 +84,8 @@ def workbook(folder, rows):
                         sheet.write_formula(i, j, "=1/0", None, name)
                     case ("date", days):
                         sheet.write_number(i, j, days, book.add_format({"num_format": 14}))
+                    case float():
+                        sheet.write_number(i, j, cell)
                     case _:
                         sheet.write_string(i, j, cell)
     # XlsxWriter takes an error that it does not know for text.
@@ -143,6 +150,45 @@ def test_nothing_in_a_radius_of_cells_moves_a_label_or_another_row(tmp_path, for
             after = answers(model, write(tmp_path, rows), options)[1:]
             assert [row[:-1] for row in after] == [row[:-1] for row in before]
             assert all(after[row] == before[row] for row in range(count) if row not in attacked)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_no_number_in_the_allowed_direction_moves_a_label(tmp_path, form):
+    write, spell, options, _ = FORMS[form]
+    rng = np.random.default_rng(0)
+    # A gap speaks for "ok", so a number that is read as one moves a "worn" label.
+    training = log_rows(120)
+    for row in training[1::2]:
+        row[1:8] = [cell if rng.random() < 0.6 else "" for cell in row[1:8]]
+    target = "10" if options.no_header else "state"
+    table = read_training(write(tmp_path, spell(training)), target, options)
+    ways = ["up", "down"] * 3 + ["up"]
+    model = EvidenceClassifier(budget=2, components=1, directions=dict(enumerate(ways)))
+    model.fit(table.features, table.labels).file_form_ = table.form
+
+    far_cells = FAR_TEXT + ([3.5e38, 1e308] if write is workbook else [])
+    header, _, worn = (row[1:-1] for row in spell(log_rows(2, seed=1)))
+    *_, label, radius = answers(model, write(tmp_path, [header, worn, worn]), options)[1]
+    assert int(radius) >= 2
+    rows = [header]
+    for far in far_cells * 3:
+        rows.append(list(worn))
+        for j in rng.permutation(len(ways))[: int(radius)]:
+            rows[-1][j] = far if ways[j] == "up" else negated(far)
+    path = write(tmp_path, rows)
+    assert [row[-2] for row in answers(model, path, options)[1:]] == [label] * (len(rows) - 1)
+    assert not np.isnan(read_rows(model, path, options).features[:, :7].to_numpy()).any()
+
+
+@pytest.mark.parametrize(
+    ("kind", "far"),
+    [(pa.uint64(), 2**64 - 1), (pa.decimal128(38), 10**37), (pa.decimal256(76), -(10**75))],
+    ids=str,
+)
+def test_the_longest_numbers_of_parquet_keep_their_size(tmp_path, model, kind, far):
+    table = log_frame(log_rows(1)).drop("heat").to_arrow()
+    parquet.write_table(table.append_column("heat", pa.array([far], kind)), tmp_path / "a.parquet")
+    assert read_rows(model, tmp_path / "a.parquet").features["heat"].to_list() == [float(far)]
 
 
 def test_the_answers_are_those_of_the_library_in_order(tmp_path, model, monkeypatch):

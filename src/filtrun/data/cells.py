@@ -82,8 +82,8 @@ def _of_object(cell: Any) -> Literal:
 def _of_number(cell: Any) -> Literal:
     try:
         value = float(cell)
-    except OverflowError:
-        return None
+    except OverflowError:  # As a gap, it would leave the order that a one-way radius relies on.
+        return math.inf if cell > 0 else -math.inf
     if EXACT_WHOLE <= abs(value) < math.inf and isinstance(cell, Integral | Decimal):
         return int(cell)
     return None if math.isnan(value) else value

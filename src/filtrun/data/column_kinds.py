@@ -120,7 +120,7 @@ def _require_few(categories: int, name: str) -> None:
 
 def _storable(cell: Any, held: cells.Literal) -> Category:
     """A category's spelling, in a type that a model file can hold."""
-    if type(cell) is int or type(cell) is bool:
+    if type(cell) in (int, bool) and held not in (math.inf, -math.inf):
         return cell
     is_truth_word = type(cell) is str and isinstance(held, float)
     return cell.strip() if is_truth_word else held
