@@ -2,7 +2,17 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy import sparse
 
+from filtrun import (
+    ClippedClassifier,
+    EvidenceClassifier,
+    EvidenceRegressor,
+    FilTrunClassifier,
+    FilTrunRegressor,
+    load,
+    save,
+)
 from filtrun.data.frames import as_table
 from filtrun.data.schema import Schema
 
@@ -23,6 +33,74 @@ def test_a_column_is_often_missing_from_one_row_in_a_hundred(rows, gaps, often):
     schema = Schema.infer(as_table(X))
     assert schema.often_missing.tolist() == [often, often, False]
     assert schema.gaps.tolist() == [gaps > 0] * 3
+
+
+def sensors(share, lacking, width=12):
+    """Sensors that read a signal, and that. A share of the rows lack `lacking` random sensors."""
+    rng = np.random.default_rng(0)
+    signal = rng.normal(size=600)
+    X = signal[:, None] + 0.5 * rng.normal(size=(600, width))
+    for row in X[: round(600 * share)]:
+        row[rng.permutation(width)[:lacking]] = np.nan
+    return X, signal
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array, pl.DataFrame])
+@pytest.mark.parametrize(
+    ("share", "lacking", "often"),
+    [(0.015, 12, False), (0.4, 12, False), (0.1, 7, False), (0.1, 6, True), (0.6, 12, True)],
+)
+def test_outages_make_no_gap_ordinary_unless_they_are_most_rows(container, share, lacking, often):
+    schema = Schema.infer(as_table(container(sensors(share, lacking)[0])))
+    assert schema.often_missing.tolist() == [often] * 12
+
+
+def test_an_outage_neither_makes_nor_hides_a_tick_box_or_a_gappy_column():
+    frame = pd.DataFrame(sensors(0.1, 12)[0]).add_prefix("s")
+    frame = frame.assign(flag=1.0, status="ok", box=["x", None] * 300, rare=np.arange(600.0))
+    frame.loc[frame.s0.isna()] = np.nan
+    frame.loc[100:110, "rare"] = np.nan
+    schema = Schema.infer(as_table(frame))
+    assert schema.categories == {13: ("ok",), 14: ("x", None)}
+    assert np.flatnonzero(schema.often_missing).tolist() == [15]
+
+
+@pytest.mark.parametrize("ticks", [True, False])
+def test_a_table_that_is_mostly_blank_has_no_outages(ticks):
+    rng = np.random.default_rng(0)
+    X = np.ones((600, 12)) if ticks else rng.normal(size=(600, 12))
+    X[rng.random(X.shape) < 0.8] = np.nan
+    X[:, 0] = np.where(rng.random(600) < 0.05, np.nan, rng.normal(size=600))
+    schema = Schema.infer(as_table(X))
+    assert schema.often_missing.tolist() == [True] + [not ticks] * 11
+    assert len(schema.categories) == 11 * ticks
+
+
+@pytest.mark.parametrize("kind", [EvidenceClassifier, ClippedClassifier, FilTrunClassifier])
+@pytest.mark.parametrize("trusted", [0, 14])
+def test_a_row_of_an_outage_has_no_radius_whatever_trusted_columns_outlast_it(kind, trusted):
+    X, signal = sensors(0.1, 12)
+    X = np.hstack([X, np.random.default_rng(1).normal(size=(600, trusted))])
+    model = kind(budget=2, trusted=list(range(12, 12 + trusted))).fit(X, signal > 1)
+    found = model.certify(X)
+    assert not found.radius[:60].any()
+    assert np.median(found.radius[60:]) >= 2
+
+
+@pytest.mark.parametrize("kind", [EvidenceRegressor, FilTrunRegressor])
+def test_the_band_of_an_outage_holds_what_the_complete_row_would_get(kind):
+    X, signal = sensors(0.1, 12)
+    model = kind(budget=1).fit(X, signal)
+    band = model.certify(X[:1])
+    complete = model.predict(X[60:])
+    assert band.low[0] <= complete.min() <= complete.max() <= band.high[0]
+
+
+def test_a_whole_number_past_every_float_can_be_saved_as_a_category(tmp_path):
+    codes = pd.Series([10**5000, "a"] * 20, dtype=object)
+    frame = pd.DataFrame({"code": codes})
+    save(ClippedClassifier(budget=0).fit(frame, [0, 1] * 20), tmp_path / "m.filtrun")
+    assert load(tmp_path / "m.filtrun").predict(frame[:2]).tolist() == [0, 1]
 
 
 def test_categories_seen_once_foretell_unseen_ones():

@@ -1,7 +1,7 @@
 """What a model knows of its columns, which alone decides how a cell is read."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -18,6 +18,9 @@ from filtrun.data.nonzero_cells import Nonzero, column_counts, extend_nonzero_ra
 from filtrun.data.tables import Edit, Rows, SparseTable, Table
 
 Categories = dict[int, tuple[Category, ...]]
+
+# Fewer gaps than this in a row are no outage, unless there are no more columns to lose.
+_FEWEST_OUTAGE_GAPS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +43,8 @@ class Schema:
     gaps : ndarray of bool
         Whether some cell was missing or infinite.
     often_missing : ndarray of bool
-        Whether NaN was frequent, so that it is a value like any other and not a lost cell.
+        Whether NaN was frequent outside outages, which are rows that lack most of the columns that
+        are usually filled. Then it is a value like any other, and not a lost cell.
     keys : tuple or None
         The columns' names, if they had names that are not text.
     decimal : {".", ","}
@@ -58,30 +62,42 @@ class Schema:
     decimal: str = "."
 
     @classmethod
-    def infer(cls, table: Table) -> Self:
-        """The schema of training rows."""
+    def infer(cls, table: Table, trusted: Array | None = None) -> Self:
+        """The schema of training rows. The columns in the mask `trusted` may outlast an outage."""
         categories = {}
         for column in np.flatnonzero(~table.numeric).tolist():
             if (found := categories_of(table, column)) is not None:
                 categories[column] = found
+        ticks = {column: each for column, each in categories.items() if None in each}
+        categories |= {column: each[:-1] for column, each in ticks.items()}
         survey = _survey(table, categories)
+
         # A column of one number and gaps is a tick box too.
-        one_value = survey.low == survey.high
-        ticked = len(table) - survey.missing >= FEWEST_TICKS
-        boxes = np.flatnonzero(one_value & ticked & is_often(survey.missing, len(table)))
-        if not len(boxes):
-            return cls._of_survey(table, categories, survey)
-        for column in boxes.tolist():
-            categories.setdefault(column, (float(survey.low[column]), None))
-        return cls.measured(table, dict(sorted(categories.items())))
+        one_value = (survey.low == survey.high) & (len(table) - survey.missing >= FEWEST_TICKS)
+        may_be_box = one_value.copy()
+        may_be_box[list(ticks)] = True
+        can_fail = np.ones(table.width, bool) if trusted is None else ~trusted
+        usually_filled = (2 * survey.missing < len(table)) & ~may_be_box
+        outages, outage_gaps = _outages(table, categories, survey, can_fail, usually_filled)
+        rows = len(table) - outages
+        boxes = np.flatnonzero(may_be_box & is_often(survey.missing - outage_gaps, rows))
+        if len(boxes):
+            for column in boxes.tolist():
+                values = categories.get(column, (float(survey.low[column]),))
+                categories[column] = (*values, None)
+            categories = dict(sorted(categories.items()))
+            survey = _survey(table, categories)
+            outage_gaps[boxes] = 0
+        survey = survey._replace(missing=survey.missing - outage_gaps)
+        return cls._of_survey(table, categories, survey, rows)
 
     @classmethod
     def measured(cls, table: Table, categories: Categories) -> Self:
-        """The schema of rows whose categories are settled."""
-        return cls._of_survey(table, categories, _survey(table, categories))
+        """The schema of rows whose categories are settled. No row is taken for an outage."""
+        return cls._of_survey(table, categories, _survey(table, categories), len(table))
 
     @classmethod
-    def _of_survey(cls, table: Table, categories: Categories, survey: "_Survey") -> Self:
+    def _of_survey(cls, table: Table, categories: Categories, survey: "_Survey", rows: int) -> Self:
         empty = survey.low > survey.high
         # Good and Turing: unseen categories will come about as often as those seen once came.
         expected_gaps = survey.missing + survey.seen_once
@@ -92,7 +108,7 @@ class Schema:
             high=np.where(empty, 0.0, survey.high),
             integer=~survey.fraction,
             gaps=survey.gaps,
-            often_missing=is_often(expected_gaps, len(table)),
+            often_missing=is_often(expected_gaps, rows),
             keys=table.keys,
         )
 
@@ -222,13 +238,19 @@ class _Survey(NamedTuple):
     seen_once: Array  # how many categories were in one row only
 
 
+def _reader(table: Table, categories: Categories) -> Schema:
+    """A schema that can encode a table, and knows nothing else of it."""
+    zeros = np.zeros(table.width)
+    return replace(Schema.of_numbers(zeros, zeros), categories=categories)
+
+
 def _survey(table: Table, categories: Categories) -> _Survey:
     low = np.full(table.width, np.inf)
     high = np.full(table.width, -np.inf)
     fraction = np.zeros(table.width, bool)
     gaps = np.zeros(table.width, bool)
     missing = np.zeros(table.width, np.int64)
-    reader = Schema(table.names, categories, low, high, fraction, gaps, gaps)
+    reader = _reader(table, categories)
     categorical = list(categories)
     starts = reader.category_starts[:-1]
     seen = np.zeros(reader.category_starts[-1], np.int64)
@@ -251,3 +273,34 @@ def _survey(table: Table, categories: Categories) -> _Survey:
     if categories:
         seen_once[categorical] = np.add.reduceat(seen == 1, starts)
     return _Survey(low, high, fraction, gaps, missing, seen_once)
+
+
+def _outages(
+    table: Table, categories: Categories, survey: _Survey, can_fail: Array, usually_filled: Array
+) -> tuple[int, Array]:
+    """How many rows are outages, and how many of each column's gaps are in those.
+
+    An *outage* lacks over half of the columns that can fail and are usually filled.
+    """
+    telling = can_fail & usually_filled
+    least = max(telling.sum() // 2 + 1, min(_FEWEST_OUTAGE_GAPS, can_fail.sum()))
+    outages = 0
+    outage_gaps = np.zeros_like(survey.missing)
+    if np.count_nonzero(survey.missing[telling]) >= least:
+        for gaps in _gap_masks(table, categories):
+            is_outage = gaps[:, telling].sum(axis=1) >= least
+            outages += int(is_outage.sum())
+            outage_gaps += gaps[is_outage].sum(axis=0)
+    return outages, outage_gaps
+
+
+def _gap_masks(table: Table, categories: Categories) -> Iterator[Any]:
+    """The mask of the missing cells in each run of rows. That of a sparse table is sparse."""
+    reader = _reader(table, categories)
+    if isinstance(table, SparseTable):
+        from scipy.sparse import csr_array
+
+        stored = reader.nonzero(table)
+        yield csr_array((np.isnan(stored.data), stored.indices, stored.indptr), stored.shape)
+    else:
+        yield from (np.isnan(tile) for _, tile in reader.tiles(table))

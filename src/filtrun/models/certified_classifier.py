@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from filtrun.arrays import Array
-from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.models.certified_model import CertifiedModel
 from filtrun.models.class_labels import encode_labels, weigh_classes
@@ -66,7 +65,7 @@ class CertifiedClassifier(ClassifierMixin, LabelPredictor, CertifiedModel):
                 weight = weight[rows]
             weight = as_copies(weight)
         self.classes_ = classes
-        self._set_columns(Schema.infer(table), len(table))
+        self._set_columns(self._training_schema(table), len(table))
         class_weight = weigh_classes(self.class_weight, classes, index, weight)
         self.rule_ = self._fit(table, index, class_weight, weight)
         if self._learns_suspects:

@@ -10,13 +10,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from filtrun.data import limits
 from filtrun.data.batching import thread_count
+from filtrun.data.column_names import labels_of
 from filtrun.data.frames import as_table
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.models.predictor import Predictor
 from filtrun.models.provenance import Provenance
 from filtrun.threat.threat_model import Threat
-from filtrun.threat.units import Units
+from filtrun.threat.units import Units, select_columns
 from filtrun.version import VERSION
 
 
@@ -38,6 +39,11 @@ class CertifiedModel(Predictor, BaseEstimator, metaclass=ABCMeta):
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
         return table
+
+    def _training_schema(self, table: Table) -> Schema:
+        if self.trusted is None:
+            return Schema.infer(table)
+        return Schema.infer(table, select_columns(self.trusted, labels_of(table), "trusted"))
 
     def _set_columns(self, schema: Schema, rows: int | None = None) -> None:
         """Settle the schema, the units and the budget, for a fit to so many rows."""

@@ -10,7 +10,6 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_random_state
 
 from filtrun.arrays import Array
-from filtrun.data.schema import Schema
 from filtrun.models.certified_model import CertifiedModel, automatic_budget
 from filtrun.models.quantities import checked_targets
 from filtrun.models.regression.regressor_rule import RegressorRule
@@ -81,7 +80,7 @@ class CertifiedRegressor(RegressorMixin, ValuePredictor, CertifiedModel):
                 table = table.take(rows)
             targets = targets[rows]
             weight = as_copies(weight[rows])
-        self._set_columns(Schema.infer(table), len(table))
+        self._set_columns(self._training_schema(table), len(table))
         seed = check_random_state(self.random_state).randint(2**31)
         rng = np.random.default_rng(seed)
         examples = Examples.of(table, self.schema_, targets, weight, rng)
