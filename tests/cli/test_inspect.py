@@ -14,7 +14,7 @@ from filtrun.cli.inspect_report import show_model
 from filtrun.jobs.inspecting import model_facts
 
 ROOT = Path(__file__).parent.parent.parent
-SAVED = sorted((ROOT / "tests" / "models").glob("format*/*.filtrun"))
+SAVED = sorted((ROOT / "tests" / "models").glob("format[12]/*.filtrun"))
 MANUAL = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
 QUICK = ["--budget", "1", "-o", "model", "--no-trees"]
 

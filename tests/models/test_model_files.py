@@ -16,6 +16,7 @@ from filtrun.models import model_files, registry
 
 KEPT = Path(__file__).parent / "format1"
 FORMAT_2 = Path(__file__).parent / "format2"
+FORMAT_3 = Path(__file__).parent / "format3"
 every_kind = pytest.mark.parametrize("kind", registry.KINDS)
 
 
@@ -60,6 +61,25 @@ def test_files_of_format_2_still_give_their_answers(path, loader):
         assert found[name.partition(".")[2]].tolist() == pytest.approx(expected.tolist())
 
 
+@pytest.mark.parametrize("loader", [load, model_files.load_predictor])
+def test_a_file_of_format_3_still_gives_its_answers(loader):
+    model = loader(FORMAT_3 / "evidence.filtrun")
+    rows = pd.read_csv(FORMAT_3 / "rows.csv")
+    found = model.certify(rows[model.feature_names_in_])
+    assert rows.lost.any()
+    for field in ("label", "radius", "lost"):
+        assert getattr(found, field).tolist() == rows[field].tolist()
+
+
+def test_only_a_model_with_missing_codes_needs_format_3(tmp_path):
+    model = load(FORMAT_3 / "evidence.filtrun")
+    for codes, version in [(("-999",), 3), ((), 2)]:
+        model.file_form_ = FileForm("state", ["state"], missing=codes)
+        save(model, tmp_path / "model")
+        assert load(tmp_path / "model").format_version_ == version
+        assert (b'\\"missing\\"' in (tmp_path / "model").read_bytes()) == bool(codes)
+
+
 @pytest.fixture
 def saved(tmp_path):
     save(ClippedClassifier(1).fit(*blobs(40, 3)), tmp_path / "model")
@@ -89,7 +109,7 @@ def rewrite(path, metadata=(), tensors=()):
 
 
 def test_a_newer_file_asks_for_an_upgrade(saved):
-    rewrite(saved, {"version": "3"})
+    rewrite(saved, {"version": "4"})
     with pytest.raises(ValueError, match="upgrade"):
         load(saved)
 

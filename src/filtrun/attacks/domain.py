@@ -58,16 +58,17 @@ class Domain:
         source: Table,
         reach: float,
         rng: np.random.Generator,
-        numeric: Array | None = None,
+        own: Schema | None = None,
     ) -> Self:
         """What may be written to `table`: the values of `source`, and `reach` times beyond them.
 
-        `numeric` marks columns that hold numbers whatever their type says.
+        `own` is a filtrun model's schema, whose numeric columns and missing codes then hold.
         """
         _check(table, source, reach)
         capacity = Capacity.of(table)
-        numeric = table.numeric if numeric is None else numeric | table.numeric
-        measured = _literal_schema(source, numeric, table.declared)
+        numeric = table.numeric if own is None else ~own.categorical | table.numeric
+        codes = cells.MissingCodes() if own is None else own.missing
+        measured = _literal_schema(source, numeric, table.declared, codes)
         schema = replace(
             measured,
             names=table.names or source.names,
@@ -146,14 +147,16 @@ def _writable_rows(rows: Any, schema: Schema, capacity: Capacity) -> tuple[Any, 
     return rows, gaps
 
 
-def _literal_schema(source: Table, numeric: Array, declared: Array) -> Schema:
+def _literal_schema(
+    source: Table, numeric: Array, declared: Array, codes: cells.MissingCodes
+) -> Schema:
     """A schema whose categories are spelled as in the table: another model may need " NA"."""
     categories = {}
     for column in np.flatnonzero(~numeric).tolist():
         spellings = _spellings(source, column)
         if declared[column] or not all(map(_is_number, spellings)):
             categories[column] = spellings
-    return Schema.measured(source, categories)
+    return Schema.measured(source, categories, codes)
 
 
 def _spellings(source: Table, column: int) -> tuple[Any, ...]:

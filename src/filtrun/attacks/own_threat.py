@@ -7,6 +7,7 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.attacks.domain import Domain
+from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.models.certified_model import CertifiedModel
 from filtrun.models.pipelines import passed_through, reordering_step, steps_of
@@ -78,12 +79,12 @@ def our_model_of(model: Any) -> CertifiedModel | None:
     return steps[-1] if steps and isinstance(steps[-1], CertifiedModel) else None
 
 
-def numeric_columns(model: Any) -> Array | None:
-    """The columns that a filtrun model with no step before it reads as numbers."""
+def own_schema(model: Any) -> Schema | None:
+    """How a filtrun model with no step before it reads its cells."""
     ours = our_model_of(model)
     if ours is None or len(steps_of(model)) > 1:
         return None
-    return ~ours.schema_.categorical
+    return ours.schema_
 
 
 def chosen_directions(given: Any, own: OwnThreat | str, domain: Domain, units: Units) -> Array:

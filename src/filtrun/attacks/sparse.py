@@ -11,8 +11,8 @@ from filtrun.attacks.domain import DEFAULT_REACH, Domain
 from filtrun.attacks.own_threat import (
     OwnThreat,
     chosen_directions,
-    numeric_columns,
     our_model_of,
+    own_schema,
 )
 from filtrun.data.frames import as_table
 from filtrun.data.limits import whole_number
@@ -93,7 +93,7 @@ def sparse_attack(
 
     owner = getattr(predict, "__self__", None)
     source = table if domain is None else as_table(domain)
-    allowed = Domain.of(table, source, reach, rng, numeric_columns(owner))
+    allowed = Domain.of(table, source, reach, rng, own_schema(owner))
     units = Units.build(allowed.schema.labels, groups, trusted)
     ways = chosen_directions(directions, OwnThreat.of(owner, table), allowed, units)
     ours = our_model_of(owner)

@@ -12,7 +12,7 @@ from filtrun.arrays import Array
 from filtrun.attacks.black_box import classes_of, says_it_regresses
 from filtrun.attacks.campaign import check_queries
 from filtrun.attacks.domain import DEFAULT_REACH, Domain
-from filtrun.attacks.own_threat import numeric_columns, our_model_of
+from filtrun.attacks.own_threat import our_model_of, own_schema
 from filtrun.auditing.error_examination import ErrorExamination
 from filtrun.auditing.examination import Examination
 from filtrun.auditing.subject import Subject
@@ -120,7 +120,7 @@ def audit(
     lead = next(ours, subjects[0])
 
     source = whole if domain is None else as_table(domain)
-    allowed = Domain.of(table, source, reach, rng, numeric_columns(lead.model))
+    allowed = Domain.of(table, source, reach, rng, own_schema(lead.model))
     threat = settle_threat(
         lead,
         allowed,

@@ -9,12 +9,15 @@ import enum
 import gc
 import math
 import sys
+from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from filtrun.arrays import Array
 from filtrun.data.number_grammar import TRUTH, read_number
 
 # In lower case, without padding. "<na>" and "nat" are how pandas spells its own gaps.
@@ -35,6 +38,8 @@ _MOST_PARTS = 200
 _MOST_BYTES = 4096
 # These print as a short name, whatever they refer to.
 _NAMED = (type, enum.Enum, *TIMES)
+# Rounding to single precision moves a number by less than this share, unless it is out of range.
+_SINGLE_ROUNDING = 1e-7
 
 Literal = float | int | str | None
 Meaning = float | str | None
@@ -164,3 +169,56 @@ def spelled(cell: object) -> str | None:
     if isinstance(cell, float):
         return None if math.isnan(cell) else repr(float(cell)).removesuffix(".0")
     return None if cell is None else str(cell)
+
+
+@dataclass(frozen=True)
+class MissingCodes:
+    """Numbers and words that stand for a missing cell.
+
+    A number matches in any spelling, and a word in any letter case.
+
+    Attributes
+    ----------
+    typed : tuple of str
+        The codes, as the user gave them.
+
+    Examples
+    --------
+    >>> codes = MissingCodes(("-999", "none"))
+    >>> [codes.has(cell) for cell in (-999, "-999.0", " None", 999)]
+    [True, True, True, False]
+    """
+
+    typed: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.typed)
+
+    @cached_property
+    def words(self) -> list[str]:
+        """The codes that are no numbers, in lower case."""
+        return [code.strip().lower() for code in self.typed if math.isnan(number(code))]
+
+    @cached_property
+    def numbers(self) -> list[float]:
+        """The codes that are numbers, and what a column of single precision makes of them."""
+        exact = np.array([number(code) for code in self.typed], float)
+        exact = exact[~np.isnan(exact)]
+        with np.errstate(over="ignore"):
+            single = exact.astype(np.float32).astype(float)
+        in_range = np.isclose(single, exact, rtol=_SINGLE_ROUNDING, atol=0)
+        return np.union1d(exact, single[in_range]).tolist()
+
+    def has(self, cell: object, decimal: str = ".") -> bool:
+        """Whether a cell is one of the codes."""
+        value = meaning(cell, decimal)
+        if isinstance(value, str):
+            return value.lower() in self.words
+        return value in self.numbers
+
+    def masked(self, values: Array) -> Array:
+        """Numbers with NaN in place of the codes. It is the same array if it has none."""
+        if not self.numbers:
+            return values
+        coded = np.isin(values, self.numbers)
+        return np.where(coded, np.nan, values) if coded.any() else values

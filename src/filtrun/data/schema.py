@@ -21,6 +21,9 @@ Categories = dict[int, tuple[Category, ...]]
 
 # Fewer gaps than this in a row are no outage, unless there are no more columns to lose.
 _FEWEST_OUTAGE_GAPS = 3
+_NO_CODES = cells.MissingCodes()
+# As a share of a number, this is a step that single precision does not round away.
+_STEP_OFF_A_CODE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +52,8 @@ class Schema:
         The columns' names, if they had names that are not text.
     decimal : {".", ","}
         The decimal mark, which settles whether the text "1,234" is 1234 or 1.234.
+    missing : MissingCodes
+        The numbers and words that are read as an empty cell is, in every column.
     """
 
     names: tuple[str, ...] | None
@@ -60,6 +65,7 @@ class Schema:
     often_missing: Array
     keys: Keys | None = None
     decimal: str = "."
+    missing: cells.MissingCodes = _NO_CODES
 
     @classmethod
     def infer(cls, table: Table, trusted: Array | None = None) -> Self:
@@ -92,9 +98,12 @@ class Schema:
         return cls._of_survey(table, categories, survey, rows)
 
     @classmethod
-    def measured(cls, table: Table, categories: Categories) -> Self:
+    def measured(
+        cls, table: Table, categories: Categories, codes: cells.MissingCodes = _NO_CODES
+    ) -> Self:
         """The schema of rows whose categories are settled. No row is taken for an outage."""
-        return cls._of_survey(table, categories, _survey(table, categories), len(table))
+        survey = _survey(table, categories, codes)
+        return replace(cls._of_survey(table, categories, survey, len(table)), missing=codes)
 
     @classmethod
     def _of_survey(cls, table: Table, categories: Categories, survey: "_Survey", rows: int) -> Self:
@@ -147,11 +156,16 @@ class Schema:
         """The columns that are not constant."""
         return self.low < self.high
 
+    @property
+    def keeps_numbers(self) -> bool:
+        """Whether every number is its own encoded value."""
+        return not self.categories and not self.missing.numbers
+
     def encode(self, table: Table) -> Array:
         """A table's cells as numbers. It is the table's own array, where that will do."""
         if not self.categories and table.numeric.all():
-            return table.numbers()
-        out = self._numeric_columns(table)
+            return self.missing.masked(table.numbers())
+        out = self.missing.masked(self._numeric_columns(table))
         by_cell = np.flatnonzero(~table.numeric).tolist()
         for column, book in self._codebooks.items():
             if table.numeric[column] and book.takes_floats:
@@ -209,6 +223,19 @@ class Schema:
                 column = int(columns[part[0]])
                 yield column, rows[part], self.decode(column, values[part])
 
+    def beside_missing_codes(self, columns: Array, values: Array) -> Array:
+        """Encoded values to write, with any that would be read as missing moved off its code."""
+        if not self.missing.numbers:
+            return values
+        codes = [code for code in self.missing.numbers if np.isfinite(code)]
+        numeric = ~self.categorical[columns]
+        while (coded := numeric & np.isin(values, codes)).any():
+            step = _STEP_OFF_A_CODE * np.maximum(np.abs(values[coded]), 1)
+            step = np.where(self.integer[columns[coded]], np.ceil(step), step)
+            values = values.copy()
+            values[coded] += np.copysign(step, values[coded])
+        return values
+
     def decode(self, column: int, values: Array) -> Array:
         """A column's encoded values as a user would write them."""
         if column not in self.categories:
@@ -218,6 +245,8 @@ class Schema:
 
     def codes(self, column: int, values: Sequence[Any]) -> list[float]:
         """Some cells of one column, encoded."""
+        if self.missing:
+            values = [None if self.missing.has(each, self.decimal) else each for each in values]
         if column in self.categories:
             return list(map(self._codebooks[column].code, values))
         return [cells.number(value, self.decimal) for value in values]
@@ -244,13 +273,13 @@ def _reader(table: Table, categories: Categories) -> Schema:
     return replace(Schema.of_numbers(zeros, zeros), categories=categories)
 
 
-def _survey(table: Table, categories: Categories) -> _Survey:
+def _survey(table: Table, categories: Categories, codes: cells.MissingCodes = _NO_CODES) -> _Survey:
     low = np.full(table.width, np.inf)
     high = np.full(table.width, -np.inf)
     fraction = np.zeros(table.width, bool)
     gaps = np.zeros(table.width, bool)
     missing = np.zeros(table.width, np.int64)
-    reader = _reader(table, categories)
+    reader = replace(_reader(table, categories), missing=codes)
     categorical = list(categories)
     starts = reader.category_starts[:-1]
     seen = np.zeros(reader.category_starts[-1], np.int64)
@@ -258,7 +287,7 @@ def _survey(table: Table, categories: Categories) -> _Survey:
     def count_categories(places: Array) -> None:
         np.add.at(seen, places[~np.isnan(places)].astype(np.intp), 1)
 
-    if isinstance(table, SparseTable):
+    if isinstance(table, SparseTable) and not codes:
         nonzero = reader.nonzero(table)
         extend_nonzero_ranges(nonzero, low, high, fraction, gaps, missing)
         boxes = nonzero[:, categorical]

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 
 Model = TypeVar("Model", bound=Predictor)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+# Format 3 adds only missing codes. A model without any stays open to the releases that read this.
+_VERSION_WITHOUT_CODES = 2
 # A safetensors file begins with the length of its JSON header.
 _HEADER_LENGTH = struct.Struct("<Q")
 
@@ -75,7 +77,7 @@ def save(model: "CertifiedModel", path: str | os.PathLike[str]) -> None:
     tensors = tensors_of(model)
     metadata = {
         "format": "filtrun",
-        "version": str(FORMAT_VERSION),
+        "version": str(FORMAT_VERSION if model.schema_.missing else _VERSION_WITHOUT_CODES),
         "model": text,
         "sha256": _checksum(text, tensors),
     }
@@ -143,7 +145,7 @@ def _open(
     """The model that `build` makes of a file's contents, if the file is whole and valid."""
     metadata, tensors = _read(path)
     version = metadata.get("version")
-    if version not in ("1", str(FORMAT_VERSION)):
+    if version is None or version not in map(str, range(1, FORMAT_VERSION + 1)):
         raise ValueError(
             f"{path} has format version {version!r}, and this filtrun reads up to "
             f"{FORMAT_VERSION}. If the file is from a newer filtrun, upgrade."

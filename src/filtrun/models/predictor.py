@@ -12,6 +12,7 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data import limits
+from filtrun.data.cells import MissingCodes
 from filtrun.data.column_names import require_same_columns
 from filtrun.data.file_form import FileForm
 from filtrun.data.frames import as_table
@@ -61,15 +62,21 @@ class Predictor:
 
     @property
     def file_form_(self) -> FileForm | None:
-        """How the training file was read. Its decimal mark holds for text in Python too."""
+        """How the training file was read. Its decimal mark and missing codes hold in Python too."""
         return self._file_form
 
     @file_form_.setter
     def file_form_(self, form: FileForm | None) -> None:
-        self._file_form = form
         decimal = form.decimal if form else "."
-        if decimal != self.schema_.decimal:
-            self.schema_ = replace(self.schema_, decimal=decimal)
+        missing = MissingCodes(form.missing if form else ())
+        if missing.numbers and self.threat_.one_way:
+            raise ValueError(
+                "A model with directions cannot have a number as a missing code: a cell could rise "
+                "or fall to it, and its radii do not cover that. Use a word, or leave cells empty."
+            )
+        self._file_form = form
+        if (decimal, missing) != (self.schema_.decimal, self.schema_.missing):
+            self.schema_ = replace(self.schema_, decimal=decimal, missing=missing)
 
     @property
     def budget_(self) -> int:
@@ -151,7 +158,8 @@ class Predictor:
 
         def placed(tile: Array, rows: slice) -> Changes:
             changes = propose(tile, rows)
-            return changes._replace(rows=changes.rows + rows.start)
+            values = self.schema_.beside_missing_codes(changes.columns, changes.values)
+            return Changes(changes.rows + rows.start, changes.columns, values)
 
         if stored and self._tiling.stays_stored(table):
             return Changes.join(self._map(table, placed))

@@ -37,7 +37,8 @@ class Tiling:
 
     def stays_stored(self, table: Table) -> TypeGuard[SparseTable]:
         """Whether `map` gives this table's rows as their stored cells alone."""
-        return isinstance(table, SparseTable) and self.rule.takes_stored_tiles
+        is_sparse = isinstance(table, SparseTable)
+        return is_sparse and self.rule.takes_stored_tiles and not self.schema.missing.numbers
 
     def map(self, table: Table, work: Work[T]) -> list[T]:
         """Work on the tiles that suit the rule best."""

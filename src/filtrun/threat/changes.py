@@ -61,7 +61,7 @@ def differ(old: Array, new: Array) -> Array:
 
 def stays_sparse(table: Table, schema: Schema) -> bool:
     """Whether a table is a sparse matrix that holds its own encoded values."""
-    return isinstance(table, SparseTable) and not schema.categories
+    return isinstance(table, SparseTable) and schema.keeps_numbers
 
 
 def encoded_cells(table: Table, schema: Schema) -> Any:

@@ -127,7 +127,7 @@ def _present_values(changes: Changes, table: Table, schema: Schema) -> Array:
     """The encoded value that each of the cells holds now."""
     if stays_sparse(table, schema):
         return values_at(encoded_cells(table, schema), changes.rows, changes.columns)
-    if isinstance(table.data, np.ndarray) and table.numeric.all() and not schema.categories:
+    if isinstance(table.data, np.ndarray) and table.numeric.all() and schema.keeps_numbers:
         return table.data[changes.rows, changes.columns].astype(np.float64, copy=False)
     values = np.empty(len(changes.rows))
     order = np.argsort(changes.rows, kind="stable")

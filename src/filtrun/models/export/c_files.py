@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from filtrun.atomic import replacing
 from filtrun.models.evidence.evidence_rule import EvidenceRule
@@ -157,6 +158,7 @@ def _template_values(model: Any, rule: EvidenceRule | LadderRule, prefix: str) -
         "column_names": model.schema_.labels,
         "threat": model.threat_,
         "reading": reading,
+        "missing_codes": np.array(model.schema_.missing.numbers),
         "spellings": Spellings.of(model.schema_),
     }
     if isinstance(rule, LadderRule):

@@ -14,7 +14,6 @@ from itertools import count
 from typing import Self
 
 from filtrun.data import cells
-from filtrun.data.codebooks import Codebook
 from filtrun.data.number_grammar import TRUTH
 from filtrun.data.schema import Schema
 from filtrun.models.export.c_text import utf8
@@ -51,7 +50,7 @@ class Spellings:
         for column in range(schema.width):
             lists: Sequence[dict[str, int]] = ({}, {})
             if categories := schema.categories.get(column):
-                lists = _exact_and_keys(categories)
+                lists = _exact_and_keys(schema, column)
                 found.counts[column] = len(categories)
                 found.blanks[column] = lists[1].get("", -1)
             for codes in lists:
@@ -63,20 +62,22 @@ class Spellings:
         return found
 
 
-def _exact_and_keys(categories: Sequence[object]) -> tuple[dict[str, int], dict[str, int]]:
+def _exact_and_keys(schema: Schema, column: int) -> tuple[dict[str, int], dict[str, int]]:
     """The codes of the categories that their keys do not lead to, and the codes of the keys."""
-    book = Codebook(categories)
-    literals = [cells.literal(category) for category in categories]
+    literals = [cells.literal(category) for category in schema.categories[column]]
     texts = {held for held in literals if isinstance(held, str)}
     spellings = [*cells.MISSING, *TRUTH, *_INFINITIES]
-    spellings += [spelling for held in literals for spelling in _usual_spellings(held)]
+    # In a tick box, a missing code is the blank.
+    known = [*literals, *schema.missing.words, *schema.missing.numbers]
+    spellings += [spelling for held in known for spelling in _usual_spellings(held)]
     keys = {}
     for key in set(map(_key, spellings)):
         # A category's own spelling would be found as it is, and say nothing about the others.
         stranger = next((each for each in _spellings_of(key) if each not in texts), None)
-        if stranger is not None and not math.isnan(code := book.code(stranger)):
+        if stranger is not None and not math.isnan(code := schema.codes(column, [stranger])[0]):
             keys[key] = int(code)
-    own = {text: int(book.code(text)) for text in texts}
+    codes = {text: schema.codes(column, [text])[0] for text in texts}
+    own = {text: int(code) for text, code in codes.items() if not math.isnan(code)}
     exact = {text: code for text, code in own.items() if keys.get(_key(text)) != code}
     return exact, keys
 
