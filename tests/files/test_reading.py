@@ -1,3 +1,5 @@
+import unicodedata
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -200,3 +202,22 @@ def test_text_in_python_has_the_decimal_mark_of_the_training_file(tmp_path, mode
 
     assert read(comma_model, "1,234") == read(comma_model, "1.234") == 1.234
     assert read(model, "1,234") == 1234
+
+
+def test_a_long_run_of_accents_never_reaches_pythons_quadratic_sort(tmp_path, monkeypatch):
+    normalize = unicodedata.normalize
+
+    def only_short(form, text):
+        assert len(text) < 1000
+        return normalize(form, text)
+
+    monkeypatch.setattr(unicodedata, "normalize", only_short)
+    accents = "a" + "\u0301" * 1000 + "\u0316" * 1000
+    rows = log_rows()
+    for row in rows[1::2]:
+        row[-2:] = [accents, accents]
+    path = saved(tmp_path, rows)
+    model = fitted(path)
+    read = read_rows(model, path, labelled=True)
+    assert not read.remarks
+    assert set(read.labels) == set(model.classes_)

@@ -1,9 +1,10 @@
 import numpy as np
 import polars as pl
 import pytest
-from sheets import FEATURES, as_csv, log_rows, saved
+from sheets import FEATURES, as_csv, log_rows, saved, with_commas
 
 from filtrun.data import limits
+from filtrun.files.features import likely_code
 from filtrun.files.read_options import ReadOptions
 from filtrun.files.training_table import read_training
 
@@ -179,3 +180,72 @@ def test_a_bad_weight_is_placed_among_all_rows_from_0(tmp_path):
     path.write_text("x,w,y\n1,1,a\n5,1,\n2,1,b\n3,-1,a\n")
     with pytest.raises(ValueError, match="'-1' in row 3, counted from 0"):
         read_training(path, "y", weight="w")
+
+
+@pytest.mark.parametrize(
+    ("spelling", "odd", "value"),
+    [
+        ("{}", "<1.1", 1.1),
+        ("{}%", "(5 %)", -5),
+        ("<{}", "≥ 7,5%", 7.5),
+        ("$ {}.00", " $ -   ", 0),
+        ("{},50 €", "- €", 0),
+    ],
+)
+def test_percentages_bounds_and_accounting_zeros_are_a_targets_numbers(
+    tmp_path, spelling, odd, value
+):
+    labels = [odd] * 3 + [spelling.format(i) for i in range(3, N)]
+    table = read_training(saved(tmp_path, with_labels(labels)), "state", task=None)
+    assert table.numeric and not table.unlabelled
+    assert table.labels[:3].tolist() == [value] * 3
+    assert np.floor(table.labels[3:]).tolist() == list(range(3, N))
+
+
+@pytest.mark.parametrize(
+    ("classes", "task", "told"), [(11, None, True), (10, None, False), (11, "classify", False)]
+)
+def test_over_ten_classes_that_are_numbers_may_be_a_quantity(tmp_path, classes, task, told):
+    path = saved(tmp_path, with_labels([f"{5 * i}%" for i in range(classes)]))
+    assert read_training(path, "state", task=task).maybe_quantity == told
+
+
+@pytest.mark.parametrize("labels", [["ok", "worn"], [str(i * i) for i in range(28)]])
+def test_skipped_targets_are_quoted(tmp_path, labels):
+    cells = [*(labels * 14)[:28], "n/a", ""]
+    table = read_training(saved(tmp_path, with_labels(cells)), "state", task=None)
+    assert table.unlabelled == 4
+    assert table.remarks == ["Targets that were skipped: 'n/a' (2)."]
+
+
+@pytest.mark.parametrize(
+    ("rest", "repeated", "is_code"),
+    [
+        (RNG.normal(5, 1, 500), -999, True),
+        (RNG.uniform(0, 2000, 500), -999, True),
+        (RNG.uniform(950, 1050, 500), 9999, True),
+        (RNG.poisson(3, 500), 99, True),
+        (RNG.integers(2, size=500), -9, True),
+        (RNG.uniform(50, 150, 50), 0, False),
+        (RNG.uniform(-1010, -1000, 50), 0, False),
+        (RNG.uniform(1000, 1010, 50), 5, False),
+        (RNG.uniform(50, 150, 500), -0.5, False),
+        (np.repeat([0, 50, 100], 100), 150, False),
+        (np.zeros(500), 100, False),
+        (RNG.lognormal(0, 2, 500).clip(max=99), 100, False),
+        (RNG.integers(11, size=500), -1, False),
+    ],
+)
+def test_a_far_repeated_value_is_a_likely_code_and_an_idle_one_is_not(rest, repeated, is_code):
+    assert likely_code(np.append(rest, [repeated] * 400)) == (repeated if is_code else None)
+    assert likely_code(np.append(rest, repeated)) is None
+
+
+def test_a_code_in_a_file_with_decimal_commas_is_read_as_its_cells_are(tmp_path):
+    rows = with_commas(with_labels(["-9.999", "9,999", *map(str, range(100, 158))]))
+    rows[1][-1] = rows[3][1] = "-9.999"
+    rows[4][1] = "-9,999"
+    path = saved(tmp_path, as_csv(rows, ";"))
+    table = read_training(path, "state", task=None, missing=["-9999", "9999"])
+    assert table.labels[:2].tolist() == [9.999, 100]
+    assert table.features["heat"][1:3].to_list() == [None, -9.999]

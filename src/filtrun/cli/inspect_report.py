@@ -70,6 +70,8 @@ def _file_form(form: Facts | None) -> str:
         parts.append("a mark between thousands")
     if form["row_names"]:
         parts.append("a name at the start of each row")
+    if "missing" in form:
+        parts.append(f"read as missing: {listed(form['missing'], _NAMES_SHOWN)}")
     return "; ".join(parts)
 
 

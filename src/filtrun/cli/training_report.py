@@ -6,6 +6,7 @@ from collections import Counter
 import polars as pl
 
 from filtrun.cli.terminal import in_option_terms, say
+from filtrun.data.cells import spelled
 from filtrun.data.frames import as_table
 from filtrun.data.schema import Schema
 from filtrun.files.tally import by_column
@@ -21,6 +22,7 @@ from filtrun.threat.threat_model import Threat
 TREES_LEFT_OUT = "Boosted trees would take long on this table. --trees compares with them anyway."
 
 _FEATURES_SHOWN = 8
+_CODES_SHOWN = 3
 # The user should check these lists, so more of them is shown.
 _CHOICES_SHOWN = 20
 _SUBJECT_NAME = re.compile(
@@ -33,6 +35,12 @@ def show_reading(table: TrainingTable) -> None:
     """How the training table was read."""
     frame = table.features
     mark = ", with a decimal comma" if table.form.decimal == "," else ""
+    if table.maybe_quantity:
+        say(
+            f"The target {table.form.target} is read as {len(set(table.labels)):,} classes, and "
+            "they are numbers. If it is a quantity, give --task regress."
+        )
+        say()
     say(f"Read {frame.height:,} labelled rows and {counted(frame.width, 'feature')}{mark}.")
     say(f"  Target {table.form.target}, {_target_summary(table)}")
     boxes = _tick_boxes(frame)
@@ -58,10 +66,25 @@ def show_reading(table: TrainingTable) -> None:
     say(f"  Missing: {by_column(gaps) if gaps.total() else 'no cells'}")
     if table.words:
         say(f"  Of those, words in numeric columns: {by_column(Counter(table.words))}")
+    if table.form.missing:
+        say(f"  Codes that are read as missing: {listed(table.form.missing)}")
+    _show_likely_codes(table)
     if table.unlabelled:
         say(f"  Rows without a label, skipped: {table.unlabelled:,}")
     for remark in table.remarks:
         say(f"  {remark}")
+
+
+def _show_likely_codes(table: TrainingTable) -> None:
+    codes = dict(table.likely_codes)
+    if table.numeric:  # The user has said that the target's is real, or the fit would have stopped.
+        codes.pop(table.form.target, None)
+    for code, _ in Counter(codes.values()).most_common(_CODES_SHOWN):
+        names = [name for name, each in codes.items() if each == code]
+        say(
+            f"  {spelled(code)} is repeated and far from the other values, in {listed(names)}. "
+            f"If it stands for a missing cell, give --missing {spelled(code)}."
+        )
 
 
 def _target_summary(table: TrainingTable) -> str:

@@ -1,6 +1,7 @@
 """The options and the first steps that `filtrun fit` and `filtrun sweep` share."""
 
 import math
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -37,6 +38,12 @@ def _training(
     ] = None,
     ignore: options.Ignore = None,
     use: options.Use = None,
+    missing: Annotated[
+        list[str] | None, options.repeatable("What stands for a missing cell, as -999.", "CODE")
+    ] = None,
+    categorical: Annotated[
+        list[str] | None, options.repeatable("One whose numbers name categories.")
+    ] = None,
     trust: Annotated[list[str] | None, options.repeatable("One that cannot be changed.")] = None,
     group: Annotated[
         list[str] | None, options.repeatable("Columns that fail together.", "NAME=COL,COL")
@@ -75,6 +82,8 @@ def _training(
         split_by=split_by,
         ignore=ignore or (),
         use=use or (),
+        missing=missing or (),
+        categorical=categorical or (),
         trust=trust or (),
         group=group or (),
         group_by_prefix=group_by_prefix,
@@ -130,6 +139,8 @@ def read_table(
                 split_by=training.split_by,
                 weight=training.weight,
                 task=training.settled_task,
+                missing=training.missing,
+                categorical=training.categorical,
             )
     except NotClassesError as error:
         if training.for_classes is None:
@@ -137,7 +148,26 @@ def read_table(
         raise ValueError(
             f"{error} To regress, drop {training.for_classes}, which is for classifiers."
         ) from None
+    _refuse_ambiguous_target(table, training.use)
     settings = model_settings(table, training)
     with suppress(BrokenPipeError):  # A reader that has had enough must not cost the output file.
         show_reading(table)
     return table, settings
+
+
+def _refuse_ambiguous_target(table: "TrainingTable", use: Sequence[str]) -> None:
+    """Stop at a target that looks like a missing code, unless --use names its column."""
+    from filtrun.data.cells import spelled
+    from filtrun.files.features import matching
+
+    target = table.form.target
+    code = table.likely_codes.get(target)
+    if code is None or target in matching(use, table.form.columns, "--use"):
+        return
+    # Classes may be numbered in any way, as 200, 201 and 404 are, but seldom far below 0.
+    if table.numeric or code < 0:
+        raise ValueError(
+            f"The target {target!r} is ambiguous: {spelled(code)} is repeated, and far "
+            f"from all its other values. If that stands for no label, give "
+            f"--missing {spelled(code)}. If it is real, give --use {shlex.quote(target)}."
+        )

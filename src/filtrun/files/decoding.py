@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 import polars as pl
@@ -14,7 +13,8 @@ from filtrun.data.frames import as_table
 from filtrun.data.number_grammar import read_number
 from filtrun.data.schema import Schema
 from filtrun.data.tables import ArrayTable, Distinct, Edit
-from filtrun.files.numbers import Notation
+from filtrun.files.headers import normalized
+from filtrun.files.numbers import Notation, without_codes, without_words
 from filtrun.files.row_blocks import as_text, stacked
 from filtrun.files.tally import Tally
 from filtrun.files.writing import defused
@@ -74,6 +74,8 @@ class Decoder:
             else:
                 data[:, j] = pl.Series(column).cast(pl.Float64).to_numpy()
         gaps = -self._read_numbers(spelled, data)
+        if codes := self.schema.missing.numbers:
+            data[np.isin(data, codes) & ~self.schema.categorical] = np.nan
         gaps += np.count_nonzero(np.isnan(data), axis=0)
         self.tally.gaps.add(self._by_name(gaps))
         self.tally.rows += block.num_rows
@@ -84,7 +86,7 @@ class Decoder:
         height, width = data.shape
         if not columns:
             return np.zeros(width, int)
-        text = stacked(columns.values())
+        text = without_words(stacked(columns.values()), self.schema.missing)
         places = np.array(list(columns))
         numbers = self.notation.read(text)
         data.T[places] = numbers.values.reshape(len(places), height)
@@ -95,6 +97,7 @@ class Decoder:
 
     def _categories(self, column: int, text: pl.Series) -> Distinct:
         """A categorical column's distinct cells, as text, which the model will look up itself."""
+        text = without_codes(text, self.schema.missing, self.notation)
         distinct = text.drop_nulls().unique(maintain_order=True)
         codes = text.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64)
         index = codes.fill_null(len(distinct)).to_numpy()
@@ -109,7 +112,7 @@ class Decoder:
     def _category(self, column: int, cell: str) -> str:
         """A cell as the model spells it, if it is another spelling of a category."""
         known = self._spellings[column]
-        if found := known.get(cell) or known.get(normalize("NFC", cell)):
+        if found := known.get(cell) or known.get(normalized(cell)):
             return found
         # A tick box of 1 and blanks was read as numbers in training, perhaps from "1,0".
         ticked = self.schema.categories[column][0]
@@ -125,5 +128,5 @@ def _spellings(categories: Sequence[object]) -> dict[str, str]:
     """Each category by its other spellings: as `write_csv` writes it, and with joined accents."""
     text = [each for each in categories if isinstance(each, str)]
     written = dict(zip(defused(pl.Series(text, dtype=pl.String)), text, strict=True))
-    composed = {normalize("NFC", each): each for each in text}
+    composed = {normalized(each): each for each in text}
     return written | composed | {each: each for each in text}

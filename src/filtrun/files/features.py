@@ -36,6 +36,11 @@ _DATE_RANGES = ((25_000, 60_000), (19e6, 21e6))
 # A clock rises in over a tenth of its steps, and falls in under a hundredth.
 _CLOCK_RISES = 0.1
 _CLOCK_FALLS = 0.01
+# A value is far if the gap beside it is this many times the span of its neighbours. Those are the
+# nearest tenth of the distinct values, or this many if that is more.
+_FAR_SPANS = 4
+_NEIGHBOURS = 10
+_FEWEST_REPEATS = 3
 
 
 def matching(patterns: Iterable[str], columns: Sequence[str], option: str) -> list[str]:
@@ -114,6 +119,32 @@ def _counts_rows(values: Array, words: str) -> bool:
         return bool(_COUNTER_NAME.search(words) or mostly_even)
     ordered = np.sort(values)
     return bool(np.mean(ordered[1:] == ordered[:-1] + 1) > _NEARLY_ALL)
+
+
+def likely_code(values: Array) -> float | None:
+    """The lowest or highest of some numbers, if it is repeated and far from the rest and from 0.
+
+    A value at or near 0, or between 0 and the rest, is how an idle machine reads.
+
+    Examples
+    --------
+    >>> readings = np.arange(50.0, 150.0)
+    >>> [likely_code(np.append(readings, [each] * 5)) for each in (-999, 9999, 0, 5, 160)]
+    [-999.0, 9999.0, None, None, None]
+    """
+    values = values[np.isfinite(values)]
+    for sign in (-1, 1):
+        outward = sign * values
+        end = float(outward.max(initial=0))
+        if not end or np.count_nonzero(outward == end) < _FEWEST_REPEATS:
+            continue
+        rest = np.unique(outward[outward < end])
+        neighbours = rest[-max(_NEIGHBOURS, len(rest) // _NEIGHBOURS) :].tolist()
+        if len(neighbours) > 1:
+            gap = end - max(neighbours[-1], 0)
+            if gap > _FAR_SPANS * (neighbours[-1] - neighbours[0]):
+                return sign * end
+    return None
 
 
 def unfit_text(text: pl.Series) -> str | None:

@@ -9,6 +9,7 @@ import polars as pl
 
 from filtrun.arrays import Array
 from filtrun.data import cells
+from filtrun.data.cells import MissingCodes
 from filtrun.data.number_grammar import read_number
 
 _OTHER_MARK = {".": ",", ",": "."}
@@ -100,3 +101,17 @@ class Notation:
         if as_fraction is None or as_fraction == value:
             return value, False, False
         return (value if self.thousands else as_fraction), False, True
+
+
+def without_words(text: pl.Series, codes: MissingCodes) -> pl.Series:
+    """Text in which the cells that are words for a missing one are empty."""
+    if not codes.words:
+        return text
+    return text.set(text.str.strip_chars().str.to_lowercase().is_in(codes.words), None)
+
+
+def without_codes(text: pl.Series, codes: MissingCodes, notation: Notation) -> pl.Series:
+    """Text in which the cells that are words or numbers for a missing one are empty."""
+    if codes.numbers:
+        text = text.set(pl.Series(np.isin(notation.read(text).values, codes.numbers)), None)
+    return without_words(text, codes)

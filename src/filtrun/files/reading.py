@@ -15,12 +15,12 @@ from filtrun.data.file_form import FileForm
 from filtrun.data.schema import Schema
 from filtrun.files.decoding import DecodedTable, Decoder
 from filtrun.files.headers import Wanted, distinct_names, locate
-from filtrun.files.numbers import Notation
+from filtrun.files.numbers import Notation, without_codes
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.row_blocks import Source, as_text, empty_block, without_padding
 from filtrun.files.sources import open_table
-from filtrun.files.target_column import known_labels, locate_target
-from filtrun.files.target_numbers import rows_with_numbers, target_numbers
+from filtrun.files.target_column import known_labels, locate_target, skipped_targets
+from filtrun.files.target_numbers import far_target, target_numbers
 from filtrun.models.label_predictor import LabelPredictor
 from filtrun.models.predictor import Predictor
 from filtrun.phrases import counted, listed
@@ -206,16 +206,19 @@ def read_rows(
 def _labelled(rows: Rows, target: str, model: Predictor, reader: ModelReader) -> Rows:
     """The rows that have a label."""
     text = rows.others.to_series(locate_target(target, rows.others.columns, reader.name))
+    codes = model.schema_.missing
     unknown = []
+    remarks = list(rows.remarks)
     if isinstance(model, LabelPredictor):
-        present, labels = known_labels(text, model.classes_, reader.name)
+        uncoded = without_codes(text, codes, reader.notation)
+        present, labels = known_labels(uncoded, model.classes_, reader.name)
         unknown = sorted(set(labels.tolist()).difference(model.classes_.tolist()))
     else:
-        present = rows_with_numbers(text, target)
-        labels = target_numbers(text.filter(present), reader.notation, target)
-    remarks = list(rows.remarks)
+        present, labels = target_numbers(text, target, codes, reader.notation)
+        remarks += far_target(labels)
     if not present.all():
         remarks.append(f"Rows without a label, skipped: {np.sum(~present):,}.")
+        remarks += skipped_targets(text, present)
     if unknown:
         remarks.append(f"Labels that the model does not know count as wrong: {listed(unknown)}.")
     kept = Rows(rows.features.filter(present), rows.others.filter(present), rows.named)

@@ -1,5 +1,6 @@
 """The target column. Labels stay as they were typed."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,8 @@ _PLAIN_NUMBER = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?$"
 BOUNDS = ("<", ">", "≤", "≥")
 # A target with more classes than this, and under two rows a class, is taken for an ID.
 _FEW_CLASSES = 21
+# A list cuts its entries short, and must leave a cell's count.
+_QUOTED_LENGTH = 24
 
 
 class NotClassesError(ValueError):
@@ -59,6 +62,13 @@ def lookalikes(labels: Array) -> list[str]:
         alike.setdefault(loosely(label.rstrip(".")), []).append(label)
     pairs = [" and ".join(map(repr, each)) for each in alike.values() if len(each) > 1]
     return [f"Classes that look alike, and stay apart: {listed(pairs, 3)}."] if pairs else []
+
+
+def skipped_targets(text: pl.Series, labelled: Array) -> list[str]:
+    """A remark that quotes the targets of the rows without a label, unless all are empty."""
+    skipped = Counter(filter(None, text.filter(~labelled).str.strip_chars().to_list()))
+    quoted = [f"{clipped(cell, _QUOTED_LENGTH)!r} ({n:,})" for cell, n in skipped.most_common()]
+    return [f"Targets that were skipped: {listed(quoted)}."] if quoted else []
 
 
 def _check_classes(text: pl.Series, name: str) -> None:

@@ -5,57 +5,73 @@ import polars as pl
 
 from filtrun.arrays import Array
 from filtrun.data import cells
-from filtrun.files.numbers import Notation
-from filtrun.files.target_column import BOUNDS
+from filtrun.data.cells import MissingCodes
+from filtrun.files.features import likely_code
+from filtrun.files.numbers import Notation, without_codes
 from filtrun.models.quantities import LARGEST_TARGET, is_quantity
-from filtrun.phrases import clipped
+from filtrun.phrases import clipped, counted
 
 # A number with a zero in front, such as 020, is a code.
 _CODE = r"^0[0-9]"
+_PERCENT_SIGN = r"\s*[%％](\)?)\s*$"
+# A spreadsheet's accounting format writes 0 as a dash beside the currency sign.
+_ACCOUNTING_ZERO = r"^\s*(\p{Sc}\s*[-−–—]|[-−–—]\s*\p{Sc})\s*$"
+# More classes than this that are numbers may well be a quantity.
+_FEW_CLASSES = 10
 
 
-def holds_quantity(text: pl.Series) -> bool:
+def holds_quantity(text: pl.Series, codes: MissingCodes) -> bool:
     """Whether most of a column's cells are numbers, which look like measurements."""
-    filled = _filled(text)
-    numbers = _under_either_mark(filled.filter(~filled.str.contains_any(list(BOUNDS))))
+    filled = _filled(_plain(text, codes, Notation()))
+    numbers = Notation().read(filled).values
     numbers = numbers[np.isfinite(numbers)]
     if 2 * len(numbers) <= len(filled) or filled.str.contains(_CODE).any():
         return False
     return is_quantity(numbers)
 
 
-def rows_with_numbers(text: pl.Series, name: str) -> Array:
-    """The mask of the cells that are finite numbers, if most of those that are not empty are."""
-    present = np.isfinite(_under_either_mark(text))
-    if 2 * present.sum() <= len(_filled(text)):
-        words = _filled(text.filter(~present))
+def could_be_quantity(labels: Array) -> bool:
+    """Whether many of the classes are numbers."""
+    classes = pl.Series(list(map(str, set(labels.tolist()))))
+    numbers = Notation().read(_plain(classes, MissingCodes(), Notation())).values
+    return bool(np.isfinite(numbers).sum() > _FEW_CLASSES)
+
+
+def target_numbers(
+    text: pl.Series, name: str, codes: MissingCodes, notation: Notation
+) -> tuple[Array, Array]:
+    """The mask of the cells that are finite numbers, and those. Most filled cells must be."""
+    plain = _plain(text, codes, notation)
+    numbers = notation.read(plain).values
+    present = np.isfinite(numbers)
+    if 2 * present.sum() <= len(_filled(plain)):
+        words = _filled(plain.filter(~present))
         found = f"cells such as {clipped(words[0])!r}" if len(words) else "no cells"
         raise ValueError(f"Column {name!r} has {found}, and a regressor's target must be numbers.")
-    return present
+    if len(huge := np.flatnonzero(present & (np.abs(numbers) > LARGEST_TARGET))):
+        raise ValueError(
+            f"{clipped(text[int(huge[0])])!r} in column {name!r} is past the limit of "
+            f"{LARGEST_TARGET:g} for a target. Remove that row."
+        )
+    return present, numbers[present]
 
 
-def target_numbers(text: pl.Series, notation: Notation, name: str) -> Array:
-    """The cells that `rows_with_numbers` selected, as the file writes its numbers."""
-    numbers = notation.read(text).values
-    unfit = np.flatnonzero(~(np.abs(numbers) <= LARGEST_TARGET))
-    if not len(unfit):
-        return numbers
-    cell = clipped(text[int(unfit[0])])
-    if np.isnan(numbers[unfit[0]]):
-        problem = f"is no number with the decimal mark {notation.decimal!r}. See --decimal"
-    else:
-        problem = f"is past the limit of {LARGEST_TARGET:g} for a target. Remove that row"
-    raise ValueError(f"{cell!r} in column {name!r} {problem}.")
+def far_target(targets: Array) -> list[str]:
+    """A remark on a value that looks like a code for a missing target, if there is one."""
+    code = likely_code(targets)
+    if code is None:
+        return []
+    rows = counted(int(np.sum(targets == code)), "row")
+    return [f"The target {cells.spelled(code)}, in {rows}, is far from the rest, and is kept."]
+
+
+def _plain(text: pl.Series, codes: MissingCodes, notation: Notation) -> pl.Series:
+    """A target's cells without missing codes, and with 61% as 61 and `$ -` as 0."""
+    text = without_codes(text, codes, notation)
+    text = text.str.replace(_PERCENT_SIGN, "${1}").str.replace(_ACCOUNTING_ZERO, "0")
+    return without_codes(text, codes, notation)
 
 
 def _filled(text: pl.Series) -> pl.Series:
     text = text.str.strip_chars().drop_nulls()
     return text.filter(~text.str.to_lowercase().is_in(list(cells.MISSING)))
-
-
-def _under_either_mark(text: pl.Series) -> Array:
-    """The cells as numbers, before the file's decimal mark is known."""
-    numbers = Notation().read(text)
-    if len(numbers.words):
-        numbers.values[numbers.words] = Notation(",").read(text.gather(numbers.words)).values
-    return numbers.values

@@ -1,7 +1,7 @@
 """Which columns of a training table hold numbers, and with which decimal mark."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 import numpy as np
 import polars as pl
@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from filtrun.arrays import Array
 from filtrun.data import cells
+from filtrun.data.cells import MissingCodes
 from filtrun.data.column_kinds import are_codes, is_numeric
-from filtrun.files.numbers import Notation, Numbers
+from filtrun.files.numbers import Notation, Numbers, without_codes
 from filtrun.files.row_blocks import BLOCK_CELLS, Source, as_text, stacked
 from filtrun.phrases import clipped
 
@@ -28,8 +29,8 @@ class TrainingColumns:
 
     Attributes
     ----------
-    decimal : {".", ","}
-        The decimal mark: the one that was stated, or else the one that the cells show.
+    notation : Notation
+        It has the decimal mark that was stated, or else the one that the cells show.
     grouped : bool
         Whether a cell like 1,234 was read as thousands, in the columns read so far.
     words : dict
@@ -37,36 +38,56 @@ class TrainingColumns:
     """
 
     def __init__(
-        self, table: pa.Table, source: Source, places: dict[str, int], decimal: str | None
+        self,
+        table: pa.Table,
+        source: Source,
+        places: dict[str, int],
+        decimal: str | None,
+        categorical: Set[str],
     ) -> None:
         self._source = source
         self._height = table.num_rows
         self._columns = {name: table.column(place) for name, place in places.items()}
         self._declared = {name for name, place in places.items() if place in source.categorical}
-        self.decimal = decimal or self._vote()
+        self._declared |= categorical
+        self.notation = Notation.of(decimal or self._vote(), source.separator)
         self.grouped = False
         self.words: dict[str, int] = {}
 
-    def __iter__(self) -> Iterator[tuple[str, Array | pl.Series]]:
-        """Each name, with an array of the column's numbers or else the text of its categories."""
-        notation = Notation.of(self.decimal, self._source.separator)
+    def read(self, rows: Array, codes: MissingCodes) -> Iterator[tuple[str, Array | pl.Series]]:
+        """Each name, with the numbers or else the categories' text in the rows of a mask."""
+        notation = self.notation
         names = list(self._columns)
-        step = max(1, BLOCK_CELLS // self._height)
+        height = int(rows.sum())
+        mask = None if height == self._height else pl.Series(rows).to_arrow()
+        step = max(1, BLOCK_CELLS // height)
         for start in range(0, len(names), step):
-            some = names[start : start + step]
-            spelled = [name for name in some if self._is_spelled(name)]
-            read = notation.read(stacked(self._columns[name] for name in spelled))
-            numbers = dict(zip(spelled, read.by_column(self._height), strict=True))
-            for name in some:
-                column = self._columns[name]
+            some = {name: self._cells(name, mask, codes) for name in names[start : start + step]}
+            spelled = list(filter(self._is_spelled, some))
+            read = notation.read(stacked(some[name] for name in spelled))
+            numbers = dict(zip(spelled, read.by_column(height), strict=True))
+            for name, column in some.items():
                 if name in numbers and _holds_numbers(column, numbers[name]):
                     self.words[name] = len(numbers[name].words)
                     self.grouped |= notation.thousands and len(numbers[name].doubts) > 0
                     yield name, numbers[name].values
                 elif name in numbers or name in self._declared:
-                    yield name, _categories(as_text(column))
+                    yield name, _categories(column)
                 else:
                     yield name, pl.Series(column).cast(pl.Float64).to_numpy()
+
+    def _cells(self, name: str, mask: pa.Array | None, codes: MissingCodes) -> pa.ChunkedArray:
+        """Some rows of a column, with gaps in place of its missing codes."""
+        column = self._columns[name] if mask is None else self._columns[name].filter(mask)
+        if not codes:
+            return column
+        series = pl.Series(column)
+        if series.dtype == pl.String:
+            series = without_codes(series, codes, self.notation)
+        else:
+            coded = np.isin(series.cast(pl.Float64).to_numpy(), codes.numbers)
+            series = series.set(pl.Series(coded), None)
+        return pa.chunked_array([series.to_arrow().cast(column.type)])
 
     def _is_spelled(self, name: str) -> bool:
         """Whether a column is text that may hold numbers."""
@@ -125,6 +146,8 @@ def _holds_numbers(column: pa.ChunkedArray, numbers: Numbers) -> bool:
     return is_numeric(meanings)
 
 
-def _categories(text: pl.Series) -> pl.Series:
-    text = text.str.strip_chars().str.normalize("NFC")
+def _categories(column: pa.ChunkedArray) -> pl.Series:
+    text = as_text(column).str.strip_chars().str.normalize("NFC")
+    if pa.types.is_floating(column.type):
+        text = text.str.strip_suffix(".0")
     return text.set(text.str.to_lowercase().is_in(list(cells.MISSING)), None)

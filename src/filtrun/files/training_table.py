@@ -1,23 +1,29 @@
 """Reading a labelled table for fitting. This is the one time that cells decide how it is read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from filtrun.arrays import Array
+from filtrun.data.cells import MissingCodes
 from filtrun.data.file_form import FileForm
-from filtrun.files.features import matching, unfit_numbers, unfit_text
+from filtrun.files.features import likely_code, matching, unfit_numbers, unfit_text
 from filtrun.files.headers import Wanted, distinct_names, locate, numbered
-from filtrun.files.numbers import Notation
+from filtrun.files.numbers import Notation, without_codes
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.row_blocks import Source, as_text, stacked, without_padding
 from filtrun.files.side_columns import side_column, subjects_of, weights_of
 from filtrun.files.sources import open_table
-from filtrun.files.target_column import lookalikes, training_labels
-from filtrun.files.target_numbers import holds_quantity, rows_with_numbers, target_numbers
+from filtrun.files.target_column import lookalikes, skipped_targets, training_labels
+from filtrun.files.target_numbers import (
+    could_be_quantity,
+    far_target,
+    holds_quantity,
+    target_numbers,
+)
 from filtrun.files.training_columns import TrainingColumns
 from filtrun.phrases import counted, listed
 
@@ -45,6 +51,8 @@ class TrainingTable:
     subjects: Array | None = None  # a number for each row's value in the column to split by
     weights: Array | None = None
     numeric: bool = False  # the labels are a quantity, and not classes
+    maybe_quantity: bool = False  # no task was given, and many of the classes are numbers
+    likely_codes: dict[str, float] = field(default_factory=dict)  # by feature or target
 
 
 def read_training(
@@ -57,6 +65,8 @@ def read_training(
     weight: str | None = None,
     task: str | None = "classify",
     allow_one_class: bool = False,
+    missing: Sequence[str] = (),
+    categorical: Sequence[str] = (),
 ) -> TrainingTable:
     """Read a table's features and labels.
 
@@ -76,6 +86,10 @@ def read_training(
         Whether the target has classes or a quantity. None lets its cells tell.
     allow_one_class : bool
         Whether all rows may have one label, which will do to measure a model but not to fit one.
+    missing : sequence of str
+        Numbers or words that stand for a missing cell in a feature, and for no label in the target.
+    categorical : sequence of str
+        Names or patterns of columns to read as categories, even if they hold numbers.
 
     Returns
     -------
@@ -95,34 +109,43 @@ def read_training(
     if split_by is not None and split_by == weight:
         raise ValueError(f"--split-by and --weight both name {weight!r}. Give two columns.")
     left_out = {name: "--ignore" for name in names if name in ignored}
+    if split_by is not None:
+        left_out[split_by] = SPLIT_BY
+    declared = set(matching(categorical, names, "--categorical"))
+    if declared == {names[at]}:
+        raise ValueError(f"--categorical names the target, {names[at]!r}. Give --task classify.")
+    declared -= {names[at], weight}
+    codes = MissingCodes(tuple(dict.fromkeys(code.strip() for code in missing)))
 
     text, unit_rows = _label_cells(table, source, at)
-    numeric = holds_quantity(text) if task is None else task == "regress"
-    if numeric:
-        labelled = rows_with_numbers(text, names[at])
-    else:
-        labelled, labels = training_labels(text, names[at], allow_one_class)
-    if unit_rows:
-        source.remarks.append(f"Skipped {counted(unit_rows, 'row')} of units under the header.")
-    file_rows = np.flatnonzero(labelled)
-    if not labelled.all():
-        table = table.filter(pl.Series(labelled).to_arrow())
-    subjects = None
-    if split_by is not None:
-        subjects = subjects_of(as_text(table.column(names.index(split_by))), split_by)
-        left_out[split_by] = SPLIT_BY
+    numeric = holds_quantity(text, codes) if task is None else task == "regress"
     # A numeric target has a say in the decimal mark.
     unread = {names[at], *left_out} - {weight, names[at] if numeric else None}
     places = {name: j for j, name in enumerate(names) if name not in unread}
-    columns = TrainingColumns(table, source, places, options.decimal)
+    columns = TrainingColumns(table, source, places, options.decimal, declared)
+    notation = columns.notation
+    if numeric:
+        labelled, labels = target_numbers(text, names[at], codes, notation)
+    else:
+        uncoded = without_codes(text, codes, notation)
+        labelled, labels = training_labels(uncoded, names[at], allow_one_class)
+    if unit_rows:
+        source.remarks.append(f"Skipped {counted(unit_rows, 'row')} of units under the header.")
+    file_rows = np.flatnonzero(labelled)
+
+    def labelled_text(name: str) -> pl.Series:
+        return as_text(table.column(names.index(name))).filter(labelled)
+
+    subjects = None if split_by is None else subjects_of(labelled_text(split_by), split_by)
     features = []
     weights = None
-    for name, cells in columns:
+    targets = labels if numeric else notation.read(text.filter(labelled)).values
+    far = {names[at]: likely_code(targets)}
+    for name, cells in columns.read(labelled, codes):
         if name == names[at]:
-            notation = Notation.of(columns.decimal, source.separator)
-            labels = target_numbers(text.filter(labelled), notation, name)
-        elif name == weight:
-            weights = weights_of(cells, as_text(table.column(places[name])), name, file_rows)
+            continue
+        if name == weight:
+            weights = weights_of(cells, labelled_text(name), name, file_rows)
             left_out[name] = WEIGHT
         elif name not in used and (reason := _unfit(name, cells, places[name], source)):
             left_out[name] = reason
@@ -130,12 +153,14 @@ def read_training(
             features.append(cells.cast(pl.Categorical).alias(name))
         else:
             features.append(pl.Series(name, cells, nan_to_null=True))
+            far[name] = likely_code(cells)
     if not features:
         why = listed([f"{name} ({reason})" for name, reason in left_out.items()], 3)
         raise ValueError(
             f"No column of {source.name} can be a feature: {why or 'it has none'}. See --use."
         )
-    decimal = columns.decimal
+    remarks = source.remarks + skipped_targets(text, labelled)
+    remarks += far_target(labels) if numeric else lookalikes(labels)
     return TrainingTable(
         features=pl.DataFrame(features),
         labels=labels,
@@ -144,12 +169,20 @@ def read_training(
         words={name: n for name, n in columns.words.items() if n and name not in left_out},
         unlabelled=len(labelled) - len(labels) - unit_rows,
         form=FileForm(
-            names[at], names, source.separator, decimal, columns.grouped, source.row_names
+            target=names[at],
+            columns=names,
+            separator=source.separator,
+            decimal=notation.decimal,
+            grouped=columns.grouped,
+            row_names=source.row_names,
+            missing=codes.typed,
         ),
-        remarks=source.remarks + ([] if numeric else lookalikes(labels)),
+        remarks=remarks,
         subjects=subjects,
         weights=weights,
         numeric=numeric,
+        maybe_quantity=task is None and not numeric and could_be_quantity(labels),
+        likely_codes={name: code for name, code in far.items() if code is not None},
     )
 
 

@@ -12,7 +12,7 @@ from filtrun.arrays import Array
 from filtrun.data import cells
 from filtrun.data.schema import Schema
 from filtrun.files.decoding import DecodedTable
-from filtrun.files.numbers import Notation
+from filtrun.files.numbers import Notation, without_words
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.reading import ModelReader
 from filtrun.files.row_blocks import stacked
@@ -123,7 +123,7 @@ def _words(row: pa.RecordBatch, schema: Schema, notation: Notation) -> dict[int,
         if column not in schema.categories and pa.types.is_string(cell.type)
     }
     columns = list(spelled)
-    text = stacked(spelled.values())
+    text = without_words(stacked(spelled.values()), schema.missing)
     return {columns[place]: text[place].strip() for place in notation.read(text).words.tolist()}
 
 

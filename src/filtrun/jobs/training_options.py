@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from filtrun.data.number_grammar import read_number
+
 
 @dataclass(frozen=True)
 class TrainingOptions:
@@ -15,6 +17,8 @@ class TrainingOptions:
     split_by: str | None = None
     ignore: Sequence[str] = ()
     use: Sequence[str] = ()
+    missing: Sequence[str] = ()
+    categorical: Sequence[str] = ()
     trust: Sequence[str] = ()
     group: Sequence[str] = ()
     group_by_prefix: int | None = None
@@ -39,6 +43,19 @@ class TrainingOptions:
             )
         if self.task == "regress" and (option := self.for_classes):
             raise ValueError(f"{option} is for classifiers. Drop it, or --task regress.")
+        numbers = [code for code in self.missing if read_number(code) is not None]
+        if bounds := [code for code in numbers if code.strip().startswith(tuple("<>≤≥"))]:
+            raise ValueError(
+                f"--missing takes a number or a word, and {bounds[0]!r} is a bound, which is read "
+                "as the number in it. Give one code, as in --missing -999."
+            )
+        if numbers and (self.up or self.down):
+            option, move = ("--up", "rise") if self.up else ("--down", "fall")
+            raise ValueError(
+                f"With --missing {numbers[0]}, a cell could {move} to that number and so go "
+                f"missing, which a radius for {option} does not cover. Drop {option}, or write "
+                "those cells as blanks or as a word."
+            )
 
     @property
     def settled_task(self) -> str | None:
