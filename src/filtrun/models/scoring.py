@@ -1,26 +1,55 @@
 """Certified accuracy, or worst-case error, as a scikit-learn scorer."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from filtrun.data.limits import whole_number
 from filtrun.models.pipelines import certify_through, steps_of
 from filtrun.models.regression.certified_regressor import CertifiedRegressor
+from filtrun.models.sample_weights import checked_weights
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class CertifiedScorer:
     """What `certified_scorer` returns."""
 
     budget: int
     balanced: bool
+    weight_request: bool | str | None = field(default=True, compare=False, repr=False)
 
-    def __call__(self, estimator: Any, X: Any, y: Any) -> float:
-        if not isinstance(steps_of(estimator)[-1], CertifiedRegressor):
-            return certify_through(estimator, X).certified_accuracy(y, self.budget, self.balanced)
-        if self.balanced:
-            raise ValueError("balanced is for classes, and a regressor has none. Leave it out.")
-        return -float(certify_through(estimator, X, budget=self.budget).worst_error(y).mean())
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        rows = len(y)
+        weight = np.ones(rows) if sample_weight is None else checked_weights(sample_weight, rows)
+        counted = weight > 0
+        if isinstance(steps_of(estimator)[-1], CertifiedRegressor):
+            if self.balanced:
+                raise ValueError("balanced is for classes, and a regressor has none. Leave it out.")
+            errors = certify_through(estimator, X, budget=self.budget).worst_error(y)
+            return -float(np.average(errors[counted], weights=weight[counted]))
+        certified = certify_through(estimator, X).radius_if_right(y) >= self.budget
+        if not self.balanced:
+            return float(np.average(certified, weights=weight))
+        _, classes = np.unique(np.ravel(y)[counted], return_inverse=True)
+        certified_weight = np.bincount(classes, (weight * certified)[counted])
+        return float(np.mean(certified_weight / np.bincount(classes, weight[counted])))
+
+    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
+        """Under metadata routing: whether to take the weights, or the name to take them by."""
+        self.weight_request = sample_weight
+        return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """What scikit-learn should route to this scorer."""
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=self.weight_request)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        """Without routing, a search with several scorers asks each one this."""
+        return True
 
 
 def certified_scorer(budget: int, balanced: bool = False) -> CertifiedScorer:
@@ -39,9 +68,11 @@ def certified_scorer(budget: int, balanced: bool = False) -> CertifiedScorer:
     Returns
     -------
     callable
-        A function of an estimator, X and y that gives the score. The estimator is a filtrun
-        classifier or regressor. It may be frozen, or be the best of a search, or end a pipeline
-        whose steps keep each cell to itself. For any other, the function raises and says why.
+        A function of an estimator, X, y and perhaps `sample_weight` that gives the score. The
+        estimator is a filtrun classifier or regressor. It may be frozen, or be the best of a
+        search, or end a pipeline whose steps keep each cell to itself. For any other, the function
+        raises and says why. Under metadata routing it asks for the weights, unless its
+        `set_score_request` says otherwise.
 
     Examples
     --------
