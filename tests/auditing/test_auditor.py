@@ -43,7 +43,7 @@ def test_a_linear_baseline_falls_to_one_change_and_has_no_certificate(report):
     assert column(report, "attacked", 1)[1:] == [0] * 4
     assert column(report, "certified", 1) == [None] * 5
     assert report.finding.startswith("With 2 of 12 columns corrupted, ClippedClassifier is proved")
-    assert report.finding.endswith("accuracy to 0.0%.")
+    assert "accuracy to 0.0%. Under as many random faults" in report.finding
 
 
 @pytest.mark.parametrize("fault", ["spike", "stuck", "dropout", "slip", "swap", "drift"])

@@ -113,7 +113,7 @@ def test_the_demo_shows_trees_failing_and_ours_holding_and_spares_an_old_page(ca
     assert run(["demo"]) == 0
     out = capsys.readouterr().out
     finding = next(line for line in out.splitlines() if line.startswith("With 3 of 30 columns"))
-    proved, _, trees, attacked = (float(w.strip("(%.")) for w in finding.split() if "%" in w)
+    proved, _, trees, attacked, *_ = (float(w.strip("(%.")) for w in finding.split() if "%" in w)
     assert proved > 75
     assert attacked < 40 < 90 < trees
     assert finding in Path("filtrun-demo-2.html").read_text("utf-8")

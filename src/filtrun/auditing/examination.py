@@ -57,6 +57,7 @@ class Examination:
         return Findings(
             name=self.subject.name,
             label=self.subject.box.label,
+            alarm_score=self.subject.alarm_score(self.terms.table, self.terms.threat, self.terms.y),
             exposed=self.terms.exposed,
             radius=self.ledger.radius,
             why_unproved=self.ledger.why_unproved,

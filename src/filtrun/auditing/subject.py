@@ -63,6 +63,19 @@ class Subject:
             return None
         return self.own.model
 
+    def alarm_score(self, table: Table, threat: Threat, y: Array) -> Array | None:
+        """Each row's score for the protected class, less its best for another, if it has any."""
+        if threat.protect is None or self.box.scores is None:
+            return None
+        scores = np.asarray(self.box.scores(table.data), float).reshape(len(table), -1)
+        if scores.shape[1] == 1:  # A single score is that of the second of two classes.
+            scores = np.hstack([np.zeros_like(scores), scores])
+        classes = np.unique(y) if self.box.score_classes is None else self.box.score_classes
+        protected = threat.exposes(classes)
+        if len(classes) != scores.shape[1] or protected.sum() != 1:
+            return None
+        return scores[:, protected.argmax()] - scores[:, ~protected].max(axis=1)
+
     def radii(self, table: Table, threat: Threat) -> Array | str:
         """Each row's radius under the audit's threat, or the reason that none is proved."""
         if isinstance(self.own, str):

@@ -85,6 +85,8 @@ class Findings:
         What the report calls the model.
     label : ndarray
         The model's label for each clean row.
+    alarm_score : ndarray or None
+        How far each clean row leans to the protected class, if the model has scores.
     exposed : ndarray of int
         The rows that faced attacks and faults: those of the protected class, or else all.
     radius : ndarray of int, or None
@@ -107,6 +109,7 @@ class Findings:
 
     name: str
     label: Array
+    alarm_score: Array | None
     exposed: Array
     radius: Array | None
     why_unproved: str | None

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from filtrun.arrays import Array
 from filtrun.estimates import Estimate
 from filtrun.report.accuracy import Summary, rows_of_each_class, share_of
@@ -65,6 +67,15 @@ class Measurements:
         """Of the rows outside the protected class, the share that a model gives that class."""
         others = ~self.threat.exposes(self.y)
         return share_of(self.threat.exposes(model.label[others])) if others.any() else None
+
+    def detected_at(self, model: Findings, false_alarms: float) -> float | None:
+        """The share of the protected class that a model's scores find at a rate of false alarms."""
+        if model.alarm_score is None:
+            return None
+        exposed = self.threat.exposes(self.y)
+        others = np.append(np.sort(model.alarm_score[~exposed])[::-1], -np.inf)
+        threshold = others[round(false_alarms * np.count_nonzero(~exposed))]
+        return float(np.mean(model.alarm_score[exposed] > threshold))
 
     def by_budget(self, model: Findings, budget: int) -> Figures:
         """Accuracy at one budget: certified, attacked, and under each fault."""

@@ -52,6 +52,9 @@ class RegressionAudit(ErrorMeasurements, Published):
         """The result in a sentence or two."""
         clauses = ", while ".join(map(self._clause, self.models))
         sentences = [f"With {self.threat.describe()} corrupted, {clauses}."]
+        sentences.append(wording.random_faults(self.models, self.budget, "mean error", amount))
+        if len(self.models) == 2:
+            sentences += wording.leads(self.models, self.budget, amount, min)
         for model in self.models:
             ceiling = model.certified(self.budget)
             if model.clean().value >= self.constant_error:

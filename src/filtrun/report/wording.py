@@ -1,5 +1,8 @@
 """An audit in words, the same on the page and in the terminal."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 from filtrun.estimates import Estimate
 from filtrun.phrases import listed
 from filtrun.report.findings import Findings, LastingFault
@@ -34,10 +37,62 @@ def finding(audit: Measurements) -> str:
     """The headline. A model that a constant answer equals is named first, and gets no praise."""
     trivial = [model for model in audit.models if not audit.beats_commonest_class(model)]
     sentences = [_no_better(audit, model) for model in trivial]
-    clauses = [_clause(audit, model) for model in audit.models if model not in trivial]
-    if clauses:
-        sentences.append(f"{_conditions(audit)}, {', while '.join(clauses)}.")
+    useful = [model for model in audit.models if model not in trivial]
+    if useful:
+        clauses = ", while ".join(_clause(audit, model) for model in useful)
+        sentences.append(f"{_conditions(audit)}, {clauses}.")
+        sentences.append(random_faults(useful, audit.budget, "accuracy", percent))
+    if len(useful) == 2:
+        sentences += _alarm_rates(audit) or leads(useful, audit.budget, percent, max)
     return " ".join(sentences)
+
+
+def random_faults(
+    models: Sequence[Any], budget: int, figure: str, spelled: Callable[[float], str]
+) -> str:
+    """Each model's figures under the faults, from the lowest to the highest."""
+    spans = []
+    for model in models:
+        figures = sorted(model.faulted(fault, budget).value for fault in model.faults)
+        ends = dict.fromkeys(map(spelled, (figures[0], figures[-1])))
+        spans.append(f"{' to '.join(ends)} for {model.name}")
+    return f"Under as many random faults, the {figure} is {', and '.join(spans)}."
+
+
+def leads(
+    models: Sequence[Any], budget: int, spelled: Callable[[float], str], best: Callable[..., Any]
+) -> list[str]:
+    """The faults under which each of two models is better, as far as the digits show."""
+    ahead: dict[str, list[str]] = {model.name: [] for model in models}
+    for fault in FAULTS:
+        figures = {model.name: model.faulted(fault, budget).value for model in models}
+        if len(set(map(spelled, figures.values()))) > 1:
+            ahead[best(figures, key=figures.get)].append(fault)
+    return [
+        f"{name} is ahead under {'every fault' if len(faults) == len(FAULTS) else listed(faults)}."
+        for name, faults in ahead.items()
+        if faults
+    ]
+
+
+def _alarm_rates(audit: Measurements) -> list[str]:
+    """Why two detectors' figures do not compare, and one that does. Nothing, if they do."""
+    rates = [(model, rate) for model in audit.models if (rate := audit.false_alarms(model))]
+    if not rates:
+        return []
+    (quiet, low), (loud, high) = sorted(rates, key=lambda pair: pair[1].value)
+    if high.value <= low.high:
+        return []
+    sentences = [f"These figures do not compare, since {loud.name} raises more false alarms."]
+    for moved, held, rate in (loud, quiet, low), (quiet, loud, high):
+        if (detected := audit.detected_at(moved, rate.value)) is not None:
+            sentences.append(
+                f"At {percent(rate.value)} false alarms, {moved.name} would detect "
+                f"{percent(detected)} of the clean rows, and {held.name} detects "
+                f"{percent(held.clean().value)}."
+            )
+            break
+    return sentences
 
 
 def rows_used(rows: int, total_rows: int) -> str:
