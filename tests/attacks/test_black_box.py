@@ -1,5 +1,7 @@
+import catboost
 import numpy as np
 import pytest
+import xgboost
 from helpers import blobs
 from lightgbm import Dataset, train
 from scipy.special import expit, softmax
@@ -105,14 +107,12 @@ def lightgbm_booster(rows, labels):
 
 
 def xgboost_booster(rows, labels):
-    xgboost = pytest.importorskip("xgboost")
     many = {"objective": "multi:softprob", "num_class": 3}
     task = many if len(set(labels)) > 2 else {"objective": "binary:logistic"}
     return xgboost.train(task, xgboost.DMatrix(rows, labels), 10)
 
 
 def catboost_model(rows, labels):
-    catboost = pytest.importorskip("catboost")
     loss = "MultiClass" if len(set(labels)) > 2 else "Logloss"
     options = {"iterations": 10, "verbose": 0, "allow_writing_files": False, "thread_count": 1}
     return catboost.CatBoost({"loss_function": loss, **options}).fit(rows, labels)

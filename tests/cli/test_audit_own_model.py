@@ -3,9 +3,11 @@ import pickle
 import sys
 from pathlib import Path
 
+import catboost
 import numpy as np
 import pandas as pd
 import pytest
+import xgboost
 from helpers import mixed_frame
 from lightgbm import Dataset, LGBMClassifier, train
 from sklearn.compose import make_column_transformer
@@ -81,14 +83,14 @@ def lightgbm_booster():
 
 
 def xgboost_booster():
-    xgboost = pytest.importorskip("xgboost")
-    rows = xgboost.DMatrix(FRAME, WORN, enable_categorical=True)
+    numbers = FRAME.assign(colour=FRAME["colour"].cat.codes, size=FRAME["size"].cat.codes)
+    numbers.assign(worn=WORN).to_csv("data.csv", index=False)
+    rows = xgboost.DMatrix(numbers, WORN)
     booster = xgboost.train({"objective": "binary:logistic", "max_depth": 2}, rows, 2)
     return booster, "worn", np.mean((booster.predict(rows) > 0.5) == WORN)
 
 
 def catboost_classifier():
-    catboost = pytest.importorskip("catboost")
     options = {"verbose": 0, "allow_writing_files": False, "thread_count": 1}
     model = catboost.CatBoostClassifier(3, cat_features=["count", "colour", "size"], **options)
     return model.fit(FRAME, STATE), "state", model.score(FRAME, STATE)

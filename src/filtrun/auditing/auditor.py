@@ -15,6 +15,7 @@ from filtrun.attacks.domain import DEFAULT_REACH, Domain
 from filtrun.attacks.own_threat import our_model_of, own_schema
 from filtrun.auditing.error_examination import ErrorExamination
 from filtrun.auditing.examination import Examination
+from filtrun.auditing.model_inputs import require_fitted_types
 from filtrun.auditing.subject import Subject
 from filtrun.auditing.terms import Terms, settle_budgets, settle_threat
 from filtrun.auditing.true_labels import checked_labels
@@ -101,7 +102,7 @@ def audit(
     >>> tree = DecisionTreeClassifier(random_state=0).fit(X[::2], y[::2])
     >>> report = audit(tree, X[1::2], y[1::2], budgets=2)
     >>> report.finding  # doctest: +ELLIPSIS
-    'With 2 of 13 columns corrupted, an attack takes DecisionTreeClassifier from ... to 0.0%.'
+    'With 2 of 13 columns corrupted, an attack takes DecisionTreeClassifier ... to 0.0%. Under ...'
     """
     whole = as_table(X)
     regressing = _is_regression(task, model, y)
@@ -114,12 +115,15 @@ def audit(
     table = whole.take(rows)
 
     models = [model] if baseline is None else [model, baseline]
+    given_domain = None if domain is None else as_table(domain)
+    for each in models:
+        require_fitted_types(each, whole, given_domain)
     labels = None if regressing else y[rows]
     subjects = _named_apart([Subject.of(each, table, labels) for each in models])
     ours = (subject for subject in subjects if our_model_of(subject.model) is not None)
     lead = next(ours, subjects[0])
 
-    source = whole if domain is None else as_table(domain)
+    source = whole if given_domain is None else given_domain
     allowed = Domain.of(table, source, reach, rng, own_schema(lead.model))
     threat = settle_threat(
         lead,

@@ -71,7 +71,7 @@ def audit(
     from filtrun.cli.audit_report import show_audit
     from filtrun.cli.regression_report import show_regression_audit
     from filtrun.files.writing import check_output
-    from filtrun.jobs.audit_inputs import ColumnChoices
+    from filtrun.jobs.audit_inputs import ColumnChoices, readable_twice, with_file_cells
     from filtrun.jobs.auditing_files import audit_rows
     from filtrun.jobs.importing import Imported, import_model, is_address
     from filtrun.models.model_files import load
@@ -85,12 +85,15 @@ def audit(
 
     # Whatever the user's own code prints must not get into the results.
     with redirect_stdout(sys.stderr):
-        lead = import_model(model) if is_address(model) else load(model)
+        lead: Any = import_model(model) if is_address(model) else load(model)
         rival: Any = None if against is None else import_model(against)
     lead_file = lead.file if isinstance(lead, Imported) else model
     check_output(output, lead_file, data, baseline, rival and rival.file)
 
-    rows = _read(lead, data, target, reading, choices, task)
+    with readable_twice(data) as table:
+        rows = _read(lead, table, target, reading, choices, task)
+        if rival is not None and rows.file is None:
+            rows = with_file_cells(rows, lead, table, reading)
     domain = None
     if baseline is not None:
         rival, domain = _boosted_trees(lead, baseline, target, reading)

@@ -1,24 +1,33 @@
 """The labelled rows that a model is audited on, read from a file as that model needs them."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from filtrun.arrays import Array
 from filtrun.attacks.black_box import classes_of
 from filtrun.attacks.own_threat import our_model_of
 from filtrun.auditing.auditor import stated_task
+from filtrun.auditing.model_inputs import fitted_names
+from filtrun.files.headers import Wanted, distinct_names
 from filtrun.files.read_options import Place, ReadOptions
-from filtrun.files.reading import read_rows
+from filtrun.files.reading import ModelReader, read_rows
+from filtrun.files.row_blocks import without_padding
+from filtrun.files.sources import open_table
 from filtrun.files.target_column import known_labels
 from filtrun.files.training_table import TrainingTable, read_training
 from filtrun.jobs.importing import Imported
 from filtrun.jobs.model_settings import unit_settings
-from filtrun.jobs.presenting import find_columns, fitted_names
+from filtrun.jobs.presenting import FileCells, find_columns, with_file_categories
 from filtrun.models.certified_model import CertifiedModel
 from filtrun.phrases import listed
 
@@ -53,6 +62,8 @@ class AuditRows:
         What the user should be told of the reading.
     groups, trusted
         As `audit` takes them, by position. None leaves them to the model.
+    file : FileCells or None
+        The cells behind `features`, which a user's own model needs.
     """
 
     features: pl.DataFrame
@@ -63,11 +74,32 @@ class AuditRows:
     remarks: list[str] = field(default_factory=list)
     groups: dict[str, list[int]] | None = None
     trusted: list[int] | None = None
+    file: FileCells | None = None
 
     @property
     def X(self) -> Any:
         """The features as the audit takes them."""
         return self.features.to_numpy() if self.as_array else self.features
+
+
+@contextmanager
+def readable_twice(data: str) -> Iterator[str]:
+    """The name of a table, or that of a copy if it comes through a pipe."""
+    if data != "-" and not Path(data).is_fifo():
+        yield data
+        return
+    with TemporaryDirectory() as folder:
+        copy = Path(folder, "input")
+        copy.write_bytes(sys.stdin.buffer.read() if data == "-" else Path(data).read_bytes())
+        yield str(copy)
+
+
+def with_file_cells(
+    rows: AuditRows, model: CertifiedModel, data: Place, options: ReadOptions
+) -> AuditRows:
+    """The rows of a filtrun model, made ready for a user's model to be compared with it."""
+    blocks = (batch.undecoded for batch in ModelReader(model, data, options))
+    return replace(rows, file=_file_cells(blocks, rows.features.columns, rows.file_rows, data))
 
 
 def rows_for_ours(
@@ -123,16 +155,32 @@ def rows_for_imported(
         present, labels = _in_models_coding(labels, classes_of(imported.model), data)
     if skipped := table.unlabelled + np.count_nonzero(~present):
         table.remarks.append(f"Rows without a label, skipped: {skipped:,}.")
+    features = table.features.filter(present)
+    with open_table(data, Wanted([target]), options) as source:
+        places = list(map(distinct_names(source.columns).index, features.columns))
+        blocks = (block.select(places) for block in without_padding(source))
+        file = _file_cells(blocks, features.columns, table.file_rows[present], data)
+    is_ours = our_model_of(imported.model) is not None
     return AuditRows(
-        features=table.features.filter(present),
+        features=features if is_ours else with_file_categories(imported, features, file),
+        file=file,
         labels=labels,
         task="regress" if table.numeric else "classify",
         file_rows=table.file_rows[present],
-        as_array=names is None and our_model_of(imported.model) is not None,
+        as_array=names is None and is_ours,
         remarks=table.remarks,
         groups=groups or None,
         trusted=trusted or None,
     )
+
+
+def _file_cells(
+    blocks: Iterable[pa.RecordBatch], names: list[str], rows: Array, data: Place
+) -> FileCells:
+    """Some rows of a file's blocks."""
+    frames = [pl.DataFrame(block.rename_columns(names)) for block in blocks]
+    is_parquet = Path(data).is_dir() or Path(data).suffix.lower() in (".parquet", ".pq", ".parq")
+    return FileCells(pl.concat(frames, how="vertical_relaxed")[rows], typed=is_parquet)
 
 
 def _only(names: list[str], table: TrainingTable, imported: Imported, data: Place) -> TrainingTable:

@@ -11,11 +11,12 @@ from filtrun.arrays import Array
 from filtrun.attacks.black_box import refuse_regressor
 from filtrun.attacks.own_threat import our_model_of
 from filtrun.auditing.auditor import audit
+from filtrun.auditing.model_inputs import fitted_names
 from filtrun.files.features import matching
 from filtrun.files.target_column import known_labels
 from filtrun.jobs.audit_inputs import AuditRows
 from filtrun.jobs.importing import Imported
-from filtrun.jobs.presenting import PresentedModel, fitted_names
+from filtrun.jobs.presenting import PresentedModel
 from filtrun.report.audit_result import Audit
 from filtrun.report.regression_audit import RegressionAudit
 
@@ -70,7 +71,8 @@ def _facing(model: Any, rows: AuditRows) -> Any:
         return model.model
     if rows.task == "classify":
         refuse_regressor(model.model)
-    return PresentedModel(model, rows.features)
+    assert rows.file is not None
+    return PresentedModel(model, rows.features, rows.file)
 
 
 def _directions(

@@ -1,7 +1,9 @@
 """The user's own model on the rows of a file, which it gets in the form that it was fitted on."""
 
+import math
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
@@ -9,25 +11,56 @@ import polars as pl
 
 from filtrun.attacks.black_box import classes_of
 from filtrun.attacks.boosters import Function, plain_predict, scores_of
+from filtrun.auditing.model_inputs import (
+    NUMBERS,
+    ColumnType,
+    fitted_names,
+    fitted_types,
+    fitted_width,
+    no_category_list,
+    require_known_category,
+)
+from filtrun.data import cells
 from filtrun.files.headers import folded
 from filtrun.jobs.importing import Imported
 from filtrun.phrases import listed
 
-# Where scikit-learn, LightGBM's and XGBoost's boosters, and CatBoost keep their columns' names.
-_NAME_ATTRIBUTES = ("feature_names_in_", "feature_name", "feature_names", "feature_names_")
-# What LightGBM and CatBoost call the columns of an array.
-_MADE_UP_NAMES = ("Column_{}", "{}")
-# These libraries refuse text, unless it is of pandas' category type.
-_WANT_CATEGORIES = ("lightgbm", "xgboost")
+_LEADING_ZERO = r"^\s*0\d+\s*$"
+# The words that `pandas.read_csv` takes for a missing cell, in lower case, but for "None".
+_PANDAS_GAPS = cells.MISSING - {"?"}
 
 
-def fitted_names(model: Any) -> list[str] | None:
-    """The names of the columns that a model was fitted on, or None if they had none."""
-    names = _recorded_names(model)
-    if names is None:
-        return None
-    numbered = ([form.format(j) for j in range(len(names))] for form in _MADE_UP_NAMES)
-    return None if names in numbered else names
+@dataclass(frozen=True, eq=False)
+class FileCells:
+    """The cells of an audit's rows as the file has them, and whether it states their types."""
+
+    frame: pl.DataFrame
+    typed: bool
+
+
+@dataclass(frozen=True, eq=False)
+class _Categories:
+    """One column of categories, from the audit's spelling to the model's.
+
+    Attributes
+    ----------
+    values : dict
+        The model's value for each of the audit's cells.
+    levels : list or None
+        The categories of pandas' category type, if the model wants that.
+    """
+
+    values: dict[Any, Any]
+    levels: list[Any] | None
+
+    def of(self, series: pl.Series) -> list[Any]:
+        """The model's values. A number that an attack made up is spelled as the others are."""
+        is_text = any(isinstance(value, str) for value in self.values.values())
+        other = cells.spelled if is_text else _whole_if_possible
+        written = series.to_list()
+        unknown = {cell: other(cell) for cell in set(written).difference(self.values)}
+        values = unknown | {None: math.nan} | self.values
+        return [values[cell] for cell in written]
 
 
 def find_columns(names: Sequence[str], columns: Sequence[str]) -> dict[str, str]:
@@ -41,14 +74,26 @@ def find_columns(names: Sequence[str], columns: Sequence[str]) -> dict[str, str]
     }
 
 
+def with_file_categories(
+    imported: Imported, features: pl.DataFrame, file: FileCells
+) -> pl.DataFrame:
+    """The features, with the file's own text in the columns that a model takes as categories."""
+    columns = _columns_read(imported, features.columns)
+    found = _category_values(imported, columns, features, file)
+    return features.with_columns(
+        file.frame[columns[name]].cast(pl.String).cast(pl.Categorical) for name in found
+    )
+
+
 class PresentedModel:
     """A model behind a `predict` that takes the rows of `features`, as a frame or an array.
 
-    A model that was fitted on an array gets an array. Any other gets a pandas frame with the types
-    that `pandas.read_csv` would give, or a Polars frame if pandas is not installed.
+    A model that was fitted on an array gets an array. Any other gets a pandas frame, or a Polars
+    frame if pandas is not installed. A column has the type and categories that the model recorded,
+    or else the type that pandas would read from the file.
     """
 
-    def __init__(self, imported: Imported, features: pl.DataFrame) -> None:
+    def __init__(self, imported: Imported, features: pl.DataFrame, file: FileCells) -> None:
         model = imported.model
         self.__name__ = imported.address
         self.classes_ = classes_of(model)
@@ -58,15 +103,21 @@ class PresentedModel:
 
         self._all_columns = features.columns
         self._columns = _columns_read(imported, features.columns)
-        read = features[list(self._columns.values())]
-        self._types = {series.name: _csv_type(series) for series in read}
-        text = [name for name, column in self._columns.items() if self._types[column] == pl.String]
-        self._as_array = _fitted_width(model) is not None and fitted_names(model) is None
+        self._as_array = fitted_width(model) is not None and fitted_names(model) is None
         self._as_pandas = find_spec("pandas") is not None
-        wants_categories = type(model).__module__.startswith(_WANT_CATEGORIES)
+        types = fitted_types(model, list(self._columns))
+        # LightGBM does not always tell which columns had categories, but it takes no other text.
+        text = ColumnType(
+            booster="lightgbm" if type(model).__module__.startswith("lightgbm") else None
+        )
         self._categories = {
-            name: read[self._columns[name]].cast(pl.String).drop_nulls().unique().sort().to_list()
-            for name in (text if wants_categories else [])
+            name: self._translation(features[self._columns[name]], values, types.get(name, text))
+            for name, values in _category_values(imported, self._columns, features, file).items()
+        }
+        self._numbers = {
+            name: _number_type(file.frame[column])
+            for name, column in self._columns.items()
+            if name not in self._categories
         }
 
     def predict(self, rows: Any) -> Any:
@@ -76,6 +127,23 @@ class PresentedModel:
     def _decision_function(self, rows: Any) -> Any:
         assert self._scores is not None
         return self._call(self._scores, rows)
+
+    def _translation(self, series: pl.Series, values: list[Any], kind: ColumnType) -> _Categories:
+        """Pair the audit's cells of a column with the model's values for the same rows."""
+        pairs: dict[Any, Any] = {}
+        for cell, value in zip(series.to_list(), values, strict=True):
+            first = pairs.setdefault(cell, value)
+            if first is not value and first != value:
+                raise ValueError(
+                    f"{self.__name__} tells {first!r} from {value!r} in column {series.name!r}, "
+                    "and the other model does not. Both must face the same cells: audit it alone."
+                )
+        if kind.booster is None:
+            return _Categories(pairs, None)
+        # Both boosters look a category up by its value, and each has its own answer to a new one.
+        present = {value for value in pairs.values() if not cells.is_gap(value)}
+        known = kind.categories or []
+        return _Categories(pairs, known if present <= set(known) else sorted(present, key=str))
 
     def _call(self, function: Function, rows: Any) -> Any:
         presented = self._presented(rows)
@@ -89,34 +157,139 @@ class PresentedModel:
     def _presented(self, rows: Any) -> Any:
         if not isinstance(rows, pl.DataFrame):
             rows = pl.DataFrame(rows, self._all_columns, orient="row", nan_to_null=True)
-        frame = pl.DataFrame(
-            [self._typed(rows[column]).alias(name) for name, column in self._columns.items()]
-        )
-        if self._as_array:
-            return frame.to_numpy()
-        if not self._as_pandas:
-            return frame
+        columns: dict[str, Any] = {}
+        for name, column in self._columns.items():
+            if name in self._categories:
+                columns[name] = self._categories[name].of(rows[column])
+            else:
+                columns[name] = _numbers(rows[column], self._numbers[name])
+        frame = self._pandas_frame(columns) if self._as_pandas else _polars_frame(columns)
+        return frame.to_numpy() if self._as_array else frame
+
+    def _pandas_frame(self, columns: dict[str, Any]) -> Any:
         import pandas
 
-        frame_for_pandas = frame.to_pandas()
+        for name in self._numbers:
+            columns[name] = columns[name].to_numpy()
         for name, categories in self._categories.items():
-            frame_for_pandas[name] = pandas.Categorical(frame_for_pandas[name], categories)
-        return frame_for_pandas
+            if categories.levels is not None:
+                codes = pandas.Index(categories.levels).get_indexer(columns[name])
+                columns[name] = pandas.Categorical.from_codes(codes, categories.levels)
+            elif any(isinstance(value, str) for value in categories.values.values()):
+                columns[name] = pandas.Series(columns[name], dtype=object)
+        return pandas.DataFrame(columns)
 
-    def _typed(self, series: pl.Series) -> pl.Series:
-        kind = self._types[series.name]
-        if series.dtype == kind:
-            return series
-        if not series.dtype.is_numeric():
-            series = series.cast(pl.String)
-        return series if kind == pl.String else series.cast(pl.Float64).cast(kind, strict=False)
+
+def _polars_frame(columns: dict[str, Any]) -> pl.DataFrame:
+    def series(values: Any) -> Any:
+        if isinstance(values, pl.Series):
+            return values
+        return pl.Series([None if cells.is_gap(each) else each for each in values], strict=False)
+
+    return pl.DataFrame({name: series(values) for name, values in columns.items()})
+
+
+def _category_values(
+    imported: Imported, columns: dict[str, str], features: pl.DataFrame, file: FileCells
+) -> dict[str, list[Any]]:
+    """For each column that a model takes as categories, the value that it gets in each row."""
+    types = fitted_types(imported.model, list(columns))
+    found = {}
+    for name, column in columns.items():
+        series = file.frame[column]
+        kind = types.get(name)
+        if kind is None:
+            if _is_text(series, features[column], file.typed, imported):
+                gaps = {cell: math.nan for cell in series.unique() if _is_gap(cell, file.typed)}
+                found[name] = [gaps.get(cell, cell) for cell in series.to_list()]
+        elif kind.categories is not None:
+            found[name] = _as_fitted(series, kind.categories, file.typed)
+        elif kind != NUMBERS:
+            raise ValueError(
+                f"{no_category_list(name)} Fit it with a newer XGBoost, or name a function that "
+                "gives the column the training rows' pandas.CategoricalDtype and calls the model."
+            )
+    return found
+
+
+def _is_text(series: pl.Series, read: pl.Series, typed: bool, imported: Imported) -> bool:
+    """Whether a column is text, for a model that does not say. `read` is the audit's reading."""
+    if series.dtype != pl.String or typed:
+        return series.dtype == pl.String
+    spellings = [cell for cell in series.unique() if not _is_gap(cell, typed)]
+    if not read.dtype.is_numeric() and any(isinstance(cells.meaning(c), str) for c in spellings):
+        return True
+    if len(codes := series.filter(series.str.contains(_LEADING_ZERO))):
+        raise ValueError(
+            f"Column {series.name!r} has cells such as {codes[0]}, and {imported.address} does not "
+            "say whether it was fitted on that text or on a number. Give the rows as a Parquet "
+            "file, which keeps their types."
+        )
+    return False
+
+
+def _as_fitted(series: pl.Series, categories: list[Any], typed: bool) -> list[Any]:
+    """Each cell as the category that is spelled like it, or else as the one that means the same."""
+    gap = next((each for each in categories if cells.is_gap(each)), math.nan)
+    present = [each for each in categories if not cells.is_gap(each)]
+    spelled = {cells.spelled(each): each for each in present}
+    meant = {cells.meaning(each): each for each in present}
+    is_text = any(isinstance(each, str) for each in present)
+
+    def category(cell: Any) -> Any:
+        if cells.spelled(cell) in spelled:
+            return spelled[cells.spelled(cell)]
+        if _is_gap(cell, typed):
+            return gap
+        meaning = cells.meaning(cell)
+        if not is_text:
+            return gap if meaning is None else meant.get(meaning, _whole_if_possible(meaning))
+        is_sure = meaning is not None and len(meant) == len(present)
+        return meant[meaning] if is_sure and meaning in meant else cells.spelled(cell)
+
+    if series.dtype.is_float():
+        series = series.fill_nan(None)
+    values = {cell: category(cell) for cell in series.unique(maintain_order=True).to_list()}
+    require_known_category(series.name, list(values.values()), categories)
+    return [values[cell] for cell in series.to_list()]
+
+
+def _is_gap(cell: Any, typed: bool) -> bool:
+    """Whether pandas would read a cell as missing. In a file with types, text never is."""
+    if typed or not isinstance(cell, str):
+        return cell is None
+    return cell == "None" or cell.lower() in _PANDAS_GAPS
+
+
+def _whole_if_possible(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _number_type(series: pl.Series) -> Any:
+    """The type that pandas gives such a column of a file: only floats can have a gap."""
+    if series.null_count():
+        return pl.Float64
+    if series.dtype != pl.String:
+        return pl.Int64 if series.dtype.is_integer() else series.dtype
+    text = series.str.strip_chars()
+    if text.str.to_lowercase().is_in(["false", "true"]).all():
+        return pl.Boolean
+    return pl.Float64 if text.cast(pl.Int64, strict=False).null_count() else pl.Int64
+
+
+def _numbers(series: pl.Series, kind: Any) -> pl.Series:
+    """The audit's cells as numbers of one type. With a gap among them, they are floats."""
+    if not series.dtype.is_numeric():
+        series = pl.Series(list(map(cells.number, series.to_list())), nan_to_null=True)
+    series = series.cast(pl.Float64).fill_nan(None)
+    return series if series.null_count() else series.cast(kind, strict=False)
 
 
 def _columns_read(imported: Imported, columns: list[str]) -> dict[str, str]:
     """The model's name for each column that it reads, in its order, beside the table's."""
     names = fitted_names(imported.model)
     if names is None:
-        width = _fitted_width(imported.model)
+        width = fitted_width(imported.model)
         if width not in (None, len(columns)):
             raise ValueError(
                 f"{imported.address} reads {width:,} columns, and the audit has {len(columns):,}: "
@@ -133,33 +306,6 @@ def _columns_read(imported: Imported, columns: list[str]) -> dict[str, str]:
     return found
 
 
-def _recorded_names(model: Any) -> list[str] | None:
-    for attribute in _NAME_ATTRIBUTES:
-        names = getattr(model, attribute, None)
-        if names is not None:
-            return list(map(str, names() if callable(names) else names))
-    return None
-
-
-def _fitted_width(model: Any) -> int | None:
-    """How many columns a model was fitted on, if it says."""
-    if (names := _recorded_names(model)) is not None:
-        return len(names)
-    if hasattr(model, "num_features"):  # XGBoost's booster.
-        return int(model.num_features())
-    return getattr(model, "n_features_in_", None)
-
-
 def _loosely(name: str) -> str:
     """LightGBM keeps a name with underscores in place of its spaces."""
     return re.sub(r"\s", "_", folded(name))
-
-
-def _csv_type(series: pl.Series) -> type[pl.DataType]:
-    """The type that pandas gives such a column of a file: whole numbers need to have no gap."""
-    numbers = series if series.dtype.is_numeric() else series.cast(pl.String)
-    numbers = numbers.cast(pl.Float64, strict=False)
-    if numbers.null_count() > series.null_count():
-        return pl.String
-    whole = numbers.cast(pl.Int64, strict=False)
-    return pl.Int64 if not whole.null_count() and (whole == numbers).all() else pl.Float64
