@@ -13,8 +13,8 @@ import numpy as np
 
 from filtrun import theory
 from filtrun.theory import GaussianMixture
-from filtrun.theory.coupling_bound import differing_columns
-from filtrun.theory.examples import shared_factors
+from filtrun.theory.asymptotics import shared_factors
+from filtrun.theory.coupling import differing_columns
 
 TARGET = 0.015
 SPREAD_DIMS = [255, 1023, 4095, 16_383]

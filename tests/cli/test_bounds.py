@@ -6,7 +6,7 @@ import pytest
 
 from filtrun import theory
 from filtrun.cli.app import run
-from filtrun.theory.examples import shared_factors
+from filtrun.theory.asymptotics import shared_factors
 
 MIX = theory.GaussianMixture([0.8, -1.0, 20, 0.5, 0.6, 0.7, 0.9], [1, 4, 900, 1, 1, 1, 1])
 

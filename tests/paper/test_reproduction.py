@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from filtrun.cli.app import run
-from filtrun.paper import figure_style, printed_figures
+from filtrun.paper import figures
 from filtrun.paper.reproduction import STUDIES, reproduce
 from filtrun.paper.studies import Sizes
 
@@ -13,8 +13,8 @@ SMALL = Sizes(dims=(7, 63, 127), largest=255, budgets=2, cells=2**21)
 def written(tmp_path_factory):
     folder, shares = tmp_path_factory.mktemp("paper") / "new", []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(figure_style._STYLE, "savefig.dpi", 40)
-        patch.setitem(figure_style._STYLE, "pdf.fonttype", 3)  # Embedding whole fonts is slow.
+        patch.setitem(figures._STYLE, "savefig.dpi", 40)
+        patch.setitem(figures._STYLE, "pdf.fonttype", 3)  # Embedding whole fonts is slow.
         reproduce(folder, sizes=SMALL, progress=lambda share, _: shares.append(share))
     assert shares == sorted(shares) and shares[-1] == 1
     return folder
@@ -49,7 +49,7 @@ def test_the_factor_figure_has_the_bracket_inside_the_papers_bounds_and_below_fi
 
 
 def test_figure_5_says_that_it_corrects_the_paper_and_figure_4_does_not(written):
-    four, five = (printed_figures.psi(pl.read_csv(written / f"figure{n}.csv")) for n in (4, 5))
+    four, five = (figures.psi(pl.read_csv(written / f"figure{n}.csv")) for n in (4, 5))
     assert "corrects the paper's formula" in five.get_supxlabel()
     assert not four.get_supxlabel()
 

@@ -5,7 +5,7 @@ import pytest
 
 from filtrun import ClippedClassifier, theory
 from filtrun.theory import GaussianMixture, optimal_error
-from filtrun.theory.examples import shared_factors
+from filtrun.theory.asymptotics import shared_factors
 
 
 def power_law(d, power):
@@ -114,8 +114,8 @@ def test_the_lower_end_is_never_below_the_bound_without_side_evidence(rho, monke
 
 def test_a_factor_model_needs_no_square_matrix(monkeypatch):
     d = 3000
-    monkeypatch.setattr("filtrun.theory.classifier_bound._MOST_TUNING_CELLS", 50 * d)
-    monkeypatch.setattr("filtrun.theory.coupling_bound._TUNING_WORK", 0)
+    monkeypatch.setattr("filtrun.theory.bracket._MOST_TUNING_CELLS", 50 * d)
+    monkeypatch.setattr("filtrun.theory.coupling._TUNING_WORK", 0)
     tracemalloc.start()
     mix = shared_factors(d, 1)
     bracket = optimal_error(mix, 1, rows=50, n_jobs=1)

@@ -6,9 +6,9 @@ from scipy.optimize import linprog
 from scipy.sparse import csr_array
 from scipy.special import expit, logsumexp, ndtr
 
-from filtrun.theory.confidence import mean_from_below
 from filtrun.theory.coupling import Columns, Coupling, Tiers, loudness
 from filtrun.theory.kernels.coupling_draws import _weight
+from filtrun.theory.sampling import mean_from_below
 
 COUPLINGS = [Coupling(2, 0.3), Coupling(2, 0.0, 0.0), Coupling(2, 0.0, -0.5, 1.0)]
 

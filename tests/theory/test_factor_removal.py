@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 from filtrun import theory
-from filtrun.theory.classifier_bound import factor_removers
-from filtrun.theory.examples import shared_factors
-from filtrun.theory.removal_error import Guess, RemovalTrial, Screen
+from filtrun.theory.asymptotics import shared_factors
+from filtrun.theory.bracket import Guess, RemovalTrial, Screen
+from filtrun.theory.factor_removal import SoftClips, factor_removers
 from filtrun.theory.sampling import seed_of
-from filtrun.theory.soft_clips import SoftClips
 
 HUGE = 1e6
 

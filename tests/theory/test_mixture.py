@@ -4,9 +4,9 @@ from scipy.special import ndtr
 
 from filtrun import ClippedClassifier, FilTrunClassifier, theory
 from filtrun.theory import GaussianMixture
-from filtrun.theory.covariances import FactorCovariance
-from filtrun.theory.examples import shared_factors
-from filtrun.theory.filtration import full_bound_argument
+from filtrun.theory.asymptotics import shared_factors
+from filtrun.theory.bounds import full_bound_argument
+from filtrun.theory.mixture import FactorCovariance, FullCovariance
 
 
 def test_samples_have_the_stated_means_and_covariance():
@@ -109,3 +109,22 @@ def test_factors_that_no_two_columns_share_leave_a_diagonal_model(loadings):
 def test_an_impossible_factor_model_is_refused(noise, loadings, message):
     with pytest.raises(ValueError, match=message):
         theory.factor_mixture([1, 2, 3], noise, loadings)
+
+
+@pytest.mark.parametrize(
+    ("d", "factors", "spread", "scale"),
+    [(70, 3, 0, 1), (70, 3, 2, 1), (9, 1, 1, 100), (4, 6, 1, 1), (5, 2, 0, 1e-6), (2, 1, 3, 1)],
+)
+def test_factors_give_the_same_answers_as_their_full_matrix(d, factors, spread, scale):
+    rng = np.random.default_rng(d)
+    noise = np.exp(spread * rng.normal(size=d))
+    thin = FactorCovariance(noise, scale * rng.normal(size=(d, factors)))
+    full = FullCovariance(thin.matrix)
+    vector = rng.normal(size=d)
+    assert thin.times(vector) == pytest.approx(full.times(vector))
+    assert thin.plus(noise).solve(vector) == pytest.approx(full.plus(noise).solve(vector))
+    assert thin.scaled(vector).matrix == pytest.approx(full.scaled(vector).matrix)
+    assert thin.inverse_diagonal == pytest.approx(full.inverse_diagonal)
+    assert np.array(thin.inverse_root(vector)) == pytest.approx(np.array(full.inverse_root(vector)))
+    least = np.linalg.eigvalsh(thin.matrix)[0]
+    assert least * (1 - 1e-6) < thin.least_eigenvalue() < least

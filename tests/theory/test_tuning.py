@@ -1,4 +1,4 @@
-"""The searches over all settings at once, against those that try one setting at a time."""
+"""The searches for F and the clip level, against those that try one setting at a time."""
 
 from functools import partial
 
@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from filtrun.theory.filtration import nested_sets
-from filtrun.theory.tuning import TermSample, most_robust
+from filtrun import FilTrunClassifier, theory
+from filtrun.theory.bounds import nested_sets
+from filtrun.theory.tuning import TermSample, keep_by_error, most_robust
 
 sizes = pytest.mark.parametrize(
     ("rows", "units", "budget"),
@@ -68,3 +69,28 @@ def test_the_set_is_that_of_the_plain_search(rows, units, budget):
         np.testing.assert_array_equal(most_robust(sets, margins, side, weight), expected)
         found = terms.best_set(strength, budget, side, weight)
         np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize(("d", "k"), [(31, 1), (255, 1), (255, 2), (511, 3)])
+def test_the_calculated_f_is_as_robust_as_any_measured_one(d, k):
+    nu = theory.blocks(d).u
+    z = (nu * (nu + np.random.default_rng(0).normal(size=(8000, d)))).astype(np.float32)
+
+    def error(F):
+        return np.mean(TermSample(z[:, F], np.zeros(len(z))).truncated(k)[1] <= 0)
+
+    best = min(map(error, nested_sets(nu, k)))
+    assert error(keep_by_error(nu, k)) < best + 0.008
+
+
+def test_from_mixture_finds_the_spike_at_any_size():
+    kept = FilTrunClassifier.from_mixture(theory.spike(2**16), 16).keep_[0]
+    assert np.flatnonzero(~kept).tolist() == [0]
+
+
+def test_tuning_passes_over_a_setting_that_is_robust_by_being_useless():
+    side = np.arange(100) % 2
+    constant = 2.0 * side - 1
+    useful = np.ones(100), np.where(np.arange(100) < 60, -1.0, 1.0)
+    margins = {"constant": (constant, constant), "useful": useful}
+    assert most_robust(margins, margins.get, side, np.ones(100)) == "useful"

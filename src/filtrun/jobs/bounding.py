@@ -16,7 +16,7 @@ from filtrun.jobs.factor_fitting import with_factors
 from filtrun.models.class_labels import encode_labels
 from filtrun.models.gaussian.class_pairs import pairs_of
 from filtrun.phrases import listed
-from filtrun.theory.examples import example
+from filtrun.theory.asymptotics import example
 from filtrun.threat.units import Units
 
 CovarianceChoice = Literal["factors", "diagonal", "full"]

@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from filtrun.atomic import replacing
 from filtrun.data.batching import thread_count
 from filtrun.files.writing import check_output, write_csv
-from filtrun.paper import new_figures, printed_figures, studies
-from filtrun.paper.figure_style import pictures
+from filtrun.paper import figures, studies
+from filtrun.paper.figures import pictures
 from filtrun.paper.studies import Job, Sizes
 from filtrun.progress import Progress, silent
 
@@ -29,16 +29,16 @@ class Study(NamedTuple):
 
 
 STUDIES = {
-    "figure2": Study(studies.figure2, printed_figures.erasure),
-    "figure3": Study(studies.figure3, printed_figures.scenarios),
-    "figure4": Study(studies.figure4, printed_figures.psi),
-    "figure5": Study(studies.figure5, printed_figures.psi),
-    "transition": Study(studies.transition, new_figures.transition),
-    "tradeoff": Study(studies.tradeoff, new_figures.tradeoff),
-    "filtration": Study(studies.filtration, new_figures.filtration),
-    "linear": Study(studies.linear, new_figures.linear),
-    "bracket": Study(studies.bracket, new_figures.bracket),
-    "factors": Study(studies.factors, new_figures.factors),
+    "figure2": Study(studies.figure2, figures.erasure),
+    "figure3": Study(studies.figure3, figures.scenarios),
+    "figure4": Study(studies.figure4, figures.psi),
+    "figure5": Study(studies.figure5, figures.psi),
+    "transition": Study(studies.transition, figures.transition),
+    "tradeoff": Study(studies.tradeoff, figures.tradeoff),
+    "filtration": Study(studies.filtration, figures.filtration),
+    "linear": Study(studies.linear, figures.linear),
+    "bracket": Study(studies.bracket, figures.bracket),
+    "factors": Study(studies.factors, figures.factors),
 }
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from filtrun import theory
 from filtrun.models.gaussian.clipped_classifier import ClippedClassifier
 from filtrun.models.gaussian.filtrun_classifier import FilTrunClassifier
+from filtrun.theory.asymptotics import EXAMPLES, example, shared_factors
 from filtrun.theory.clipping import best_level, clipped_error_bound, density
-from filtrun.theory.examples import EXAMPLES, example, shared_factors
 
 Columns = dict[str, Any]
 Job = Callable[[], Columns]

@@ -10,19 +10,22 @@ classifier. ν is Σ^(−1/2)μ, and Φ̄(t) is the chance that a standard norma
 """
 
 from filtrun.estimates import Estimate
-from filtrun.theory.adversary import erase
 from filtrun.theory.asymptotics import (
     BudgetBound,
+    blocks,
+    error_limit,
     lambda_c,
     lower_bound_at,
     psi,
     psi_inverse,
+    psi_limit,
+    spike,
+    uniform,
     upper_bound_at,
 )
+from filtrun.theory.bounds import erase, lower_bound, upper_bound
 from filtrun.theory.bracket import Bracket, optimal_error
-from filtrun.theory.examples import blocks, error_limit, psi_limit, spike, uniform
 from filtrun.theory.mixture import GaussianMixture, factor_mixture
-from filtrun.theory.paper_bounds import lower_bound, upper_bound
 from filtrun.theory.sampling import robust_error
 
 __all__ = [

@@ -1,6 +1,13 @@
-"""The lowest robust error that any classifier can have, pinned from both sides."""
+"""The lowest robust error that any classifier can have, pinned from both sides.
 
+For correlated columns, the upper end is the robust error of a tuned classifier. Two kinds compete
+on a tuning sample: one clips each weighted column, and the other removes the shared factors first.
+The winner is measured on fresh rows, which tuning has not seen.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,14 +16,27 @@ from scipy.special import ndtr
 from filtrun.arrays import Array
 from filtrun.data import limits
 from filtrun.data.batching import thread_count
-from filtrun.theory.classifier_bound import classifier_bound
+from filtrun.theory.bounds import lower_bound, nested_sets, upper_bound
 from filtrun.theory.clipping import best_level, clipped_error_bound
-from filtrun.theory.coupling_bound import coupling_bound
-from filtrun.theory.mixture import GaussianMixture
-from filtrun.theory.noise_search import independent_noise, plain_strengths
-from filtrun.theory.paper_bounds import lower_bound, upper_bound
-from filtrun.theory.sampling import Run, check_run, seed_of
-from filtrun.theory.side_evidence import balanced_level, hardest_split
+from filtrun.theory.coupling import coupling_bound
+from filtrun.theory.factor_removal import FactorRemover, factor_removers
+from filtrun.theory.mixture import FactorCovariance, GaussianMixture
+from filtrun.theory.sampling import (
+    Run,
+    best_stake,
+    check_run,
+    in_chunks,
+    mean_from_below,
+    seed_of,
+    share_from_above,
+)
+from filtrun.theory.side_evidence import (
+    balanced_level,
+    hardest_split,
+    independent_noise,
+    plain_strengths,
+)
+from filtrun.theory.tuning import Margins, TermSample, most_robust, smoothed_errors
 
 # The coupling keeps one number for each row.
 _MOST_ROWS = 10**7
@@ -28,6 +48,37 @@ _PLAIN_RISK = 0.5
 _SPLIT_RISK = 0.1
 # The upper end's margin is larger than this, so a tighter lower end would not repay its time.
 _SPLIT_MARGIN = 0.002
+
+
+# A sample's size is a number of cells, and wide rows get more cells so as to keep enough rows.
+_TUNING_CELLS = 2**21
+_MOST_TUNING_CELLS = 2**24
+_TUNING_ROWS = (500, 20_000)
+# Certificates are slow, so the candidates are compared on no more of the tuning rows than this.
+_CONTEST_ROWS = 4000
+_REPORT_CELLS = 2**27
+_MOST_REPORT_CELLS = 2**29
+_REPORT_ROWS = (20_000, 200_000)
+# Under a full Σ a row takes d² products to draw, and a sample may take this many.
+_REPORT_PRODUCTS = 2**35
+_LEAST_FULL_ROWS = 2000
+
+# Tuning is in float32, where sums of terms must not overflow.
+_LARGEST = 1e30
+# Makes a column with the mean 0 count as the weakest one, since it can cancel another's noise.
+_FAINTEST = 1e-300
+# The search over F ends after this many sets in a row have brought no gain.
+_PATIENCE = 3
+# A margin within this share of the terms' whole range may be a tie that rounding has hidden.
+_ROUNDING = 1e-9
+
+
+# Fits to the tuning rows leave out the tails beyond these quantiles.
+_QUANTILES = (0.005, 0.995)
+# The chance of a spot check is this over the root of the sample's size, and at least the second
+# number. Rarer checks would weigh too much for the confidence limit to stay tight.
+_CHECK_SCALE = 15
+_LEAST_CHECK_CHANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -191,3 +242,192 @@ def _least_upper_bound(mix: GaussianMixture, budget: int) -> float:
     """What Theorem 3.2 cannot go below for any F. Under correlation the search for F is slow."""
     tail = np.sqrt(2 * np.log(mix.dim))
     return float(1 / tail + ndtr(16 * budget * tail / np.sqrt(mix.dim) - mix.norm))
+
+
+@dataclass(frozen=True)
+class Clipper:
+    """The clipped classifier: the sign of Σ clip(wᵢxᵢ, −level, level)."""
+
+    weights: Array
+    level: float
+
+    def margins(self, X: Array, budget: int) -> Margins:
+        """Each row's score, and its lowest score under any `budget` changes."""
+        return TermSample(X * self.weights, np.zeros(len(X))).clipped(budget, self.level)
+
+
+def classifier_bound(mix: GaussianMixture, budget: int, run: Run) -> float:
+    """A number above L*(k), except with the probability `run.risk`."""
+    tuning_seed, report_seed = run.seed.spawn(2)
+    tuning_rows = _sample_size(mix.dim, _TUNING_CELLS, _MOST_TUNING_CELLS, _TUNING_ROWS)
+    X, y = mix.sample(tuning_rows, np.random.default_rng(tuning_seed))
+    X *= y[:, None]  # Both classifiers are odd functions, so every row may have the label 1.
+    classes = ((y > 0).astype(np.intp), np.ones(len(y)))
+    candidates: list[Clipper | FactorRemover] = [_tuned_clipper(mix, budget, X, classes)]
+    candidates += factor_removers(mix, budget)
+    X = X[:_CONTEST_ROWS]
+    worst = np.array([each.margins(X, budget)[1] for each in candidates])
+    winner = int(smoothed_errors(worst, np.ones(len(X))).argmin())
+    best = candidates[winner]
+
+    rows = run.rows or _report_rows(mix)
+    if isinstance(best, Clipper):
+        count = partial(_count_failures, mix, best, budget)
+        failures = in_chunks(count, rows, mix.dim, report_seed, run.n_jobs).sum()
+        return share_from_above(int(failures), rows, run.risk)
+    trial = RemovalTrial(mix, best, budget, X, worst[winner])
+    return trial.error_from_above(run.risk, rows, report_seed, run.n_jobs)
+
+
+def _tuned_clipper(
+    mix: GaussianMixture, budget: int, X: Array, classes: tuple[Array, Array]
+) -> Clipper:
+    """The most robust w and c, among w = Σ_F⁻¹μ_F for nested F and the w of a diagonal Σ."""
+
+    def weightings() -> Iterator[Array]:
+        yield mix.u / mix.sigma
+        yield from map(mix.solve, nested_sets(np.abs(mix.u) + _FAINTEST, budget))
+
+    def tuned(weights: Array) -> tuple[Clipper, Margins]:
+        terms = np.clip(X * weights, -_LARGEST, _LARGEST).astype(np.float32)
+        sample = TermSample(terms, np.zeros(len(X)))
+        level = sample.best_level(budget, *classes)
+        # The terms are clipped at a float32 level, and the worst change must use the same number.
+        return Clipper(weights, float(np.float32(level))), sample.clipped(budget, level)
+
+    tried = map(tuned, weightings())
+    best, _ = most_robust(tried, lambda pair: pair[1], *classes, patience=_PATIENCE)
+    return best
+
+
+def _sample_size(d: int, cells: int, most_cells: int, rows: tuple[int, int]) -> int:
+    """Rows for about `cells` cells, within the range `rows` as far as `most_cells` allows."""
+    return int(min(np.clip(cells // d, *rows), most_cells // d))
+
+
+def _report_rows(mix: GaussianMixture) -> int:
+    if isinstance(mix.dependence, FactorCovariance):
+        return _sample_size(mix.dim, _REPORT_CELLS, _MOST_REPORT_CELLS, _REPORT_ROWS)
+    return int(np.clip(_REPORT_PRODUCTS // mix.dim**2, _LEAST_FULL_ROWS, _REPORT_ROWS[1]))
+
+
+def _count_failures(
+    mix: GaussianMixture, clipper: Clipper, budget: int, rows: int, rng: np.random.Generator
+) -> int:
+    X, y = mix.sample(rows, rng)
+    _, worst = clipper.margins(X * y[:, None], budget)
+    # Rounding must not turn a tie, which is common once every term is clipped, into a win.
+    won = worst > _ROUNDING * clipper.level * mix.dim
+    return int(np.count_nonzero(~won))
+
+
+@dataclass(frozen=True)
+class Guess:
+    """The chance Φ(offset + directionᵀx) that a row fails, whose `mean` is known exactly.
+
+    It is a control variate: only the failures' difference from it has to be measured.
+    """
+
+    direction: Array
+    offset: float
+    mean: float
+
+    @classmethod
+    def fitted(cls, mix: GaussianMixture, weights: Array, X: Array, worst: Array) -> Self:
+        """The guess from a line through the worst margins, against the linear score wᵀx."""
+        assert mix.dependence is not None
+        score = X @ weights
+        worst = np.clip(worst, *np.quantile(worst, _QUANTILES))
+        slope = np.cov(score, worst, ddof=0)[0, 1] / (score.var() or 1.0)
+        rest = worst - slope * score
+        scatter = rest.std() or 1.0
+        direction = -slope * weights / scatter
+        offset = -rest.mean() / scatter
+        standardised = direction * mix.sigma
+        variance = standardised @ mix.dependence.times(standardised)
+        mean = ndtr((offset + direction @ mix.mean) / np.sqrt(1 + variance))
+        return cls(direction, float(offset), float(mean))
+
+    def chances(self, X: Array) -> Array:
+        """The guess for each row."""
+        return ndtr(self.offset + X @ self.direction)
+
+
+@dataclass(frozen=True)
+class Screen:
+    """Decides by a rough score which rows are worth a certificate.
+
+    Attributes
+    ----------
+    low : float
+        A row below this counts as a failure, unseen.
+    high : float
+        A row above this gets only a spot check. The rows in between are all certified.
+    check_chance : float
+        The chance of a spot check. A failure that one finds counts 1 over this many times.
+    """
+
+    low: float
+    high: float
+    check_chance: float
+
+    @classmethod
+    def fitted(cls, rough: Array, worst: Array, rows: int) -> Self:
+        """The screen for a sample of `rows`, from the tuning rows' scores and worst margins."""
+        low, high = np.quantile(rough - worst, _QUANTILES)
+        chance = np.clip(_CHECK_SCALE / np.sqrt(rows), _LEAST_CHECK_CHANCE, 1)
+        # A failure above the screen is costly, so that side gets half as much room again.
+        return cls(float(low), float(high + (high - low) / 2), float(chance))
+
+    def losses(
+        self, remover: FactorRemover, X: Array, budget: int, rng: np.random.Generator
+    ) -> Array:
+        """For each row, a number whose mean is at least 1 if it fails, and which is 0 or more."""
+        rough = remover.rough_scores(X)
+        chance = np.where(rough > self.high, self.check_chance, 1.0)
+        given_up = rough < self.low
+        checked = ~given_up & (rng.random(len(X)) < chance)
+        losses = given_up.astype(float)
+        if checked.any():
+            _, worst = remover.margins(X[checked], budget)
+            losses[checked] = np.where(worst > 0, 0, 1 / chance[checked])
+        return losses
+
+
+@dataclass(frozen=True)
+class RemovalTrial:
+    """A classifier with the tuning rows `X`, all of label 1, and its `worst` margins on them."""
+
+    mix: GaussianMixture
+    remover: FactorRemover
+    budget: int
+    X: Array
+    worst: Array
+
+    def error_from_above(
+        self, risk: float, rows: int, seed: np.random.SeedSequence, n_jobs: int | None
+    ) -> float:
+        """A number above the robust error, from fresh rows, except with the probability `risk`."""
+        guess = Guess.fitted(self.mix, self.remover.linear_weights, self.X, self.worst)
+        screen = Screen.fitted(self.remover.rough_scores(self.X), self.worst, rows)
+        # No loss is larger, so with this added the values are never negative.
+        shift = 1 / screen.check_chance
+        pilot = shift + guess.chances(self.X) - (self.worst <= 0)
+        draw = partial(_gains, self.mix, self.remover, self.budget, guess, screen)
+        values = shift + in_chunks(draw, rows, self.mix.dim, seed, n_jobs)
+        return shift + guess.mean - mean_from_below(values, risk, best_stake(pilot, rows, risk))
+
+
+def _gains(
+    mix: GaussianMixture,
+    remover: FactorRemover,
+    budget: int,
+    guess: Guess,
+    screen: Screen,
+    rows: int,
+    rng: np.random.Generator,
+) -> Array:
+    """For fresh rows, the guess less the loss."""
+    X, y = mix.sample(rows, rng)
+    X *= y[:, None]
+    return guess.chances(X) - screen.losses(remover, X, budget, rng)

@@ -1,4 +1,4 @@
-"""A coupling of the two classes, whose mean value is below the optimal robust error.
+"""The bracket's lower end: a coupling of the two classes, whose mean value is below L*(k).
 
 With ℓᵢ = 2νᵢxᵢ, draw a set A of at most 2k columns with the chance w(|A|)·Π_A g(ℓᵢ) / Z(ℓ), and
 flip the signs on A. For R = Σ_{i∉A} ℓᵢ − log Z(ℓ) + log Z(−ℓ′), and any g ≥ 0 and w > 0,
@@ -6,18 +6,22 @@ flip the signs on A. For R = Σ_{i∉A} ℓᵢ − log Z(ℓ) + log Z(−ℓ′)
     L*(k) ≥ ½ E min(1, e^(−R)) = E 1 / (1 + e^|R|).
 
 The second form has the lower variance. g and w may depend on the row's |ℓ|, which no flip changes.
-docs/bracket.md has the proof.
+They are tuned on one sample, and the mean is measured on another. docs/bracket.md has the proof.
 """
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit, ndtr
+from scipy.optimize import brentq, minimize
+from scipy.special import erf, expit, ndtr
 
 from filtrun.arrays import Array, frozen
+from filtrun.data import limits
 from filtrun.theory.kernels.coupling_draws import log_ratios
+from filtrun.theory.sampling import Run, best_stake, in_chunks, mean_from_below, rows_for_margin
 
 # These limits on log w keep whatever underflows in the kernel negligible.
 _MOST_SLOPE = 12
@@ -38,6 +42,40 @@ _COLUMN_WORK = 5
 _ENTRY_WORK = 1 / 8
 # Keeps a quotient finite for a column of strength 0.
 _TINY = 1e-100
+
+
+# The kernel's table may take 256 MB.
+_TABLE_CELLS = 2**25
+# The confidence margin that the default sample aims at, unless another is asked for.
+_MARGIN = 0.001
+
+# Work is counted as in `Columns.work`. Tuning passes over its sample some dozens of times.
+_TUNING_WORK = 2**24
+_LEAST_TUNING_ROWS = 32
+_MOST_TUNING_ROWS = 4000
+_REPORT_WORK = 2**30
+_USUAL_REPORT_ROWS = 10_000
+_LEAST_REPORT_ROWS = 1000
+
+# Where fewer columns than this differ, rows vary enough to repay a coupling for each of some tiers.
+_FEW_DIFFERING = 15
+_TIERS = 5
+_TIER_ROWS = 400
+
+# The balanced level is a mean over this many cells, and is found to this share.
+_BALANCE_CELLS = 2**18
+_BALANCE_TOLERANCE = 0.01
+# The best level is a little below the balanced one.
+_LEVEL_SHARES = (0.65, 0.8, 0.9, 1)
+# A budget is crowded once 2k is this share of the number of columns that differ.
+_CROWDED = 0.8
+# The search for w starts at the best of these pairs of slope·√(2k) and bonus, with these steps.
+_STARTS = np.array([(0, 0), (0, 1.2), (-1.5, 0), (-4, -1.5)])
+_FIRST_STEPS = np.array([(0, 0), (-0.7, 0), (0, 0.7)])
+_SEARCH_LIMITS = {"maxfev": 30, "fatol": 1e-4, "xatol": np.inf}
+
+# Rows of ℓ, and the uniform numbers that draw a set for each.
+Sample = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
@@ -129,3 +167,123 @@ class Columns:
         above_level = ndtr(self.nu - coupling.level / (2 * self.nu + _TINY)).sum()
         each = _COLUMN_WORK + coupling.size * _ENTRY_WORK
         return float(len(self.nu) + above_level * each + _ROW_WORK)
+
+
+def coupling_bound(
+    strength: Array,
+    budget: int,
+    clip: float,
+    run: Run,
+    *,
+    trusted: float = 0.0,
+    margin: float = _MARGIN,
+) -> float:
+    """A number below L*(k) for N(±strength, I), except with the probability `run.risk`.
+
+    `clip` is the best clip level for z = ℓ/2, near which the best coupling starts to flip.
+    `trusted` is the strength of one more column, which the adversary cannot change. Without
+    `run.rows`, the sample is sized for a confidence `margin`.
+    """
+    size = 2 * budget
+    differing = differing_columns(strength)
+    # The trusted column alone has this error. Two rows share its value with twice that chance.
+    ceiling = float(ndtr(-trusted))
+    closest = ceiling * _chance_of_few_differences(differing, size)
+    if closest > ceiling - margin / 2:
+        return closest
+
+    columns = Columns.merged(strength, 2 * clip, trusted)
+    what = "pairs of a column and a change"
+    limits.require(len(columns.nu) * size, _TABLE_CELLS, what, "Use a lower budget.")
+    row_work = columns.work(Coupling(size, 2 * clip))
+    tuning_seed, report_seed = run.seed.spawn(2)
+
+    affordable = min(_TUNING_WORK // row_work, run.rows or _MOST_TUNING_ROWS)
+    tuning_rows = int(np.clip(affordable, _LEAST_TUNING_ROWS, _MOST_TUNING_ROWS))
+    sample = columns.sample(tuning_rows, size, np.random.default_rng(tuning_seed))
+    varied = differing_columns(columns.nu[1:]) < _FEW_DIFFERING
+    tier_count = _TIERS if varied and tuning_rows >= _TIERS * _TIER_ROWS else 1
+    tiers = _tuned_tiers(sample, size, tier_count, crowded=size > _CROWDED * differing)
+    pilot = tiers.values(*sample)
+
+    rows = run.rows
+    if rows is None:
+        wanted = max(rows_for_margin(pilot, margin, run.risk), _USUAL_REPORT_ROWS)
+        rows = int(max(min(wanted, _REPORT_WORK // row_work), _LEAST_REPORT_ROWS))
+    draw = partial(_draw, columns, tiers)
+    values = in_chunks(draw, rows, len(columns.nu), report_seed, run.n_jobs)
+    return max(closest, mean_from_below(values, run.risk, best_stake(pilot, rows, run.risk)))
+
+
+def differing_columns(strength: Array) -> float:
+    """Σ (1 − 2Φ̄(|νᵢ|)): how many columns differ, on average, in the closest coupling."""
+    return float(erf(strength / np.sqrt(2)).sum())
+
+
+def _chance_of_few_differences(differing: float, size: int) -> float:
+    """Chernoff's lower bound on P(at most `size` columns differ), when each is coupled alone."""
+    too_many = size + 1
+    if not 0 < differing < too_many:
+        return 0.0
+    log_chance_of_too_many = too_many * (1 + math.log(differing / too_many)) - differing
+    return -math.expm1(log_chance_of_too_many)
+
+
+def _draw(columns: Columns, tiers: Tiers, rows: int, rng: np.random.Generator) -> Array:
+    return tiers.values(*columns.sample(rows, tiers.couplings[0].size, rng))
+
+
+def _tuned_tiers(sample: Sample, size: int, count: int, crowded: bool) -> Tiers:
+    """Up to `count` tiers with equal shares of the sample, each with its best coupling."""
+    ell, uniform = sample
+    loud = loudness(ell)
+    edges = np.unique(np.quantile(loud, np.arange(1, count) / count, method="lower"))
+    edges = edges[edges > loud.min()]
+    tier = np.digitize(loud, edges)
+    couplings = []
+    for index in range(len(edges) + 1):
+        rows = tier == index
+        couplings.append(_tuned((ell[rows], uniform[rows]), size, crowded))
+    return Tiers(edges, couplings)
+
+
+def _balanced_level(ell: Array, size: int) -> float:
+    """The level at which flipping with the odds g would flip `size` columns on average."""
+    rows = 1 + _BALANCE_CELLS // ell.shape[1]
+    sizes = np.abs(ell[:rows, 1:])
+    # Each cell's chance of being positive, given its size, with a row's share of the mean.
+    positive = expit(sizes) / len(sizes)
+
+    def surplus(level: float) -> float:
+        flipped = -np.expm1(np.minimum(level - sizes, 0))
+        return float(np.sum(positive * flipped) - size)
+
+    if surplus(0) <= 0:
+        return 0.0
+    return float(brentq(surplus, 0, sizes.max(), rtol=_BALANCE_TOLERANCE, disp=False))
+
+
+def _tuned(sample: Sample, size: int, crowded: bool) -> Coupling:
+    """The coupling with the highest bound on the sample.
+
+    Sets of the full size are best, unless the budget is `crowded`: near or above the number of
+    columns that differ. Then w has to be searched as well.
+    """
+
+    def loss(coupling: Coupling) -> float:
+        return -float(coupling.values(*sample).mean())
+
+    def at_level_zero(point: Any) -> Coupling:
+        return Coupling(size, level=0.0, slope=point[0] / math.sqrt(size), bonus=point[1])
+
+    def loss_at(point: Any) -> float:
+        return loss(at_level_zero(point))
+
+    level = _balanced_level(sample[0], size)
+    candidates = [Coupling(size, share * level) for share in _LEVEL_SHARES]
+    if crowded:
+        start = min(_STARTS, key=loss_at)
+        options = {"initial_simplex": start + _FIRST_STEPS, **_SEARCH_LIMITS}
+        best = minimize(loss_at, start, method="Nelder-Mead", options=options)
+        candidates.append(at_level_zero(best.x))
+    return min(candidates, key=loss)

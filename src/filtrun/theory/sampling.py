@@ -1,5 +1,6 @@
-"""Monte Carlo runs in seeded chunks, and the robust error of a classifier."""
+"""Monte Carlo runs in seeded chunks, a classifier's robust error, and exact confidence limits."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -7,6 +8,8 @@ from typing import Any
 
 import numpy as np
 from joblib.parallel import Parallel, ThreadingBackend, delayed, get_active_backend
+from scipy.optimize import brentq
+from scipy.special import betaincinv
 
 from filtrun.arrays import Array
 from filtrun.data import limits
@@ -24,6 +27,16 @@ MOST_ROWS = 10**9
 
 # Measures a number of fresh rows, and gives one value for each of them, or one for all.
 Draw = Callable[[int, np.random.Generator], Any]
+
+
+# A stake near 1 loses nearly everything on one value of 0.
+_MOST_STAKE = 0.9
+# Keeps the stake finite where a pilot's values are all equal.
+_LEAST_SPREAD = 1e-9
+# A limit is found to this share of the mean, and then lowered by ten times as much.
+_TOLERANCE = 1e-9
+# Below this mean, that share of it would be close to underflow.
+_LEAST_MEAN = 1e-200
 
 
 @dataclass(frozen=True)
@@ -166,3 +179,38 @@ def _count_uncertified(
     labels = clf.classes_[(y + 1) // 2]
     radius = clf.certify(X).radius_if_right(labels)
     return int(np.count_nonzero(radius < budget))
+
+
+def mean_from_below(values: Array, risk: float, stake: float) -> float:
+    """A number below the mean m of independent values ≥ 0, except with probability `risk`.
+
+    For a stake b in (0, 1) that was fixed beforehand, Π (1 − b + b·value/m) has the mean 1, so by
+    Markov's inequality it rarely reaches 1/risk. It falls as m rises. No normality is assumed.
+    """
+
+    def excess(m: float) -> float:
+        return float(np.log1p(stake * (values / m - 1)).sum() + math.log(risk))
+
+    mean = float(values.mean())
+    step = _TOLERANCE * mean
+    if mean < _LEAST_MEAN or excess(step) <= 0:
+        return 0.0
+    return float(brentq(excess, step, mean, xtol=step)) * (1 - 10 * _TOLERANCE)
+
+
+def best_stake(pilot: Array, rows: int, risk: float) -> float:
+    """The stake that gives the tightest limit on `rows` fresh values that are like the pilot's."""
+    boldness = math.sqrt(2 * math.log(1 / risk)) / (pilot.std() + _LEAST_SPREAD)
+    return min(_MOST_STAKE, pilot.mean() * boldness / math.sqrt(rows))
+
+
+def rows_for_margin(pilot: Array, margin: float, risk: float) -> float:
+    """How many values like the pilot's put the limit about `margin` from their mean."""
+    return 2 * math.log(1 / risk) * (pilot.std() / margin) ** 2
+
+
+def share_from_above(hits: int, trials: int, risk: float) -> float:
+    """A number above the chance of a hit, except with probability `risk` (Clopper and Pearson)."""
+    if hits == trials:
+        return 1.0
+    return float(betaincinv(hits + 1, trials - hits, 1 - risk))

@@ -10,8 +10,12 @@ from filtrun.data.cells import unmasked
 from filtrun.data.limits import whole_number
 from filtrun.simd.selection import scratch
 from filtrun.simd.vectors import VECTOR_BYTES
-from filtrun.theory.kernels.rows_abreast import RUN_SIZES, STRIP_COLUMNS, trimmed_dots_abreast
-from filtrun.theory.kernels.trimmed_products import trimmed_dots
+from filtrun.theory.kernels.trimmed_products import (
+    RUN_SIZES,
+    STRIP_COLUMNS,
+    trimmed_dots,
+    trimmed_dots_abreast,
+)
 
 # NumPy's kinds of booleans, integers and floats.
 _REAL_KINDS = "biuf"

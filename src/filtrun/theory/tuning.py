@@ -1,4 +1,4 @@
-"""Choosing F and the clip level c by measuring the robust error on a sample.
+"""Choosing F and the clip level c for the lowest robust error, measured on a sample or calculated.
 
 A fit has a search for each pair of classes, and so may run thousands. Where it can, a search
 measures all its settings in one pass over the sample.
@@ -10,12 +10,15 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+from scipy.optimize import brentq
+from scipy.special import ndtr
 
 from filtrun.arrays import Array, frozen
 from filtrun.simd.selection import scratch
 from filtrun.simd.vectors import VECTOR_BYTES
-from filtrun.theory.filtration import drop_counts, without_strongest
-from filtrun.theory.kernels import setting_merits, setting_sums
+from filtrun.theory.bounds import drop_counts, without_strongest
+from filtrun.theory.clipping import Strengths, density
+from filtrun.theory.kernels import search_margins
 from filtrun.theory.truncation import trimmed_sums
 
 T = TypeVar("T")
@@ -38,6 +41,16 @@ _LEVEL_STEPS = np.linspace(0, 1, 12)
 _WIDEST_RATIO = 2**10
 # The finer levels, in steps of the coarse ones from the best of those.
 _NEARBY_STEPS = np.array([0, -1 / 3, 1 / 3])
+
+# Strengths within this share of each other rank the sets alike, and are counted as one.
+_RANKING_STEP = 0.01
+# No term is this many standard deviations from its mean.
+_FAR = 10
+# A threshold is found to this share of the weakest column's standard deviation.
+_THRESHOLD_TOLERANCE = 1e-6
+# These keep a quotient finite where no term is near the threshold, or none varies.
+_LEAST_CROWDING = 1e-300
+_LEAST_SPREAD = 1e-9
 
 
 @dataclass(frozen=True)
@@ -106,7 +119,7 @@ class TermSample:
         sizes = len(strongest_first) - drops[::-1]
         sums = np.empty((2, len(sizes), len(bundles) * _LANES))
         rankings = scratch(2, 2 * budget * _LANES, np.float32)
-        setting_sums.sums_by_size(bundles, budget, sizes, rankings, sums[0], sums[1])
+        search_margins.sums_by_size(bundles, budget, sizes, rankings, sums[0], sums[1])
         best = _best_of(self._with_base(sums[:, ::-1]), side, weight)
         return without_strongest(strength, drops[best])
 
@@ -121,16 +134,16 @@ class TermSample:
 
         def margins(levels: Array) -> Array:
             sums = np.empty((2, len(levels), len(bundles) * _LANES))
-            setting_sums.sums_by_level(bundles, changed, levels, highest, sums[0], sums[1])
+            search_margins.sums_by_level(bundles, changed, levels, highest, sums[0], sums[1])
             return self._with_base(sums)
 
         return margins
 
     def _bundles(self, units: Array) -> Array:
-        """The terms of these units, in this order, as `setting_sums` takes them."""
+        """The terms of these units, in this order, as `search_margins` takes them."""
         count = math.ceil(len(self.evidence) / _LANES)
         bundles = np.empty((count, len(units), _LANES), np.float32)
-        setting_sums.bundle(frozen(self.evidence, np.float32), frozen(units), bundles)
+        search_margins.bundle(frozen(self.evidence, np.float32), frozen(units), bundles)
         return bundles
 
     def _with_base(self, sums: Array) -> Array:
@@ -144,7 +157,7 @@ def smoothed_errors(worst: Array, weight: Array) -> Array:
     A row counts about 1 if its margin is clearly negative, and about 0 if clearly positive.
     """
     errors = np.empty(len(worst))
-    setting_merits.smoothed_errors(frozen(worst, np.float64), frozen(weight, np.float64), errors)
+    search_margins.smoothed_errors(frozen(worst, np.float64), frozen(weight, np.float64), errors)
     return errors
 
 
@@ -193,7 +206,7 @@ def _best_of(margins: Array, side: Array, weight: Array) -> int:
 def _leads(clean: Array, side: Array) -> Array:
     """Each setting's lead over guessing, from its row of `clean` margins."""
     leads = np.empty(len(clean))
-    setting_merits.leads_over_guessing(frozen(clean, np.float64), frozen(side, np.intp), leads)
+    search_margins.leads_over_guessing(frozen(clean, np.float64), frozen(side, np.intp), leads)
     return leads
 
 
@@ -214,3 +227,40 @@ def _quantile(sizes: Array, zeros: int, share: float) -> float:
     below = float(sizes[place])
     above = float(sizes[place + 1 :].min()) if part else below
     return below + part * (above - below)
+
+
+def keep_by_error(strength: Array, budget: int) -> Array:
+    """The nested F with the lowest robust error under a diagonal covariance, without sampling."""
+    ascending = np.sort(strength[strength > 0])
+    if len(ascending) <= 2 * budget or not budget:
+        return strength > 0
+
+    def score(r: int) -> float:
+        remaining = Strengths.rounded_down(ascending[: len(ascending) - r], _RANKING_STEP)
+        return _worst_margin_score(remaining, 2 * budget)
+
+    return without_strongest(strength, max(drop_counts(strength, budget), key=score))
+
+
+def _worst_margin_score(columns: Strengths, cut: int) -> float:
+    """Mean over deviation of FilTrun's worst margin, the sum without the `cut` largest terms.
+
+    That sum is the maximum over t of Σ min(zᵢ, t) − cut·t, which is expanded to second order about
+    the t that `cut` terms exceed on average.
+    """
+    nu = columns.nu
+    count = columns.count
+    if count.sum() <= cut:
+        return -np.inf
+
+    def surplus(t: float) -> float:
+        return count @ ndtr(nu - t / nu) - cut
+
+    far = nu[-1] * (nu[-1] + _FAR)
+    t = brentq(surplus, -far, far, xtol=_THRESHOLD_TOLERANCE * nu[0], disp=False)
+    mean, variance = columns.moments(-far, t)
+    above = ndtr(nu - t / nu)
+    crowding = count @ (density(t / nu - nu) / nu)
+    # What each row gains by its own best t, over the t that is best on average.
+    gain = count @ (above * (1 - above)) / (2 * crowding + _LEAST_CROWDING)
+    return float((mean - cut * t + gain) / (np.sqrt(variance) + _LEAST_SPREAD * nu[0]))

@@ -4,8 +4,8 @@ from filtrun.arrays import Array
 from filtrun.models.gaussian.clipped_rule import ClippedRule
 from filtrun.models.gaussian.gaussian_classifier import DuelRow, GaussianClassifier, Tuning
 from filtrun.models.gaussian.pair_model import Pair, PairSample
+from filtrun.theory.bounds import nested_sets
 from filtrun.theory.clipping import best_level
-from filtrun.theory.filtration import nested_sets
 from filtrun.theory.tuning import Margins, most_robust
 
 # Equal numbers of terms at +c and −c are a common tie. This share of c gives it to the lower class

@@ -7,8 +7,8 @@ from filtrun.models.gaussian.gaussian_classifier import DuelRow, GaussianClassif
 from filtrun.models.gaussian.gaussian_rule import weighted_units
 from filtrun.models.gaussian.pair_model import Pair, PairSample
 from filtrun.models.gaussian.truncated_rule import TruncatedRule
-from filtrun.theory.filtration import keep_by_error, nested_sets
-from filtrun.theory.tuning import LARGEST_BUDGET_AT_ONCE, Margins, most_robust
+from filtrun.theory.bounds import nested_sets
+from filtrun.theory.tuning import LARGEST_BUDGET_AT_ONCE, Margins, keep_by_error, most_robust
 
 
 class FilTrunClassifier(GaussianClassifier):

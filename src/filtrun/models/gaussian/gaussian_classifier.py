@@ -18,7 +18,7 @@ from filtrun.models.gaussian.gaussian_rule import GaussianRule
 from filtrun.models.gaussian.held_out_scores import held_out_temperature
 from filtrun.models.gaussian.pair_model import Pair, PairSample
 from filtrun.models.training_rows import TrainingRows
-from filtrun.theory.filtration import keep_by_bound, keep_by_rule
+from filtrun.theory.bounds import keep_by_bound, keep_by_rule
 from filtrun.theory.mixture import GaussianMixture
 from filtrun.threat.units import select_columns
 

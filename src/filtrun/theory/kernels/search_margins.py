@@ -1,4 +1,4 @@
-"""The sums of a sample's terms under all the settings that a search tries.
+"""A sample's margins under all the settings that a search tries, and the settings' scores.
 
 The sums work on *bundles*: float32 terms as (bundles, units, lanes), where each lane is one row.
 Their results are (settings, rows), with room for the rows of whole bundles.
@@ -16,6 +16,13 @@ from filtrun.simd.vectors import load
 
 # This many terms are summed in float32 before they join the sum in float64.
 _RUN = 32
+
+
+# A margin counts as partly wrong within about this share of the margins' standard deviation, so
+# that a small sample can rank settings.
+_SMOOTHING = 0.15
+# Keeps the smoothing from dividing by 0 where all margins are equal.
+_TINY = 1e-30
 
 
 @kernel
@@ -113,3 +120,43 @@ def sums_by_size(
             ends = _sum(highest, t) - _sum(lowest_negated, t)
             v.store(clean[i], index * lanes, total - ends)
             v.store(worst[i], index * lanes, total - _sum(highest, 2 * t))
+
+
+@inlined
+def _deviation(margins: Array) -> float:
+    mean = 0.0
+    for row in range(len(margins)):
+        mean += margins[row]
+    mean /= len(margins)
+    squares = 0.0
+    for row in range(len(margins)):
+        squares += (margins[row] - mean) * (margins[row] - mean)
+    return np.sqrt(squares / len(margins))
+
+
+@kernel
+def smoothed_errors(worst: Array, weight: Array, errors: Array) -> None:
+    """Write each setting's Σ weight / (1 + exp(margin / width)), from its row of `worst`."""
+    for setting in range(len(worst)):
+        margins = worst[setting]
+        width = _SMOOTHING * _deviation(margins) + _TINY
+        error = 0.0
+        for row in range(len(margins)):
+            error += weight[row] / (1 + np.exp(margins[row] / width))
+        errors[setting] = error
+
+
+@kernel
+def leads_over_guessing(clean: Array, side: Array, leads: Array) -> None:
+    """Write each setting's accuracy less a half, with the two sides weighted alike."""
+    rows = len(side)
+    for setting in range(len(clean)):
+        higher = right = higher_and_right = 0
+        for row in range(rows):
+            is_right = clean[setting, row] > 0
+            higher += side[row]
+            right += is_right
+            higher_and_right += is_right * side[row]
+        of_higher = higher_and_right / max(higher, 1)
+        of_lower = (right - higher_and_right) / max(rows - higher, 1)
+        leads[setting] = (of_lower + of_higher - 1) / 2

@@ -1,23 +1,53 @@
-"""The paper's examples as measured at finite d, beside what the paper says of them."""
+"""Figures 2 to 5 of the paper, and its examples as measured at finite d."""
+
+import io
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import polars as pl
+from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from scipy.special import ndtr
 
-from filtrun.paper.figure_style import (
-    ALPHA,
-    BLUE,
-    BUDGET,
-    GREY,
-    INK,
-    LIMIT,
-    OPTIMAL_RANGE,
-    ORANGE,
-    by_dimension,
-    landmarks,
-    panels,
+from filtrun.report.plots import MODEL_COLOURS
+
+BLUE, ORANGE = MODEL_COLOURS
+INK = "#1d2430"
+GREY = "#667080"
+# Every model that is drawn has ‖ν‖₂ = 1.
+BAYES = float(ndtr(-1))
+ALPHA = r"$\alpha = \log_d\, k$"
+BUDGET = "Budget $k$"
+# An axis for optimal errors shows the Bayes error and ½, with a little room.
+OPTIMAL_RANGE = (0.1, 0.55)
+# The line of a limit as d grows.
+LIMIT: dict[str, Any] = {"color": INK, "ls": "--", "lw": 1.2, "zorder": 4}
+_PANEL_WIDTH = 3.9  # inches
+_PANEL_HEIGHT = 3.6
+_BY_SIZE = ("#e0a030", "#3fa58a", BLUE, "#5b2a86")
+_STYLE = {
+    "font.size": 9.5,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+    "lines.linewidth": 1.6,
+    "lines.markersize": 3.5,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 200,
+}
+
+
+_CORRECTION = (
+    r"The limit in (b) is $\bar\Phi(\sqrt{1 - 2\alpha})$. "
+    r"It corrects the paper's formula, $\bar\Phi(1 - 2\alpha)$."
 )
+
 
 _EXAMPLES = {
     "uniform": "Equal columns (Example 3.6)",
@@ -33,6 +63,105 @@ _CLASSIFIERS = {
 _ALPHA_RANGE = (0, 0.75)
 # Added to a width that is printed to three places, so that it is rounded up.
 _HALF_A_PLACE = 0.0005
+
+
+def pictures(
+    draw: Callable[[pl.DataFrame], Figure], table: pl.DataFrame, formats: Sequence[str]
+) -> dict[str, bytes]:
+    """A figure's file in each format. The user's Matplotlib settings and the date play no part."""
+    files = {}
+    with style.context(["default", _STYLE]):
+        figure = draw(table)
+        for kind in formats:
+            stream = io.BytesIO()
+            figure.savefig(stream, format=kind, metadata={"CreationDate": None})
+            files[kind] = stream.getvalue()
+    return files
+
+
+def panels(heading: str, *titles: str) -> tuple[Figure, list[Axes]]:
+    """A figure with a row of lettered panels."""
+    figure = Figure((_PANEL_WIDTH * len(titles), _PANEL_HEIGHT), layout="constrained")
+    figure.suptitle(heading, x=0.008, ha="left", fontsize=11, fontweight="bold")
+    axes = list(figure.subplots(1, len(titles)))
+    for ax, letter, title in zip(axes, "abc", titles, strict=False):
+        ax.set_title(f"({letter}) {title}")
+    return figure, axes
+
+
+def by_dimension(table: pl.DataFrame) -> Iterator[tuple[int, pl.DataFrame, str]]:
+    """Each d, with its rows and its colour."""
+    for part, colour in zip(table.partition_by("d"), _BY_SIZE, strict=True):
+        yield part["d"][0], part, colour
+
+
+def landmarks(ax: Axes, label: str = "Robust error") -> None:
+    """Mark the Bayes error and ½, between which every optimal error lies."""
+    for level, name in ((BAYES, r"$\bar\Phi(1)$"), (0.5, "½")):
+        ax.axhline(level, color=GREY, lw=0.7, ls=":", zorder=0)
+        ax.text(1.01, level, name, transform=ax.get_yaxis_transform(), va="center", color=GREY)
+    ax.set_ylabel(label)
+
+
+def erasure(table: pl.DataFrame) -> Figure:
+    """Figure 2: one column's densities before and after the adversary."""
+    figure, (before, after) = panels(
+        "Figure 2. The adversary erases what a column says about the label",
+        "Before: the shaded overlap is kept",
+        "After: one density under both labels",
+    )
+    x = table["x"]
+    overlap = table.select(pl.min_horizontal("density_plus", "density_minus")).to_series()
+    before.fill_between(x, overlap, color=GREY, alpha=0.25, lw=0, label="Kept")
+    for side, label, colour, marker in (("plus", "+1", BLUE, "o"), ("minus", "-1", ORANGE, "x")):
+        look: dict[str, Any] = {"color": colour, "label": f"$y = {label}$"}
+        before.plot(x, table[f"density_{side}"], **look)
+        after.plot(x, table[f"erased_{side}"], marker, mfc="none", mew=0.8, **look)
+    after.plot(x, table["erased_exact"], color=GREY, lw=0.9, zorder=0, label="Equation (3.7)")
+    for ax, name in ((before, "$x_1$"), (after, "$x_1$, after the adversary")):
+        ax.set(xlabel=name, ylabel="Density", ylim=(0, 0.72), xlim=(-4, 4))
+        ax.legend(loc="upper left", handlelength=1.2, borderaxespad=0.2)
+    return figure
+
+
+def scenarios(table: pl.DataFrame) -> Figure:
+    """Figure 3: the limiting error with a phase transition, and without one."""
+    figure, axes = panels(
+        "Figure 3. The optimal robust error as $d$ grows without limit",
+        "A phase transition (Example 3.20)",
+        "No phase transition (Example 3.21)",
+    )
+    for ax, name in zip(axes, ("uniform", "blocks"), strict=True):
+        steps = "steps-pre" if name == "uniform" else "default"
+        ax.plot(table["alpha"], table[name], color=BLUE, lw=2, drawstyle=steps)
+        ax.set(xlabel=ALPHA, xlim=(0, 1), ylim=OPTIMAL_RANGE)
+        landmarks(ax)
+    figure.supxlabel(_CORRECTION, x=0.008, ha="left", fontsize="medium")
+    return figure
+
+
+def psi(table: pl.DataFrame) -> Figure:
+    """Figure 4 or 5, with the curves for finite d."""
+    uniform = table["example"][0] == "uniform"
+    figure, (forward, inverse) = panels(
+        "Figure 4. Example 3.20: equal columns" if uniform else "Figure 5. Example 3.21: blocks",
+        r"$\Psi_d$ and its limit",
+        r"$\Psi_d^{-1}$ and its limit",
+    )
+    limit_label = "Limit"
+    if not uniform:
+        limit_label = "Limit, corrected"
+        figure.supxlabel(_CORRECTION, x=0.008, ha="left", fontsize="medium")
+    for d, rows, colour in by_dimension(table):
+        forward.plot(rows["c"], rows["psi"], color=colour, lw=1.3)
+        inverse.plot(rows["alpha"], rows["psi_inverse"], color=colour, lw=1.3, label=f"$d$ = {d:,}")
+    forward.plot(rows["c"], rows["psi_limit"], **LIMIT)
+    inverse.plot(rows["alpha"], rows["psi_inverse_limit"], label=limit_label, **LIMIT)
+    forward.set(xlabel="$c$", ylabel=r"$\Psi_d(c)$", xlim=(0, 1))
+    inverse.set(xlabel=r"$\alpha$", xlim=(0, 1), ylim=OPTIMAL_RANGE)
+    landmarks(inverse, r"$\Psi_d^{-1}(\alpha)$")
+    inverse.legend(loc="center right", handlelength=1.5, borderaxespad=0)
+    return figure
 
 
 def transition(table: pl.DataFrame) -> Figure:
