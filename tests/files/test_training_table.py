@@ -249,3 +249,8 @@ def test_a_code_in_a_file_with_decimal_commas_is_read_as_its_cells_are(tmp_path)
     table = read_training(path, "state", task=None, missing=["-9999", "9999"])
     assert table.labels[:2].tolist() == [9.999, 100]
     assert table.features["heat"][1:3].to_list() == [None, -9.999]
+
+
+def test_a_code_that_takes_one_of_two_classes_is_named_as_the_cause(tmp_path):
+    with pytest.raises(ValueError, match="--missing makes '0' no label"):
+        read_training(saved(tmp_path, with_labels(["0", "1"])), "state", missing=["0"])

@@ -37,7 +37,7 @@ def show_reading(table: TrainingTable) -> None:
     mark = ", with a decimal comma" if table.form.decimal == "," else ""
     if table.maybe_quantity:
         say(
-            f"The target {table.form.target} is read as {len(set(table.labels)):,} classes, and "
+            f"The target {table.form.target!r} is read as {len(set(table.labels)):,} classes, and "
             "they are numbers. If it is a quantity, give --task regress."
         )
         say()

@@ -25,7 +25,7 @@ from filtrun.files.target_numbers import (
     target_numbers,
 )
 from filtrun.files.training_columns import TrainingColumns
-from filtrun.phrases import counted, listed
+from filtrun.phrases import clipped, counted, listed
 
 # The reasons that the two side columns are no features.
 SPLIT_BY = "--split-by"
@@ -124,10 +124,11 @@ def read_training(
     places = {name: j for j, name in enumerate(names) if name not in unread}
     columns = TrainingColumns(table, source, places, options.decimal, declared)
     notation = columns.notation
+    uncoded = without_codes(text, codes, notation)
+    _require_labels_left(text, uncoded, names[at])
     if numeric:
         labelled, labels = target_numbers(text, names[at], codes, notation)
     else:
-        uncoded = without_codes(text, codes, notation)
         labelled, labels = training_labels(uncoded, names[at], allow_one_class)
     if unit_rows:
         source.remarks.append(f"Skipped {counted(unit_rows, 'row')} of units under the header.")
@@ -199,6 +200,16 @@ def _whole(source: Source) -> pa.Table:
             f"A column of {source.name} has numbers in one file and text in another. "
             "Save it with one type."
         ) from None
+
+
+def _require_labels_left(text: pl.Series, uncoded: pl.Series, name: str) -> None:
+    """Refuse missing codes that take all but one of a target's values, as 0 does of 0 and 1."""
+    coded = text.filter(uncoded.is_null()).drop_nulls()
+    if len(coded) and uncoded.drop_nulls().n_unique() < 2:
+        raise ValueError(
+            f"--missing makes {clipped(coded[0])!r} no label in the target {name!r} too, which "
+            "leaves it fewer than two values. If that is a real label, spell it in another way."
+        )
 
 
 def _unfit(name: str, cells: pl.Series | Array, place: int, source: Source) -> str | None:
