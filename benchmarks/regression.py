@@ -21,9 +21,10 @@ from sklearn.utils import _safe_indexing
 from timing import seconds
 
 from filtrun import Band, EvidenceRegressor, FilTrunRegressor
-from filtrun.jobs.holding_out import LabelledRows
-from filtrun.jobs.regressing import choose_regressor
 from filtrun.models.regression.target_rows import row_losses
+from filtrun.selection.choice import choose_model
+from filtrun.selection.splits import LabelledRows
+from filtrun.task import REGRESSION
 
 BUDGETS = {"ames": 3, "communities_crime": 3, "residential_building": 3, "tecator": 5}
 OURS = {"evidence": EvidenceRegressor, "filtrun": FilTrunRegressor}
@@ -101,7 +102,7 @@ def compare(data: datasets.Data, budget: int, with_speed: bool) -> np.ndarray:
     constant = np.abs(y - np.median(data.y_train)).mean()
     trees = LGBMRegressor(**LIGHTGBM).fit(*train)
     models = {name: kind(budget, n_jobs=1).fit(*train) for name, kind in OURS.items()}
-    chosen = choose_regressor(LabelledRows.of(*train, numeric=True), budget=budget).kind
+    chosen = choose_model(LabelledRows.of(*train, REGRESSION), budget=budget).kind
     bands = {name: model.certify(data.X_test) for name, model in models.items()}
     bands["FPA"] = tuned_fpa(*train, budget).certify(data.X_test)
 

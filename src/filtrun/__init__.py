@@ -10,9 +10,6 @@ if TYPE_CHECKING:
     from filtrun import theory as theory
     from filtrun.attacks.sparse import sparse_attack as sparse_attack
     from filtrun.auditing.auditor import audit as audit
-    from filtrun.jobs.error_sweep import ErrorSweep as ErrorSweep
-    from filtrun.jobs.sweep_result import Sweep as Sweep
-    from filtrun.jobs.sweeping import sweep as sweep
     from filtrun.models.evidence.evidence_classifier import EvidenceClassifier as EvidenceClassifier
     from filtrun.models.export.c_files import export_c as export_c
     from filtrun.models.gaussian.clipped_classifier import ClippedClassifier as ClippedClassifier
@@ -31,6 +28,9 @@ if TYPE_CHECKING:
     from filtrun.models.suspects.detector import Suspects as Suspects
     from filtrun.report.audit_result import Audit as Audit
     from filtrun.report.regression_audit import RegressionAudit as RegressionAudit
+    from filtrun.selection.sweep import ErrorSweep as ErrorSweep
+    from filtrun.selection.sweep import Sweep as Sweep
+    from filtrun.selection.sweep import sweep as sweep
     from filtrun.theory.truncation import truncated_dot as truncated_dot
     from filtrun.threat.enforcement import Attack as Attack
 
@@ -41,7 +41,7 @@ _HOMES = {
     "Breakdown": "models.results",
     "Certificate": "models.results",
     "ClippedClassifier": "models.gaussian.clipped_classifier",
-    "ErrorSweep": "jobs.error_sweep",
+    "ErrorSweep": "selection.sweep",
     "EvidenceClassifier": "models.evidence.evidence_classifier",
     "EvidenceRegressor": "models.regression.evidence_regressor",
     "Explanation": "models.results",
@@ -50,7 +50,7 @@ _HOMES = {
     "RegressionAudit": "report.regression_audit",
     "Roc": "models.roc",
     "Suspects": "models.suspects.detector",
-    "Sweep": "jobs.sweep_result",
+    "Sweep": "selection.sweep",
     "audit": "auditing.auditor",
     "certified_roc": "models.roc",
     "certified_scorer": "models.scoring",
@@ -58,7 +58,7 @@ _HOMES = {
     "load": "models.model_files",
     "save": "models.model_files",
     "sparse_attack": "attacks.sparse",
-    "sweep": "jobs.sweeping",
+    "sweep": "selection.sweep",
     "truncated_dot": "theory.truncation",
 }
 

@@ -16,7 +16,7 @@ from filtrun.arrays import Array
 from filtrun.data.tables import factorize
 from filtrun.estimates import Estimate
 from filtrun.models.amounts import amount
-from filtrun.models.class_labels import encode_labels
+from filtrun.models.class_labels import encode_labels, rows_by_class
 from filtrun.models.label_predictor import LabelPredictor
 from filtrun.models.quantities import checked_targets, quantiles, strata
 
@@ -72,8 +72,8 @@ class Task(ABC):
         The words of which a figure's name is made, as in "certified_accuracy" and "worst_error".
     title, proved_title : str
         The same, as a heading has them.
-    stratum : str
-        What `strata` gives, for a sentence.
+    stratum, constant_words, score_words : str
+        What `strata` and `constant` give, and what `score_weights` mean, for a sentence.
     score_weights : (float, float)
         The weights of the clean and the worst loss in the score by which a model is chosen.
     least_gain : float
@@ -87,6 +87,8 @@ class Task(ABC):
     title: str
     proved_title: str
     stratum: str
+    constant_words: str
+    score_words: str
     score_weights: tuple[float, float]
     least_gain: float
 
@@ -151,6 +153,8 @@ class Classification(Task):
     title = "Accuracy"
     proved_title = "Certified"
     stratum = "class"
+    constant_words = "commonest class"
+    score_words = "the mean of clean and certified accuracy"
     score_weights = (0.5, 0.5)
     least_gain = 0.1
 
@@ -163,7 +167,8 @@ class Classification(Task):
 
     def classes(self, y: Array) -> dict[Any, Array]:
         index, labels = factorize(y.tolist())
-        return {label: np.flatnonzero(index == labels.index(label)) for label in sorted(labels)}
+        rows = dict(zip(labels, rows_by_class(np.arange(len(y)), index), strict=True))
+        return {label: rows[label] for label in sorted(labels)}
 
     def loss(self, answers: Any, y: Array) -> Array:
         return np.asarray(answers != y, float)
@@ -207,6 +212,8 @@ class Regression(Task):
     title = "Mean absolute error"
     proved_title = "Worst case"
     stratum = "quarter of the targets"
+    constant_words = "median"
+    score_words = "the worst-case error plus a quarter of the clean"
     score_weights = (0.25, 1.0)
     least_gain = 0.05
 

@@ -17,6 +17,11 @@ _MOST_CATEGORIES = 255
 _PENALTY = 1
 # Tied targets are parted by this share of a typical distance from the median.
 _JITTER = 1e-6
+# A tree passes over each column's rows, and over its bins, which cost as much as this many rows.
+_ROWS_FOR_BINS = 10_000
+# The cells that one round of boosting may pass over, in all fits. That is about a minute's work
+# for one core.
+_MOST_WORK = 2e8
 
 
 class _Trees:
@@ -69,6 +74,51 @@ class BoostedRegressionTrees(_Trees):
         weights = None if sample_weight is None else sample_weight / sample_weight.mean()
         trees = HistGradientBoostingRegressor(loss="absolute_error")
         super().__init__(trees, model, X, _untied(y), weights)
+
+
+def are_quick(rows: int, columns: int, classes: int, fits: int) -> bool:
+    """Whether so many fits of the trees are cheap enough to make without being asked."""
+    trees_a_round = classes if classes > 2 else 1
+    rows_a_tree = rows + min(_ROWS_FOR_BINS, rows**2)
+    return fits * trees_a_round * columns * rows_a_tree <= _MOST_WORK
+
+
+def labels_at_rate(
+    scores: Array, classes: Array, protect: Any, y: Array, is_wrong: Array, weight: Array
+) -> Array:
+    """The trees' labels at the threshold that gives them a detector's rate of false alarms.
+
+    Parameters
+    ----------
+    scores : ndarray
+        The trees' margins for `classes[1]`.
+    classes : ndarray
+        The two labels.
+    protect : label
+        The one that is an alarm.
+    y : ndarray
+        The true labels.
+    is_wrong : ndarray of bool
+        Where the detector's label is not the true one.
+    weight : ndarray
+        How much each row counts.
+
+    Returns
+    -------
+    ndarray
+        Labels with as many false alarms as the detector's, or fewer where scores are tied.
+    """
+    alarm = classes.tolist().index(protect)
+    alarming = scores if alarm else -scores
+    others = np.flatnonzero(y == classes[1 - alarm])
+    threshold = 0.0
+    if len(others):
+        order = others[np.argsort(-alarming[others])]
+        allowed = weight[others] @ is_wrong[others]
+        reached = np.cumsum(weight[order])
+        alarms = np.count_nonzero((reached <= allowed) | np.isclose(reached, allowed, 1e-12, 0))
+        threshold = np.append(alarming[order], -np.inf)[alarms]
+    return classes[np.where(alarming > threshold, alarm, 1 - alarm)]
 
 
 def _untied(y: Array) -> Array:

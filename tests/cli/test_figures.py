@@ -11,8 +11,8 @@ from helpers import blobs
 
 import filtrun
 from filtrun.cli.app import run
-from filtrun.jobs import choosing
-from filtrun.jobs.holding_out import LabelledRows
+from filtrun.selection import choice as choosing
+from filtrun.selection.splits import LabelledRows
 
 FIT = "fit log.csv --target state -o model"
 QUICK = f"{FIT} --model clipped --no-trees"
@@ -75,6 +75,54 @@ def test_a_model_that_only_knows_its_machines_gets_no_credit(output_of, interlea
     assert share_after("All classes", text) < 70
 
 
+def test_every_episode_of_a_log_is_measured_whatever_the_seed(output_of):
+    state = np.where(np.arange(1000) % 200 < 20, "attack", "normal")
+    is_seen = (state == "attack") & (np.arange(1000) > 600)
+    write(np.random.default_rng(0).normal(size=(1000, 6)) + 5 * is_seen[:, None], state)
+    for seed in range(3):
+        text = output_of(f"{QUICK} --seed {seed}")
+        assert re.search(r"attack 100 [34]\d\.0% \(0\.0-100\.0\)", text)
+        assert "From part to part, clean accuracy runs from" in text
+
+
+def test_fit_says_why_it_took_a_lower_budget_than_the_columns_allow(output_of):
+    X, y = blobs(300, 16, shift=0)
+    X[:, :2] += 6 * y[:, None]
+    write(X, y)
+    text = output_of(f"{FIT} --model filtrun --no-trees")
+    assert "Budget: 1 of 16 columns" in text
+    assert re.search(r"largest budget, up to 2, that costs at most 5 points .* at 1, .* at 2", text)
+
+
+def test_trees_are_compared_with_a_detector_at_its_rate_of_false_alarms(output_of):
+    is_fault = np.arange(1500) % 10 < 7
+    X = np.random.default_rng(0).normal(size=(1500, 6)) + 0.6 * is_fault[:, None]
+    write(X, np.where(is_fault, "fault", "normal"))
+    output_of(f"{FIT} --budget 1 --protect fault --false-alarms 5% --trees")
+    figures = filtrun.load("model").provenance_.held_out
+    assert figures["trees_false_alarms"] == pytest.approx(figures["false_alarms"])
+    assert figures["trees_accuracy[fault]"] < 0.6
+
+
+@pytest.mark.parametrize(
+    ("labels", "alarm"), [((0, 1), 1), (("false", "TRUE"), "true"), (("attack", "normal"), None)]
+)
+def test_false_alarms_need_a_protected_class_unless_it_is_evident(capsys, labels, alarm):
+    X, y = blobs(200, 3)
+    y = np.array(labels)[y]
+    write(X, y)
+    code = run(f"{FIT} --false-alarms 20% --no-trees".split())
+    model = filtrun.EvidenceClassifier(false_alarms=0.2)
+    if alarm is None:
+        assert code == 1
+        assert "with --protect: the classes are attack and normal" in capsys.readouterr().err
+        with pytest.raises(ValueError, match="Name it with protect"):
+            model.fit(X, y)
+    else:
+        for fitted in (filtrun.load("model"), model.fit(X, y)):
+            assert str(fitted.threat_.protect).lower() == str(alarm)
+
+
 def test_a_column_that_only_rises_is_left_out_unless_it_is_asked_for(output_of):
     hours = np.random.default_rng(0).exponential(size=60).cumsum()
     write(*blobs(60), hours=hours, life=99 - hours, stage=np.arange(60) // 20)
@@ -131,12 +179,15 @@ def test_auto_shows_its_scores_and_says_when_nothing_is_certified(output_of, mon
 
 
 def test_a_last_fit_that_is_weaker_than_the_measured_ones_is_the_headline(output_of, monkeypatch):
-    def fit_backwards(self, model):
-        return model.fit(self.table, 1 - self.truth.y)
+    training = LabelledRows.training
+
+    def backwards_in_the_last_fit(self, rows=None):
+        X, y, weight = training(self, rows)
+        return X, (1 - y if rows is None else y), weight
 
     write(*blobs(60, shift=2))
     assert "weaker" not in output_of(QUICK)
-    monkeypatch.setattr(LabelledRows, "fit", fit_backwards)
+    monkeypatch.setattr(LabelledRows, "training", backwards_in_the_last_fit)
     assert "The saved model is weaker" in headline(output_of(QUICK))
 
 
@@ -248,6 +299,6 @@ def test_sweep_prints_the_table_of_the_python_function_and_draws_it(output_of):
     table = filtrun.sweep(filtrun.ClippedClassifier(), X.round(4), y, [0, 1, 2, 4]).table
     for line in table.to_dicts():
         assert re.search(r"\n{budget} {clean:.1%} .* {certified:.1%}".format(**line), text)
-    assert f"Boosted trees are right on {line['trees']:.1%}" in text
+    assert f"Their clean accuracy is {line['trees']:.1%}" in text
     assert "up to 4 of 9 columns" in text
     assert "<svg" in Path("curve.svg").read_text("utf-8")

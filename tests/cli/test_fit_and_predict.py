@@ -93,7 +93,10 @@ def test_each_option_of_fit_reaches_the_model(folder, capsys):
         ([*EVIDENCE, "--up", "*"], "'colour' is categorical"),
         ([*EVIDENCE, "--protect", "rusty"], "the classes are ok, worn"),
         ([*EVIDENCE, "--false-alarms", "1"], "such as 0.01 or 1%"),
-        ([*EVIDENCE, "--false-alarms", "1%"], "--false-alarms 0.01 needs at least 250"),
+        (
+            [*EVIDENCE, "--protect", "ok", "--false-alarms", "1%"],
+            "--false-alarms 0.01 needs at least 250",
+        ),
         ([*SWEEP, "--budgets", "1,x"], "whole numbers"),
         ([*SWEEP, "--budgets", "1,4"], "--budget 3 or less"),
         ([*SWEEP, "-o", "curve.csv"], ".png"),

@@ -32,7 +32,9 @@ def printed(capsys, *words):
 def facts_of(capsys, model="model"):
     """The JSON, which must be strict, and have only fields that the manual has."""
     facts = json.loads(printed(capsys, "inspect", model, "--json"), parse_constant=pytest.fail)
-    figures = [re.sub(r"(_low|_high)?(\[.*\])?$", "", name) for name in facts["held_out"] or {}]
+    figures = [
+        re.sub(r"(_low|_high|_min|_max)?(\[.*\])?$", "", name) for name in facts["held_out"] or {}
+    ]
     for name in [*facts, *facts["columns"][0], *(facts["training_file"] or {}), *figures]:
         assert f"`{name}`" in MANUAL
     return facts

@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 import sys
 from pathlib import Path
 
@@ -12,8 +13,9 @@ from sklearn.linear_model import LinearRegression
 import filtrun
 from filtrun.cli.app import run
 from filtrun.files.training_table import read_training
-from filtrun.jobs.holding_out import LabelledRows
-from filtrun.jobs.regressing import choose_regressor
+from filtrun.selection.choice import choose_model
+from filtrun.selection.splits import LabelledRows
+from filtrun.task import REGRESSION
 
 FRAME, PRICE = mixed_readings(100)
 FIT = "fit data.csv --target price -o model"
@@ -88,7 +90,17 @@ def test_auto_takes_the_kind_that_suits_the_table():
     spectra = offset + y[:, None] * np.linspace(0, 1, 12) + 0.01 * rng.normal(size=(200, 12))
     folded = rng.choice([-1, 1], (200, 12)) * (y[:, None] + 1 + 0.1 * rng.normal(size=(200, 12)))
     for X, kind in ((spectra, "filtrun"), (folded, "evidence")):
-        assert choose_regressor(LabelledRows.of(X, y, numeric=True), budget=1).kind == kind
+        assert choose_model(LabelledRows.of(X, y, REGRESSION), budget=1).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("budget", "news"), [("2", "This model .* a constant"), ("auto", "built to withstand nothing")]
+)
+def test_a_useless_regressor_is_the_headline(capsys, budget, news):
+    X = np.random.default_rng(0).normal(size=(300, 9))
+    pl.DataFrame(X).with_columns(price=30 + 10 * X[:, 0]).write_csv("data.csv")
+    report = said(capsys, f"{FIT} --budget {budget} --no-trees")
+    assert re.search(news, report.split("\n\n")[1])
 
 
 def test_sweep_shows_both_errors_at_each_budget(capsys):

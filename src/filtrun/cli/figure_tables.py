@@ -1,126 +1,136 @@
-"""A model's held-out figures, which `filtrun fit` and `filtrun inspect` print from its record."""
+"""A model's held-out figures, which `filtrun fit` and `filtrun inspect` both print."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from filtrun.cli.terminal import say, show_table
-from filtrun.estimates import Estimate
-from filtrun.jobs.figure_record import TEST_FILE, FigureRecord
+from filtrun.cli.renderer import BLANK, Report, Table
 from filtrun.phrases import clipped, counted
-from filtrun.report.error_findings import with_interval
+from filtrun.selection.figures import TEST_FILE, Figures
+from filtrun.task import CLASSIFICATION, REGRESSION, Task
 from filtrun.threat.threat_model import Threat
 
-_RANGE_WIDTH = len("(10.0-100.0)")
 
-
-def held_out_as(split_by: str | None, numeric: bool) -> str:
+def held_out_as(split_by: str | None, task: Task) -> str:
     """How rows were held out, as the end of a sentence."""
     if split_by is not None:
         return f"held out by {split_by}"
-    part = "quarter of the targets" if numeric else "class"
-    return f"held out as stretches of each {part} in file order"
+    return f"held out as stretches of each {task.stratum} in file order"
 
 
-def with_range(share: float, low: float, high: float) -> str:
-    """A share and a range around it, at a width that lines up in a table."""
-    ends = f"({100 * low:.1f}-{100 * high:.1f})"
-    return f"{share:.1%} {ends:>{_RANGE_WIDTH}}"
+def figures_report(
+    figures: Figures, task: Task, kind: str, threat: Threat, remarks: Sequence[str] = ()
+) -> Report:
+    """Which rows the figures are from, and their table. The remarks are about a test file."""
+    rows = counted(figures.get("rows"), "row")
+    if figures.get("method") == TEST_FILE:
+        yield f"Measured on {rows} of {figures.get('test_file')}, with 95% intervals."
+        yield from (f"  {remark}" for remark in remarks)
+    else:
+        held_out = held_out_as(figures.get("split_by"), task)
+        yield f"Measured on {rows} {held_out}, with 95% intervals."
+        yield from _method(figures, task, threat.protect)
+    yield BLANK
+    table = _detections if threat.protect is not None else _TABLES[task]
+    yield from table(figures, kind, threat)
 
 
-def show_method(record: FigureRecord, numeric: bool, remarks: Sequence[str] = ()) -> None:
-    """Which rows the figures are from. The remarks are about reading a test file."""
-    rows = counted(record.get("rows"), "row")
-    if record.get("method") == TEST_FILE:
-        say(f"Measured on {rows} of {record.get('test_file')}, with 95% intervals.")
-        for remark in remarks:
-            say(f"  {remark}")
-        return
-    say(f"Measured on {rows} {held_out_as(record.get('split_by'), numeric)}, with 95% intervals.")
-    fits = counted(record.get("fits"), "fit")
-    say(f"  The figures are from {fits} without those rows. The saved model has learned them too.")
-    if weight := record.get("weight"):
-        say(f"  Each row counts as much as its {weight}.")
-    if copies := record.get("copies"):
-        say(f"  Rows that repeat another: {copies:,}. No fit saw a copy of a measured row.")
-    worst = record.get("worst_subject_accuracy")
-    best = record.get("best_subject_accuracy")
+def _method(figures: Figures, task: Task, protect: Any) -> Report:
+    fits = figures.get("fits")
+    yield (
+        f"  The figures are from {counted(fits, 'fit')} without those rows. The saved model has "
+        "learned them too."
+    )
+    clean, proved = (f"{name}_{task.figure_name}" for name in ("clean", task.proved_name))
+    if fits > 1 and figures.get(f"{clean}_min", protect) is not None:
+
+        def span(name: str) -> str:
+            spread = figures.spread(name, protect)
+            return f"{task.spelled(spread.low)} to {task.spelled(spread.high)}"
+
+        subject = f"clean {task.figure_name}" if protect is None else "detection"
+        yield (
+            f"  From part to part, {subject} runs from {span(clean)} "
+            f"({task.proved_title.lower()}, {span(proved)}). Each interval covers every part."
+        )
+    if weight := figures.get("weight"):
+        yield f"  Each row counts as much as its {weight}."
+    if copies := figures.get("copies"):
+        yield f"  Rows that repeat another: {copies:,}. No fit saw a copy of a measured row."
+    worst = figures.get(f"worst_subject_{task.figure_name}")
+    best = figures.get(f"best_subject_{task.figure_name}")
     if worst != best:
-        say(
-            f"  Among the {record.get('subjects'):,} that were held out, clean accuracy runs from "
-            f"{worst:.1%} to {best:.1%}. The intervals do not cover that spread."
+        yield (
+            f"  Among the {figures.get('subjects'):,} that were held out, clean "
+            f"{task.figure_name} runs from {task.spelled(worst)} to {task.spelled(best)}. The "
+            "intervals need not cover that spread."
         )
 
 
-def show_accuracy(record: FigureRecord, threat: Threat) -> None:
-    """A classifier's accuracy by class, or its detections if it protects a class."""
-    if threat.protect is not None:
-        _show_detection(record, threat)
-        return
-    with_trees = record.get("trees_accuracy") is not None
+def _accuracies(figures: Figures, kind: str, threat: Threat) -> Report:
+    with_trees = figures.get("trees_accuracy") is not None
     header = ["Class", "Rows", "Clean accuracy", f"Certified at {threat.budget}"]
     if with_trees:
         header.append("Trees, clean")
     lines = []
-    for label in [None, *record.labels]:
+    for label in [None, *figures.labels]:
         line = [
             "All classes" if label is None else clipped(label),
-            f"{record.get('rows', label):,}",
-            _share(record.estimate("clean_accuracy", label)),
-            _share(record.estimate("certified_accuracy", label)),
+            f"{figures.get('rows', label):,}",
+            CLASSIFICATION.with_range(figures.estimate("clean_accuracy", label)),
+            CLASSIFICATION.with_range(figures.estimate("certified_accuracy", label)),
         ]
         if with_trees:
-            line.append(_percent(record.get("trees_accuracy", label)))
+            line.append(_percent(figures.get("trees_accuracy", label)))
         lines.append(line)
-    show_table(header, lines)
-    say()
+    yield Table(header, lines)
+    yield BLANK
     radius = "none, as half of the rows or more are wrong"
-    if record.get("median_radius") >= 0:
-        radius = threat.describe(record.get("median_radius"))
-    say(f"Commonest class: {record.get('commonest_class_share'):.1%}. Median radius: {radius}.")
+    if figures.get("median_radius") >= 0:
+        radius = threat.describe(figures.get("median_radius"))
+    yield f"Commonest class: {figures.get('commonest_class_share'):.1%}. Median radius: {radius}."
 
 
-def _show_detection(record: FigureRecord, threat: Threat) -> None:
+def _detections(figures: Figures, kind: str, threat: Threat) -> Report:
     protect = threat.protect
     lines = []
-    attacked = record.get("rows", protect) or 0
+    attacked = figures.get("rows", protect) or 0
     if attacked:
-        detected = _share(record.estimate("clean_accuracy", protect))
-        certified = _share(record.estimate("certified_accuracy", protect))
-        theirs = _percent(record.get("trees_accuracy", protect))
+        detected = CLASSIFICATION.with_range(figures.estimate("clean_accuracy", protect))
+        certified = CLASSIFICATION.with_range(figures.estimate("certified_accuracy", protect))
+        theirs = _percent(figures.get("trees_accuracy", protect))
         lines.append([f"Detected {clipped(protect)}", f"{attacked:,}", detected, theirs])
         lines.append(["Certified detection rate", f"{attacked:,}", certified, ""])
-    if record.get("false_alarms") is not None:
-        others = record.get("rows") - attacked
-        alarms = _share(record.estimate("false_alarms"))
-        theirs = _percent(record.get("trees_false_alarms"))
+    if figures.get("false_alarms") is not None:
+        others = figures.get("rows") - attacked
+        alarms = CLASSIFICATION.with_range(figures.estimate("false_alarms"))
+        theirs = _percent(figures.get("trees_false_alarms"))
         lines.append(["False alarms", f"{others:,}", alarms, theirs])
-    with_trees = record.get("trees_accuracy") is not None
-    show_table(["", "Rows", "Share", "Trees, clean" if with_trees else ""], lines)
-    say()
-    say(f"A certified detection survives any change to {threat.describe()}.")
+    with_trees = figures.get("trees_accuracy") is not None
+    yield Table(["", "Rows", "Share", "Trees, clean" if with_trees else ""], lines)
+    yield BLANK
+    yield f"A certified detection survives any change to {threat.describe()}."
 
 
-def show_errors(record: FigureRecord, kind: str, threat: Threat) -> None:
-    """A regressor's errors, beside those of a constant and of trees."""
-    clean = with_interval(record.estimate("clean_error"))
-    worst = with_interval(record.estimate("worst_error"))
-    constant = with_interval(record.estimate("constant_error"))
+def _errors(figures: Figures, kind: str, threat: Threat) -> Report:
+    def error(name: str) -> str:
+        return REGRESSION.with_range(figures.estimate(f"{name}_error"))
+
     lines = [
-        [f"The {kind} regressor", clean, worst],
-        ["A constant, the median", constant, constant],
+        [f"The {kind} regressor", error("clean"), error("worst")],
+        ["A constant, the median", error("constant"), error("constant")],
     ]
-    if record.get("trees_error") is not None:
-        lines.append(["Boosted trees", with_interval(record.estimate("trees_error")), "not proved"])
-    show_table(["Mean absolute error", "Clean", f"Worst case at {threat.budget}"], lines)
-    say()
-    say(
+    if figures.get("trees_error") is not None:
+        lines.append(["Boosted trees", error("trees"), "not proved"])
+    yield Table([REGRESSION.title, "Clean", f"Worst case at {threat.budget}"], lines)
+    yield BLANK
+    yield (
         f"The worst case is proved: no change to {threat.describe()} can move a prediction "
         "out of its band. The band bounds the prediction, and not the true value."
     )
 
 
-def _share(share: Estimate) -> str:
-    return with_range(share.value, share.low, share.high)
-
-
 def _percent(share: float | None) -> str:
     return "" if share is None else f"{share:.1%}"
+
+
+_TABLES = {CLASSIFICATION: _accuracies, REGRESSION: _errors}

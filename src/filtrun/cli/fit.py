@@ -7,12 +7,13 @@ from typing import Annotated
 import typer
 
 from filtrun.cli import options, terminal
+from filtrun.cli.renderer import render
 from filtrun.cli.training_steps import read_table, trains_models
 from filtrun.files.read_options import ReadOptions
 from filtrun.jobs.training_options import TrainingOptions
 
-# The report tells of a lowered budget beside the budget, so this warning would repeat it.
-_LOWERED_BUDGET = "These rows cannot bear a budget"
+# The report tells of these itself, so their warnings would repeat it.
+_IN_THE_REPORT = "These rows cannot bear a budget|The automatic budget is 0|The model is a constant"
 
 
 @options.reads_tables
@@ -42,19 +43,16 @@ def fit(
     if test is not None and Path(test).resolve() == Path(data).resolve():
         raise ValueError("--test needs rows that the model is not fitted on. Give another file.")
 
-    from filtrun.cli.fit_report import show_fit
-    from filtrun.cli.regression_report import show_regression_fit
+    from filtrun.cli.fit_report import fit_report
     from filtrun.files.writing import check_output
-    from filtrun.jobs.fitting import fit_table
-    from filtrun.jobs.regressing import RegressionFit, fit_regression
     from filtrun.models.model_files import save
+    from filtrun.selection.fit import select_and_fit
 
     check_output(output, data, test)
     table, settings = read_table(data, target, training, reading)
-    warnings.filterwarnings("ignore", _LOWERED_BUDGET)
-    job = fit_regression if table.numeric else fit_table
+    warnings.filterwarnings("ignore", _IN_THE_REPORT)
     with terminal.progress("Fitting") as update:
-        done = job(
+        done = select_and_fit(
             table,
             training.model,
             test,
@@ -66,8 +64,4 @@ def fit(
             **settings,
         )
     save(done.choice.model, output)
-    if isinstance(done, RegressionFit):
-        show_regression_fit(done, table, training)
-    else:
-        show_fit(done, table, training)
-    terminal.say(f"Wrote {output}.")
+    render([*fit_report(done, table, training.trees), f"Wrote {output}."])

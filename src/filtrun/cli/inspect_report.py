@@ -5,14 +5,16 @@ from collections.abc import Sequence
 
 from rich import filesize
 
-from filtrun.cli.figure_tables import show_accuracy, show_errors, show_method
+from filtrun.cli.figure_tables import figures_report
 from filtrun.cli.prose import paragraph, show_columns
+from filtrun.cli.renderer import render
 from filtrun.cli.terminal import say
 from filtrun.data.cells import spelled
-from filtrun.jobs.figure_record import FigureRecord
 from filtrun.jobs.inspecting import Facts
 from filtrun.models.amounts import amount
 from filtrun.phrases import clipped, counted, listed
+from filtrun.selection.figures import Figures
+from filtrun.task import TASKS
 from filtrun.threat.threat_model import Threat
 
 _NOT_RECORDED = "not recorded"
@@ -149,7 +151,7 @@ def _notes(column: Facts, units: Sequence[str]) -> str:
 
 
 def _show_figures(facts: Facts, threat: Threat) -> None:
-    record = FigureRecord.of(facts["held_out"])
+    record = Figures.of(facts["held_out"])
     if record is None:
         # Figures that a program stored have no known meaning, so they are only listed.
         own = [f"{name} = {figure}" for name, figure in (facts["held_out"] or {}).items()]
@@ -162,13 +164,7 @@ def _show_figures(facts: Facts, threat: Threat) -> None:
             "model was measured, and `filtrun audit` can measure it again."
         )
         return
-    is_regressor = facts["task"] == "regress"
-    show_method(record, is_regressor)
-    say()
-    if is_regressor:
-        show_errors(record, facts["kind"], threat)
-    else:
-        show_accuracy(record, threat)
+    render(figures_report(record, TASKS[facts["task"]], facts["kind"], threat))
 
 
 def _show_list(title: str, names: Sequence[str]) -> None:

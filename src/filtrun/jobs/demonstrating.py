@@ -8,11 +8,12 @@ import polars as pl
 from sklearn.datasets import load_breast_cancer
 
 from filtrun.auditing.auditor import audit
-from filtrun.jobs.choosing import choose_model
-from filtrun.jobs.holding_out import LabelledRows
 from filtrun.models.splitting import stretch_folds
 from filtrun.progress import Progress, silent
 from filtrun.report.audit_result import Audit
+from filtrun.selection.choice import choose_model
+from filtrun.selection.splits import LabelledRows
+from filtrun.task import CLASSIFICATION
 from filtrun.trees import BoostedTrees
 
 ABOUT = (
@@ -32,7 +33,8 @@ def run_demo(progress: Progress = silent) -> Audit:
     held = stretch_folds(data.target, _FOLDS) == 0
     train = X.filter(~held)
     labels = y[~held]
-    model = choose_model(LabelledRows.of(train, labels), budget=_BUDGET, progress=progress).model
+    rows = LabelledRows.of(train, labels, CLASSIFICATION)
+    model = choose_model(rows, budget=_BUDGET, progress=progress).model
     progress(None, "boosted trees, and auditing both")
     trees = BoostedTrees(model, train, labels)
     return audit(model, X.filter(held), y[held], trees, domain=train, progress=False)

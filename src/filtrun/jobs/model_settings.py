@@ -12,6 +12,7 @@ from filtrun.files.training_table import TrainingTable
 from filtrun.jobs.prefixes import prefix_groups
 from filtrun.jobs.training_options import TrainingOptions
 from filtrun.phrases import listed
+from filtrun.threat.threat_model import evident_alarm
 
 
 def model_settings(table: TrainingTable, options: TrainingOptions) -> dict[str, Any]:
@@ -94,7 +95,7 @@ def _directions(table: TrainingTable, up: Sequence[str], down: Sequence[str]) ->
 
 
 def _protected_class(table: TrainingTable, typed: str | None) -> Any:
-    """The class that was typed, in the labels' own type. By default it is the second of the two."""
+    """The class that was typed, or else the evident one, in the labels' own type."""
     classes = np.array(sorted(set(table.labels.tolist())), table.labels.dtype)
     labels = classes.tolist()
     if len(labels) != 2:
@@ -103,7 +104,7 @@ def _protected_class(table: TrainingTable, typed: str | None) -> Any:
             f"{len(labels):,}. Join the others into one."
         )
     if typed is None:
-        return labels[1]
+        return evident_alarm(labels, "--protect")
     try:
         return known_labels(pl.Series([typed]), classes, "--protect")[1].tolist()[0]
     except ValueError:

@@ -1,6 +1,6 @@
 """What an attacker may do. Certificates, training, attacks and audits all ask this one object."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,6 +9,7 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data.schema import Schema
+from filtrun.phrases import clipped
 from filtrun.threat.units import Units, select_columns
 
 ANY_WAY = 0
@@ -81,6 +82,22 @@ class Threat:
         counts = {words: np.count_nonzero(changeable == way) for way, words in _ONLY.items()}
         limits = [f"{words} in {count:,}" for words, count in counts.items() if count]
         return f"{size}, {' and '.join(limits)} of the columns"
+
+
+def evident_alarm(labels: Sequence[Any], setting: str = "protect") -> Any:
+    """Of two labels, the one that is plainly an alarm: 1 beside 0, or true beside false.
+
+    Any other pair is refused, since "normal" sorts after "attack", and -1 may be the outlier.
+    """
+    by_word = {str(label).casefold().removesuffix(".0"): label for label in labels}
+    for quiet, alarm in (("0", "1"), ("false", "true")):
+        if by_word.keys() == {quiet, alarm}:
+            return by_word[alarm]
+    first, second = (clipped(label) for label in labels)
+    raise ValueError(
+        "A rate of false alarms needs to know which class is the alarm. "
+        f"Name it with {setting}: the classes are {first} and {second}."
+    )
 
 
 def column_directions(directions: Any, schema: Schema, units: Units) -> Array:

@@ -18,7 +18,7 @@ from filtrun.models.evidence.learning.procedure import Request, learn
 from filtrun.models.evidence.learning.recipe import Recipe
 from filtrun.models.evidence.learning.training_set import TrainingSet
 from filtrun.phrases import listed
-from filtrun.threat.threat_model import Threat, column_directions
+from filtrun.threat.threat_model import Threat, column_directions, evident_alarm
 
 _MOST_COMPONENTS = 2**12
 # From `_warn`, through `_fit` and `fit`, to the caller.
@@ -48,8 +48,9 @@ class EvidenceClassifier(CertifiedClassifier):
         Of two classes, the one that the attacker wants to escape. Only its rows are trained and
         attacked under the budget.
     false_alarms : float or None
-        The share of the other class's rows that may be given the protected class, which is then
-        `classes_[1]` by default. It sets the threshold, on training rows that are held out for it.
+        The share of the other class's rows that may be given the protected class. It sets the
+        threshold, on training rows that are held out for it. It needs `protect`, unless the labels
+        are 0 and 1, or false and true: the second of those is then protected.
     class_weight : None, "balanced" or a dict
         The weight of a row of each class.
     random_state : int, RandomState or None
@@ -171,7 +172,7 @@ class EvidenceClassifier(CertifiedClassifier):
                 "Join the others into one."
             )
         if self.protect is None:
-            return replace(threat, protect=labels[1])
+            return replace(threat, protect=evident_alarm(labels))
         if self.protect not in labels:
             raise ValueError(f"protect is {self.protect!r}, and the classes are {labels}.")
         return replace(threat, protect=labels[labels.index(self.protect)])

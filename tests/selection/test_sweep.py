@@ -21,7 +21,9 @@ def test_a_line_has_the_figures_of_models_fitted_without_each_subject():
     first, last = curve.table.to_dicts()
     assert (first["budget"], first["clean"]) == (0, first["certified"])
     assert last["certified"] == pytest.approx(np.mean(shares))
-    assert (last["certified_low"], last["certified_high"]) == (min(shares), max(shares))
+    assert (last["certified_low"], last["certified_high"]) == pytest.approx(
+        (min(shares), max(shares))
+    )
     assert not hasattr(model, "rule_")
     lines = {line.get_label(): line for line in curve.plot(Figure().subplots()).lines}
     assert lines["Certified"].get_ydata()[-1] == last["certified"]
