@@ -13,7 +13,6 @@ from filtrun.arrays import Array
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel
 from filtrun.simd.vectors import load
-from filtrun.simd.whole_tuples import passed_whole
 
 CHUNK = 32
 # The multiplier of the 64-bit Fowler–Noll–Vo hash, and a shift that mixes its halves.
@@ -21,7 +20,6 @@ _HASH_FACTOR = np.uint64(0x100000001B3)
 _HASH_SHIFT = np.uint64(32)
 
 
-@passed_whole
 class Layout(NamedTuple):
     """Where each term's bins are. The arrays by term are padded to whole chunks."""
 

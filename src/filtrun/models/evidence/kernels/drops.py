@@ -20,7 +20,6 @@ from filtrun.simd.choosing_routines import by_class
 from filtrun.simd.compilation import inlined
 from filtrun.simd.segments import sum_by_unit
 from filtrun.simd.vectors import load
-from filtrun.simd.whole_tuples import passed_whole
 
 BUFFERS = 4
 DROPS, SPANS, LISTED, WORK = range(BUFFERS)
@@ -31,7 +30,6 @@ LOST = 2
 _CODES = 256
 
 
-@passed_whole
 class Exposure(NamedTuple):
     """The threat, in terms. Each trusted term is a block of its own, after the changeable."""
 
@@ -43,7 +41,6 @@ class Exposure(NamedTuple):
     one_way: bool
 
 
-@passed_whole
 class Components(NamedTuple):
     """Components in class order. After the last comes a *null* one, which scores 0 for any row."""
 
@@ -67,7 +64,6 @@ class SaturatingComponents(Components):
     """Components of the saturating form."""
 
 
-@passed_whole
 class Scored(NamedTuple):
     """Rows as the components see them."""
 

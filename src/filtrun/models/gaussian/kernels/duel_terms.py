@@ -14,7 +14,6 @@ from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, routine
 from filtrun.simd.segments import sum_by_unit
 from filtrun.simd.vectors import load
-from filtrun.simd.whole_tuples import passed_whole
 
 # The paper's terms are unbounded. Saturated here, 2⁶⁰ of them still have a finite sum.
 SATURATION = 2.0**960
@@ -27,7 +26,6 @@ BUFFERS = 3
 TERMS, WORK, CELLS = range(BUFFERS)
 
 
-@passed_whole
 class Duels(NamedTuple):
     """Every pair of classes (a < b), in the order (0, 1), (0, 2), … (1, 2), …"""
 

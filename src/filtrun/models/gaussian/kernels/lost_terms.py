@@ -16,10 +16,8 @@ from filtrun.models.gaussian.kernels.duel_terms import (
 )
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, routine
-from filtrun.simd.whole_tuples import passed_whole
 
 
-@passed_whole
 class Watch(NamedTuple):
     """What it takes to find lost cells."""
 
