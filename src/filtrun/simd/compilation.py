@@ -11,7 +11,6 @@ import numba
 
 from filtrun.simd.caching import KernelCache
 from filtrun.simd.interrupts import signals_between_passes
-from filtrun.simd.passes import KernelCompiler
 
 _OPTIONS = {
     "nogil": True,
@@ -19,7 +18,6 @@ _OPTIONS = {
     # Without reference counting a call costs what a C call does, and a kernel cannot allocate.
     "_nrt": False,
     "no_cfunc_wrapper": True,
-    "pipeline_class": KernelCompiler,
 }
 
 
