@@ -18,7 +18,7 @@ def demo(
     from filtrun.cli.prose import paragraph
     from filtrun.files.writing import check_output
     from filtrun.jobs.demonstrating import ABOUT, run_demo, unused_path
-    from filtrun.simd.watching import on_compilation
+    from filtrun.simd.compilation import on_compilation
 
     check_output(output)
     paragraph(ABOUT)

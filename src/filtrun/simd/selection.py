@@ -1,4 +1,4 @@
-"""Order statistics of one row, without sorting it.
+"""Order statistics of one row without sorting it, and its sums by unit.
 
 A row is `z[:n]`, free of NaN. Its buffer and the `work` buffer come from `scratch`: both have room
 past the row, which is filled with NaN so that whole vectors can be read and every comparison there
@@ -281,3 +281,19 @@ def bracket(z: Array, n: int, below: int, above: int, work: Array) -> tuple[floa
     most += v.where(in_row, v.maximum(rest, low), 0)
     ends = above * high + below * low
     return v.lane_sum(least) - ends, v.lane_sum(most) - ends, v.lane_max(size)
+
+
+@routine
+def sum_by_unit(cells: Array, members: Array, bounds: Array, out: Array) -> float:
+    """Sum one row's cells by unit, in their own type, and return the largest sum or 0."""
+    zero = cells.dtype.type(0)
+    largest = zero
+    for unit in range(len(bounds) - 1):
+        total = zero
+        for i in range(bounds[unit], bounds[unit + 1]):
+            # Unsigned indices spare Numba's test for negative ones.
+            column = np.uintp(members[np.uintp(i)])
+            total += cells[column]
+        out[unit] = total
+        largest = total if total > largest else largest
+    return largest

@@ -16,9 +16,8 @@ from filtrun.models.evidence.kernels.coding import CHUNK, Layout
 from filtrun.models.evidence.kernels.ranking import Field, between
 from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.simd import vectors as v
-from filtrun.simd.choosing_routines import by_class
-from filtrun.simd.compilation import inlined
-from filtrun.simd.segments import sum_by_unit
+from filtrun.simd.compilation import by_class, inlined
+from filtrun.simd.selection import sum_by_unit
 from filtrun.simd.vectors import load
 
 BUFFERS = 4

@@ -12,7 +12,7 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, routine
-from filtrun.simd.segments import sum_by_unit
+from filtrun.simd.selection import sum_by_unit
 from filtrun.simd.vectors import load
 
 # The paper's terms are unbounded. Saturated here, 2⁶⁰ of them still have a finite sum.

@@ -12,7 +12,7 @@ The last two use up the terms z, which go with their argument `base`.
 from filtrun.models.gaussian.kernels import clipped_duel, truncated_duel
 from filtrun.models.gaussian.kernels.clipped_duel import Clipping
 from filtrun.models.gaussian.kernels.truncated_duel import Truncation
-from filtrun.simd.choosing_routines import by_class
+from filtrun.simd.compilation import by_class
 
 Form = Clipping | Truncation
 
