@@ -24,7 +24,7 @@ from filtrun.models.gaussian.kernels.duel_terms import (
     unit_terms,
 )
 from filtrun.models.gaussian.kernels.needs import Need
-from filtrun.simd.compilation import routine
+from filtrun.simd.compilation import inlined
 
 
 class Clipping(NamedTuple):
@@ -35,7 +35,7 @@ class Clipping(NamedTuple):
     floors: Array
 
 
-@routine
+@inlined
 def lead(X: Array, row: int, duels: Duels, a: int, b: int, _: Need, buffers: Array) -> float:
     """By how much class a beats class b and the threshold. It is exact, whatever the need."""
     pair = pair_of(a, b, duels.classes)
@@ -51,7 +51,7 @@ def lead(X: Array, row: int, duels: Duels, a: int, b: int, _: Need, buffers: Arr
     return sign * (base + total - duels.threshold)
 
 
-@routine
+@inlined
 def radius(
     form: Clipping, duels: Duels, pair: int, sign: float, base: float, cap: int, buffers: Array
 ) -> int:
@@ -75,7 +75,7 @@ def radius(
     return clipped_radius(z, n, margin, level, floor, cap)
 
 
-@routine
+@inlined
 def bounds(
     form: Clipping,
     duels: Duels,

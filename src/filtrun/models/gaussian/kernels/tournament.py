@@ -23,7 +23,7 @@ from filtrun.models.gaussian.kernels.lost_terms import (
     sum_worst_units,
 )
 from filtrun.models.gaussian.kernels.needs import Need, exact_outside, only_the_sign
-from filtrun.simd.compilation import inlined, kernel, routine
+from filtrun.simd.compilation import inlined, kernel
 
 # A bound past this rests on a saturated term, which stands for an infinite one.
 _UNBOUNDED = SATURATION / 2
@@ -36,7 +36,7 @@ UP_TO_LABEL, UP_TO_RIVAL, UP_TO_RADIUS = range(3)
 _ROWS_TO_A_DUEL = 32
 
 
-@routine
+@inlined
 def _winner(
     X: Array, row: int, form: Form, duels: Duels, wanted: int, buffers: Array
 ) -> tuple[int, int]:

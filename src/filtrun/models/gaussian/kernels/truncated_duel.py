@@ -17,7 +17,7 @@ from filtrun.models.gaussian.kernels.duel_terms import (
 )
 from filtrun.models.gaussian.kernels.needs import Need
 from filtrun.models.gaussian.kernels.truncated_sums import truncated_bounds, truncated_radius
-from filtrun.simd.compilation import routine
+from filtrun.simd.compilation import inlined
 from filtrun.simd.selection import bracket, trimmed_sum
 
 
@@ -25,7 +25,7 @@ class Truncation(NamedTuple):
     """The form of duels that cut the t largest and the t smallest terms of F."""
 
 
-@routine
+@inlined
 def lead(X: Array, row: int, duels: Duels, a: int, b: int, need: Need, buffers: Array) -> float:
     """By how much class a beats class b and the threshold, as precisely as `need` asks."""
     pair = pair_of(a, b, duels.classes)
@@ -54,7 +54,7 @@ def lead(X: Array, row: int, duels: Duels, a: int, b: int, need: Need, buffers: 
     return sign * (base + trimmed_sum(z, n, t, t, work) - threshold)
 
 
-@routine
+@inlined
 def radius(
     _: Truncation, duels: Duels, pair: int, sign: float, base: float, cap: int, buffers: Array
 ) -> int:
@@ -68,7 +68,7 @@ def radius(
     return truncated_radius(z, n, t, start, min(cap, t), buffers[WORK])
 
 
-@routine
+@inlined
 def bounds(
     _: Truncation,
     duels: Duels,
