@@ -53,3 +53,41 @@ def test_the_top_places_are_those_of_a_stable_sort_without_its_zeros(n):
         listed = top_places(buffers[0], n, count, buffers[1], buffers[2])
         expected = np.argsort(-z, kind="stable")[:count]
         assert sorted(buffers[2, :listed]) == sorted(expected[z[expected] > 0])
+
+
+TOP = 50.0
+
+
+@kernel
+def affordable_in(buffer, n, slack, cap):
+    return selection.affordable(buffer, n, slack, TOP, cap)
+
+
+def affordable(drops, slack, cap):
+    (buffer,) = selection.scratch(1, len(drops), drops.dtype)
+    buffer[:] = 0
+    buffer[: len(drops)] = drops
+    return affordable_in(buffer, len(drops), float(slack), cap)
+
+
+@pytest.mark.parametrize("scale", [np.int32(1), 1.0, 2.0**-40, 2.0**-1070], ids=repr)
+@pytest.mark.parametrize("n", [1, 5, 40, 41, 333])
+def test_the_largest_drops_that_fit_are_counted_even_if_they_fit_exactly(n, scale):
+    rng = np.random.default_rng(n)
+    for _ in range(300):
+        drops = np.minimum(rng.geometric(rng.uniform(0.01, 0.9), n) - 1, TOP) * scale
+        drops = drops.astype(type(scale))
+        sums = np.cumsum(np.sort(drops)[::-1])
+        slack = max(0.0, rng.choice(sums) + rng.integers(-1, 2) * scale)
+        cap = int(rng.integers(1, n + 1))
+        assert affordable(drops, slack, cap) == min(cap, (sums <= slack).sum())
+
+
+def test_drops_that_are_neighbouring_floats_are_told_apart():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        usual = rng.uniform(0, TOP)
+        drops = usual + np.spacing(usual) * rng.integers(-2, 3, 30)
+        count = int(rng.integers(1, 30))
+        assert affordable(drops, (count + 0.5) * usual, 30) == count
+        assert affordable(drops, count * usual, 30) in (count - 1, count)

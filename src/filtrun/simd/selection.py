@@ -26,6 +26,13 @@ _FEW_FOR_TWO_RANKS = 64
 # The extremes of a row's parts repay their pass only if each part has this many entries.
 _PART_TO_PEEL = 3
 _PART_TO_BRACKET = 4
+# `affordable` guesses the smallest drop that counts as this share of the mean that would just fit.
+# Any share is correct. One under 1 leaves room for the drops that are larger than the mean.
+_GUESS_SHARE = 0.8
+# The drops that count are mostly near the top, so its first level is only this share below it.
+_FIRST_STEP = 0.125
+# From this many drops on, it pays to discard those that cannot count.
+_MANY_DROPS = 128
 
 
 def scratch(rows: int, length: int, dtype: Any = np.float64) -> Array:
@@ -281,6 +288,84 @@ def bracket(z: Array, n: int, below: int, above: int, work: Array) -> tuple[floa
     most += v.where(in_row, v.maximum(rest, low), 0)
     ends = above * high + below * low
     return v.lane_sum(least) - ends, v.lane_sum(most) - ends, v.lane_max(size)
+
+
+@inlined
+def keep_above(z: Array, n: int, level: float, out: Array) -> int:
+    """Write the entries above a level and then a vector of zeros, and count the first.
+
+    `out` may be `z`.
+    """
+    kept = 0
+    for i in range(0, n, v.width(z)):
+        kept = v.pack(out, kept, load(z, i), load(z, i) > level)
+    v.store(out, kept, v.full(out, 0))
+    return kept
+
+
+@routine
+def affordable(drops: Array, n: int, slack: float, top: float, cap: int) -> int:
+    """The largest r ≤ `cap` for which the r largest of n drops sum to at most `slack` ≥ 0.
+
+    The drops lie between 0 and `top`. They are float64, or int32 with a sum that fits in 32 bits.
+    Zeros follow them up to a whole vector, and they may be overwritten.
+    """
+    if cap * top <= slack:
+        return cap
+    # For any h, the r largest sum to at most r·h + Σ(drop − h)⁺. That often settles `cap` at once.
+    guess = drops.dtype.type(_GUESS_SHARE * slack / cap)
+    zero = sums = excess = v.full(drops, 0)
+    maximal = no_counts(drops)
+    for i in range(0, n, v.width(drops)):
+        part = load(drops, i)
+        sums += part
+        excess += v.maximum(zero, part - guess)
+        maximal += v.ones(part >= top)
+    if v.lane_sum(sums) <= slack or cap * float(guess) + v.lane_sum(excess) <= slack:
+        return cap
+    last = v.smaller(cap, n - 1)
+    at_the_top = v.smaller(int(slack / top), last)
+    if at_the_top < v.lane_sum(maximal):
+        return at_the_top
+    return _bisect_drops(drops, n, slack, top, last)
+
+
+@inlined
+def _bisect_drops(drops: Array, n: int, slack: float, top: float, cap: int) -> int:
+    """What `affordable` is, if not all the drops fit.
+
+    The drops above `high` fit, and those from `low` up do not. So the next ones lie between the
+    two, and r is settled once it is the same whichever of them they are at.
+    """
+    low, high = 0.0, top
+    taken, left = 0, slack
+    while left < (cap - taken) * high:
+        more = int(left / high)
+        if low >= high or (more + 1) * low > left:
+            return taken + more
+        step = max(top - high, _FIRST_STEP * top)  # It doubles, until halving takes over.
+        middle = max((low + high) / 2, high - step)
+        level = drops.dtype.type(middle if middle < high else low)
+        counts = no_counts(drops)
+        sums = next_under = v.full(drops, 0)
+        next_over = v.full(drops, top)
+        for i in range(0, n, v.width(drops)):
+            part = load(drops, i)
+            is_above = part > level
+            above = v.where(is_above, part, 0)
+            counts += v.ones(is_above)
+            sums += above
+            next_under = v.maximum(next_under, part - above)
+            next_over = v.minimum(next_over, v.where(is_above, part, top))
+        spent = v.lane_sum(sums)
+        if spent <= slack:
+            high = float(v.lane_max(next_under))
+            taken, left = v.lane_sum(counts), slack - spent
+        else:
+            low = float(v.lane_min(next_over))
+            if n >= _MANY_DROPS:
+                n = keep_above(drops, n, level, drops)
+    return cap
 
 
 @routine

@@ -12,7 +12,7 @@ from filtrun.simd.selection import scratch
 def searched(drops, blocks, top, slack, cap, work):
     level = largest_drops.cutoff(drops, blocks, top, cap)
     from_few = largest_drops.cutoff_level(drops, blocks, top, cap, work)
-    return level, from_few, largest_drops.affordable_blocks(drops, blocks, top, slack, cap, work)
+    return level, from_few, largest_drops.affordable_blocks(drops, blocks, top, slack, cap)
 
 
 @numba.njit

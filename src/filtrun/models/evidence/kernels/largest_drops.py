@@ -7,6 +7,7 @@ whole vector.
 from filtrun.arrays import Array
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, routine
+from filtrun.simd.selection import affordable, keep_above
 from filtrun.simd.vectors import load
 
 # The drops that matter are mostly near the top, so the first level is only this part below it.
@@ -34,29 +35,9 @@ def _next_level(low: int, high: int, top: int) -> int:
 
 
 @inlined
-def affordable_blocks(
-    drops: Array, blocks: int, top: int, slack: int, cap: int, work: Array
-) -> int:
-    """The largest r ≤ `cap` for which the r largest drops sum to at most `slack`, or else −1.
-
-    The drops may be overwritten.
-    """
-    if slack < 0:
-        return -1
-    if blocks >= _MANY and slack < cap * top:
-        blocks = _shortlisted(drops, blocks, top, slack, cap, work)
-    return _narrowed(drops, blocks, top, slack, cap)[0]
-
-
-@inlined
-def _shortlisted(drops: Array, blocks: int, top: int, slack: int, cap: int, work: Array) -> int:
-    """Keep only the drops that can matter, and count them.
-
-    If the largest drops of disjoint parts exceed the slack above some level, no lower one matters.
-    """
-    parts = _largest_of_parts(drops, blocks, work)
-    level = v.larger(_narrowed(work, parts, top, slack, cap)[1], 0)
-    return _keep_above(drops, blocks, level, drops)
+def affordable_blocks(drops: Array, blocks: int, top: int, slack: int, cap: int) -> int:
+    """What `affordable` gives, or −1 if the slack is negative."""
+    return affordable(drops, blocks, float(slack), float(top), cap) if slack >= 0 else -1
 
 
 @inlined
@@ -70,38 +51,6 @@ def _largest_of_parts(drops: Array, blocks: int, out: Array) -> int:
             largest = v.maximum(largest, load(drops, first))
         v.store(out, start, largest)
     return parts
-
-
-@inlined
-def _keep_above(drops: Array, blocks: int, level: int, out: Array) -> int:
-    """Write the drops that are above a level, and count them. `out` may be `drops`."""
-    kept = 0
-    for first in range(0, blocks, v.width(drops)):
-        kept = v.pack(out, kept, load(drops, first), load(drops, first) > level)
-    v.store(out, kept, v.full(out, 0))
-    return kept
-
-
-@routine
-def _narrowed(drops: Array, blocks: int, top: int, slack: int, cap: int) -> tuple[int, int]:
-    """What `affordable_blocks` is, and the last `low`.
-
-    The drops above `high` fit in the slack, and those above `low` do not. So the next ones lie
-    between the two levels, and r is settled once it is the same whichever level they are at.
-    """
-    low, high = -1, top
-    taken, left = 0, slack
-    while left < (cap - taken) * high:
-        more = int(left / high)
-        if (more + 1) * (low + 1) > left:
-            return taken + more, low
-        level = _next_level(low, high, top)
-        count, total = _above(drops, blocks, level)
-        if total <= slack:
-            high, taken, left = level, count, slack - total
-        else:
-            low = level
-    return cap, low
 
 
 @routine
@@ -133,5 +82,5 @@ def cutoff_level(drops: Array, blocks: int, top: int, budget: int, work: Array) 
         return level, tied
     parts = _largest_of_parts(drops, blocks, work)
     below_floor = v.larger(cutoff(work, parts, top, budget)[0] - 1, 0)
-    level, tied, _ = cutoff(work, _keep_above(drops, blocks, below_floor, work), top, budget)
+    level, tied, _ = cutoff(work, keep_above(drops, blocks, below_floor, work), top, budget)
     return v.larger(level, below_floor), tied  # No drop that is off the list may be above it.

@@ -9,7 +9,7 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.models.evidence.kernels.coding import CHUNK, Layout
-from filtrun.models.evidence.kernels.drops import DROPS, LOST, OPEN, WORK
+from filtrun.models.evidence.kernels.drops import DROPS, LOST, OPEN
 from filtrun.models.evidence.kernels.largest_drops import affordable_blocks, cutoff
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel
@@ -79,7 +79,7 @@ def duel_rows(
     out: Array,
 ) -> None:
     """Write each row's margin and, if `out` has room, its radius: −1 if lost terms undo it."""
-    drops, work = buffers[DROPS], buffers[WORK]
+    drops = buffers[DROPS]
     for row in range(len(codes)):
         margin = _margin(codes[row], leads, layout, by_term)
         out[0, row] = margin
@@ -87,7 +87,7 @@ def duel_rows(
             state = states[v.smaller(row, len(states) - 1)]
             top, lost_drop = _drops(by_term, leads, margin > 0, state, any_lost, drops)
             slack = abs(margin) - (margin > 0) - lost_drop  # A tie goes to the first component.
-            out[1, row] = affordable_blocks(drops, len(state), top, slack, leads.changeable, work)
+            out[1, row] = affordable_blocks(drops, len(state), top, slack, leads.changeable)
 
 
 @kernel

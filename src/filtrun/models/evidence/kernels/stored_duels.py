@@ -12,7 +12,6 @@ from filtrun.arrays import Array
 from filtrun.models.evidence.kernels.coding import Layout, StoredTerms, bin_of
 from filtrun.models.evidence.kernels.drops import (
     DROPS,
-    WORK,
     Components,
     bins_in_reach,
     rival_field,
@@ -121,7 +120,7 @@ def _duel_radius(
     for i in range(count):
         top = max(top, drops[i])
     v.store(drops, count, v.full(drops, 0))
-    return affordable_blocks(drops, count, top, slack, cap, buffers[WORK])
+    return affordable_blocks(drops, count, top, slack, cap)
 
 
 @inlined

@@ -15,7 +15,6 @@ from filtrun.models.evidence.kernels.drops import (
     LISTED,
     LOST,
     SPANS,
-    WORK,
     Components,
     Exposure,
     Scored,
@@ -105,9 +104,7 @@ def verdicts(
         while True:
             top, lost_drop = block_drops(rows, row, p, q, components, layout, exposure, buffers)
             slack = scores[p] - scores[q] - (p > q) - lost_drop  # A tie goes to the first.
-            within = affordable_blocks(
-                drops, exposure.changeable, top, slack, radius, buffers[WORK]
-            )
+            within = affordable_blocks(drops, exposure.changeable, top, slack, radius)
             fell = within < radius
             if fell:
                 rival, radius = q, within

@@ -7,11 +7,10 @@ distance is the term's *drop*, and the worst r changes take the r largest drops.
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.gaussian.kernels.affordable_drops import affordable
 from filtrun.models.gaussian.kernels.duel_terms import rounding
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, routine
-from filtrun.simd.selection import peel, trimmed_sum, window
+from filtrun.simd.selection import affordable, peel, trimmed_sum, window
 from filtrun.simd.vectors import load
 
 
@@ -50,6 +49,7 @@ def clipped_radius(z: Array, n: int, margin: float, level: float, floor: float, 
         return 0
     for i in range(0, n, v.width(z)):
         v.store(z, i, load(z, i) - floor)
+    v.store(z, n, v.full(z, 0))
     return affordable(z, n, slack, 2 * level, cap)
 
 
