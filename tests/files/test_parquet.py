@@ -176,3 +176,11 @@ def test_pandas_index_can_be_the_target_an_id_or_a_models_feature(tmp_path):
     rows = read_rows(ClippedClassifier(budget=2).fit(FRAME[FEATURES], FRAME["state"]), path)
     assert rows.features.rows() == FRAME[FEATURES].rows()
     assert rows.others["id"].equals(FRAME["id"])
+
+
+def test_pandas_index_is_no_feature_unless_it_is_asked_for(tmp_path):
+    path = tmp_path / "log.parquet"
+    frame = FRAME.to_pandas().set_axis([7, 3, 5] * (ROWS // 3))
+    frame.set_index("heat", append=True).to_parquet(path)
+    assert list(read_training(path, "state").features.columns) == FEATURES[1:]
+    assert read_training(path, "state", use=["heat"]).features.columns == [*FEATURES[1:], "heat"]

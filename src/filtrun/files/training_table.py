@@ -216,6 +216,8 @@ def _unfit(name: str, cells: pl.Series | Array, place: int, source: Source) -> s
     """Why a column cannot be a feature, or None if it can."""
     if source.row_names and place == 0:
         return "row IDs"
+    if place in source.pandas_index:
+        return "pandas' index"
     if place in source.temporal:
         return "timestamps"
     if isinstance(cells, pl.Series):
