@@ -16,9 +16,8 @@ from pointwise import fewest_changes
 
 from filtrun import sparse_attack
 from filtrun.attacks.black_box import BlackBox
-from filtrun.attacks.domain import DEFAULT_REACH, Domain
+from filtrun.attacks.domain import DEFAULT_REACH, Domain, accepted_domain
 from filtrun.attacks.faults import FAULTS, Faults, Strikes
-from filtrun.attacks.probing import accepted_domain
 from filtrun.data.frames import as_table
 from filtrun.models.registry import KINDS
 

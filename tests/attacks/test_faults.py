@@ -4,9 +4,8 @@ from helpers import blobs, mixed_frame
 from sklearn.linear_model import LogisticRegression
 
 from filtrun.attacks.black_box import BlackBox
-from filtrun.attacks.domain import DEFAULT_REACH, Domain
+from filtrun.attacks.domain import DEFAULT_REACH, Domain, accepted_domain
 from filtrun.attacks.faults import FAULTS, Faults, Strikes
-from filtrun.attacks.probing import accepted_domain
 from filtrun.data.frames import as_table
 from filtrun.report import wording
 from filtrun.threat.threat_model import Threat, column_directions

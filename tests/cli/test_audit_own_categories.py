@@ -70,7 +70,7 @@ def pipeline(X):
 def _in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    monkeypatch.setattr("filtrun.jobs.auditing_files.audit", partial(filtrun.audit, max_queries=10))
+    monkeypatch.setattr("filtrun.jobs.file_audit.audit", partial(filtrun.audit, max_queries=10))
     Path("own.py").write_text("import pickle\nmodel = pickle.loads(open('pickle', 'rb').read())")
     yield
     sys.modules.pop("own", None)

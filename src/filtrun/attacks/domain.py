@@ -1,6 +1,15 @@
-"""The values that an attack or a fault may write, which any model of the same table can read."""
+"""The values that an attack or a fault may write, which any model of the same table can read.
+
+A search numbers its candidate values alike in every column. An *option* is such a number: "the top
+of the range", say, or "the value in the fifth real row". Plans hold options, so that one byte names
+a value and a group can take a whole real row's.
+"""
 
 import datetime
+import math
+import warnings
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -10,20 +19,172 @@ import numpy as np
 from scipy import sparse
 
 from filtrun.arrays import Array
-from filtrun.attacks.capacity import Capacity
-from filtrun.attacks.palette import Palette
+from filtrun.attacks.black_box import Function
 from filtrun.data import cells, limits
+from filtrun.data.cells import EXACT_WHOLE
 from filtrun.data.schema import Schema
-from filtrun.data.tables import Table
+from filtrun.data.tables import Table, factorize, is_frame
 from filtrun.models.rule import reachable
-from filtrun.threat.changes import encoded_cells
+from filtrun.threat.changes import Changes, edited, encoded_cells, values_at
 from filtrun.threat.threat_model import Threat
+
+# The first options are marks: the ends of the real range, the extremes past them, and a gap.
+LOW, HIGH, FLOOR, CEILING, GAP = range(5)
+# Levels are spread over a column's distinct values, so that one of mostly zeros offers others.
+_LEVELS = range(GAP + 1, GAP + 1 + 64)
+# Each of these is one real row. Together with the others, they must fit a byte.
+REAL = range(_LEVELS.stop, _LEVELS.stop + 128)
+OPTIONS = REAL.stop
+
+# How often each option is drawn. Most models are hurt most at the ends, and trees in between too.
+_SHARES = np.empty(OPTIONS)
+_SHARES[[LOW, HIGH]] = 0.15
+_SHARES[[FLOOR, CEILING]] = 0.12
+_SHARES[GAP] = 0.02
+_SHARES[_LEVELS] = 0.22 / len(_LEVELS)
+_SHARES[REAL] = 0.22 / len(REAL)
+# Drawing a ticket is much quicker than drawing from the shares.
+_TICKET_COUNT = 4096
+_TICKET_PLACES = (np.arange(_TICKET_COUNT) + 0.5) / _TICKET_COUNT
+_TICKETS = np.cumsum(_SHARES).searchsorted(_TICKET_PLACES).astype(np.uint8)
+
+# For each option, the nearest that is within the real range.
+SOFTER = np.arange(OPTIONS, dtype=np.uint8)
+SOFTER[[FLOOR, CEILING]] = LOW, HIGH
 
 DEFAULT_REACH = 1000.0
 # Enough real rows to show each column's common values.
 _SAMPLE_ROWS = 1024
 # Trees convert their input to float32, and refuse what overflows it.
 _FLOAT32 = float(np.finfo(np.float32).max)
+
+# Enough to single out a few strict columns. Those still in doubt after that get real values only.
+_MOST_PROBES = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Capacity:
+    """The limits of a table's types, with an entry for each column.
+
+    Attributes
+    ----------
+    least, most : ndarray
+        The range of the type.
+    whole : ndarray of bool
+        The type holds only whole numbers.
+    nullable : ndarray of bool
+        The type can hold a missing cell.
+    """
+
+    least: Array
+    most: Array
+    whole: Array
+    nullable: Array
+
+    @classmethod
+    def of(cls, table: Table) -> Self:
+        """The limits of this table's types."""
+        index, types = factorize(_column_types(table))
+        limits = [_limits(dtype, masked) for dtype, masked in types]
+        return cls(*(np.array(field)[index] for field in zip(*limits, strict=True)))
+
+    def nearest(self, values: Array, columns: Array | slice = slice(None)) -> Array:
+        """The nearest values that these columns (by default, one of each) can hold."""
+        rounded = np.where(self.whole[columns], np.rint(values), values)
+        return rounded.clip(self.least[columns], self.most[columns])
+
+
+def _column_types(table: Table) -> list[tuple[Any, bool]]:
+    """Each column's NumPy type, and whether a mask of missing cells goes with it."""
+    if is_frame(table.data, "polars"):
+        return [(series.to_numpy().dtype, True) for series in table.data.clear()]
+    if is_frame(table.data, "pandas"):
+        return [_pandas_type(dtype) for dtype in table.data.dtypes]
+    return [(table.data.dtype, False)] * table.width
+
+
+def _pandas_type(dtype: Any) -> tuple[Any, bool]:
+    if dtype.name.startswith("Sparse"):
+        dtype = dtype.subtype
+    return getattr(dtype, "numpy_dtype", dtype), not isinstance(dtype, np.dtype)
+
+
+def _limits(dtype: Any, masked: bool) -> tuple[float, float, bool, bool]:
+    """The fields of `Capacity` for one type."""
+    if dtype.kind == "b":
+        return 0.0, 1.0, True, masked
+    if dtype.kind in "iu":
+        least = max(float(np.iinfo(dtype).min), -EXACT_WHOLE)
+        most = min(float(np.iinfo(dtype).max), EXACT_WHOLE)
+        return least, most, True, masked
+    most = float(np.finfo(dtype).max) if dtype.kind == "f" else math.inf
+    return -most, most, False, True
+
+
+def draw_options(rng: np.random.Generator, *shape: int) -> Array:
+    """Random options of any kind."""
+    return _TICKETS[rng.integers(_TICKET_COUNT, size=shape)]
+
+
+def draw_real_options(rng: np.random.Generator, *shape: int) -> Array:
+    """Random options that stand for real rows."""
+    return rng.integers(REAL.start, REAL.stop, shape, np.uint8)
+
+
+class Palette:
+    """The encoded value of each option in each column. The arguments are those of a `Domain`."""
+
+    def __init__(self, schema: Schema, rows: Any, floor: Array, ceiling: Array, gaps: Array):
+        self._rows = rows
+        self._distinct, self._counts = _distinct_values(rows, schema)
+        self._starts = np.cumsum(self._counts) - self._counts
+        # A column that takes no gap gets a middling value in its place.
+        gap = np.where(gaps, np.nan, self._distinct[self._starts + self._counts // 2])
+        self._marks = np.vstack([schema.low, schema.high, floor, ceiling, gap])
+
+    def values(self, options: Array, columns: Array) -> Array:
+        """The value of each option, in the column beside it."""
+        if sparse.issparse(self._rows):  # A table of every value would dwarf the rows.
+            return self._work_out(options, columns)
+        return self.table[options, columns]
+
+    @cached_property
+    def table(self) -> Array:
+        """Every value, with a row for each option."""
+        options, columns = np.indices((OPTIONS, len(self._counts)))
+        return self._work_out(options.ravel(), columns.ravel()).reshape(OPTIONS, -1)
+
+    def _work_out(self, options: Array, columns: Array) -> Array:
+        options = options.astype(np.intp)
+        values = self._marks[np.minimum(options, GAP), columns]
+
+        level = (options >= _LEVELS.start) & (options < _LEVELS.stop)
+        steps = (options[level] - _LEVELS.start) * self._counts[columns[level]] // len(_LEVELS)
+        values[level] = self._distinct[self._starts[columns[level]] + steps]
+
+        real = options >= REAL.start
+        rows = (options[real] - REAL.start) % self._rows.shape[0]
+        values[real] = values_at(self._rows, rows, columns[real])
+        return values
+
+
+def _distinct_values(rows: Any, schema: Schema) -> tuple[Array, Array]:
+    """The sorted distinct values of each column in turn, and how many each column has.
+
+    The low end of a column's range is always among them, and so are all its categories.
+    """
+    stored = sparse.coo_array(rows)
+    present = ~np.isnan(stored.data)
+    has_zeros = np.flatnonzero(np.bincount(stored.col, minlength=schema.width) < rows.shape[0])
+    columns = [stored.col[present], has_zeros, np.arange(schema.width)]
+    values = [stored.data[present], np.zeros(len(has_zeros)), schema.low]
+    for column, categories in schema.categories.items():
+        columns.append(np.full(len(categories), column))
+        values.append(np.arange(len(categories), dtype=float))
+    # NumPy sorts complex numbers by their real part, and then by the other.
+    pairs = np.sort(np.concatenate(columns) + 1j * np.concatenate(values))
+    pairs = pairs[np.append(True, pairs[1:] != pairs[:-1])]
+    return pairs.imag.copy(), np.bincount(pairs.real.astype(np.intp))
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,3 +336,50 @@ def _spellings(source: Table, column: int) -> tuple[Any, ...]:
 
 def _is_number(value: Any) -> bool:
     return value is None or (isinstance(value, Real) and not isinstance(value, bool))
+
+
+def accepted_domain(domain: Domain, predict: Function, table: Table, threat: Threat) -> Domain:
+    """The domain without the extremes that a model refuses, and with the gaps that it takes."""
+    first_row = table.take(slice(0, 1))
+    schema = domain.schema
+
+    def accepted(values: Array, wanted: Array) -> Array:
+        def takes(columns: Array) -> bool:
+            changes = Changes(np.zeros_like(columns), columns, values[columns])
+            return _answers(predict, edited(first_row, schema, changes))
+
+        return _passing(takes, wanted & ~threat.units.trusted)
+
+    below = accepted(domain.floor, domain.floor < schema.low)
+    above = accepted(domain.ceiling, domain.ceiling > schema.high)
+    new_gaps = accepted(np.full(schema.width, np.nan), domain.nullable & ~domain.gaps)
+    return replace(
+        domain,
+        floor=np.where(below, domain.floor, schema.low),
+        ceiling=np.where(above, domain.ceiling, schema.high),
+        gaps=domain.gaps | new_gaps,
+    )
+
+
+def _answers(predict: Function, data: Any) -> bool:
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            predict(data)
+        except Exception:  # Each library has its own kind of refusal.
+            return False
+    return True
+
+
+def _passing(test: Callable[[Array], bool], wanted: Array) -> Array:
+    """The wanted columns that pass a test of several at once, by halving those that fail."""
+    passed = np.zeros(len(wanted), bool)
+    waiting = deque([np.flatnonzero(wanted)] if wanted.any() else [])
+    for _ in range(_MOST_PROBES):
+        if not waiting:
+            break
+        columns = waiting.popleft()
+        if test(columns):
+            passed[columns] = True
+        elif len(columns) > 1:
+            waiting.extend(np.array_split(columns, 2))
+    return passed

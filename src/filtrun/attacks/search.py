@@ -1,4 +1,4 @@
-"""Random search for a few changes that move a label, after Sparse-RS (Croce et al., 2022).
+"""Random search for a few changes that move an answer, after Sparse-RS (Croce et al., 2022).
 
 Each row keeps its best plan, varies a shrinking share of it, and keeps what is no worse. Unlike
 Sparse-RS, rows with the same label borrow each other's changes, and labels alone are enough.
@@ -9,9 +9,9 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.attacks.margins import Margins
-from filtrun.attacks.oracle import Oracle
-from filtrun.attacks.palette import SOFTER
+from filtrun.attacks.black_box import BlackBox, Function
+from filtrun.attacks.copies import Copier
+from filtrun.attacks.domain import SOFTER
 from filtrun.attacks.plans import EMPTY, Planner, Plans
 from filtrun.data.batching import equal_runs
 from filtrun.threat.changes import Changes
@@ -30,6 +30,137 @@ REAL_GROUPS_SHARE = 0.25
 _IN_HAND = 1
 # A success with more slots than this is pruned by halves, quarters and eighths first.
 _FEW_SLOTS = 32
+
+
+class Oracle:
+    """Questions about a table's rows.
+
+    Attributes
+    ----------
+    left : ndarray of int
+        How many questions each row may still ask.
+    kind : ndarray of int
+        Each row's label as a number from 0 up.
+    """
+
+    def __init__(self, model: BlackBox, copies: Copier, left: Array) -> None:
+        self.model = model
+        self.left = left.copy()
+        self.kind = np.unique(model.label, return_inverse=True)[1]
+        self._copies = copies
+
+    def moved(self, rows: Array, changes: Changes) -> Array:
+        """Whether changed copies of these rows get another label. `changes` index the copies."""
+        return self._ask(self.model.predict, rows, changes) != self.model.label[rows]
+
+    def scores(self, rows: Array, changes: Changes) -> Array:
+        """The scores of changed copies of these rows, with a row for each."""
+        assert self.model.scores is not None
+        scores = self._ask(self.model.scores, rows, changes).astype(float)
+        if scores.ndim not in (1, 2) or len(scores) != len(rows):
+            raise ValueError(
+                "scores must return a number for each row, or one for each row and class, and "
+                f"gave the shape {scores.shape} for {len(rows)} rows."
+            )
+        return scores.reshape(len(rows), -1)
+
+    def _ask(self, function: Function, rows: Array, changes: Changes) -> Array:
+        self.left -= np.bincount(rows, minlength=len(self.left))
+        copies = self._copies(rows, changes)
+        try:
+            with np.errstate(all="ignore"):
+                return np.asarray(function(copies))
+        except ValueError as error:
+            raise ValueError(
+                f"The model refused a row that the attack wrote: {error}\nPass reach=0 to write "
+                "only values that are in domain, or list the column in trusted."
+            ) from error
+
+
+class Margins:
+    """The margins of changed copies of an oracle's rows: their own class's score less the next.
+
+    A model with a moved threshold changes its label at some margin other than 0. So a row's own
+    class is taken from its label and not from its top score, and where the label changes is found
+    by asking.
+
+    Attributes
+    ----------
+    is_guess : bool
+        Nothing shows which of two classes the rows' one label is. `turn` tries the other.
+    """
+
+    def __init__(self, oracle: Oracle) -> None:
+        self._oracle = oracle
+        scores = oracle.scores(np.arange(len(oracle.kind)), Changes.none())
+        # Probabilities near 1 round to the same number, and their logarithms do not.
+        self._take_logs = scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1)
+        self._clean = self._by_class(scores)
+        own = self._named_columns()
+        if own is None:
+            own = self._ordered_columns()
+        self.is_guess = own is None and self._clean.shape[1] == 2 and not oracle.kind.any()
+        if self.is_guess:
+            own = np.full(len(scores), np.bincount(self._clean.argmax(axis=1)).argmax())
+        self._aim(self._clean.argmax(axis=1) if own is None else own)
+
+    def of(self, rows: Array, changes: Changes) -> Array:
+        """The margins of changed copies of these rows, at one query each."""
+        return self._margins(self._by_class(self._oracle.scores(rows, changes)), rows)
+
+    def may_have_moved(self, rows: Array, margins: Array) -> Array:
+        """Whether it is worth a query to ask if these rows keep their label at these margins."""
+        return margins <= np.maximum(self._lowest_held[self._oracle.kind[rows]], 0)
+
+    def note_held(self, rows: Array, margins: Array) -> None:
+        """Remember that these rows kept their label at these margins."""
+        np.minimum.at(self._lowest_held, self._oracle.kind[rows], margins)
+
+    def turn(self) -> None:
+        """Take the rows' label for the other of two classes."""
+        self._aim(1 - self._own)
+
+    def _aim(self, own: Array) -> None:
+        rows = np.arange(len(own))
+        self._own = own
+        self._lowest_held = np.full(self._oracle.kind.max() + 1, np.inf)
+        self.note_held(rows, self._margins(self._clean.copy(), rows))
+
+    def _named_columns(self) -> Array | None:
+        """Each row's own column of scores, if the model says which class each column is."""
+        model = self._oracle.model
+        if model.score_classes is None or len(model.score_classes) != self._clean.shape[1]:
+            return None
+        column_of = {label: column for column, label in enumerate(model.score_classes.tolist())}
+        labels = model.label.tolist()
+        if not set(labels) <= column_of.keys():
+            return None
+        return np.array([column_of[label] for label in labels])
+
+    def _ordered_columns(self) -> Array | None:
+        """Each row's own column of two, if both labels occur: the second's rows lead in it."""
+        kind = self._oracle.kind
+        if self._clean.shape[1] != 2 or kind.max() != 1:
+            return None
+        lead = self._clean[:, 1] - self._clean[:, 0]
+        in_order = np.median(lead[kind == 0]) <= np.median(lead[kind == 1])
+        return kind if in_order else 1 - kind
+
+    def _by_class(self, scores: Array) -> Array:
+        """Scores with a column for each class. A single score is that of the second of two."""
+        if scores.shape[1] == 1:
+            return np.hstack([np.zeros_like(scores), scores])
+        if self._take_logs:
+            return np.log(np.maximum(scores, np.finfo(float).tiny))
+        return scores
+
+    def _margins(self, scores: Array, rows: Array) -> Array:
+        """The margins of scores by class, which are overwritten."""
+        own = np.arange(len(rows)), self._own[rows]
+        own_scores = scores[own]
+        scores[own] = -np.inf
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(own_scores - scores.max(axis=1), nan=np.inf)
 
 
 def generous_slots(threat: Threat) -> int:

@@ -1,12 +1,12 @@
-"""`sparse_attack`: a black-box attack that changes a few units of each row."""
+"""`sparse_attack`, and the driver that runs a search over a whole table and checks its result."""
 
 from typing import Any
 
 import numpy as np
 
-from filtrun.attacks.black_box import BlackBox
-from filtrun.attacks.boosters import Function
-from filtrun.attacks.campaign import check_queries, search_attack
+from filtrun.arrays import Array
+from filtrun.attacks.black_box import BlackBox, Function
+from filtrun.attacks.copies import prepare, row_size
 from filtrun.attacks.domain import DEFAULT_REACH, Domain
 from filtrun.attacks.own_threat import (
     OwnThreat,
@@ -14,11 +14,32 @@ from filtrun.attacks.own_threat import (
     our_model_of,
     own_schema,
 )
+from filtrun.attacks.plans import Planner, Plans
+from filtrun.attacks.search import (
+    REAL_GROUPS_SHARE,
+    Descent,
+    LabelSearch,
+    Margins,
+    Oracle,
+    ScoreSearch,
+    generous_slots,
+)
+from filtrun.data.batching import BLOCK_CELLS, blocks
 from filtrun.data.frames import as_table
 from filtrun.data.limits import whole_number
-from filtrun.threat.enforcement import Attack
+from filtrun.data.tables import Table
+from filtrun.threat.changes import Changes
+from filtrun.threat.enforcement import Attack, Prepared, carry_out
 from filtrun.threat.threat_model import Threat
 from filtrun.threat.units import Units
+
+FEWEST_QUERIES = 10
+# Each row is asked about once before the search, and once after it.
+_CHECKING_QUERIES = 2
+# More rows than this in one call make a model no quicker for each.
+_BATCH_ROWS = 2048
+# The share of its queries that a search may spend on each guess at which way the scores point.
+_SCOUTING_SHARE = 0.1
 
 
 def sparse_attack(
@@ -101,3 +122,119 @@ def sparse_attack(
     threat = Threat(units, budget, ways, protect)
     allowed.require_writable(threat)
     return search_attack(model, table, allowed, threat, queries, rng)
+
+
+def check_queries(max_queries: object) -> int:
+    """A query limit, if it leaves room for a search."""
+    count = whole_number(max_queries, "max_queries")
+    if count < FEWEST_QUERIES:
+        raise ValueError(f"max_queries must be at least {FEWEST_QUERIES}, and is {count}.")
+    return count
+
+
+def search_attack(
+    model: BlackBox,
+    table: Table,
+    domain: Domain,
+    threat: Threat,
+    queries: Array,
+    rng: np.random.Generator,
+    prepared: Prepared | None = None,
+) -> Attack:
+    """Attack the rows that the threat exposes, each with its own limit of queries.
+
+    A table that is not `prepared` already is prepared a block at a time.
+    """
+    threat = threat.with_budget(min(threat.budget, len(threat.units)))
+    exposed = np.flatnonzero(threat.exposes(model.label))
+    found = [Changes.none()]
+    if threat.budget and len(exposed):
+        slots = generous_slots(threat) if model.scores is None else threat.budget
+        runs, batch = row_blocks(table, len(exposed), threat, slots)
+        for block in runs:
+            rows = exposed[block]
+            if prepared is None:
+                part = prepare(table.take(rows), domain, threat)
+            else:
+                part = prepared.take(rows)
+            oracle = Oracle(model.take(rows), part.copies, queries[rows] - _CHECKING_QUERIES)
+            planner = Planner(part.cells, oracle.kind, domain, threat, rng)
+            changes = _search(oracle, planner, batch)
+            found.append(changes._replace(rows=rows[changes.rows]))
+    proposal = Changes.join(found)
+    return carry_out(proposal, model.predict, table, domain.schema, threat, model.label, prepared)
+
+
+def row_blocks(table: Table, rows: int, threat: Threat, slots: int) -> tuple[list[slice], int]:
+    """Runs of so many rows whose plans fit in memory, and the rows for one call to the model."""
+    plan_size = slots * int(threat.units.sizes.max())
+    batch = min(_BATCH_ROWS, BLOCK_CELLS // row_size(table))
+    return blocks(rows, max(row_size(table), plan_size)), batch
+
+
+def _search(oracle: Oracle, planner: Planner, batch: int) -> Changes:
+    threat = planner.threat
+    if oracle.model.scores is None:
+        return LabelSearch(oracle, planner, generous_slots(threat), batch).run()
+    margins = Margins(oracle)
+    if margins.is_guess:
+        _find_the_way(oracle, planner, batch, margins)
+    return ScoreSearch(oracle, planner, threat.budget, batch, margins).run()
+
+
+def _find_the_way(oracle: Oracle, planner: Planner, batch: int, margins: Margins) -> None:
+    """Point the margins the way in which some label moves. If none does, the guess stands."""
+    slots = generous_slots(planner.threat)
+    for _way in ("guessed", "opposite"):
+        if ScoreSearch(oracle, planner, slots, batch, margins).moves_any_label(_SCOUTING_SHARE):
+            return
+        margins.turn()
+
+
+class PushSearch(Descent):
+    """Lowers −way · prediction until the queries are spent. No plan ever counts as done."""
+
+    def __init__(self, oracle: Oracle, planner: Planner, batch: int, way: int) -> None:
+        super().__init__(oracle, planner, planner.threat.budget, batch)
+        self.way = way
+
+    def run(self) -> Changes:
+        if self.planner.real_groups:
+            self._search(REAL_GROUPS_SHARE)
+            self.planner.real_groups = False
+        self._search(1.0)
+        return self.planner.changes(self.rows, self.best)
+
+    def _losses(self, rows: Array, plans: Plans) -> Array:
+        return -self.way * self.oracle.scores(rows, self.planner.changes(rows, plans))[:, 0]
+
+    def _succeeds(self, rows: Array) -> Array:
+        return np.zeros(len(rows), bool)
+
+    def _restart_stalled(self, rows: Array) -> None:
+        """A fresh start would give up a plan that counts, however far it has come."""
+
+
+def push_attack(
+    model: BlackBox,
+    table: Table,
+    domain: Domain,
+    threat: Threat,
+    way: int,
+    queries: int,
+    rng: np.random.Generator,
+    prepared: Prepared,
+) -> Attack:
+    """Move every row's prediction `UP` or `DOWN`, with so many queries for each."""
+    found = []
+    runs, batch = row_blocks(table, len(table), threat, threat.budget)
+    for run in runs:
+        rows = np.arange(len(table))[run]
+        part = prepared.take(rows)
+        oracle = Oracle(model.take(rows), part.copies, np.full(len(rows), queries))
+        # All rows go the same way, so any can borrow from any other.
+        planner = Planner(part.cells, np.zeros(len(rows), np.intp), domain, threat, rng)
+        changes = PushSearch(oracle, planner, batch, way).run()
+        found.append(changes._replace(rows=rows[changes.rows]))
+    proposal = Changes.join(found)
+    return carry_out(proposal, model.predict, table, domain.schema, threat, model.label, prepared)

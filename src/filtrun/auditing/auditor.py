@@ -10,15 +10,19 @@ from rich.progress import track
 
 from filtrun.arrays import Array
 from filtrun.attacks.black_box import classes_of, says_it_regresses
-from filtrun.attacks.campaign import check_queries
 from filtrun.attacks.domain import DEFAULT_REACH, Domain
 from filtrun.attacks.own_threat import our_model_of, own_schema
+from filtrun.attacks.sparse import check_queries
+from filtrun.auditing.conditions import (
+    Subject,
+    Terms,
+    checked_labels,
+    settle_budgets,
+    settle_threat,
+)
 from filtrun.auditing.error_examination import ErrorExamination
 from filtrun.auditing.examination import Examination
 from filtrun.auditing.model_inputs import require_fitted_types
-from filtrun.auditing.subject import Subject
-from filtrun.auditing.terms import Terms, settle_budgets, settle_threat
-from filtrun.auditing.true_labels import checked_labels
 from filtrun.data import limits
 from filtrun.data.frames import as_table
 from filtrun.models.quantities import checked_targets, is_quantity

@@ -6,11 +6,10 @@ from functools import partial
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.attacks.domain import accepted_domain
 from filtrun.attacks.faults import FAULTS, Faults
-from filtrun.attacks.probing import accepted_domain
-from filtrun.attacks.pushing import push_attack
-from filtrun.auditing.subject import Subject
-from filtrun.auditing.terms import Terms, keeps_to
+from filtrun.attacks.sparse import push_attack
+from filtrun.auditing.conditions import Subject, Terms, keeps_to
 from filtrun.report.error_findings import ErrorFindings
 from filtrun.threat.enforcement import Attack
 from filtrun.threat.threat_model import DOWN, UP, Threat

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.attacks.campaign import search_attack
+from filtrun.attacks.domain import accepted_domain
 from filtrun.attacks.faults import FAULTS, Faults
-from filtrun.attacks.probing import accepted_domain
+from filtrun.attacks.sparse import search_attack
+from filtrun.auditing.conditions import Subject, Terms, keeps_to
 from filtrun.auditing.lasting_faults import LastingFaults
 from filtrun.auditing.ledger import Ledger
-from filtrun.auditing.subject import Subject
-from filtrun.auditing.terms import Terms, keeps_to
 from filtrun.data import cells
 from filtrun.data.frames import as_table
 from filtrun.data.tables import Table

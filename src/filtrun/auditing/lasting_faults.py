@@ -9,8 +9,8 @@ from filtrun.arrays import Array
 from filtrun.attacks.black_box import BlackBox
 from filtrun.attacks.copies import row_size
 from filtrun.attacks.faults import FAULTS, Faults, Strikes
+from filtrun.auditing.conditions import Terms
 from filtrun.auditing.ledger import Ledger
-from filtrun.auditing.terms import Terms
 from filtrun.estimates import Estimate
 from filtrun.report.findings import LastingFault, LastingFindings
 from filtrun.threat.changes import Changes

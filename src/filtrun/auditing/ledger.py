@@ -3,8 +3,7 @@
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.auditing.subject import Subject
-from filtrun.auditing.terms import Terms
+from filtrun.auditing.conditions import Subject, Terms
 from filtrun.threat.changes import Changes
 
 

@@ -12,7 +12,7 @@ from filtrun.cli import options, terminal
 from filtrun.files.read_options import ReadOptions
 
 if TYPE_CHECKING:
-    from filtrun.jobs.audit_inputs import AuditRows, ColumnChoices
+    from filtrun.jobs.file_audit import AuditRows, ColumnChoices
 
 
 @options.reads_tables
@@ -71,9 +71,8 @@ def audit(
     from filtrun.cli.audit_report import show_audit
     from filtrun.cli.regression_report import show_regression_audit
     from filtrun.files.writing import check_output
-    from filtrun.jobs.audit_inputs import ColumnChoices, readable_twice, with_file_cells
-    from filtrun.jobs.auditing_files import audit_rows
-    from filtrun.jobs.importing import Imported, import_model, is_address
+    from filtrun.jobs.file_audit import ColumnChoices, audit_rows, readable_twice, with_file_cells
+    from filtrun.jobs.own_model import Imported, import_model, is_address
     from filtrun.models.model_files import load
     from filtrun.report.regression_audit import RegressionAudit
 
@@ -131,8 +130,8 @@ def _read(
     task: str | None,
 ) -> "AuditRows":
     """The rows to audit, with the reader's remarks shown."""
-    from filtrun.jobs.audit_inputs import ColumnChoices, rows_for_imported, rows_for_ours
-    from filtrun.jobs.importing import Imported
+    from filtrun.jobs.file_audit import ColumnChoices, rows_for_imported, rows_for_ours
+    from filtrun.jobs.own_model import Imported
 
     with terminal.progress("Reading"):
         if isinstance(model, Imported):
@@ -157,7 +156,7 @@ def _boosted_trees(
     model: Any, train: str, target: str | None, reading: ReadOptions
 ) -> tuple[Any, Any]:
     """Trees that are fitted to a table as the model reads it, and that table's rows."""
-    from filtrun.jobs.audit_inputs import rows_for_ours
+    from filtrun.jobs.file_audit import rows_for_ours
     from filtrun.trees import BoostedRegressionTrees, BoostedTrees
 
     with terminal.progress("Fitting boosted trees"):

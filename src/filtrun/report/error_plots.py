@@ -5,9 +5,17 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from filtrun.report.axes_style import GREY, INK, amount_axes, with_legend
 from filtrun.report.error_findings import ErrorMeasurements
-from filtrun.report.plots import MODEL_COLOURS, draw_faults, draw_worst_cases, label_budgets
+from filtrun.report.plots import (
+    GREY,
+    INK,
+    MODEL_COLOURS,
+    amount_axes,
+    draw_faults,
+    draw_worst_cases,
+    label_budgets,
+    with_legend,
+)
 
 # An attack can take some models' errors so far that all else would be flat. So the scale ends at
 # this many times a constant's error, or the largest clean one.

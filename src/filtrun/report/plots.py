@@ -1,14 +1,13 @@
 """The plots of an audit. Each draws on `ax`, or on a new figure, and returns the axes."""
 
 from itertools import cycle
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from filtrun.phrases import printable
-from filtrun.report.axes_style import ALL, GREY, RULE, name_bars, plain_axes, with_legend
 from filtrun.report.error_findings import ErrorMeasurements
 from filtrun.report.measurements import Measurements
 from filtrun.threat.threat_model import Threat
@@ -31,6 +30,13 @@ _MOST_TICKS = 7
 # The plots of faults show at least the top fifth of the scale, so that small losses look small.
 _HIGHEST_BOTTOM = 0.8
 _BOTTOM_MARGIN = 0.05
+
+INK = "#1d2430"
+GREY = "#667080"
+RULE = "#e4e7ec"
+# The top of an axis of shares leaves room for a line along 100%.
+ALL = 1.005
+_NAME_LENGTH = 24
 
 
 def plot_accuracy(audit: Measurements, ax: Axes | None = None) -> Axes:
@@ -284,3 +290,41 @@ def _budget_axes(audit: Measurements, ax: Axes | None) -> Axes:
 def _directions(threat: Threat) -> str:
     """What the threat's description adds to a count of units: ", increases only", or nothing."""
     return threat.describe().removeprefix(threat.units.describe(threat.budget))
+
+
+def amount_axes(ax: Axes | None, grid_on: Literal["x", "y"] = "y") -> Axes:
+    """The axes, or new ones, with no frame, and with a grid along one side."""
+    if ax is None:
+        from matplotlib import pyplot  # Importing it chooses a backend, which a page does not need.
+
+        ax = pyplot.subplots(layout="constrained")[1]
+    ax.spines[["top", "right", "left"]].set_visible(False)
+    ax.spines["bottom"].set_color(GREY)
+    ax.tick_params(length=0, pad=5, labelcolor=INK)
+    ax.grid(axis=grid_on, color=RULE)
+    ax.set_axisbelow(True)
+    return ax
+
+
+def plain_axes(ax: Axes | None, shares_on: Literal["x", "y"]) -> Axes:
+    """`amount_axes`, with percentages along the side that has the grid."""
+    ax = amount_axes(ax, shares_on)
+    axis = ax.xaxis if shares_on == "x" else ax.yaxis
+    axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return ax
+
+
+def name_bars(ax: Axes, names: list[Any]) -> None:
+    """Label level bars from the top down, with users' names as plain text."""
+    labels = [printable(name, _NAME_LENGTH) for name in names]
+    ax.set_yticks(range(len(names)), labels, parse_math=False, usetex=False)
+    ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
+
+
+def with_legend(ax: Axes, columns: int) -> Axes:
+    """The axes, with a legend above them, where it can hide no line."""
+    legend = ax.legend(ncols=columns, loc=(0, 1.03), frameon=False, borderpad=0, labelspacing=0.3)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return ax

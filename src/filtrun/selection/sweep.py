@@ -64,8 +64,7 @@ class BudgetCurve:
         >>> [line.get_label() for line in curve.plot(Figure().subplots()).lines]
         ['Clean', 'Certified', 'Commonest class']
         """
-        from filtrun.report.axes_style import GREY, with_legend
-        from filtrun.report.plots import BAND_OPACITY, MODEL_COLOURS
+        from filtrun.report.plots import BAND_OPACITY, GREY, MODEL_COLOURS, with_legend
 
         ax = self._axes(ax)
         ours, theirs = MODEL_COLOURS
@@ -95,7 +94,7 @@ class BudgetCurve:
         return with_legend(ax, columns=2)
 
     def _axes(self, ax: "Axes | None") -> "Axes":
-        from filtrun.report.axes_style import amount_axes
+        from filtrun.report.plots import amount_axes
 
         return amount_axes(ax)
 
@@ -147,7 +146,7 @@ class Sweep(BudgetCurve):
         return self.constant
 
     def _axes(self, ax: "Axes | None") -> "Axes":
-        from filtrun.report.axes_style import ALL, plain_axes
+        from filtrun.report.plots import ALL, plain_axes
 
         ax = plain_axes(ax, shares_on="y")
         ax.set_ylim(0, ALL)
