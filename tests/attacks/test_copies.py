@@ -29,8 +29,8 @@ def test_quick_copies_are_what_editing_the_table_gives(name):
     table, rng = as_table(FRAMES[name]), np.random.default_rng(0)
     domain = Domain.of(table, table, DEFAULT_REACH, rng)
     rows, (at, columns) = rng.integers(40, size=90), np.nonzero(rng.random((90, table.width)) < 0.4)
-    changes = Changes(at, columns, domain.palette.table[rng.integers(12, size=len(at)), columns])
-    # A fault also writes whole numbers that the palette lacks.
+    changes = Changes(at, columns, domain.candidates.table[rng.integers(12, size=len(at)), columns])
+    # A fault also writes whole numbers that are no candidates.
     counts = np.array([label == "count" for label in domain.schema.labels])[columns]
     changes.values[counts] += rng.integers(2, size=counts.sum()) * -7
     changes = changes._replace(values=changes.values.clip(domain.floor[columns], None))

@@ -54,9 +54,9 @@ def _scattered(numbers: Array, rows: Array, changes: Changes) -> Array:
 
 
 def _values_to_stock(domain: Domain, column: int) -> Array:
-    """A column's palette and all its categories, in order."""
+    """A column's candidate values and all its categories, in order."""
     codes = np.arange(len(domain.schema.categories.get(column, ())))
-    return np.unique(np.append(domain.palette.table[:, column], codes))
+    return np.unique(np.append(domain.candidates.table[:, column], codes))
 
 
 class _FrameCopier(ABC):
@@ -101,7 +101,7 @@ class _FrameCopier(ABC):
             picks[column][others.rows[inside]] = len(self.frame) + options
             unstocked[inside] = differ(stocked[options], others.values[inside])
         frame = self._assembled(rows, numbers, picks)
-        if unstocked.any():  # Only a fault writes numbers that the palette lacks.
+        if unstocked.any():  # Only a fault writes numbers that are no candidates.
             return edited(as_table(frame), self.schema, others.where(unstocked))
         return frame
 

@@ -131,7 +131,7 @@ def draw_real_options(rng: np.random.Generator, *shape: int) -> Array:
     return rng.integers(REAL.start, REAL.stop, shape, np.uint8)
 
 
-class Palette:
+class CandidateValues:
     """The encoded value of each option in each column. The arguments are those of a `Domain`."""
 
     def __init__(self, schema: Schema, rows: Any, floor: Array, ceiling: Array, gaps: Array):
@@ -244,9 +244,9 @@ class Domain:
         return cls(schema, rows, floor, ceiling, gaps, capacity.nullable)
 
     @cached_property
-    def palette(self) -> Palette:
+    def candidates(self) -> CandidateValues:
         """The values that a search tries."""
-        return Palette(self.schema, self.rows, self.floor, self.ceiling, self.gaps)
+        return CandidateValues(self.schema, self.rows, self.floor, self.ceiling, self.gaps)
 
     @cached_property
     def spread(self) -> Array:

@@ -29,15 +29,15 @@ class Struck:
     ----------
     columns, values : ndarray
         Each cell's column, and its encoded value before the fault.
-    luck : ndarray
-        A number in [0, 1), which the cells of one unit in one row share.
+    draw : ndarray
+        A uniform draw from [0, 1), which the cells of one unit in one row share.
     way : ndarray
-        `UP` or `DOWN`: the column's own direction if it has one, and otherwise as luck has it.
+        `UP` or `DOWN`: the column's own direction if it has one, and otherwise by the draw.
     """
 
     columns: Array
     values: Array
-    luck: Array
+    draw: Array
     way: Array
 
 
@@ -47,7 +47,7 @@ def _spike(domain: Domain, cells: Struck) -> Array:
     high = domain.schema.high[cells.columns]
     jump = _SPIKE_RANGES * np.where(high > low, high - low, 1)
     number = np.where(cells.way == UP, high + jump, low - jump)
-    category = np.floor(cells.luck * (high + 1))
+    category = np.floor(cells.draw * (high + 1))
     return np.where(domain.schema.categorical[cells.columns], category, number)
 
 
@@ -68,7 +68,7 @@ def _slip(domain: Domain, cells: Struck) -> Array:
 
 def _swap(domain: Domain, cells: Struck) -> Array:
     """The value that a random other row has."""
-    donors = (cells.luck * domain.rows.shape[0]).astype(int)
+    donors = (cells.draw * domain.rows.shape[0]).astype(int)
     return values_at(domain.rows, donors, cells.columns)
 
 
@@ -92,11 +92,11 @@ FAULTS: dict[str, Callable[[Domain, Struck], Array]] = {
 
 @dataclass(frozen=True, eq=False)
 class Strikes:
-    """Where faults strike: a list of (row, unit) pairs, each with a number in [0, 1) for luck."""
+    """Where faults strike: a list of (row, unit) pairs, each with a uniform draw from [0, 1)."""
 
     rows: Array
     units: Array
-    luck: Array
+    draw: Array
 
     @classmethod
     def at_random(cls, rows: Array, threat: Threat, rng: np.random.Generator) -> Self:
@@ -108,7 +108,7 @@ class Strikes:
     def first(self, count: int) -> Self:
         """The first `count` units of each row, of those that `at_random` drew."""
         stop = count * len(np.unique(self.rows))
-        return type(self)(self.rows[:stop], self.units[:stop], self.luck[:stop])
+        return type(self)(self.rows[:stop], self.units[:stop], self.draw[:stop])
 
 
 class Faults:
@@ -130,12 +130,12 @@ class Faults:
         """What one of `FAULTS` changes. A cell that it would move the wrong way stays as it is."""
         pairs, columns = self._threat.units.cells(np.arange(len(strikes.rows)), strikes.units)
         rows = strikes.rows[pairs]
-        luck = strikes.luck[pairs]
+        draw = strikes.draw[pairs]
         old = values_at(self.prepared.cells, rows, columns)
         direction = self._threat.directions[columns]
-        way = np.where(direction == ANY_WAY, np.where(luck < 0.5, DOWN, UP), direction)
+        way = np.where(direction == ANY_WAY, np.where(draw < 0.5, DOWN, UP), direction)
         with np.errstate(over="ignore", invalid="ignore"):
-            new = FAULTS[fault](self._domain, Struck(columns, old, luck, way))
+            new = FAULTS[fault](self._domain, Struck(columns, old, draw, way))
         written = new.clip(self._domain.floor[columns], self._domain.ceiling[columns])
         kept = differ(old, new) & differ(old, written) & self._threat.permits(columns, old, written)
         return Changes(rows, columns, written).where(kept)

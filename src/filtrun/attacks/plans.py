@@ -73,7 +73,7 @@ class Planner:
         self.threat = threat
         self.rng = rng
         self._cells = cells
-        self._palette = domain.palette
+        self._candidates = domain.candidates
         self._draws = UnitDraws(cells, domain, threat, rng)
         self._depth = int(units.sizes.max())
         self.real_groups = self._depth > 1
@@ -96,7 +96,7 @@ class Planner:
         pairs, columns = self.threat.units.cells(np.arange(len(filled)), plans.unit[filled, slots])
         copies = filled[pairs]
         option = plans.option[copies, slots[pairs], self._place_in_unit[columns]]
-        changes = Changes(copies, columns, self._palette.values(option, columns))
+        changes = Changes(copies, columns, self._candidates.values(option, columns))
         if not self.threat.one_way:
             return changes
         old = values_at(self._cells, rows[copies], columns)
@@ -124,15 +124,15 @@ class Planner:
         rows = rows[at]
         held = plans.unit[at]
         slot = self.filled_slot(held)
-        luck = self.rng.random(len(at))
+        draw = self.rng.random(len(at))
 
-        revalue = luck < _REVALUE
+        revalue = draw < _REVALUE
         unit = np.where(revalue, plans.unit[at, slot], self._draws.one_each(rows))
         option = self._options(rows, unit)
         if self._depth > 1 and not self.real_groups:
             self._keep_most(option, plans.option[at, slot], unit, revalue)
 
-        borrow = np.flatnonzero(luck > 1 - _BORROW)
+        borrow = np.flatnonzero(draw > 1 - _BORROW)
         peer = self.peers(rows[borrow])
         peer_slot = self.filled_slot(best.unit[peer])
         lent_unit = best.unit[peer, peer_slot]
@@ -176,7 +176,7 @@ class Planner:
     def _idle(self, rows: Array, columns: Array, option: Array) -> Array:
         """Which of some cells an option would leave as they are."""
         old = values_at(self._cells, rows, columns)
-        new = self._palette.values(option, columns)
+        new = self._candidates.values(option, columns)
         if self.threat.one_way:
             return (new == old) | ~self.threat.permits(columns, old, new)
         return new == old
@@ -217,10 +217,10 @@ class UnitDraws:
         own = self._from_pools(rows, units)
         if not self._is_sparse:
             return own
-        luck = self._rng.random(len(rows))
+        draw = self._rng.random(len(rows))
         strangers = self._rng.integers(self._pools.shape[0], size=len(rows))
-        units = np.where(luck < _COMMON_SHARE, self._from_pools(strangers, units), units)
-        return np.where((luck > 1 - _OWN_SHARE) | ~self._moves_from_zero[units], own, units)
+        units = np.where(draw < _COMMON_SHARE, self._from_pools(strangers, units), units)
+        return np.where((draw > 1 - _OWN_SHARE) | ~self._moves_from_zero[units], own, units)
 
     def distinct(self, rows: Array, count: int) -> Array:
         """`count` different units for each of these rows."""

@@ -168,7 +168,7 @@ def generous_slots(threat: Threat) -> int:
     return min(len(threat.units), 8 + 4 * threat.budget)
 
 
-class Search(ABC):
+class RandomSearch(ABC):
     """The loop that both searches share. They differ in how they propose and judge a plan.
 
     A plan changes up to `slots` units, and one call to the model has about `batch` rows.
@@ -299,7 +299,7 @@ class Search(ABC):
         self.best[rows] = plans[rows]
 
 
-class Descent(Search):
+class Descent(RandomSearch):
     """Changes a unit in every slot, and lowers a loss that the model's numbers give."""
 
     # A proposal rewrites this share of a plan at first, and the share then falls at this rate.
@@ -342,12 +342,12 @@ class ScoreSearch(Descent):
         return moved
 
 
-class LabelSearch(Search):
+class LabelSearch(RandomSearch):
     """Moves the label with more changes than the budget, then sheds them while it stays moved."""
 
     # A plan that moves nothing is shaken up by this many steps.
     _SHAKE = 6
-    # One that does swaps a change if its luck is under the first, and sheds one if over the second.
+    # One that does swaps a change if its draw is under the first, and sheds one if over the second.
     _SWAP_BELOW = 0.7
     _SHED_ABOVE = 0.35
     # The share of proposals that copy a peer's plan, where that is the smaller.
@@ -355,10 +355,10 @@ class LabelSearch(Search):
 
     def _propose(self, rows: Array, spent: float) -> Plans:
         unmoved = np.isinf(self.loss[rows])
-        luck = self.rng.random(len(rows))
-        steps = np.where(unmoved, min(self._SHAKE, self.best.slots), luck < self._SWAP_BELOW)
+        draw = self.rng.random(len(rows))
+        steps = np.where(unmoved, min(self._SHAKE, self.best.slots), draw < self._SWAP_BELOW)
         plans = self.planner.varied(self.best, rows, steps)
-        shed = np.flatnonzero(~unmoved & (luck > self._SHED_ABOVE))
+        shed = np.flatnonzero(~unmoved & (draw > self._SHED_ABOVE))
         plans.unit[shed, self.planner.filled_slot(plans.unit[shed])] = EMPTY
         peers = self.planner.peers(rows)
         copying = (self.loss[peers] < self.loss[rows]) & (self.rng.random(len(rows)) < self._COPY)

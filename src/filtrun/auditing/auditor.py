@@ -1,4 +1,4 @@
-"""`audit`: checks its arguments, settles the terms, and examines each model under them."""
+"""`audit`: checks its arguments, settles the conditions, and examines each model under them."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,8 +14,8 @@ from filtrun.attacks.domain import DEFAULT_REACH, Domain
 from filtrun.attacks.own_threat import our_model_of, own_schema
 from filtrun.attacks.sparse import check_queries
 from filtrun.auditing.conditions import (
-    Subject,
-    Terms,
+    AuditConfig,
+    AuditedModel,
     checked_labels,
     settle_budgets,
     settle_threat,
@@ -123,9 +123,9 @@ def audit(
     for each in models:
         require_fitted_types(each, whole, given_domain)
     labels = None if regressing else y[rows]
-    subjects = _named_apart([Subject.of(each, table, labels) for each in models])
-    ours = (subject for subject in subjects if our_model_of(subject.model) is not None)
-    lead = next(ours, subjects[0])
+    audited = _named_apart([AuditedModel.of(each, table, labels) for each in models])
+    ours = (each for each in audited if our_model_of(each.model) is not None)
+    lead = next(ours, audited[0])
 
     source = whole if given_domain is None else given_domain
     allowed = Domain.of(table, source, reach, rng, own_schema(lead.model))
@@ -141,7 +141,7 @@ def audit(
     allowed.require_writable(threat)
     levels = settle_budgets(budgets, threat)
     nearest = min(levels[1:], key=lambda budget: abs(budget - threat.budget))
-    terms = Terms(
+    config = AuditConfig(
         table=table,
         y=y[rows],
         source_rows=rows,
@@ -154,10 +154,10 @@ def audit(
     examine = ErrorExamination if regressing else Examination
     result = RegressionAudit if regressing else Audit
     return result(
-        models=_findings([examine(subject, terms) for subject in subjects], progress),
+        models=_findings([examine(each, config) for each in audited], progress),
         budgets=levels,
-        threat=terms.threat,
-        y=terms.y,
+        threat=config.threat,
+        y=config.y,
         total_rows=len(whole),
         max_queries=queries,
         reach=float(reach),
@@ -187,11 +187,11 @@ def _sample(rows: int, max_rows: int, rng: np.random.Generator) -> Array:
     return np.sort(rng.choice(rows, min(rows, max_rows), replace=False))
 
 
-def _named_apart(subjects: list[Subject]) -> list[Subject]:
-    """The subjects, with names that differ."""
-    if len(subjects) == 2 and subjects[0].name == subjects[1].name:
-        return [subjects[0], replace(subjects[1], name=f"{subjects[1].name} (baseline)")]
-    return subjects
+def _named_apart(audited: list[AuditedModel]) -> list[AuditedModel]:
+    """The models, with names that differ."""
+    if len(audited) == 2 and audited[0].name == audited[1].name:
+        return [audited[0], replace(audited[1], name=f"{audited[1].name} (baseline)")]
+    return audited
 
 
 def _findings(examinations: list[Any], progress: bool) -> tuple[Any, ...]:

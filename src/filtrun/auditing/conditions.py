@@ -32,7 +32,7 @@ _MOST_BUDGETS = 100
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class AuditedModel:
     """Any model or pipeline, or a function from rows to labels or numbers.
 
     Attributes
@@ -130,7 +130,7 @@ def _costs(units: Units, own: OwnThreat) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
+class AuditConfig:
     """The conditions of one audit.
 
     Attributes
@@ -173,7 +173,7 @@ class Terms:
 
 
 def settle_threat(
-    lead: Subject,
+    lead: AuditedModel,
     domain: Domain,
     y: Array,
     *,

@@ -9,8 +9,8 @@ from filtrun.arrays import Array
 from filtrun.attacks.black_box import BlackBox
 from filtrun.attacks.copies import row_size
 from filtrun.attacks.faults import FAULTS, Faults, Strikes
-from filtrun.auditing.conditions import Terms
-from filtrun.auditing.ledger import Ledger
+from filtrun.auditing.conditions import AuditConfig
+from filtrun.auditing.ledger import AttackLog
 from filtrun.estimates import Estimate
 from filtrun.report.findings import LastingFault, LastingFindings
 from filtrun.threat.changes import Changes
@@ -24,15 +24,15 @@ _SETS_FOR_A_BAD_DAY = 24
 _SMALL_BUDGET = 16
 # One call to the model has about this many cells.
 _CELLS_AT_ONCE = 2**20
-# A drift goes the same way in every row, so each unit is tried with a luck for either way.
-_LUCKS = {"drift": (0.25, 0.75)}
+# A drift goes the same way in every row, so each unit is tried with a draw for either way.
+_FIXED_DRAWS = {"drift": (0.25, 0.75)}
 
 
 class _Broken(NamedTuple):
-    """A broken unit. `luck` is None where each row has its own."""
+    """A broken unit. `draw` is None where each row has its own."""
 
     unit: int
-    luck: float | None
+    draw: float | None
 
 
 class _Day(NamedTuple):
@@ -60,12 +60,14 @@ class _Question(NamedTuple):
 class LastingFaults:
     """One model under lasting faults. Each label that they move is entered in the ledger."""
 
-    def __init__(self, model: BlackBox, terms: Terms, faults: Faults, ledger: Ledger) -> None:
+    def __init__(
+        self, model: BlackBox, config: AuditConfig, faults: Faults, ledger: AttackLog
+    ) -> None:
         self._model = model
-        self._terms = terms
+        self._config = config
         self._faults = faults
-        self._ledger = ledger
-        self._row_luck = np.random.default_rng(terms.seed).random(len(terms.y))
+        self._log = ledger
+        self._row_draw = np.random.default_rng(config.seed).random(len(config.y))
 
     def findings(self, uses: Array) -> LastingFindings:
         """Try each unit alone, and then the worst together.
@@ -73,7 +75,7 @@ class LastingFaults:
         Of too many units, those are tried that attacks used most, and then those that are least
         often 0.
         """
-        units = self._terms.threat.units
+        units = self._config.threat.units
         nonzero = units.total(np.asarray((self._faults.prepared.cells != 0).sum(axis=0)))
         tried = np.sort(np.lexsort([-nonzero, -uses])[:MOST_UNITS]).tolist()
         alone = {fault: self._each_alone(fault, tried) for fault in FAULTS}
@@ -81,7 +83,7 @@ class LastingFaults:
         def harm(unit: int) -> list[int]:
             return sorted(outcomes[unit].right for outcomes in alone.values())
 
-        rows = len(self._terms.exposed)
+        rows = len(self._config.exposed)
         worst_first = sorted(tried, key=harm)
         by_unit = {
             units.names[unit]: {fault: alone[fault][unit].right / rows for fault in FAULTS}
@@ -93,30 +95,30 @@ class LastingFaults:
 
     def _each_alone(self, fault: str, units: list[int]) -> dict[int, _Outcome]:
         """For each unit, its worst outcome under one fault."""
-        lucks = _LUCKS.get(fault, (None,))
-        days = (_Day(fault, (_Broken(unit, luck),)) for unit in units for luck in lucks)
+        draws = _FIXED_DRAWS.get(fault, (None,))
+        days = (_Day(fault, (_Broken(unit, draw),)) for unit in units for draw in draws)
         outcomes = self._outcomes(days)
-        return {unit: _worst([next(outcomes) for _ in lucks]) for unit in units}
+        return {unit: _worst([next(outcomes) for _ in draws]) for unit in units}
 
     def _bad_day(self, alone: list[_Outcome]) -> _Outcome:
         """Start from the units that are worst alone, and add the most harmful up to the budget."""
         ranked = sorted(alone, key=lambda outcome: outcome.right)
         fault = ranked[0].day.fault
         units = [outcome.day.broken[0] for outcome in ranked]
-        budget = min(self._terms.threat.budget, len(units))
+        budget = min(self._config.threat.budget, len(units))
         start = max(1, budget - _CHOSEN_UNITS) if budget <= _SMALL_BUDGET else budget
         steps = [ranked[0], *self._outcomes([_Day(fault, tuple(units[:start]))])]
         spare = units[start:]
         for _ in range(start, budget):
             broken = steps[-1].day.broken
-            shortlist = spare[: _SETS_FOR_A_BAD_DAY // (budget - start)]
-            steps.append(_worst(self._outcomes(_Day(fault, (*broken, new)) for new in shortlist)))
+            tried = spare[: _SETS_FOR_A_BAD_DAY // (budget - start)]
+            steps.append(_worst(self._outcomes(_Day(fault, (*broken, new)) for new in tried)))
             spare.remove(steps[-1].day.broken[-1])
         return _worst(steps)
 
     def _outcomes(self, days: Iterable[_Day]) -> Iterator[_Outcome]:
         """The outcome of each day. Several share one call to the model."""
-        row_cells = row_size(self._terms.table)
+        row_cells = row_size(self._config.table)
         waiting: list[_Question] = []
         cells = 0
         for question in map(self._question, days):
@@ -130,22 +132,22 @@ class LastingFaults:
 
     def _question(self, day: _Day) -> _Question:
         """A row that is proved right, or that the fault leaves as it is, needs no asking."""
-        exposed = self._terms.exposed
-        rows = exposed[~self._ledger.proved(exposed, len(day.broken))]
-        units, lucks = zip(*day.broken, strict=True)
-        own_luck = self._row_luck[rows]
-        luck = [own_luck if each is None else np.full(len(rows), each) for each in lucks]
-        strikes = Strikes(np.tile(rows, len(units)), np.repeat(units, len(rows)), np.ravel(luck))
+        exposed = self._config.exposed
+        rows = exposed[~self._log.proved(exposed, len(day.broken))]
+        units, draws = zip(*day.broken, strict=True)
+        own_draw = self._row_draw[rows]
+        draw = [own_draw if each is None else np.full(len(rows), each) for each in draws]
+        strikes = Strikes(np.tile(rows, len(units)), np.repeat(units, len(rows)), np.ravel(draw))
         changes = self._faults.changes(day.fault, strikes)
         changed_rows, copies = np.unique(changes.rows, return_inverse=True)
         return _Question(day, changed_rows, changes._replace(rows=copies))
 
     def _answered(self, questions: list[_Question]) -> Iterator[_Outcome]:
-        right = self._ledger.right
-        right_if_clean = np.count_nonzero(right[self._terms.exposed])
+        right = self._log.right
+        right_if_clean = np.count_nonzero(right[self._config.exposed])
         for (day, rows, changes), label in zip(questions, self._labels(questions), strict=True):
-            self._ledger.note(rows, changes, label != self._model.label[rows])
-            gained = np.count_nonzero(label == self._terms.y[rows]) - np.count_nonzero(right[rows])
+            self._log.note(rows, changes, label != self._model.label[rows])
+            gained = np.count_nonzero(label == self._config.y[rows]) - np.count_nonzero(right[rows])
             yield _Outcome(int(right_if_clean + gained), day)
 
     def _labels(self, questions: list[_Question]) -> list[Array]:
@@ -162,11 +164,11 @@ class LastingFaults:
         return np.split(self._model.predict(faulted), starts[1:-1])
 
     def _named(self, outcome: _Outcome) -> LastingFault:
-        names = self._terms.threat.units.names
+        names = self._config.threat.units.names
         return LastingFault(
             fault=outcome.day.fault,
             units=tuple(names[broken.unit] for broken in outcome.day.broken),
-            accuracy=Estimate.of_share(outcome.right, len(self._terms.exposed)),
+            accuracy=Estimate.of_share(outcome.right, len(self._config.exposed)),
         )
 
 

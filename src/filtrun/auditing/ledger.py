@@ -3,11 +3,11 @@
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.auditing.conditions import Subject, Terms
+from filtrun.auditing.conditions import AuditConfig, AuditedModel
 from filtrun.threat.changes import Changes
 
 
-class Ledger:
+class AttackLog:
     """What is known of one model's rows. A row that is broken at one budget is so at any larger.
 
     Attributes
@@ -22,18 +22,18 @@ class Ledger:
         The fewest units whose change has moved each label: 0 for a wrong row, or else infinity.
     """
 
-    def __init__(self, subject: Subject, terms: Terms) -> None:
-        self._name = subject.name
-        self._terms = terms
-        self.right = subject.box.label == terms.y
+    def __init__(self, model: AuditedModel, config: AuditConfig) -> None:
+        self._name = model.name
+        self._config = config
+        self.right = model.box.label == config.y
         self.broken_at = np.where(self.right, np.inf, 0)
-        radii = subject.radii(terms.table, terms.threat)
+        radii = model.radii(config.table, config.threat)
         self.why_unproved = radii if isinstance(radii, str) else None
         self.radius = None if isinstance(radii, str) else np.where(self.right, radii, -1)
 
     def standing(self) -> Array:
         """The exposed rows that are right, and that nothing has broken yet."""
-        exposed = self._terms.exposed
+        exposed = self._config.exposed
         return exposed[np.isinf(self.broken_at[exposed])]
 
     def proved(self, rows: Array, budget: int) -> Array:
@@ -42,7 +42,7 @@ class Ledger:
 
     def note(self, rows: Array, changes: Changes, moved: Array) -> None:
         """Enter changes to copies of these rows, and the mask of the copies whose label moved."""
-        touched, _ = changes.units_touched(self._terms.threat.units)
+        touched, _ = changes.units_touched(self._config.threat.units)
         sizes = np.bincount(touched, minlength=len(rows))[moved]
         rows = rows[moved]
         if (sizes == 0).any():
@@ -52,7 +52,7 @@ class Ledger:
             )
         if self.radius is not None and len(false := rows[sizes <= self.radius[rows]]):
             raise RuntimeError(
-                f"The label of row {self._terms.source_rows[false[0]]} moved within its radius. "
+                f"The label of row {self._config.source_rows[false[0]]} moved within its radius. "
                 "That is a bug in filtrun: please report it."
             )
         self.broken_at[rows] = np.minimum(self.broken_at[rows], sizes)
