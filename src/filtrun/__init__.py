@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from filtrun.models.scoring import certified_scorer as certified_scorer
     from filtrun.models.suspects.detector import Suspects as Suspects
     from filtrun.report.audit_result import Audit as Audit
-    from filtrun.report.regression_audit import RegressionAudit as RegressionAudit
+    from filtrun.report.audit_result import RegressionAudit as RegressionAudit
     from filtrun.selection.sweep import ErrorSweep as ErrorSweep
     from filtrun.selection.sweep import Sweep as Sweep
     from filtrun.selection.sweep import sweep as sweep
@@ -47,7 +47,7 @@ _HOMES = {
     "Explanation": "models.results",
     "FilTrunClassifier": "models.gaussian.filtrun_classifier",
     "FilTrunRegressor": "models.regression.filtrun_regressor",
-    "RegressionAudit": "report.regression_audit",
+    "RegressionAudit": "report.audit_result",
     "Roc": "models.roc",
     "Suspects": "models.suspects.detector",
     "Sweep": "selection.sweep",

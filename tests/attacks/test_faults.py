@@ -7,7 +7,7 @@ from filtrun.attacks.black_box import BlackBox
 from filtrun.attacks.domain import DEFAULT_REACH, Domain, accepted_domain
 from filtrun.attacks.faults import FAULTS, Faults, Strikes
 from filtrun.data.frames import as_table
-from filtrun.report import wording
+from filtrun.report import base_audit
 from filtrun.threat.threat_model import Threat, column_directions
 from filtrun.threat.units import Units
 
@@ -66,7 +66,7 @@ def test_a_larger_budget_strikes_the_same_units_and_more():
 
 
 def test_the_report_describes_every_fault():
-    assert list(wording.FAULTS) == list(FAULTS)
+    assert list(base_audit.FAULTS) == list(FAULTS)
 
 
 def test_a_fault_takes_whole_groups_and_spares_trusted_columns():

@@ -64,7 +64,7 @@ def test_the_columns_and_examples_are_those_that_move_the_label():
     stump = DecisionTreeClassifier(max_depth=1, random_state=0).fit(X, y)
     report, used = audit(stump, X, y, max_rows=50, **QUICK), stump.tree_.feature[0]
     (found,) = report.models
-    assert found.most_used(5).tolist() == [used]
+    assert found.most_used(5) == [used]
     assert "a random sample of 50 of the 120 rows" in repr(report)
     assert len(found.examples) == 3
     for example in found.examples:

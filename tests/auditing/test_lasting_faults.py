@@ -8,7 +8,6 @@ from sklearn.linear_model import LogisticRegression
 
 from filtrun import ClippedClassifier, audit
 from filtrun.auditing import lasting_faults
-from filtrun.report import wording
 
 X, y = blobs(150, 8, shift=0.8)
 QUICK = {"budgets": 2, "max_queries": 10}
@@ -51,7 +50,7 @@ def test_a_bad_day_finds_the_two_sensors_that_matter_and_an_average_day_hides_th
     stuck = found.lasting.bad_days[1]
     assert (stuck.fault, len(stuck.units)) == ("stuck", 2)
     assert stuck.accuracy.value < 0.6 < 0.8 < found.faulted("stuck", 2).value
-    assert wording.lasting(report, found).startswith("The worst column for two_sensors to lose is")
+    assert report.lasting(found).startswith("The worst column for two_sensors to lose is")
 
 
 def test_a_wide_sparse_table_is_never_made_dense(monkeypatch):
@@ -77,4 +76,4 @@ def test_a_wide_sparse_table_is_never_made_dense(monkeypatch):
     assert peak < 8 * rows * width / 2
     assert found.attacked(1).value == 0
     assert found.lasting.worst_unit.units == ("x1",)
-    assert "only the 8 likeliest" in wording.lasting(report, found)
+    assert "only the 8 likeliest" in report.lasting(found)

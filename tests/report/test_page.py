@@ -17,8 +17,8 @@ from sklearn.linear_model import LogisticRegression
 
 from filtrun import ClippedClassifier, audit
 from filtrun.phrases import printable
-from filtrun.report import plots, wording
-from filtrun.report.wording import percent
+from filtrun.report import plots
+from filtrun.report.audit_result import percent
 
 COLUMNS = ["<script>", "$x^$", '"><img src=x>', "温度", "bell\a", "long" * 40, "{{ 7 * 7 }}"]
 CLASSES = ["<script>", "$x^$", "</table>"]
@@ -109,7 +109,7 @@ def test_a_plot_draws_the_audits_figures_on_the_axes_that_it_is_given(report):
 def test_the_page_names_the_worst_unit_and_has_a_row_for_each(report, page):
     text = html.unescape(page.read_text("utf-8"))
     for model in report.models:
-        assert printable(wording.lasting(report, model)) in text
+        assert printable(report.lasting(model)) in text
     assert text.count('class="figure worst"') == 2
     assert all(text.count(f'<th scope="row">{printable(name)}</th>') >= 2 for name in COLUMNS)
 

@@ -79,7 +79,7 @@ def _drift(domain: Domain, cells: Struck) -> Array:
     return cells.values + np.where(domain.schema.categorical[cells.columns], 0, cells.way * offset)
 
 
-# To add a fault, write its function, list it here, and describe it in `report/wording.py`.
+# To add a fault, write its function, list it here, and describe it in `report/base_audit.py`.
 FAULTS: dict[str, Callable[[Domain, Struck], Array]] = {
     "spike": _spike,
     "stuck": _stuck,

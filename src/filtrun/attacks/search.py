@@ -25,7 +25,7 @@ _ROUNDS_FOR_EACH_UNIT = 8
 # A row starts afresh after this many queries without progress, for each unit of the budget.
 _PATIENCE = 50
 # Groups get only real rows' values for this share of the queries.
-REAL_GROUPS_SHARE = 0.25
+_REAL_GROUPS_SHARE = 0.25
 # One query stays in hand, to confirm a success.
 _IN_HAND = 1
 # A success with more slots than this is pruned by halves, quarters and eighths first.
@@ -218,7 +218,7 @@ class RandomSearch(ABC):
 
     def _search_real_groups_first(self) -> None:
         """A row ends with made-up values in a group only if those move its label."""
-        self._search(REAL_GROUPS_SHARE)
+        self._search(_REAL_GROUPS_SHARE)
         real = self.best[self.rows]
         self.planner.real_groups = False
         self._search(1.0)
@@ -370,3 +370,27 @@ class LabelSearch(RandomSearch):
 
     def _succeeds(self, rows: Array) -> Array:
         return self.loss[rows] <= self.budget
+
+
+class PushSearch(Descent):
+    """Lowers −way · prediction until the queries are spent. No plan ever counts as done."""
+
+    def __init__(self, oracle: Oracle, planner: Planner, batch: int, way: int) -> None:
+        super().__init__(oracle, planner, planner.threat.budget, batch)
+        self.way = way
+
+    def run(self) -> Changes:
+        if self.planner.real_groups:
+            self._search(_REAL_GROUPS_SHARE)
+            self.planner.real_groups = False
+        self._search(1.0)
+        return self.planner.changes(self.rows, self.best)
+
+    def _losses(self, rows: Array, plans: Plans) -> Array:
+        return -self.way * self.oracle.scores(rows, self.planner.changes(rows, plans))[:, 0]
+
+    def _succeeds(self, rows: Array) -> Array:
+        return np.zeros(len(rows), bool)
+
+    def _restart_stalled(self, rows: Array) -> None:
+        """A fresh start would give up a plan that counts, however far it has come."""

@@ -14,13 +14,12 @@ from filtrun.attacks.own_threat import (
     our_model_of,
     own_schema,
 )
-from filtrun.attacks.plans import Planner, Plans
+from filtrun.attacks.plans import Planner
 from filtrun.attacks.search import (
-    REAL_GROUPS_SHARE,
-    Descent,
     LabelSearch,
     Margins,
     Oracle,
+    PushSearch,
     ScoreSearch,
     generous_slots,
 )
@@ -35,7 +34,7 @@ from filtrun.threat.units import Units
 
 FEWEST_QUERIES = 10
 # Each row is asked about once before the search, and once after it.
-_CHECKING_QUERIES = 2
+CHECKING_QUERIES = 2
 # More rows than this in one call make a model no quicker for each.
 _BATCH_ROWS = 2048
 # The share of its queries that a search may spend on each guess at which way the scores point.
@@ -108,7 +107,7 @@ def sparse_attack(
         raise TypeError("predict must be a function of rows, such as model.predict.")
     budget = whole_number(budget, "budget")
     table = as_table(X)
-    queries = np.full(len(table), check_queries(max_queries))
+    queries = np.full(len(table), check_queries(max_queries) - CHECKING_QUERIES)
     rng = np.random.default_rng(random_state)
     model = BlackBox.of(predict, scores, table)
 
@@ -140,40 +139,39 @@ def search_attack(
     queries: Array,
     rng: np.random.Generator,
     prepared: Prepared | None = None,
+    way: int | None = None,
 ) -> Attack:
-    """Attack the rows that the threat exposes, each with its own limit of queries.
+    """Attack the rows that the threat exposes, each with its own number of queries to search with.
 
-    A table that is not `prepared` already is prepared a block at a time.
+    The aim is another label, or else to move a regressor's answer this `way`: `UP` or `DOWN`. A
+    table that is not `prepared` already is prepared a block at a time.
     """
     threat = threat.with_budget(min(threat.budget, len(threat.units)))
     exposed = np.flatnonzero(threat.exposes(model.label))
     found = [Changes.none()]
     if threat.budget and len(exposed):
         slots = generous_slots(threat) if model.scores is None else threat.budget
-        runs, batch = row_blocks(table, len(exposed), threat, slots)
-        for block in runs:
+        plan_size = slots * int(threat.units.sizes.max())
+        batch = min(_BATCH_ROWS, BLOCK_CELLS // row_size(table))
+        for block in blocks(len(exposed), max(row_size(table), plan_size)):
             rows = exposed[block]
             if prepared is None:
                 part = prepare(table.take(rows), domain, threat)
             else:
                 part = prepared.take(rows)
-            oracle = Oracle(model.take(rows), part.copies, queries[rows] - _CHECKING_QUERIES)
-            planner = Planner(part.cells, oracle.kind, domain, threat, rng)
-            changes = _search(oracle, planner, batch)
+            oracle = Oracle(model.take(rows), part.copies, queries[rows])
+            # Rows that all go the same way can borrow from any other.
+            kind = oracle.kind if way is None else np.zeros(len(rows), np.intp)
+            changes = _search(oracle, Planner(part.cells, kind, domain, threat, rng), batch, way)
             found.append(changes._replace(rows=rows[changes.rows]))
     proposal = Changes.join(found)
     return carry_out(proposal, model.predict, table, domain.schema, threat, model.label, prepared)
 
 
-def row_blocks(table: Table, rows: int, threat: Threat, slots: int) -> tuple[list[slice], int]:
-    """Runs of so many rows whose plans fit in memory, and the rows for one call to the model."""
-    plan_size = slots * int(threat.units.sizes.max())
-    batch = min(_BATCH_ROWS, BLOCK_CELLS // row_size(table))
-    return blocks(rows, max(row_size(table), plan_size)), batch
-
-
-def _search(oracle: Oracle, planner: Planner, batch: int) -> Changes:
+def _search(oracle: Oracle, planner: Planner, batch: int, way: int | None) -> Changes:
     threat = planner.threat
+    if way is not None:
+        return PushSearch(oracle, planner, batch, way).run()
     if oracle.model.scores is None:
         return LabelSearch(oracle, planner, generous_slots(threat), batch).run()
     margins = Margins(oracle)
@@ -189,52 +187,3 @@ def _find_the_way(oracle: Oracle, planner: Planner, batch: int, margins: Margins
         if ScoreSearch(oracle, planner, slots, batch, margins).moves_any_label(_SCOUTING_SHARE):
             return
         margins.turn()
-
-
-class PushSearch(Descent):
-    """Lowers −way · prediction until the queries are spent. No plan ever counts as done."""
-
-    def __init__(self, oracle: Oracle, planner: Planner, batch: int, way: int) -> None:
-        super().__init__(oracle, planner, planner.threat.budget, batch)
-        self.way = way
-
-    def run(self) -> Changes:
-        if self.planner.real_groups:
-            self._search(REAL_GROUPS_SHARE)
-            self.planner.real_groups = False
-        self._search(1.0)
-        return self.planner.changes(self.rows, self.best)
-
-    def _losses(self, rows: Array, plans: Plans) -> Array:
-        return -self.way * self.oracle.scores(rows, self.planner.changes(rows, plans))[:, 0]
-
-    def _succeeds(self, rows: Array) -> Array:
-        return np.zeros(len(rows), bool)
-
-    def _restart_stalled(self, rows: Array) -> None:
-        """A fresh start would give up a plan that counts, however far it has come."""
-
-
-def push_attack(
-    model: BlackBox,
-    table: Table,
-    domain: Domain,
-    threat: Threat,
-    way: int,
-    queries: int,
-    rng: np.random.Generator,
-    prepared: Prepared,
-) -> Attack:
-    """Move every row's prediction `UP` or `DOWN`, with so many queries for each."""
-    found = []
-    runs, batch = row_blocks(table, len(table), threat, threat.budget)
-    for run in runs:
-        rows = np.arange(len(table))[run]
-        part = prepared.take(rows)
-        oracle = Oracle(model.take(rows), part.copies, np.full(len(rows), queries))
-        # All rows go the same way, so any can borrow from any other.
-        planner = Planner(part.cells, np.zeros(len(rows), np.intp), domain, threat, rng)
-        changes = PushSearch(oracle, planner, batch, way).run()
-        found.append(changes._replace(rows=rows[changes.rows]))
-    proposal = Changes.join(found)
-    return carry_out(proposal, model.predict, table, domain.schema, threat, model.label, prepared)

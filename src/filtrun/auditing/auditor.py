@@ -20,14 +20,12 @@ from filtrun.auditing.conditions import (
     settle_budgets,
     settle_threat,
 )
-from filtrun.auditing.error_examination import ErrorExamination
-from filtrun.auditing.examination import Examination
+from filtrun.auditing.examination import Examination, LabelExamination, ValueExamination
 from filtrun.auditing.model_inputs import require_fitted_types
 from filtrun.data import limits
 from filtrun.data.frames import as_table
 from filtrun.models.quantities import checked_targets, is_quantity
-from filtrun.report.audit_result import Audit
-from filtrun.report.regression_audit import RegressionAudit
+from filtrun.report.audit_result import Audit, RegressionAudit
 
 
 def audit(
@@ -151,7 +149,7 @@ def audit(
         max_queries=queries,
         seed=int(rng.integers(2**32)),
     )
-    examine = ErrorExamination if regressing else Examination
+    examine = ValueExamination if regressing else LabelExamination
     result = RegressionAudit if regressing else Audit
     return result(
         models=_findings([examine(each, config) for each in audited], progress),
@@ -194,7 +192,7 @@ def _named_apart(audited: list[AuditedModel]) -> list[AuditedModel]:
     return audited
 
 
-def _findings(examinations: list[Any], progress: bool) -> tuple[Any, ...]:
+def _findings(examinations: list[Examination], progress: bool) -> tuple[Any, ...]:
     steps = [step for examination in examinations for step in examination.steps()]
     screen = Console(stderr=True)
     hidden = not (progress and screen.file.isatty())

@@ -20,8 +20,6 @@ from filtrun.models.certified_model import automatic_budget
 from filtrun.models.pipelines import certify_through, steps_of
 from filtrun.models.results import Band
 from filtrun.phrases import listed
-from filtrun.threat.changes import Changes, values_at
-from filtrun.threat.enforcement import Prepared
 from filtrun.threat.threat_model import ANY_WAY, Threat
 from filtrun.threat.units import Units
 
@@ -89,44 +87,37 @@ class AuditedModel:
             return None
         return scores[:, protected.argmax()] - scores[:, ~protected].max(axis=1)
 
-    def radii(self, table: Table, threat: Threat) -> Array | str:
-        """Each row's radius under the audit's threat, or the reason that none is proved."""
-        if isinstance(self.own, str):
-            return self.own
-        if (reason := _why_not_covered(threat, self.own)) is not None:
-            return reason
-        own_radius = certify_through(self.model, table.data).radius
-        return np.searchsorted(_costs(threat.units, self.own), own_radius, side="right")
+    def why_unproved(self, threat: Threat) -> str | None:
+        """The reason that no certificate holds under the audit's threat, if there is one."""
+        if isinstance(own := self.own, str):
+            return own
+        changeable = ~threat.units.trusted
+        if (changeable & own.trusted).any():
+            return "it trusts a column that this audit changes"
+        one_way = changeable & (own.directions != ANY_WAY)
+        if one_way.any() and (step := own.reordering_step) is not None:
+            return f"its proof is for one-way changes, which {step} might turn round"
+        if (threat.directions != own.directions)[one_way].any():
+            return "its proof is for one-way changes, and this audit moves a column the other way"
+        return None
 
-    def bands(self, table: Table, threat: Threat, budgets: Iterable[int]) -> dict[int, Band] | str:
-        """A regressor's bands at the audit's budgets, or the reason that none is proved."""
-        if isinstance(self.own, str):
-            return self.own
-        if (reason := _why_not_covered(threat, self.own)) is not None:
-            return reason
-        costs = [0, *_costs(threat.units, self.own).tolist()]
+    def radii(self, table: Table, threat: Threat) -> Array:
+        """Each row's radius in the audit's units."""
+        own_radius = certify_through(self.model, table.data).radius
+        return np.searchsorted(self._costs(threat.units), own_radius, side="right")
+
+    def bands(self, table: Table, threat: Threat, budgets: Iterable[int]) -> dict[int, Band]:
+        """A regressor's bands at the audit's budgets."""
+        costs = [0, *self._costs(threat.units).tolist()]
         return {k: certify_through(self.model, table.data, budget=costs[k]) for k in budgets}
 
-
-def _why_not_covered(threat: Threat, own: OwnThreat) -> str | None:
-    """What the audit's attacker can do that the model's own cannot, if there is anything."""
-    changeable = ~threat.units.trusted
-    if (changeable & own.trusted).any():
-        return "it trusts a column that this audit changes"
-    one_way = changeable & (own.directions != ANY_WAY)
-    if one_way.any() and own.reordering_step is not None:
-        return f"its proof is for one-way changes, which {own.reordering_step} might turn round"
-    if (threat.directions != own.directions)[one_way].any():
-        return "its proof is for one-way changes, and this audit moves a column the other way"
-    return None
-
-
-def _costs(units: Units, own: OwnThreat) -> Array:
-    """The most of the model's units that 1, 2, … of the audit's units can span."""
-    read = ~units.trusted & (own.unit_of >= 0)
-    pairs = np.unique(np.column_stack([units.of_column, own.unit_of])[read], axis=0)
-    widest_first = np.sort(np.bincount(pairs[:, 0], minlength=len(units)))[::-1]
-    return np.minimum(np.cumsum(widest_first), len(np.unique(pairs[:, 1])))
+    def _costs(self, units: Units) -> Array:
+        """The most of the model's units that 1, 2, … of the audit's units can span."""
+        assert isinstance(self.own, OwnThreat)
+        read = ~units.trusted & (self.own.unit_of >= 0)
+        pairs = np.unique(np.column_stack([units.of_column, self.own.unit_of])[read], axis=0)
+        widest_first = np.sort(np.bincount(pairs[:, 0], minlength=len(units)))[::-1]
+        return np.minimum(np.cumsum(widest_first), len(np.unique(pairs[:, 1])))
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,15 +192,6 @@ def settle_threat(
         directions=chosen_directions(directions, lead.own, domain, units),
         protect=None if every_class else protected_class(protect, y),
     )
-
-
-def keeps_to(threat: Threat, changes: Changes, rows: Array, prepared: Prepared) -> Array:
-    """For some rows of a table, whether the changes that index them are within a threat."""
-    touched, _ = changes.units_touched(threat.units)
-    fair = np.bincount(touched, minlength=len(rows)) <= threat.budget
-    old = values_at(prepared.cells, rows[changes.rows], changes.columns)
-    fair[changes.rows[~threat.permits(changes.columns, old, changes.values)]] = False
-    return fair
 
 
 def settle_budgets(given: Any, threat: Threat) -> tuple[int, ...]:

@@ -1,6 +1,6 @@
 """Faults that last: the same units are broken in every row, as when a sensor fails for a day."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,6 @@ from filtrun.attacks.black_box import BlackBox
 from filtrun.attacks.copies import row_size
 from filtrun.attacks.faults import FAULTS, Faults, Strikes
 from filtrun.auditing.conditions import AuditConfig
-from filtrun.auditing.ledger import AttackLog
 from filtrun.estimates import Estimate
 from filtrun.report.findings import LastingFault, LastingFindings
 from filtrun.threat.changes import Changes
@@ -58,15 +57,24 @@ class _Question(NamedTuple):
 
 
 class LastingFaults:
-    """One model under lasting faults. Each label that they move is entered in the ledger."""
+    """One classifier under lasting faults.
+
+    `radius` is −1 for a wrong row. `log` gets rows, changes to them, and which of those moved.
+    """
 
     def __init__(
-        self, model: BlackBox, config: AuditConfig, faults: Faults, ledger: AttackLog
+        self,
+        model: BlackBox,
+        config: AuditConfig,
+        faults: Faults,
+        radius: Array,
+        log: Callable[[Array, Changes, Array], None],
     ) -> None:
         self._model = model
         self._config = config
         self._faults = faults
-        self._log = ledger
+        self._radius = radius
+        self._log = log
         self._row_draw = np.random.default_rng(config.seed).random(len(config.y))
 
     def findings(self, uses: Array) -> LastingFindings:
@@ -133,7 +141,7 @@ class LastingFaults:
     def _question(self, day: _Day) -> _Question:
         """A row that is proved right, or that the fault leaves as it is, needs no asking."""
         exposed = self._config.exposed
-        rows = exposed[~self._log.proved(exposed, len(day.broken))]
+        rows = exposed[self._radius[exposed] < len(day.broken)]
         units, draws = zip(*day.broken, strict=True)
         own_draw = self._row_draw[rows]
         draw = [own_draw if each is None else np.full(len(rows), each) for each in draws]
@@ -143,10 +151,10 @@ class LastingFaults:
         return _Question(day, changed_rows, changes._replace(rows=copies))
 
     def _answered(self, questions: list[_Question]) -> Iterator[_Outcome]:
-        right = self._log.right
+        right = self._radius >= 0
         right_if_clean = np.count_nonzero(right[self._config.exposed])
         for (day, rows, changes), label in zip(questions, self._labels(questions), strict=True):
-            self._log.note(rows, changes, label != self._model.label[rows])
+            self._log(rows, changes, label != self._model.label[rows])
             gained = np.count_nonzero(label == self._config.y[rows]) - np.count_nonzero(right[rows])
             yield _Outcome(int(right_if_clean + gained), day)
 

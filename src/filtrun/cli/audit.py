@@ -69,12 +69,10 @@ def audit(
     runs its code, and takes a fitted model or a function from it.
     """
     from filtrun.cli.audit_report import show_audit
-    from filtrun.cli.regression_report import show_regression_audit
     from filtrun.files.writing import check_output
     from filtrun.jobs.file_audit import ColumnChoices, audit_rows, readable_twice, with_file_cells
     from filtrun.jobs.own_model import Imported, import_model, is_address
     from filtrun.models.model_files import load
-    from filtrun.report.regression_audit import RegressionAudit
 
     if against is not None and baseline is not None:
         raise ValueError("An audit compares two models. Give --against or --baseline, not both.")
@@ -113,8 +111,6 @@ def audit(
         report.to_html(output)
     if as_json:
         print(json.dumps(report.to_dict(), indent=2))
-    elif isinstance(report, RegressionAudit):
-        show_regression_audit(report)
     else:
         show_audit(report)
     if output is not None:

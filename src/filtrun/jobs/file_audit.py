@@ -36,8 +36,7 @@ from filtrun.jobs.own_model import (
 )
 from filtrun.models.certified_model import CertifiedModel
 from filtrun.phrases import listed
-from filtrun.report.audit_result import Audit
-from filtrun.report.regression_audit import RegressionAudit
+from filtrun.report.audit_result import Audit, RegressionAudit
 
 
 @dataclass(frozen=True)
@@ -246,7 +245,7 @@ def audit_rows(
 
 def _numbered_as_in_file(report: Audit, file_rows: Array) -> Audit:
     """An audit whose examples have the numbers that `filtrun explain --row` takes."""
-    models = []
+    models: list[Any] = []
     for model in report.models:
         examples = (replace(each, row=int(file_rows[each.row])) for each in model.examples)
         models.append(replace(model, examples=tuple(examples)))

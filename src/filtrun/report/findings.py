@@ -1,12 +1,18 @@
 """What an audit found out about one model."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.estimates import Estimate
-from filtrun.report.accuracy import Accuracy, Summary, share_of
+from filtrun.models.results import Band
+from filtrun.task import CLASSIFICATION, REGRESSION, Task
+
+# Figures by name. One that does not apply is None.
+NamedFigures = dict[str, Estimate | None]
 
 
 @dataclass(frozen=True)
@@ -74,8 +80,8 @@ class LastingFindings:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Findings:
-    """One model's results, row by row.
+class Findings(ABC):
+    """One model's results, row by row. A figure is an accuracy, or a mean absolute error.
 
     A method's `rows` picks the rows of its figure. By default they are the `exposed` ones.
 
@@ -83,73 +89,126 @@ class Findings:
     ----------
     name : str
         What the report calls the model.
-    label : ndarray
-        The model's label for each clean row.
-    alarm_score : ndarray or None
-        How far each clean row leans to the protected class, if the model has scores.
+    y, answers : ndarray
+        The truth, and the model's label or number for each clean row.
     exposed : ndarray of int
         The rows that faced attacks and faults: those of the protected class, or else all.
-    radius : ndarray of int, or None
-        Each row's radius, with −1 for a wrong row. It is None if nothing is proved.
     why_unproved : str or None
         The reason that nothing is proved.
-    broken_at : ndarray
-        The fewest units whose change moved each row's label: 0 for a wrong row, or else infinity.
     faults : dict
-        By fault and then by budget, the mask of the rows that were right under it.
-    lasting : LastingFindings
-        The results with the same units broken in every row.
+        By fault and then by budget, each row's loss under it.
     uses : ndarray of int
         For each unit, the successful attacks that changed it.
+    """
+
+    task: ClassVar[Task]
+
+    name: str
+    y: Array
+    answers: Array
+    exposed: Array
+    why_unproved: str | None
+    faults: dict[str, dict[int, Array]]
+    uses: Array
+
+    @abstractmethod
+    def _found_loss(self, budget: int) -> Array:
+        """Each row's highest loss under any attack or fault within the budget."""
+
+    @abstractmethod
+    def _proved_loss(self, budget: int) -> Array | None:
+        """The proved ceiling of each row's loss."""
+
+    def clean(self, rows: Array | None = None) -> Estimate:
+        """The figure of the rows as they are."""
+        return self.attacked(0, rows)
+
+    def attacked(self, budget: int, rows: Array | None = None) -> Estimate:
+        """The figure with each row at the worst that any attack or fault in the budget found."""
+        return self._figure(self._found_loss(budget), rows)
+
+    def certified(self, budget: int, rows: Array | None = None) -> Estimate | None:
+        """The figure that is proved under any change within the budget, if there is one."""
+        loss = self._proved_loss(budget)
+        return None if loss is None else self._figure(loss, rows)
+
+    def faulted(self, fault: str, budget: int) -> Estimate:
+        """The figure with one kind of fault on `budget` random units of each row."""
+        return self._figure(self.faults[fault][budget], None)
+
+    def by_budget(self, budget: int) -> NamedFigures:
+        """Every figure at one budget: certified, attacked, and under each fault."""
+        faults = {fault: self.faulted(fault, budget) for fault in self.faults}
+        return {"certified": self.certified(budget), "attacked": self.attacked(budget), **faults}
+
+    def most_used(self, count: int) -> list[int]:
+        """Up to `count` units, from the one that successful attacks changed most often."""
+        order = np.argsort(-self.uses, kind="stable")[:count]
+        return order[self.uses[order] > 0].tolist()
+
+    def _figure(self, loss: Array, rows: Array | None) -> Estimate:
+        return self.task.estimate(loss[self.exposed if rows is None else rows])
+
+    def __repr__(self) -> str:
+        return f"Findings({self.name}, {len(self.y)} rows)"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LabelFindings(Findings):
+    """A classifier's results.
+
+    Attributes
+    ----------
+    radius : ndarray of int, or None
+        Each row's radius, with −1 for a wrong row. It is None if nothing is proved.
+    broken_at : ndarray
+        The fewest units whose change moved each row's label: 0 for a wrong row, or else infinity.
+    alarm_score : ndarray or None
+        How far each clean row leans to the protected class, if the model has scores.
+    lasting : LastingFindings
+        The results with the same units broken in every row.
     broken : int
         The number of successful attacks.
     examples : tuple of Example
         A few of them.
     """
 
-    name: str
-    label: Array
-    alarm_score: Array | None
-    exposed: Array
+    task = CLASSIFICATION
+
     radius: Array | None
-    why_unproved: str | None
     broken_at: Array
-    faults: dict[str, dict[int, Array]]
+    alarm_score: Array | None
     lasting: LastingFindings
-    uses: Array
     broken: int
     examples: tuple[Example, ...]
 
-    def clean(self, rows: Array | None = None) -> Estimate:
-        """Accuracy on the rows as they are."""
-        return self.attacked(0, rows)
+    def _found_loss(self, budget: int) -> Array:
+        return self.broken_at <= budget
 
-    def attacked(self, budget: int, rows: Array | None = None) -> Estimate:
-        """The share that is right, and stayed right under every attack and fault in the budget."""
-        return share_of(self.broken_at[self._or_exposed(rows)] > budget)
+    def _proved_loss(self, budget: int) -> Array | None:
+        return None if self.radius is None else self.radius < budget
 
-    def certified(self, budget: int, rows: Array | None = None) -> Estimate | None:
-        """The share that is proved right under any change within the budget."""
-        if self.radius is None:
-            return None
-        return Accuracy.of(self.radius[self._or_exposed(rows)], budget).certified
 
-    def faulted(self, fault: str, budget: int) -> Estimate:
-        """Accuracy with one kind of fault on `budget` random units of each row."""
-        return share_of(self.faults[fault][budget][self.exposed])
+@dataclass(frozen=True, eq=False, repr=False)
+class ValueFindings(Findings):
+    """A regressor's results.
 
-    def summary(self, y: Array, budget: int) -> Summary:
-        """The figures of all rows and of each class. With no proof, a right row has radius 0."""
-        radius = np.where(self.broken_at > 0, 0, -1) if self.radius is None else self.radius
-        return Summary.of(radius, y, budget)
+    Attributes
+    ----------
+    bands : dict of int to Band, or None
+        The proven bands at each budget. It is None if nothing is proved.
+    lowest, highest : dict of int to ndarray
+        At each budget, the extremes that any attack or fault brought each prediction to.
+    """
 
-    def most_used(self, count: int) -> Array:
-        """The units that successful attacks changed most often, in that order."""
-        used = np.count_nonzero(self.uses)
-        return np.argsort(-self.uses, kind="stable")[: min(count, used)]
+    task = REGRESSION
 
-    def _or_exposed(self, rows: Array | None) -> Array:
-        return self.exposed if rows is None else rows
+    bands: dict[int, Band] | None
+    lowest: dict[int, Array]
+    highest: dict[int, Array]
 
-    def __repr__(self) -> str:
-        return f"Findings({self.name}, {len(self.broken_at)} rows)"
+    def _found_loss(self, budget: int) -> Array:
+        return Band(self.answers, self.lowest[budget], self.highest[budget]).worst_error(self.y)
+
+    def _proved_loss(self, budget: int) -> Array | None:
+        return None if self.bands is None else self.bands[budget].worst_error(self.y)

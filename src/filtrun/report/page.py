@@ -12,9 +12,8 @@ from markupsafe import Markup
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from filtrun.models.amounts import amount
-from filtrun.phrases import printable
-from filtrun.report import error_plots, plots, wording
+from filtrun.phrases import listed, printable
+from filtrun.report import error_plots, plots
 
 # Text stays text in the pictures, so that the browser's fonts cover every script.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "filtrun", "font.size": 9.5}
@@ -22,8 +21,8 @@ _MISSING_GLYPHS = "Glyph .* missing from font|Matplotlib currently does not"
 _WIDTH_INCHES = 4.4
 
 
-def render(audit: object, template: str) -> str:
-    """The page that a template makes of an audit."""
+def render(audit: Any, **context: Any) -> str:
+    """The page of an audit, by its task's template."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("filtrun.report"),
         autoescape=True,
@@ -32,13 +31,13 @@ def render(audit: object, template: str) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return templates.get_template(template).render(
+    return templates.get_template(f"{audit.task.role}.html").render(
         audit=audit,
-        amount=amount,
-        wording=wording,
+        listed=listed,
         plots=plots,
         error_plots=error_plots,
         picture=partial(_picture, audit),
+        **context,
     )
 
 

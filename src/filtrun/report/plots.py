@@ -8,8 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from filtrun.phrases import printable
-from filtrun.report.error_findings import ErrorMeasurements
-from filtrun.report.measurements import Measurements
+from filtrun.task import CLASSIFICATION, REGRESSION
 from filtrun.threat.threat_model import Threat
 
 # Blue and orange stay apart for colour-blind readers.
@@ -37,16 +36,21 @@ RULE = "#e4e7ec"
 # The top of an axis of shares leaves room for a line along 100%.
 ALL = 1.005
 _NAME_LENGTH = 24
+DOTTED: dict[str, Any] = {"color": GREY, "ls": ":", "lw": 1.2}
+# An attack can take some models' errors so far that all else would be flat. So the scale ends at
+# this many times a constant's error, or the largest clean one.
+_HIGHEST_ERROR = 3.0
+_HEADROOM = 1.05
 
 
-def plot_accuracy(audit: Measurements, ax: Axes | None = None) -> Axes:
-    """Certified and attacked accuracy against budget, for both models.
+def plot_accuracy(audit: Any, ax: Axes | None = None) -> Axes:
+    """Certified and attacked accuracy, or a regressor's error, against budget for both models.
 
     The true worst case is in the shaded gap between the two.
 
     Parameters
     ----------
-    audit : Audit
+    audit : Audit or RegressionAudit
         What `filtrun.audit` returned.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, on a new figure.
@@ -67,22 +71,36 @@ def plot_accuracy(audit: Measurements, ax: Axes | None = None) -> Axes:
     'Corrupted columns, of 4'
     """
     ax = _budget_axes(audit, ax)
-    draw_worst_cases(ax, audit, proof="certified")
-    for line in ax.lines:
-        line.set_clip_on(False)  # A marker on 0 or 100% stays whole.
-    if audit.threat.protect is None:
-        ax.axhline(audit.majority_share, color=GREY, ls=":", lw=1.2, label="Commonest class")
+    budgets = audit.budgets
+    drawn = []
+    for model, colour in zip(audit.models, MODEL_COLOURS, strict=False):
+        name = printable(model.name)
+        # A marker on 0 or 100% stays whole.
+        clipped = audit.task is REGRESSION
+        style: dict[str, Any] = {"color": colour, "markersize": 4.5, "clip_on": clipped}
+        attacked = [model.attacked(k).value for k in budgets]
+        proved = [figure.value for figure in map(model.certified, budgets) if figure is not None]
+        if proved:
+            ax.fill_between(budgets, proved, attacked, color=colour, alpha=BAND_OPACITY, lw=0)
+            label = f"{name}, {audit.proof_name}"
+            ax.plot(budgets, proved, "o-", label=label, lw=2, zorder=3, **style)
+        ax.plot(budgets, attacked, "o--", label=f"{name}, attacked", mfc="white", **style)
+        drawn += attacked + proved
+    if audit.task is REGRESSION:
+        _scale_errors(ax, audit, max(drawn))
+    elif audit.threat.protect is None:
+        ax.axhline(audit.constant_figure, label="Commonest class", **DOTTED)
     return with_legend(ax, columns=1)
 
 
-def plot_faults(audit: Measurements, ax: Axes | None = None, model: int = 0) -> Axes:
-    """Accuracy against budget under each fault, on random units of each row.
+def plot_faults(audit: Any, ax: Axes | None = None, model: int = 0) -> Axes:
+    """Accuracy or error against budget under each fault, on random units of each row.
 
     The two models' plots share a scale, so that they can be compared.
 
     Parameters
     ----------
-    audit : Audit
+    audit : Audit or RegressionAudit
         What `filtrun.audit` returned.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, on a new figure.
@@ -105,12 +123,19 @@ def plot_faults(audit: Measurements, ax: Axes | None = None, model: int = 0) -> 
     'spike'
     """
     ax = _budget_axes(audit, ax)
-    lowest = min(draw_faults(ax, audit, model))
-    ax.set_ylim(np.clip(lowest - _BOTTOM_MARGIN, 0, _HIGHEST_BOTTOM), ALL)
+    found = audit.models[model]
+    for fault, (colour, marker) in zip(found.faults, cycle(FAULT_STYLES)):
+        figures = [found.faulted(fault, k).value for k in audit.budgets]
+        ax.plot(audit.budgets, figures, color=colour, marker=marker, ms=4, lw=1.2, label=fault)
+    both_models = audit.table.select(list(found.faults)).to_numpy()
+    if audit.task is CLASSIFICATION:
+        ax.set_ylim(np.clip(both_models.min() - _BOTTOM_MARGIN, 0, _HIGHEST_BOTTOM), ALL)
+    else:
+        _scale_errors(ax, audit, both_models.max())
     return with_legend(ax, columns=3)
 
 
-def plot_radii(audit: Measurements, ax: Axes | None = None, model: int = 0) -> Axes:
+def plot_radii(audit: Any, ax: Axes | None = None, model: int = 0) -> Axes:
     """The share of rows with each radius, and the share that is wrong.
 
     Radii below the audit's budget are pale. A model with no certificate raises a ValueError.
@@ -157,7 +182,7 @@ def plot_radii(audit: Measurements, ax: Axes | None = None, model: int = 0) -> A
     return ax
 
 
-def plot_classes(audit: Measurements, ax: Axes | None = None, model: int = 0) -> Axes:
+def plot_classes(audit: Any, ax: Axes | None = None, model: int = 0) -> Axes:
     """Clean, attacked and certified accuracy of each class, or of the ten weakest.
 
     The two models' plots have the same classes in the same order.
@@ -203,7 +228,7 @@ def plot_classes(audit: Measurements, ax: Axes | None = None, model: int = 0) ->
     return with_legend(ax, columns=3)
 
 
-def plot_columns(audit: Measurements, ax: Axes | None = None, model: int = 0) -> Axes:
+def plot_columns(audit: Any, ax: Axes | None = None, model: int = 0) -> Axes:
     """The ten units that successful attacks changed most often.
 
     Parameters
@@ -240,51 +265,28 @@ def plot_columns(audit: Measurements, ax: Axes | None = None, model: int = 0) ->
     return ax
 
 
-def draw_worst_cases(ax: Axes, audit: Measurements | ErrorMeasurements, proof: str) -> list[float]:
-    """Draw each model's proved and attacked figures by budget, and return all that were drawn."""
-    budgets = audit.budgets
-    drawn = []
-    for place, colour in enumerate(MODEL_COLOURS[: len(audit.models)]):
-        model = audit.models[place]
-        name = printable(model.name)
-        style: dict[str, Any] = {"color": colour, "markersize": 4.5}
-        attacked = [model.attacked(k).value for k in budgets]
-        proved = [figure.value for figure in map(model.certified, budgets) if figure is not None]
-        if proved:
-            ax.fill_between(budgets, proved, attacked, color=colour, alpha=BAND_OPACITY, lw=0)
-            ax.plot(budgets, proved, "o-", label=f"{name}, {proof}", lw=2, zorder=3, **style)
-        ax.plot(budgets, attacked, "o--", label=f"{name}, attacked", mfc="white", **style)
-        drawn += attacked + proved
-    return drawn
-
-
-def draw_faults(ax: Axes, audit: Measurements | ErrorMeasurements, model: int) -> list[float]:
-    """Draw one model's figures under each fault, and return both models' for a shared scale."""
-    found = audit.models[model]
-    for fault, (colour, marker) in zip(found.faults, cycle(FAULT_STYLES)):
-        figures = [found.faulted(fault, k).value for k in audit.budgets]
-        ax.plot(audit.budgets, figures, color=colour, marker=marker, ms=4, lw=1.2, label=fault)
-    return [
-        each.faulted(fault, k).value
-        for each in audit.models
-        for fault in each.faults
-        for k in audit.budgets
-    ]
-
-
-def label_budgets(ax: Axes, threat: Threat) -> None:
-    """Make the x axis one of budgets."""
-    units = threat.units
+def _budget_axes(audit: Any, ax: Axes | None) -> Axes:
+    """Axes of the task's figure against the budget."""
+    if audit.task is CLASSIFICATION:
+        ax = plain_axes(ax, "y")
+        whose = "" if audit.threat.protect is None else " on the protected class"
+        ax.set(ylabel=f"{audit.task.title}{whose}", ylim=(0, ALL))
+    else:
+        ax = amount_axes(ax)
+        ax.set_ylabel(audit.task.title)
+    units = audit.units
     ax.xaxis.set_major_locator(MaxNLocator(_MOST_TICKS, integer=True))
-    ax.set_xlabel(f"Corrupted {units.noun}, of {len(units):,}{_directions(threat)}")
-
-
-def _budget_axes(audit: Measurements, ax: Axes | None) -> Axes:
-    ax = plain_axes(ax, "y")
-    label_budgets(ax, audit.threat)
-    ax.set_ylabel("Accuracy" if audit.threat.protect is None else "Accuracy on the protected class")
-    ax.set_ylim(0, ALL)
+    ax.set_xlabel(f"Corrupted {units.noun}, of {len(units):,}{_directions(audit.threat)}")
     return ax
+
+
+def _scale_errors(ax: Axes, audit: Any, largest: float) -> None:
+    """Draw a constant's error, and end the scale where the usual errors can still be told apart."""
+    constant = audit.constant_figure
+    ax.axhline(constant, label="a constant", **DOTTED)
+    usual = max(constant, *(model.clean().value for model in audit.models))
+    top = min(max(largest, constant), _HIGHEST_ERROR * usual) or 1.0
+    ax.set_ylim(0, _HEADROOM * top)
 
 
 def _directions(threat: Threat) -> str:

@@ -29,7 +29,7 @@ def test_faults_lie_under_the_attack_and_that_under_the_ceiling(report):
     for k in (1, 2):
         faults = [ours.faulted(fault, k).value for fault in ours.faults]
         assert max(faults) <= ours.attacked(k).value <= ours.certified(k).value
-    assert ours.certified(1).value < report.constant_error < theirs.attacked(1).value
+    assert ours.certified(1).value < report.constant_figure < theirs.attacked(1).value
     assert theirs.certified(1) is None
     assert report.table["attacked"][1] == ours.attacked(1).value
     assert json.loads(json.dumps(report.to_dict()))["models"][1]["why_unproved"]

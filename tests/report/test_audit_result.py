@@ -9,7 +9,7 @@ from sklearn.metrics import roc_curve
 from sklearn.model_selection import FixedThresholdClassifier
 
 from filtrun import audit
-from filtrun.report.wording import percent
+from filtrun.report.audit_result import percent
 
 X, y = blobs(100, 5, classes=4, shift=2)
 y = np.where(y == 0, "leak", "sound")
@@ -95,7 +95,7 @@ def test_detectors_are_compared_at_one_rate_of_false_alarms():
         for at in (0.8, 0.2)
     )
     report = audit(quiet, rows, labels, loud, protect=1, **QUICK)
-    rate = report.false_alarms(report.models[0]).value
+    rate = report.to_dict()["models"][0]["false_alarms"]["value"]
     rates, detected, _ = roc_curve(labels, loud.decision_function(rows), drop_intermediate=False)
     assert "(baseline) raises more false alarms" in report.finding
     assert f"would detect {percent(detected[rates <= rate].max())} of" in report.finding
