@@ -13,6 +13,7 @@ from catboost import CatBoostClassifier
 from lightgbm import LGBMClassifier
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
@@ -115,6 +116,16 @@ def test_a_rival_gets_its_own_categories_whatever_the_model_file_made_of_them(
     X = table(spelling)
     filtrun.save(filtrun.ClippedClassifier(1).fit(X, y), "ours")
     assert audited(capsys, fit(X), "ours", saved(X, "parquet"), "--against", "own:model") == 1
+
+
+def test_a_rival_gets_the_code_that_the_model_file_takes_for_a_missing_cell(capsys):
+    X = table("integers").assign(c=np.where(y, -999, NOISE[:, 0]))
+    rows = saved(X, "csv")
+    fit = ["fit", rows, "--target", "y", "--model", "clipped", "--missing", "-999", "-o", "ours"]
+    assert run([*fit, "--budget", "1"]) == 0
+    capsys.readouterr()
+    rival = LogisticRegression().fit(X, y)
+    assert audited(capsys, rival, "ours", rows, "--against", "own:model") == 1
 
 
 def test_codes_in_a_pipe_are_numbers_to_a_model_that_was_fitted_on_numbers(capsys, monkeypatch):

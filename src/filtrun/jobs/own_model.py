@@ -174,6 +174,9 @@ class PresentedModel:
             name: self._translation(features[self._columns[name]], values, types.get(name, text))
             for name, values in _category_values(imported, self._columns, features, file).items()
         }
+        for name, column in self._columns.items():
+            if name not in self._categories and (kept := _with_codes(features[column], file)):
+                self._categories[name] = self._translation(features[column], kept, NUMBERS)
         self._numbers = {
             name: _number_type(file.frame[column])
             for name, column in self._columns.items()
@@ -270,6 +273,18 @@ def _category_values(
                 "gives the column the training rows' pandas.CategoricalDtype and calls the model."
             )
     return found
+
+
+def _with_codes(read: pl.Series, file: FileCells) -> list[float] | None:
+    """A numeric column with the codes, such as −999, that a model file took for missing cells."""
+    if not read.dtype.is_float():
+        return None
+    read = read.fill_nan(None)
+    written = file.frame[read.name].cast(pl.Float64, strict=False).fill_nan(None)
+    restored = read.fill_null(written)
+    if restored.null_count() == read.null_count():
+        return None
+    return restored.fill_null(math.nan).to_list()
 
 
 def _is_text(series: pl.Series, read: pl.Series, typed: bool, imported: Imported) -> bool:
