@@ -1,4 +1,4 @@
-"""Numeric targets: checking them, telling them from class labels, and reining in wild ones."""
+"""Numeric targets: checking them, telling them from labels, and finding wild ones and tails."""
 
 from typing import Any
 
@@ -15,9 +15,16 @@ _FEW_VALUES = 20
 _ROWS_A_FRACTION = 5
 # Numbered classes are taken to be of like sizes: none has this many times the rows of another.
 _UNEVEN_CLASSES = 10
-# A value is wild if it lies outside the middle four fifths, by this many times their spread.
-_MIDDLE = (0.1, 0.9)
+# One row is wild if it lies beyond all the others, by this many times their spread.
 _WILD_SPREADS = 3.0
+# Several rows are wild only if they hold a few values, and lie this many spreads away.
+_FILL_VALUES = 3
+_FILL_SPREADS = 1e6
+# At most this share of the rows is wild at each end, or one row if it leaves this many values.
+_WILD_SHARE = 0.1
+_FEWEST_TAME = 3
+# The bulk of some values is what lies within `_WILD_SPREADS` of their middle four fifths.
+_MIDDLE = (0.1, 0.9)
 
 
 def checked_targets(y: Any, rows: int) -> Array:
@@ -78,7 +85,44 @@ def quantiles(values: Array, shares: Any, weight: Array | None = None) -> Array:
 
 
 def fences(values: Array, weight: Array | None = None) -> tuple[float, float]:
-    """The range of some finite values, without the wild ones."""
+    """The range of some finite values, without the wild ones.
+
+    A wild value lies far beyond all the others, as a total does. Values that have company are kept,
+    however rare and far they are, unless they are a fill value such as 1e30. A row is one witness
+    whatever its weight, since a total row often has the total weight too.
+
+    Examples
+    --------
+    >>> fences(np.array([4, 5, 6, 5, 1e30])), fences(np.array([4, 5, 6, 5, 90, 100]))
+    ((4.0, 6.0), (4.0, 100.0))
+    """
+    distinct, rows = np.unique(values if weight is None else values[weight > 0], return_counts=True)
+    spare = max(int(_WILD_SHARE * rows.sum()), int(len(distinct) > _FEWEST_TAME))
+    start, stop = 0, len(distinct)
+    while True:
+        kept = slice(start, stop)
+        above = _wild_at_top(distinct[kept], rows[kept], spare - rows[stop:].sum())
+        below = _wild_at_top(-distinct[kept][::-1], rows[kept][::-1], spare - rows[:start].sum())
+        if not above and not below:
+            return float(distinct[start]), float(distinct[stop - 1])
+        start += below
+        stop -= above
+
+
+def _wild_at_top(distinct: Array, rows: Array, spare: int) -> int:
+    """How many of the last of some ascending values are wild, if they hold at most `spare` rows."""
+    for count in range(1, min(_FILL_VALUES, len(distinct) - 2) + 1):
+        held = rows[-count:].sum()
+        # The lowest value may be wild too, and must not hide this one.
+        others = distinct[int(rows[0] == 1 and len(distinct) - count > _FEWEST_TAME) : -count]
+        spreads = _WILD_SPREADS if held == 1 else _FILL_SPREADS
+        if held <= spare and (distinct[-count] - others[-1]) / spreads > others[-1] - others[0]:
+            return count
+    return 0
+
+
+def usual_range(values: Array, weight: Array | None = None) -> tuple[float, float]:
+    """The range of the bulk of some finite values, without their tails."""
     low, high = quantiles(values, _MIDDLE, weight)
     if low == high:  # Most rows have one value, such as 0, so the others have to set the scale.
         others = values != low
@@ -86,10 +130,32 @@ def fences(values: Array, weight: Array | None = None) -> tuple[float, float]:
             middle = quantiles(values[others], _MIDDLE, None if weight is None else weight[others])
             low = min(low, middle[0])
             high = max(high, middle[1])
+    usual = values[_near(values, low, high)]
+    return float(usual.min()), float(usual.max())
+
+
+def regimes(values: Array, weight: Array) -> Array:
+    """Each value's regime: 0 for the bulk, 1 for the bulk of those above it, −1 below, and so on.
+
+    Examples
+    --------
+    >>> regimes(np.array([-70, 5, 6, 90, 100]), np.array([1, 50, 50, 2, 2])).tolist()
+    [-1, 0, 0, 1, 1]
+    """
+    found = np.zeros(len(values), np.intp)
+    for way in (-1, 1):
+        left = np.arange(len(values))
+        while len(left):
+            low, high = quantiles(values[left], _MIDDLE, weight[left])
+            left = left[~_near(values[left], low, high) & (np.sign(values[left] - low) == way)]
+            found[left] += way
+    return found
+
+
+def _near(values: Array, low: float, high: float) -> Array:
     with np.errstate(over="ignore"):
         allowance = _WILD_SPREADS * (high - low)
-        tame = values[(values >= low - allowance) & (values <= high + allowance)]
-    return float(tame.min()), float(tame.max())
+        return (values >= low - allowance) & (values <= high + allowance)
 
 
 def strata(values: Array, count: int, weight: Array | None = None) -> Array:

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from helpers import mixed_readings, readings
+from scipy import sparse
 from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -11,6 +12,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import filtrun
 from filtrun import EvidenceRegressor, FilTrunRegressor, certified_scorer
+from filtrun.models.quantities import fences
+from filtrun.models.regression import panel_fitting
 
 X, Y = readings(200, 11)
 NEW, NEW_Y = readings(200, 11, seed=1)
@@ -50,6 +53,64 @@ def test_wild_targets_and_cells_do_little_harm(kind):
     rows = X.copy()
     rows[4:9, 0] = [1e308, -1e308, np.inf, -np.inf, np.nan]
     assert error(kind().fit(rows, y)) < 0.2 * CONSTANT_ERROR
+
+
+def machine(share, rows=2000, seed=0, way=1):
+    """Sensors and the load of a machine that is idle but for a share of the rows, and those."""
+    rng = np.random.default_rng(seed)
+    running = np.arange(rows) % round(1 / share) == 0
+    load = way * np.where(running, rng.uniform(50, 150, rows), rng.normal(5, 0.2, rows))
+    return load[:, None] + rng.normal(size=(rows, 9)), load, running
+
+
+@each_kind
+@pytest.mark.parametrize(("share", "way", "most"), [(0.08, 1, 2), (0.02, -1, 4), (0.005, 1, 12)])
+def test_a_rare_regime_is_learned_beside_a_total_row(kind, share, way, most):
+    rows, y, _ = machine(share, way=way)
+    model = kind().fit(np.vstack([rows, rows.sum(axis=0)]), np.append(y, y.sum()))
+    new, new_y, running = machine(share, 8000, seed=1, way=way)
+    assert error(model, new[running], new_y[running]) < most
+    assert error(model, new[~running], new_y[~running]) < 0.4
+
+
+@each_kind
+def test_predictions_reach_far_into_a_long_tail(kind):
+    rng = np.random.default_rng(0)
+    y = np.exp(1.5 * rng.normal(size=2000))
+    rows = y[:, None] + 0.3 * rng.normal(size=(2000, 9))
+    assert kind().fit(rows, y).predict(rows).max() > np.quantile(y, 0.998)
+
+
+@each_kind
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", [100, 1e28])
+def test_far_targets_that_no_column_foretells_do_not_blur_the_rest(kind, size):
+    y = Y.copy()
+    y[::20] *= size
+    assert error(kind().fit(X, y)) < 0.2 * CONSTANT_ERROR
+
+
+@each_kind
+@pytest.mark.parametrize("absurd", [Y[:8].sum(), 1e30, -1e30])
+@pytest.mark.parametrize("weight", [1, 8])
+def test_one_absurd_target_leaves_a_small_tables_model_as_it_was(kind, absurd, weight):
+    model = kind().fit(X[:9], [*Y[:8], absurd], [1] * 8 + [weight])
+    np.testing.assert_array_equal(model.predict(NEW), kind().fit(X[:8], Y[:8]).predict(NEW))
+
+
+def test_fences_keep_a_rare_level_and_drop_a_repeated_fill_value():
+    assert fences(np.append(Y, [9000] * 3)) == (Y.min(), 9000)
+    assert fences(np.append(Y, [9.97e36] * 9)) == (Y.min(), Y.max())
+    assert fences(np.array([0] * 99 + [7])) == (0, 7)
+
+
+def test_ridge_models_read_only_the_most_filled_columns_of_a_thin_table(monkeypatch):
+    monkeypatch.setattr(panel_fitting, "_MOST_CELLS", 20 * panel_fitting._FEWEST_ROWS)
+    rare = sparse.random(len(X), 3000, density=0.002, random_state=0)
+    rows = sparse.hstack([rare, X], format="csr")
+    model = FilTrunRegressor(budget=1).fit(rows, Y)
+    assert model.columns_read_.sum() == 20
+    assert error(model, rows, Y) < 0.2 * CONSTANT_ERROR
 
 
 @each_kind

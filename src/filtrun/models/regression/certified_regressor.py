@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 
 from filtrun.arrays import Array
 from filtrun.models.certified_model import CertifiedModel, automatic_budget
-from filtrun.models.quantities import checked_targets
+from filtrun.models.quantities import checked_targets, fences
 from filtrun.models.regression.regressor_rule import RegressorRule
 from filtrun.models.regression.target_rows import Examples
 from filtrun.models.regression.value_predictor import ValuePredictor
@@ -54,7 +54,8 @@ class CertifiedRegressor(RegressorMixin, ValuePredictor, CertifiedModel):
         X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
             The training rows.
         y : array-like, shape (rows,)
-            Their targets, which must be finite. A wild one counts as the nearest that is not.
+            Their targets, which must be finite. A row is left out if its target is *wild*: alone
+            and far beyond all the others, as a total is.
         sample_weight : array-like, shape (rows,), optional
             How much each row counts. Whole numbers count as that many copies of the row, and of
             other weights only the ratios matter. A row of weight 0 is left out.
@@ -72,15 +73,14 @@ class CertifiedRegressor(RegressorMixin, ValuePredictor, CertifiedModel):
         """
         table = self._training_table(X, y)
         targets = checked_targets(y, len(table))
-        weight = None
-        if sample_weight is not None:
-            weight = checked_weights(sample_weight, len(table))
-            rows = np.flatnonzero(weight)
-            if len(rows) < len(table):
-                table = table.take(rows)
-            targets = targets[rows]
-            weight = as_copies(weight[rows])
-        self._set_columns(self._training_schema(table), len(table))
+        given = checked_weights(1 if sample_weight is None else sample_weight, len(table))
+        low, high = fences(targets, given)
+        rows = np.flatnonzero((given > 0) & (low <= targets) & (targets <= high))
+        if len(rows) < len(table):
+            table = table.take(rows)
+        targets = targets[rows]
+        weight = as_copies(given[rows])
+        self._set_columns(self._training_schema(table), int(np.count_nonzero(given)))
         seed = check_random_state(self.random_state).randint(2**31)
         rng = np.random.default_rng(seed)
         examples = Examples.of(table, self.schema_, targets, weight, rng)
@@ -97,7 +97,7 @@ class CertifiedRegressor(RegressorMixin, ValuePredictor, CertifiedModel):
         noun = self.units_.noun
         if not examples.scale:
             message = "The model is a constant, as the target is. Check that y is the right column."
-        elif self.is_constant_ or self._error_share(examples) >= _NO_BETTER:
+        elif self.is_constant_ or not self._beats_a_constant(examples):
             verdict = "a constant" if self.is_constant_ else "no better than a constant"
             remedy = "more rows, or columns that tell of the target"
             if self.budget_:
@@ -113,8 +113,8 @@ class CertifiedRegressor(RegressorMixin, ValuePredictor, CertifiedModel):
             return
         warnings.warn(message, stacklevel=_CALLER)
 
-    def _error_share(self, examples: Examples) -> float:
-        """The clean error on training rows, as a share of the best constant's."""
+    def _beats_a_constant(self, examples: Examples) -> bool:
+        """Whether the clean error is lower than the median's, on training rows or on their bulk."""
         rows = examples.rows
         count = np.clip(_CHECKED_CELLS // self.schema_.width, *_CHECKED_ROWS)
         # Even steps down from the farthest target take in the rare ranges too.
@@ -122,7 +122,8 @@ class CertifiedRegressor(RegressorMixin, ValuePredictor, CertifiedModel):
         value = self._array(rows.table.take(rows.rows[places]), self.rule_.values)
         y = examples.y[places]
         error = np.abs((value - examples.centre) / examples.scale - y)
-        return float(error @ rows.weight[places] / (np.abs(y) @ rows.weight[places]))
+        gain = rows.weight[places] * (_NO_BETTER * np.abs(y) - error)
+        return bool(gain.sum() > 0 or gain[examples.regime[places] == 0].sum() > 0)
 
     @abstractmethod
     def _fit(self, examples: Examples, rng: np.random.Generator) -> dict[str, Array]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
-from filtrun.models.quantities import fences
+from filtrun.models.quantities import usual_range
 from filtrun.models.regression.kernels.panel_votes import Coding
 from filtrun.models.regression.panel import coded, first_categories
 
@@ -20,41 +20,59 @@ _LEAST_SPREAD = 1e-7
 
 
 def learn_coding(
-    X: Array, y: Array, weight: Array, schema: Schema, rng: np.random.Generator
+    X: Array,
+    columns: Array,
+    y: Array,
+    weight: Array,
+    by_regime: list[Array],
+    schema: Schema,
+    rng: np.random.Generator,
 ) -> tuple[Coding, Array]:
     """The coding that gives each column the mean 0 and the variance 1, and the rows to train on.
+
+    X has the cells of `columns`. `by_regime` has a mask of rows for each regime of the target whose
+    usual cells must be told apart.
 
     A category stands for its rows' mean target. In the rows to train on, that mean comes from other
     rows. A row's own target would otherwise leak into it, and IDs would look like perfect evidence.
     """
     numbers = np.zeros((4, schema.width))
-    for column in np.flatnonzero(schema.varies & ~schema.categorical).tolist():
-        numbers[:, column] = _standard_form(X[:, column], weight)
+    for place in np.flatnonzero((schema.varies & ~schema.categorical)[columns]).tolist():
+        numbers[:, columns[place]] = _standard_form(X[:, place], weight, by_regime)
     residual = y - np.average(y, weights=weight)
     fold = rng.permutation(len(y)) % _FOLDS
-    category_values = [np.zeros(0)]
+    first = first_categories(schema)
+    category_values = np.zeros(schema.category_starts[-1])
     held_out = {}
-    for column, categories in schema.categories.items():
-        values, held_out[column] = _target_means(
-            X[:, column], len(categories), residual, weight, fold
-        )
-        category_values.append(values)
-    arrays = [*numbers, first_categories(schema), np.concatenate(category_values)]
-    coding = Coding(*map(frozen, arrays))
-    cells = coded(frozen(X), coding).copy()
-    for column, own in held_out.items():
-        cells[:, column] = own
-    return coding, cells
+    for place in np.flatnonzero(schema.categorical[columns]).tolist():
+        count = len(schema.categories[columns[place]])
+        values, held_out[place] = _target_means(X[:, place], count, residual, weight, fold)
+        start = first[columns[place]]
+        category_values[start : start + count] = values
+    of_columns = Coding(*map(frozen, [*numbers[:, columns], first[columns], category_values]))
+    cells = coded(frozen(X), of_columns).copy()
+    for place, own in held_out.items():
+        cells[:, place] = own
+    return Coding(*map(frozen, [*numbers, first, category_values])), cells
 
 
-def _standard_form(cells: Array, weight: Array) -> tuple[float, float, float, float]:
+def _standard_form(
+    cells: Array, weight: Array, by_regime: list[Array]
+) -> tuple[float, float, float, float]:
     """A numeric column's centre, its scale, and the fences on the result. Wild cells are fenced."""
     present = np.isfinite(cells)
     if not present.any():
         return 0, 0, 0, 0
     cells = cells[present].clip(-_LARGEST_CELL, _LARGEST_CELL)
     shares = weight[present] / weight[present].sum()
-    low, high = fences(cells, weight[present])
+    weight = weight[present]
+    low, high = usual_range(cells, weight)
+    # Far cells are no faults where they come with far targets.
+    for own in (rows[present] for rows in by_regime):
+        if own.any():
+            least, most = usual_range(cells[own], weight[own])
+            low = min(low, least)
+            high = max(high, most)
     span = high - low
     if span < 1 / _LARGEST_CELL:
         return 0, 0, 0, 0

@@ -1,4 +1,4 @@
-"""From examples to a ladder: its bins, and trials that settle its columns and its steps."""
+"""From examples to a ladder: trials that settle its plan, its columns and its steps."""
 
 from typing import NamedTuple
 
@@ -7,17 +7,20 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.models.evidence.learning.problem import Binned
 from filtrun.models.evidence.learning.screening import informative_blocks
+from filtrun.models.regression.kernels.rungs import RUNGS
 from filtrun.models.regression.ladder_recipe import LadderRecipe
-from filtrun.models.regression.ladder_training import LadderTrainer
+from filtrun.models.regression.ladder_training import LadderTrainer, Plan
 from filtrun.models.regression.target_rows import Examples
 from filtrun.models.splitting import stretch_folds
 from filtrun.threat.threat_model import Threat
 
 
 class _Trial(NamedTuple):
-    """The lowest loss on held-out rows, and the steps that led to it."""
+    """The lowest loss on held-out rows, and what led to it."""
 
     loss: float
+    plan: Plan
+    binned: Binned
     steps: int
 
 
@@ -25,44 +28,57 @@ def fit_ladder(
     examples: Examples, threat: Threat, recipe: LadderRecipe, rng: np.random.Generator
 ) -> dict[str, Array]:
     """The best ladder found, as a `LadderRule` takes it."""
-    width = examples.rows.schema.width
-    bins = min(max(recipe.bins * recipe.widest_columns // width, recipe.fewest_bins), recipe.bins)
     everyone = np.arange(len(examples))
-    if len(examples) >= recipe.telling_rows:
-        binned, steps = _settled(bins, examples, threat, recipe, rng)
+    plans = _plans(examples, recipe)
+    if len(examples) >= (recipe.choosing_rows if len(plans) > 1 else recipe.telling_rows):
+        _, plan, binned, steps = _settled(plans, threat, rng)
+        steps = round(recipe.final_growth * steps)
     else:
-        binned = examples.binned(bins, threat, rng, everyone)
+        plan = Plan.of(examples, recipe)
+        binned = plan.binned(threat, rng, everyone)
         steps = recipe.tiny_steps
-    trainer = LadderTrainer(binned, examples, everyone, recipe, rng)
+    trainer = LadderTrainer(binned, plan, everyone, rng)
     trainer.run(steps, slowing=True)
     return trainer.arrays()
 
 
-def _settled(
-    bins: int, examples: Examples, threat: Threat, recipe: LadderRecipe, rng: np.random.Generator
-) -> tuple[Binned, int]:
-    """The terms to read, and the steps to train for."""
-    is_judged = stretch_folds(examples.rows.y, recipe.folds, recipe.stretches) == 0
+def _plans(examples: Examples, recipe: LadderRecipe) -> list[Plan]:
+    """One plan for the bulk of the targets, and two for all of them if they are uneven."""
+    of_bulk = Plan.of(examples.within(0), recipe)
+    unevenness = np.maximum(of_bulk.shares - 1 / RUNGS, 0).sum()
+    if not examples.scale or (not examples.depth and unevenness < recipe.uneven_share):
+        return [of_bulk]
+    for_tails = recipe.for_tails()
+    return [of_bulk, Plan.of(examples, for_tails), Plan.of(examples, for_tails.sharpened())]
+
+
+def _settled(plans: list[Plan], threat: Threat, rng: np.random.Generator) -> _Trial:
+    """The plan to follow, the terms to read, and the steps that suit most of the rows."""
+    rows = plans[0].examples.rows
+    recipe = plans[0].recipe
+    is_judged = stretch_folds(rows.y, recipe.folds, recipe.stretches) == 0
     fitted = np.flatnonzero(~is_judged)
-    binned = examples.binned(bins, threat, rng, fitted)
     judged = rng.permutation(np.flatnonzero(is_judged))[: recipe.most_judged]
 
-    def trial(terms: Binned) -> _Trial:
-        trainer = LadderTrainer(terms, examples, fitted, recipe, rng)
-        best = _Trial(np.inf, 0)
-        for steps in recipe.checkpoints:
-            trainer.run(steps - best.steps, slowing=False)
-            if (loss := trainer.loss(judged)) >= best.loss:
+    def trial(plan: Plan, terms: Binned) -> _Trial:
+        trainer = LadderTrainer(terms, plan, fitted, rng)
+        lowest = np.inf
+        taken = 0
+        for steps in plan.recipe.checkpoints:
+            trainer.run(steps - taken, slowing=False)
+            if (loss := trainer.loss(judged)) >= lowest:
                 break
-            best = _Trial(loss, steps)
-        return best
+            lowest = loss
+            taken = steps
+        return _Trial(plan.examples.comparable(lowest, judged), plan, terms, taken)
 
-    best = trial(binned)
-    kept = informative_blocks(binned, fitted, examples.rows.y, examples.weight)
+    trials = (trial(plan, plan.binned(threat, rng, fitted)) for plan in plans)
+    best = min(trials, key=lambda each: each.loss)
+    kept = informative_blocks(best.binned, fitted, rows.y, rows.weight)
     if 0 < kept.mean() <= 1 - recipe.least_dropped:
-        narrow = binned.only(kept)
-        if (tried := trial(narrow)).loss < best.loss:
-            return narrow, round(recipe.final_growth * tried.steps)
-    if examples.rows.is_thin:  # The judged rows may now have their say in the shortlist.
-        binned = examples.binned(bins, threat, rng, np.arange(len(examples)))
-    return binned, round(recipe.final_growth * best.steps)
+        narrow = trial(best.plan, best.binned.only(kept))
+        if narrow.loss < best.loss:
+            return narrow
+    if rows.is_thin:  # The judged rows may now have their say in the shortlist.
+        return best._replace(binned=best.plan.binned(threat, rng, np.arange(len(rows))))
+    return best

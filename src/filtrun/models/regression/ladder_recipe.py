@@ -1,10 +1,12 @@
 """Every number that shapes the training of a ladder, with its reason.
 
-They were chosen by validation on the training rows of five tables. Targets are on the scale on
-which a constant's error is 1, and margins on that on which a rung's ramp is 1 wide.
+They were chosen by validation on the training rows of five tables, and those for tails on invented
+ones. Targets are on the scale on which a constant's error is 1, and margins on that on which a
+rung's ramp is 1 wide.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,10 +17,12 @@ class LadderRecipe:
     bins: int = 24
     widest_columns: int = 400
     fewest_bins: int = 6
-    # The rungs leave out this share of the targets at each end, where few rows could teach them.
-    tail: float = 0.01
-    # They lie mostly at quantiles, and for this share at even distances, or the last would be long.
+    # At 0 the rungs have equal rows, and at 1 equal lengths. Steps would err least at one half.
     evenness: float = 0.3
+    # A rung's rows are drawn for at least this much of an equal share, and count for less in turn.
+    balance: float = 0.0
+    # Targets are uneven if this share of the rows would have to move to give each rung as many.
+    uneven_share: float = 0.25
 
     # The start is measured on this many rows. A bin's lean is shrunk by the weight of a few.
     start_rows: int = 4096
@@ -36,6 +40,8 @@ class LadderRecipe:
     # The loss has corners where an error is 0 and where both ends of a band are equally bad.
     # Rounding them off over this width steadies the steps.
     corner: float = 0.5
+    # The width is at most this many lengths of a row's own rung, which may be far below the scale.
+    corner_rungs: float = 3.0
     # Bins share their pull over `reach` / √rows of the rows, and a rung this much with the next.
     reach: float = 6.5
     rung_link: float = 0.4
@@ -61,5 +67,23 @@ class LadderRecipe:
     # Fewer rows than this cannot tell when to stop, and take `tiny_steps`.
     telling_rows: int = 250
     tiny_steps: int = 50
+    # This many can still tell how to treat uneven targets.
+    choosing_rows: int = 24
     # Columns that show nothing by themselves are tried without, if they are this share or more.
     least_dropped: float = 0.2
+
+    def for_tails(self) -> Self:
+        """The recipe that gives rare ranges of the target their share of rungs, bins and draws."""
+        return replace(self, evenness=0.5, balance=1.0)
+
+    def sharpened(self) -> Self:
+        """The recipe for columns that read the target closely, which smoothing would only blur."""
+        return replace(
+            self,
+            bins=3 * self.bins,
+            start_spread=3.0,
+            guidance=0.2,
+            reach=1.0,
+            rung_link=0.1,
+            checkpoints=(100, 200, 400),
+        )

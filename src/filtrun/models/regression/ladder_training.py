@@ -9,12 +9,13 @@ in which the last part has each rung answer "is y above me?" by itself. A clamp 
 its ramp, so descent uses that of the logistic curve in its place, and rounds off both corners.
 """
 
+from typing import NamedTuple, Self
+
 import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.models.evidence.learning.problem import Binned
 from filtrun.models.evidence.stored_arrays import reading_arrays
-from filtrun.models.quantities import quantiles
 from filtrun.models.regression.kernels.rungs import (
     CLEAN,
     HIGHEST,
@@ -26,6 +27,7 @@ from filtrun.models.regression.kernels.rungs import (
 from filtrun.models.regression.ladder_recipe import LadderRecipe
 from filtrun.models.regression.ladder_rule import LEVEL, MARGIN_LIMIT, rung_margins, rungs_of
 from filtrun.models.regression.target_rows import CLEAN_WEIGHT, Examples, row_losses
+from filtrun.threat.threat_model import Threat
 
 # The stored ramp has this many whole steps, unless the margins would then be too large.
 _FINEST_WIDTH = 2**20
@@ -35,6 +37,51 @@ _LEAST_SPREAD = 1e-3
 _START_DRAWS = 4
 _BATCH_DRAWS = 2
 _TINY = 1e-12
+
+
+class Plan(NamedTuple):
+    """Examples and a recipe, with the places of the rungs that follow from them."""
+
+    examples: Examples
+    recipe: LadderRecipe
+    knots: Array  # where each rung starts, and where the last one ends
+    rung: Array  # that of each row's target
+
+    @classmethod
+    def of(cls, examples: Examples, recipe: LadderRecipe) -> Self:
+        """Rungs that span all the targets, each with the same Σ rows¹⁻ᵉ · lengthᵉ, for evenness e.
+
+        The sum is over the intervals between neighbouring targets. A frequent value has no length,
+        and a gap between regimes has few rows, so neither uses up rungs.
+        """
+        values, place = np.unique(examples.y, return_inverse=True)
+        weight = np.bincount(place, examples.weight)
+        rows = np.minimum(weight[1:], weight[:-1])
+        sizes = rows ** (1 - recipe.evenness) * np.diff(values) ** recipe.evenness
+        reached = np.append(0, np.cumsum(sizes))
+        knots = np.interp(np.linspace(0, reached[-1], RUNGS + 1), reached, values)
+        rung = np.searchsorted(knots[1:-1], examples.y)
+        return cls(examples, recipe, knots.astype(np.float32), rung)
+
+    @property
+    def shares(self) -> Array:
+        """Each rung's share of the rows."""
+        weight = self.examples.weight
+        return np.bincount(self.rung, weight, RUNGS) / weight.sum()
+
+    @property
+    def emphasis(self) -> Array:
+        """How many times more often than by its weight each row is drawn."""
+        return np.maximum(self.recipe.balance / RUNGS / self.shares[self.rung], 1)
+
+    def binned(self, threat: Threat, rng: np.random.Generator, fitted: Array) -> Binned:
+        """What `Examples.binned` gives for the recipe."""
+        recipe = self.recipe
+        rows = self.examples.rows
+        affordable = recipe.bins * recipe.widest_columns // rows.schema.width
+        bins = min(max(affordable, recipe.fewest_bins), recipe.bins)
+        ranges = np.unique(self.rung, return_inverse=True)[1] if recipe.balance else rows.y
+        return self.examples.binned(bins, threat, rng, fitted, ranges)
 
 
 class _Momentum:
@@ -59,14 +106,9 @@ class _Momentum:
 class LadderTrainer:
     """Descent on some rows: tables between −1 and 1, a weight for each block, and a bias."""
 
-    def __init__(
-        self,
-        binned: Binned,
-        examples: Examples,
-        rows: Array,
-        recipe: LadderRecipe,
-        rng: np.random.Generator,
-    ) -> None:
+    def __init__(self, binned: Binned, plan: Plan, rows: Array, rng: np.random.Generator) -> None:
+        examples = plan.examples
+        recipe = plan.recipe
         bins = binned.bins
         blocks = binned.blocks
         self.binned = binned
@@ -76,11 +118,14 @@ class LadderTrainer:
         self.budget = min(binned.threat.budget, blocks.changeable)
         self.y = examples.y.astype(np.float32)
         self.rows = rows[np.argsort(self.y[rows], kind="stable")]
-        self.chances = np.cumsum(examples.weight[self.rows])
+        emphasis = plan.emphasis
+        self.chances = np.cumsum((examples.weight * emphasis)[self.rows])
+        self.importance = (1 / emphasis).astype(np.float32)
         usual_batch = int(np.clip(len(rows) * recipe.batch_share, *recipe.batch_limits))
         self.batch = min(usual_batch, _BATCH_DRAWS * len(rows))
-        self.knots = self._knots()
+        self.knots = plan.knots
         self.steps = np.diff(self.knots)
+        self.corners = np.clip(recipe.corner_rungs * self.steps, _TINY, recipe.corner)[plan.rung]
 
         self.tables = np.zeros((len(bins.term), RUNGS), np.float32)
         self.weights = np.zeros((len(blocks), RUNGS), np.float32)
@@ -99,6 +144,8 @@ class LadderTrainer:
 
         sample = self._drawn(min(recipe.start_rows, _START_DRAWS * len(rows)))
         self.shares = self._means(sample, np.ones((len(sample), RUNGS)))
+        counted = self.importance[sample, None] / self.importance[sample].mean()
+        self.true_shares = self._means(sample, counted)
         self.bin_links = self._bin_links()
         self._start(sample)
         self.usual_weight = float(np.sqrt(np.mean((self.weights / self.boost) ** 2)))
@@ -119,7 +166,7 @@ class LadderTrainer:
         bins = self.binned.bins
         blocks = self.binned.blocks
         # A gap that training never saw says what its term says on average.
-        means = np.add.reduceat(self.tables * self.shares, bins.offsets)
+        means = np.add.reduceat(self.tables * self.true_shares, bins.offsets)
         unseen = ~bins.is_value & ~self.binned.has_gaps[bins.term]
         tables = np.rint(LEVEL * np.where(unseen[:, None], means[bins.term], self.tables))
         largest_margin = float((self.weights.sum(axis=0) + np.abs(self.bias) + 1).max())
@@ -139,16 +186,8 @@ class LadderTrainer:
             "target_scale": np.array([self.examples.centre, self.examples.scale]),
         }
 
-    def _knots(self) -> Array:
-        """Where each rung starts, and where the last one ends."""
-        recipe = self.recipe
-        shares = np.linspace(recipe.tail, 1 - recipe.tail, RUNGS + 1)
-        by_rows = quantiles(self.y[self.rows], shares, self.examples.weight[self.rows])
-        by_length = np.linspace(by_rows[0], by_rows[-1], RUNGS + 1)
-        return np.sort(by_rows + recipe.evenness * (by_length - by_rows)).astype(np.float32)
-
     def _drawn(self, count: int) -> Array:
-        """Rows drawn by weight, with one from each of `count` equal ranges of the target."""
+        """Rows drawn by chance, with one from each of `count` equal ranges of the target."""
         points = (np.arange(count) + self.rng.random(count)) / count
         return self.rows[np.searchsorted(self.chances[:-1], points * self.chances[-1])]
 
@@ -215,7 +254,7 @@ class LadderTrainer:
     def _pulls(self, found: Array, rows: Array) -> Array:
         """The negative gradient of the rows' loss in their three margins."""
         recipe = self.recipe
-        errors = (self._heights(found) - self.y[rows, None]) / recipe.corner
+        errors = (self._heights(found) - self.y[rows, None]) / self.corners[rows, None]
         high_is_worse = (1 + np.tanh(errors[:, HIGHEST] + errors[:, LOWEST])) / 2
         on_heights = np.empty_like(errors)
         on_heights[:, CLEAN] = -CLEAN_WEIGHT * np.tanh(errors[:, CLEAN])
@@ -224,7 +263,7 @@ class LadderTrainer:
         curve = np.tanh(recipe.steepness * found[:, : HIGHEST + 1])
         pulls = on_heights[:, :, None] * (1 - curve * curve)
         pulls[:, CLEAN] += recipe.guidance * (2 * self._answers(rows) - 1 - curve[:, CLEAN])
-        return pulls * self.steps
+        return pulls * self.steps * self.importance[rows, None, None]
 
     def _gathered(
         self, codes: Array, found: Array, pulls: Array, budget: int

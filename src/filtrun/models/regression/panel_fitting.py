@@ -7,8 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.data.nonzero_cells import column_counts
+from filtrun.models.evidence.learning.training_set import TrainingSet
 from filtrun.models.quantities import quantiles
 from filtrun.models.regression.column_coding import learn_coding
+from filtrun.models.regression.kernels.panel_votes import Coding
 from filtrun.models.regression.panel import trimmed_means
 from filtrun.models.regression.target_rows import Examples, row_losses
 from filtrun.threat.threat_model import Threat
@@ -51,43 +54,68 @@ class Panel(NamedTuple):
 def fit_panel(examples: Examples, threat: Threat, rng: np.random.Generator) -> dict[str, Array]:
     """The best panel found, as a `PanelRule` takes it."""
     rows = examples.rows
-    schema = rows.schema
-    most = min(_MOST_ROWS, max(_MOST_CELLS // schema.width, _FEWEST_ROWS))
+    columns = _columns_to_read(rows)
+    most = min(_MOST_ROWS, max(_MOST_CELLS // len(columns), _FEWEST_ROWS))
     kept = np.sort(rng.permutation(len(examples))[:most])
-    y = examples.y[kept]
+    if rows.nonzero is None:
+        X = rows.schema.sample(rows.table, rows.rows[kept])
+    else:
+        X = rows.nonzero[kept][:, columns].toarray()
     weight = examples.weight[kept]
-    coding, cells = learn_coding(schema.sample(rows.table, rows.rows[kept]), y, weight, schema, rng)
-    panels = (
-        _best_vote([_ridge(cells, each, y, weight) for each in columns], y, weight, threat.budget)
-        for columns in _partitions(cells, y, weight, threat)
-    )
-    best = min(panels, key=lambda panel: panel.error)
+    regime = examples.regime[kept]
+
+    def best_within(depth: int) -> tuple[float, Panel, Coding, float]:
+        """The comparable loss, panel, coding and target's scale for one depth of regimes."""
+        near = examples.within(depth)
+        y = near.y[kept]
+        by_regime = [regime == each for each in range(-depth, depth + 1) if depth]
+        coding, cells = learn_coding(X, columns, y, weight, by_regime, rows.schema, rng)
+        deals = _partitions(cells, columns, y, weight, threat)
+        ridges = ([_ridge(cells, each, y, weight) for each in dealt] for dealt in deals)
+        panels = (_best_vote(members, y, weight, threat.budget) for members in ridges)
+        best = min(panels, key=lambda panel: panel.error)
+        return near.comparable(best.error / weight.sum(), kept), best, coding, near.scale
+
+    # A tail that the columns cannot foretell would only drag the ridge models off the bulk.
+    found = map(best_within, range(examples.depth + 1))
+    _, best, coding, scale = min(found, key=lambda each: each[0])
     members = best.members
     return {
         **{name: array for name, array in coding._asdict().items() if name != "first_category"},
         "starts": np.cumsum([0, *(len(each.columns) for each in members)], dtype=np.int64),
-        "columns": np.concatenate([each.columns for each in members]).astype(np.int64),
+        "columns": columns[np.concatenate([each.columns for each in members])].astype(np.int64),
         "slopes": best.gain * np.concatenate([each.slopes for each in members]),
         "intercepts": best.gain * np.array([each.intercept for each in members]),
         "trim": np.array([best.trim], np.int64),
         "vote_limits": np.array(best.limits),
-        "target_scale": np.array([examples.centre, examples.scale]),
+        "target_scale": np.array([examples.centre, scale]),
     }
 
 
-def _partitions(cells: Array, y: Array, weight: Array, threat: Threat) -> Iterator[list[Array]]:
-    """Ways to deal the units to members, as each member's columns. All get the trusted ones.
+def _columns_to_read(rows: TrainingSet) -> Array:
+    """Every column, or the most filled of a thin table that is too wide to be made dense."""
+    if rows.nonzero is None:
+        return np.arange(rows.schema.width)
+    most_filled = np.argsort(-column_counts(rows.nonzero), kind="stable")
+    return np.sort(most_filled[: _MOST_CELLS // _FEWEST_ROWS])
+
+
+def _partitions(
+    cells: Array, columns: Array, y: Array, weight: Array, threat: Threat
+) -> Iterator[list[Array]]:
+    """Ways to deal the units to members, as their places in `columns`. All get the trusted ones.
 
     Dealing in the table's order spreads each member over a spectrum. Dealing the strongest units
     first, back and forth, gives each member a fair share of them.
     """
     units = threat.units
     varies = np.ptp(cells, axis=0) > 0
-    usable = np.flatnonzero(units.total(varies))
-    trusted = units.trusted & varies
+    slots = units.slots[columns]
+    trusted = units.trusted[columns] & varies
+    usable = np.unique(slots[varies & ~trusted])
     covariance = (weight * (y - np.average(y, weights=weight))) @ cells
     # Rounding keeps the order of equal units from hanging on the last digit.
-    strength = np.round(units.total((covariance / weight.sum()) ** 2)[usable], 9)
+    strength = np.round(np.bincount(slots, (covariance / weight.sum()) ** 2)[usable], 9)
     strongest_first = usable[np.argsort(-strength, kind="stable")]
     sizes = {min(each * threat.budget + 1, max(len(usable), 1)) for each in _MEMBERS_A_CHANGE}
     for size in sorted(sizes):
@@ -96,7 +124,7 @@ def _partitions(cells: Array, y: Array, weight: Array, threat: Threat) -> Iterat
         for order, seats in deals if 1 < size < len(usable) else deals[:1]:
             member_of = np.full(len(units) + 1, -1)
             member_of[order] = seats
-            of_column = np.where(varies, member_of[units.slots], -1)
+            of_column = np.where(varies, member_of[slots], -1)
             yield [np.flatnonzero((of_column == member) | trusted) for member in range(size)]
 
 

@@ -13,7 +13,7 @@ from filtrun.models.evidence.learning.problem import Binned, with_columns
 from filtrun.models.evidence.learning.screening import informative_blocks
 from filtrun.models.evidence.learning.training_set import TrainingSet
 from filtrun.models.evidence.score_terms import Terms
-from filtrun.models.quantities import fences, quantiles, strata
+from filtrun.models.quantities import quantiles, regimes, strata
 from filtrun.threat.threat_model import Threat
 
 # Rows with the same cells are copies if their targets share one of this many ranges.
@@ -24,6 +24,8 @@ _COARSE_STRATA = 4
 _SCREENING_BINS = 8
 # What a point of clean error counts for, beside a point of worst-case error.
 CLEAN_WEIGHT = 0.25
+# A tail is followed only if that saves this share of the loss that it would otherwise cause.
+_CLEAR_GAIN = 0.02
 
 
 def row_losses(value: Array, low: Array, high: Array, y: Array) -> Array:
@@ -33,10 +35,12 @@ def row_losses(value: Array, low: Array, high: Array, y: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Distinct rows. A target is `centre` + `scale` · y, once a wild one is brought in range."""
+    """Distinct rows. A target is `centre` + `scale` · y."""
 
     rows: TrainingSet  # its classes are ranges of the target
     y: Array
+    regime: Array  # as `regimes` numbers them
+    excess: Array  # how far each target was moved by `within`, in its own unit
     centre: float  # the median, which is the best constant
     scale: float  # that constant's mean error, so 0 for a constant target
 
@@ -52,11 +56,15 @@ class Examples:
         """The examples in a table, up to as many as training can use."""
         fine = strata(targets, _FINE_STRATA, sample_weight)
         rows = TrainingSet.of(table, schema, fine, sample_weight, rng)
-        tame = targets[rows.rows].clip(*fences(targets, sample_weight))
-        centre = float(quantiles(tame, 0.5, rows.weight))
-        scale = float(np.average(np.abs(tame - centre), weights=rows.weight))
-        coarse = strata(tame, _COARSE_STRATA, rows.weight)
-        return cls(replace(rows, y=coarse), (tame - centre) / (scale or 1), centre, scale)
+        own = targets[rows.rows]
+        centre = float(quantiles(own, 0.5, rows.weight))
+        scale = float(np.average(np.abs(own - centre), weights=rows.weight))
+        regime = regimes(own, rows.weight)
+        # Each tail is a range of its own, or a column that tells only of it would pass for noise.
+        ranges = strata(own, _COARSE_STRATA, rows.weight) + np.sign(regime)
+        coarse = np.unique(ranges, return_inverse=True)[1]
+        y = (own - centre) / (scale or 1)
+        return cls(replace(rows, y=coarse), y, regime, np.zeros(len(y)), centre, scale)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -66,19 +74,43 @@ class Examples:
         """What each row counts for."""
         return self.rows.weight
 
-    def binned(self, bins: int, threat: Threat, rng: np.random.Generator, fitted: Array) -> Binned:
+    @property
+    def depth(self) -> int:
+        """How many regimes the longer tail has."""
+        return int(np.abs(self.regime).max())
+
+    def within(self, depth: int) -> Self:
+        """The examples with each target brought within the regimes up to this far from the bulk."""
+        followed = self.y[np.abs(self.regime) <= depth]
+        y = self.y.clip(followed.min(), followed.max())
+        share = float(np.average(np.abs(y), weights=self.weight))
+        excess = self.scale * np.abs(self.y - y)
+        return replace(self, y=y / (share or 1), excess=excess, scale=self.scale * share)
+
+    def comparable(self, loss: float, places: Array) -> float:
+        """The mean loss of some rows as it compares between depths, from that on y.
+
+        Following a tail costs the bulk some precision, so it has to bring a clear gain.
+        """
+        excess = float(np.average(self.excess[places], weights=self.weight[places]))
+        return self.scale * loss + (1 - _CLEAR_GAIN) * (1 + CLEAN_WEIGHT) * excess
+
+    def binned(
+        self, bins: int, threat: Threat, rng: np.random.Generator, fitted: Array, ranges: Array
+    ) -> Binned:
         """The rows as codes, with up to so many bins for each column.
 
         The rows at the places `fitted` choose which rare columns of a thin table are read.
+        `ranges` numbers each row's range of the target, and a rare range gets its share of bins.
         """
-        sample = self.rows.sample(rng)
+        sample = replace(self.rows, y=ranges).sample(rng)
         terms = with_columns(Terms.of_columns(self.rows.common), self.rows.rare_columns(fitted))
         return Binned.of(terms, self.rows, sample, bins, threat, int(rng.integers(2**31)))
 
     def telling_units(self, threat: Threat, rng: np.random.Generator) -> int:
         """How many units clearly depend on the target."""
         everyone = np.arange(len(self))
-        binned = self.binned(_SCREENING_BINS, threat, rng, everyone)
+        binned = self.binned(_SCREENING_BINS, threat, rng, everyone, self.rows.y)
         telling = np.zeros(self.rows.schema.width, bool)
         telling[binned.terms.first] = informative_blocks(binned, everyone, self.rows.y, self.weight)
         count = int(np.count_nonzero(threat.units.total(telling)))
