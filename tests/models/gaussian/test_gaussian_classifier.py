@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import blobs
+from scipy import sparse
 
 from filtrun import ClippedClassifier, FilTrunClassifier, theory, truncated_dot
 
@@ -224,3 +225,23 @@ def test_the_band_of_a_class_is_that_of_its_worst_duels(budget):
     np.testing.assert_array_equal(band.value, model.decision_function(X))
     np.testing.assert_allclose(band.low, low, atol=1e-8)
     np.testing.assert_allclose(band.high, high, atol=1e-8)
+
+
+@both
+@pytest.mark.parametrize("grouped", [False, True])
+def test_the_empty_columns_of_a_very_wide_table_change_nothing(kind, grouped):
+    rng = np.random.default_rng(0)
+    y = np.arange(90) % 3
+    X = rng.normal(size=(90, 12)) + y[:, None]
+    places = 5500 * np.arange(12) + 7
+    wide = sparse.lil_array((90, 70_000))
+    wide[:, places] = X
+
+    def fitted(rows, at):
+        settings = {"groups": {"pair": at[1:3]}, "trusted": at[:1], "keep": at[2:9]}
+        return kind(budget=1, **(settings if grouped else {})).fit(rows, y)
+
+    model, expected = fitted(wide.tocsr(), places), fitted(X, np.arange(12))
+    np.testing.assert_array_equal(model.coef_[:, places], expected.coef_)
+    np.testing.assert_array_equal(model.certify(wide.tocsr()).radius, expected.certify(X).radius)
+    assert model.temperature_ == expected.temperature_

@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
+from copy import copy
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from filtrun.arrays import Array, frozen
 from filtrun.data import limits
 from filtrun.data.schema import Schema
-from filtrun.data.tables import Table
+from filtrun.data.tables import ArrayTable, SparseTable, Table
 from filtrun.models.calibration import fit_temperature
 from filtrun.models.certified_classifier import CertifiedClassifier
 from filtrun.models.classifier_rule import ClassifierRule
@@ -20,11 +22,17 @@ from filtrun.models.gaussian.pair_model import Pair, PairSample
 from filtrun.models.training_rows import TrainingRows
 from filtrun.theory.bounds import keep_by_bound, keep_by_rule
 from filtrun.theory.mixture import GaussianMixture
-from filtrun.threat.units import select_columns
+from filtrun.threat.threat_model import Threat
+from filtrun.threat.units import TRUSTED, Units, select_columns
 
 _KEEP_RULES = ("search", "bound", "rule", "all")
 # What a known mixture's rows nearly all stay within, in σ. Attacks try that range first.
 _MIXTURE_RANGE = 4
+# A fit makes some hundred rows dense. Past this width, as after hashing, that is worth avoiding for
+# the columns that are constant.
+_VERY_WIDE = 2**16
+# The arrays of a schema that have an entry for each column.
+_BY_COLUMN = ("low", "high", "integer", "gaps", "often_missing")
 
 
 class _Draw(NamedTuple):
@@ -171,6 +179,11 @@ class GaussianClassifier(CertifiedClassifier):
         self, table: Table, y: Array, class_weight: Array, sample_weight: Array | None
     ) -> ClassifierRule:
         self._check_size()
+        schema = self.schema_
+        is_mostly_constant = 0 < 2 * np.count_nonzero(schema.varies) < schema.width
+        is_plain = type(table) in (ArrayTable, SparseTable) and not schema.categories
+        if is_plain and is_mostly_constant and schema.width > _VERY_WIDE:
+            return self._fit_varying_columns(table, y, class_weight, sample_weight)
         training = TrainingRows.of(table, self.schema_, y, sample_weight)
         pairs = ClassPairs.measure(training, self.units_, class_weight, self.covariance == "full")
         tunings = []
@@ -185,6 +198,34 @@ class GaussianClassifier(CertifiedClassifier):
         rule = self._rule(tuned_duel(pair, sample) for pair, sample in pairs.with_samples())
         self.temperature_ = held_out_temperature(pairs, rule_with_same_tuning)
         return rule
+
+    def _fit_varying_columns(
+        self, table: Any, y: Array, class_weight: Array, sample_weight: Array | None
+    ) -> ClassifierRule:
+        """`_fit` on a table of the columns that vary. The others get the weight 0."""
+        schema = self.schema_
+        columns = np.flatnonzero(schema.varies)
+        narrow_table = type(table)(table.data[:, columns])
+        narrow = copy(self)
+        narrow.schema_ = replace(
+            schema,
+            names=None,
+            keys=None,
+            **{name: getattr(schema, name)[columns] for name in _BY_COLUMN},
+        )
+        of_column = self.units_.of_column[columns]
+        units = Units.build(narrow.schema_.labels, of_column, of_column == TRUSTED)
+        narrow.threat_ = Threat.of(units, self.budget_)
+        if not isinstance(self.keep, str):
+            kept = self.units_.total(select_columns(self.keep, schema.labels, "keep")) > 0
+            narrow.keep = np.append(kept, False)[self.units_.slots[columns]]
+        arrays = narrow._fit(narrow_table, y, class_weight, sample_weight).arrays
+        self.temperature_ = narrow.temperature_
+        for name in ("weights", "centres"):
+            of_all = np.zeros((self._duel_count, schema.width))
+            of_all[:, columns] = arrays[name]
+            arrays[name] = of_all
+        return self.rule_type(arrays, schema, self.threat_, len(self.classes_))
 
     def _check_size(self) -> None:
         """Refuse a covariance that is unknown, or a model that would be too large."""
