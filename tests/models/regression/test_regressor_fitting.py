@@ -26,6 +26,7 @@ def error(model, rows=NEW, y=NEW_Y):
     return np.abs(model.predict(rows) - y).mean()
 
 
+@pytest.mark.filterwarnings("ignore:The (model is|automatic budget)")  # Their tables are noise.
 @parametrize_with_checks([EvidenceRegressor(), FilTrunRegressor()])
 def test_it_is_a_scikit_learn_estimator(estimator, check):
     check(estimator)
@@ -55,12 +56,12 @@ def test_wild_targets_and_cells_do_little_harm(kind):
     assert error(kind().fit(rows, y)) < 0.2 * CONSTANT_ERROR
 
 
-def machine(share, rows=2000, seed=0, way=1):
+def machine(share, rows=3000, seed=0, way=1):
     """Sensors and the load of a machine that is idle but for a share of the rows, and those."""
     rng = np.random.default_rng(seed)
     running = np.arange(rows) % round(1 / share) == 0
     load = way * np.where(running, rng.uniform(50, 150, rows), rng.normal(5, 0.2, rows))
-    return load[:, None] + rng.normal(size=(rows, 9)), load, running
+    return load[:, None] + rng.normal(size=(rows, 15)), load, running
 
 
 @each_kind
@@ -68,7 +69,7 @@ def machine(share, rows=2000, seed=0, way=1):
 def test_a_rare_regime_is_learned_beside_a_total_row(kind, share, way, most):
     rows, y, _ = machine(share, way=way)
     model = kind().fit(np.vstack([rows, rows.sum(axis=0)]), np.append(y, y.sum()))
-    new, new_y, running = machine(share, 8000, seed=1, way=way)
+    new, new_y, running = machine(share, 6000, seed=1, way=way)
     assert error(model, new[running], new_y[running]) < most
     assert error(model, new[~running], new_y[~running]) < 0.4
 

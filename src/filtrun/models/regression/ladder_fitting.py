@@ -30,7 +30,7 @@ def fit_ladder(
     """The best ladder found, as a `LadderRule` takes it."""
     everyone = np.arange(len(examples))
     plans = _plans(examples, recipe)
-    if len(examples) >= (recipe.choosing_rows if len(plans) > 1 else recipe.telling_rows):
+    if len(examples) >= (recipe.choosing_rows if examples.depth else recipe.telling_rows):
         _, plan, binned, steps = _settled(plans, threat, rng)
         steps = round(recipe.final_growth * steps)
     else:

@@ -67,7 +67,7 @@ class LadderRecipe:
     # Fewer rows than this cannot tell when to stop, and take `tiny_steps`.
     telling_rows: int = 250
     tiny_steps: int = 50
-    # This many can still tell how to treat uneven targets.
+    # This many can still tell whether to follow a tail.
     choosing_rows: int = 24
     # Columns that show nothing by themselves are tried without, if they are this share or more.
     least_dropped: float = 0.2
