@@ -117,7 +117,7 @@ class _Categories:
         """The model's values. A number that an attack made up is spelled as the others are."""
         is_text = any(isinstance(value, str) for value in self.values.values())
         other = cells.spelled if is_text else _whole_if_possible
-        written = series.to_list()
+        written = _listed_cells(series)
         unknown = {cell: other(cell) for cell in set(written).difference(self.values)}
         values = unknown | {None: math.nan} | self.values
         return [values[cell] for cell in written]
@@ -194,7 +194,7 @@ class PresentedModel:
     def _translation(self, series: pl.Series, values: list[Any], kind: ColumnType) -> _Categories:
         """Pair the audit's cells of a column with the model's values for the same rows."""
         pairs: dict[Any, Any] = {}
-        for cell, value in zip(series.to_list(), values, strict=True):
+        for cell, value in zip(_listed_cells(series), values, strict=True):
             first = pairs.setdefault(cell, value)
             if first is not value and first != value:
                 raise ValueError(
@@ -322,11 +322,15 @@ def _as_fitted(series: pl.Series, categories: list[Any], typed: bool) -> list[An
         is_sure = meaning is not None and len(meant) == len(present)
         return meant[meaning] if is_sure and meaning in meant else cells.spelled(cell)
 
-    if series.dtype.is_float():
-        series = series.fill_nan(None)
-    values = {cell: category(cell) for cell in series.unique(maintain_order=True).to_list()}
+    written = _listed_cells(series)
+    values = {cell: category(cell) for cell in dict.fromkeys(written)}
     require_known_category(series.name, list(values.values()), categories)
-    return [values[cell] for cell in series.to_list()]
+    return [values[cell] for cell in written]
+
+
+def _listed_cells(series: pl.Series) -> list[Any]:
+    """A column's cells with None for a gap, since NaN cannot be looked up in a dict."""
+    return (series.fill_nan(None) if series.dtype.is_float() else series).to_list()
 
 
 def _is_gap(cell: Any, typed: bool) -> bool:
