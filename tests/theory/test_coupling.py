@@ -6,7 +6,7 @@ from scipy.optimize import linprog
 from scipy.sparse import csr_array
 from scipy.special import expit, logsumexp, ndtr
 
-from filtrun.theory.coupling import Columns, Coupling, Tiers, loudness
+from filtrun.theory.coupling import Coupling, MergedColumns, StratifiedCoupling, absolute_evidence
 from filtrun.theory.kernels.coupling_draws import _weight
 from filtrun.theory.sampling import mean_from_below
 
@@ -104,19 +104,21 @@ def test_the_bound_is_just_below_the_exact_answer_of_a_discretised_model(nu, cut
     assert exact - 0.05 < max(bounds) <= exact + 1e-9 < 0.48
 
 
-def test_a_row_and_its_partner_are_always_in_one_tier():
+def test_a_row_and_its_partner_are_always_in_one_stratum():
     rng = np.random.default_rng(0)
-    ell, uniform = Columns(np.full(12, 0.4)).sample(300, 2, rng)
-    assert (loudness(ell) == loudness(ell * rng.choice([-1, 1], ell.shape))).all()
-    quiet, (first, second, _) = loudness(ell) < 8, COUPLINGS
-    expected = np.where(quiet, first.values(ell, uniform), second.values(ell, uniform))
-    assert 0 < quiet.mean() < 1
-    assert (Tiers(np.array([8]), [first, second]).values(ell, uniform) == expected).all()
+    ell, uniform = MergedColumns(np.full(12, 0.4)).sample(300, 2, rng)
+    assert (absolute_evidence(ell) == absolute_evidence(ell * rng.choice([-1, 1], ell.shape))).all()
+    weak, (first, second, _) = absolute_evidence(ell) < 8, COUPLINGS
+    expected = np.where(weak, first.values(ell, uniform), second.values(ell, uniform))
+    assert 0 < weak.mean() < 1
+    assert (
+        StratifiedCoupling(np.array([8]), [first, second]).values(ell, uniform) == expected
+    ).all()
 
 
 def test_merging_weak_columns_keeps_the_law_of_the_likelihood_ratio():
     strength = np.arange(1, 2001) ** -1.0
-    columns = Columns.merged(strength, 0.2)
+    columns = MergedColumns.merged(strength, 0.2)
     total = columns.sample(20_000, 2, np.random.default_rng(0))[0].sum(axis=1)
     assert len(columns.nu) < 100
     assert (total.mean(), total.var()) == pytest.approx(

@@ -5,7 +5,7 @@ import pytest
 
 from filtrun import theory
 from filtrun.theory.asymptotics import shared_factors
-from filtrun.theory.bracket import Guess, RemovalTrial, Screen
+from filtrun.theory.bracket import ControlVariate, RemovalTrial, Screen
 from filtrun.theory.factor_removal import SoftClips, factor_removers
 from filtrun.theory.sampling import seed_of
 
@@ -149,5 +149,5 @@ def test_a_misleading_tuning_sample_cannot_make_the_measured_error_too_low():
     careless = Screen(low=-np.inf, high=-np.inf, check_chance=0.5)
     losses = careless.losses(remover, X, 1, np.random.default_rng(0))
     assert losses.mean() == pytest.approx(truth, abs=0.01)
-    guess = Guess.fitted(mix, remover.linear_weights, X[:500], worst[:500])
-    assert guess.chances(X).mean() == pytest.approx(guess.mean, abs=0.007)
+    control = ControlVariate.fitted(mix, remover.linear_weights, X[:500], worst[:500])
+    assert control.chances(X).mean() == pytest.approx(control.mean, abs=0.007)

@@ -14,7 +14,7 @@ from filtrun.theory.asymptotics import shared_factors
 from filtrun.theory.coupling import coupling_bound
 from filtrun.theory.sampling import Run, seed_of
 from filtrun.theory.side_evidence import (
-    Split,
+    MeanSplit,
     balanced_level,
     flip_chances,
     hardest_split,
@@ -97,18 +97,18 @@ def test_every_split_adds_up_to_the_model_and_the_plain_one_keeps_the_bayes_erro
     mix = shared_factors(30, 2)
     noise, loadings = mix.dependence.noise, mix.dependence.loadings
     direction = np.random.default_rng(0).normal(size=30)
-    split = Split.along(direction, mix.u, mix.dependence, noise)
+    split = MeanSplit.along(direction, mix.u, mix.dependence, noise)
     shift_of_factors = direction @ loadings
     assert split.nu * np.sqrt(noise) + loadings @ shift_of_factors == pytest.approx(mix.u)
     assert split.trusted == pytest.approx(np.linalg.norm(shift_of_factors))
-    plain = Split.along(mix.dependence.solve(mix.u), mix.u, mix.dependence, noise)
+    plain = MeanSplit.along(mix.dependence.solve(mix.u), mix.u, mix.dependence, noise)
     assert np.hypot(np.linalg.norm(plain.nu), plain.trusted) == pytest.approx(mix.norm)
 
 
 def test_under_a_weak_factor_the_search_beats_both_obvious_splits():
     mix = shared_factors(400, 1, scale=0.05, share=0.5)
     model = (mix.u, mix.dependence, mix.dependence.noise)
-    obvious = [Split.along(v, *model) for v in (np.zeros(400), mix.dependence.solve(mix.u))]
+    obvious = [MeanSplit.along(v, *model) for v in (np.zeros(400), mix.dependence.solve(mix.u))]
     assert hardest_split(*model, 2).separation(2) < min(s.separation(2) for s in obvious) - 0.02
 
 

@@ -13,8 +13,8 @@ from filtrun.models.gaussian.filtrun_classifier import FilTrunClassifier
 from filtrun.theory.asymptotics import EXAMPLES, example, shared_factors
 from filtrun.theory.clipping import best_level, clipped_error_bound, density
 
-Columns = dict[str, Any]
-Job = Callable[[], Columns]
+Results = dict[str, Any]
+Job = Callable[[], Results]
 
 # The values of c and α at which a formula is drawn.
 _GRID = np.arange(201) / 200
@@ -73,7 +73,7 @@ FULL = Sizes(dims=(63, 1023, 16_383), largest=2**20 - 1, budgets=9, cells=2**26)
 def figure2(sizes: Sizes) -> list[Job]:
     """One column's density under each label, before and after Adv(A)."""
 
-    def job() -> Columns:
+    def job() -> Results:
         mix = theory.uniform(1)
         X, y = mix.sample(sizes.cells // _HISTOGRAM_PART)
         erased = theory.erase(mix, X, y, [0], budget=1)[:, 0]
@@ -97,7 +97,7 @@ def figure2(sizes: Sizes) -> list[Job]:
 def figure3(sizes: Sizes) -> list[Job]:
     """The limiting error with a phase transition, and without one."""
 
-    def job() -> Columns:
+    def job() -> Results:
         limits = {name: theory.error_limit(name, _GRID) for name in ("uniform", "blocks")}
         return {"alpha": _GRID} | limits
 
@@ -127,12 +127,12 @@ def tradeoff(sizes: Sizes) -> list[Job]:
 def filtration(sizes: Sizes) -> list[Job]:
     """FilTrun with and without filtration: the bounds of Examples 3.7 and 3.10, and measured."""
 
-    def bounded(k: int) -> Columns:
+    def bounded(k: int) -> Results:
         mix = theory.spike(sizes.largest)
         unfiltered = theory.upper_bound(mix, k, np.ones(mix.dim, bool))
         return _paper_bounds("spike", mix, k) | {"paper_upper_keep_all": unfiltered}
 
-    def measured(name: str, k: int) -> Columns:
+    def measured(name: str, k: int) -> Results:
         mix = example(name, sizes.middle)
         keep_all = FilTrunClassifier.from_mixture(mix, k, keep="all")
         filtered = FilTrunClassifier.from_mixture(mix, k, keep="search")
@@ -150,7 +150,7 @@ def linear(sizes: Sizes) -> list[Job]:
     """The error when one cell is pushed against the label, further and further."""
     mix = theory.uniform(sizes.middle)
 
-    def job(name: str, kind: Any, k: int) -> Columns:
+    def job(name: str, kind: Any, k: int) -> Results:
         clf = kind.from_mixture(mix, k, n_jobs=1)
         X, y = mix.sample(sizes.rows(mix.dim) // _PUSHED_PART)
         clean = X[:, 0].copy()
@@ -171,7 +171,7 @@ def linear(sizes: Sizes) -> list[Job]:
 def bracket(sizes: Sizes) -> list[Job]:
     """Both classifiers' robust errors and the bracket, against the budget."""
 
-    def job(name: str, k: int) -> Columns:
+    def job(name: str, k: int) -> Results:
         return _comparison(name, example(name, sizes.middle), k, sizes)
 
     return [partial(job, name, k) for name in EXAMPLES for k in _small_budgets(sizes)]
@@ -181,14 +181,14 @@ def factors(sizes: Sizes) -> list[Job]:
     """The same comparison for columns that share factors, which the paper leaves open."""
     mix = shared_factors(sizes.middle, _FACTORS)
 
-    def job(k: int) -> Columns:
+    def job(k: int) -> Results:
         return _comparison("factors", mix, k, sizes) | {"factors": _FACTORS}
 
     fewer = replace(sizes, budgets=min(sizes.budgets, _FACTOR_BUDGETS))
     return [partial(job, k) for k in _small_budgets(fewer)]
 
 
-def _comparison(name: str, mix: theory.GaussianMixture, k: int, sizes: Sizes) -> Columns:
+def _comparison(name: str, mix: theory.GaussianMixture, k: int, sizes: Sizes) -> Results:
     """The paper's bounds, the bracket and both classifiers' robust errors, at one budget."""
     models = {
         "filtrun": FilTrunClassifier.from_mixture(mix, k),
@@ -197,7 +197,7 @@ def _comparison(name: str, mix: theory.GaussianMixture, k: int, sizes: Sizes) ->
     return _paper_bounds(name, mix, k) | _optimum(mix, k, sizes) | _errors(models, mix, k, sizes)
 
 
-def _psi(name: str, d: int) -> Columns:
+def _psi(name: str, d: int) -> Results:
     mix = example(name, d)
     return {
         "example": name,
@@ -214,7 +214,7 @@ def _psi(name: str, d: int) -> Columns:
 def _growth(name: str, sizes: Sizes) -> list[Job]:
     """An example's optimal error against the budget, at each d and in the limit."""
 
-    def at_size(d: int, k: int) -> Columns:
+    def at_size(d: int, k: int) -> Results:
         mix = example(name, d)
         row = _paper_bounds(name, mix, k)
         row["limit"] = theory.error_limit(name, row["alpha"])
@@ -223,7 +223,7 @@ def _growth(name: str, sizes: Sizes) -> list[Job]:
         clipped = clipped_error_bound(mix.u, k, best_level(mix.u, k))
         return row | {"upper": min(0.5, clipped)}
 
-    def in_the_limit() -> Columns:
+    def in_the_limit() -> Results:
         return {"example": name, "alpha": _GRID, "limit": theory.error_limit(name, _GRID)}
 
     counts = dict.fromkeys(sizes.dims, sizes.budgets)
@@ -252,25 +252,25 @@ def _small_budgets(sizes: Sizes) -> list[int]:
     return sorted({round(share * sizes.middle**0.5 / 2) for share in shares})
 
 
-def _place(name: str, mix: theory.GaussianMixture, k: int) -> Columns:
+def _place(name: str, mix: theory.GaussianMixture, k: int) -> Results:
     """The columns that say which model and budget a row is about."""
     alpha = float(np.log(k) / np.log(mix.dim)) if k else np.nan
     return {"example": name, "d": mix.dim, "k": k, "alpha": alpha}
 
 
-def _paper_bounds(name: str, mix: theory.GaussianMixture, k: int) -> Columns:
+def _paper_bounds(name: str, mix: theory.GaussianMixture, k: int) -> Results:
     bounds = {"paper_lower": theory.lower_bound(mix, k), "paper_upper": theory.upper_bound(mix, k)}
     return _place(name, mix, k) | bounds
 
 
-def _optimum(mix: theory.GaussianMixture, k: int, sizes: Sizes) -> Columns:
+def _optimum(mix: theory.GaussianMixture, k: int, sizes: Sizes) -> Results:
     found = theory.optimal_error(mix, k, rows=sizes.rows(mix.dim), n_jobs=1)
     return {"lower": found.lower, "upper": found.upper}
 
 
-def _errors(models: dict[str, Any], mix: theory.GaussianMixture, k: int, sizes: Sizes) -> Columns:
+def _errors(models: dict[str, Any], mix: theory.GaussianMixture, k: int, sizes: Sizes) -> Results:
     """Each model's robust error, on the same rows."""
-    columns: Columns = {}
+    columns: Results = {}
     for name, clf in models.items():
         clf.set_params(n_jobs=1)
         error = theory.robust_error(clf, mix, k, rows=sizes.rows(mix.dim), n_jobs=1)

@@ -93,14 +93,14 @@ def lower_bound(mix: GaussianMixture, budget: float, columns: Any = None) -> flo
     """
     log_d = log_dim(mix)
     strength = np.abs(mix.u)
-    room = check_real_budget(budget) * np.sqrt(mix.zeta_min) / log_d * (1 + _SLACK)
+    capacity = check_real_budget(budget) * np.sqrt(mix.zeta_min) / log_d * (1 + _SLACK)
     if columns is None:
         strength.sort()
-        squares_left = _left_out(strength, room)
+        squares_left = _left_out(strength, capacity)
     else:
         erased = column_mask(mix, columns, "columns")
         cost = strength[erased].sum()
-        if cost > room:
+        if cost > capacity:
             needed = cost * log_d / np.sqrt(mix.zeta_min)
             raise ValueError(f"Erasing these columns takes budget={needed:.6g}, not {budget}.")
         squares_left = float(np.sum(strength[~erased] ** 2))
@@ -152,21 +152,21 @@ def _best_argument(mix: GaussianMixture, budget: int) -> float:
     return max(_argument(mix, kept, budget) for kept in sets)
 
 
-def _left_out(ascending: Array, room: float) -> float:
+def _left_out(ascending: Array, capacity: float) -> float:
     """Σ u² over the columns that stay out of A, when each is taken, strongest first, if it fits.
 
-    A column's worth over its cost is u² / |u|, so this is the knapsack's usual greedy order.
+    A column's value over its cost is u² / |u|, so this is the knapsack's usual greedy order.
     """
     squares_left = 0.0
     while len(ascending):
-        fitting = int(np.searchsorted(ascending, room, side="right"))
+        fitting = int(np.searchsorted(ascending, capacity, side="right"))
         too_strong = ascending[fitting:]
         squares_left += float(too_strong @ too_strong)
         if not fitting:
             break
         costs = np.cumsum(ascending[:fitting][::-1])
-        taken = int(np.searchsorted(costs, room, side="right"))
-        room -= costs[taken - 1]
+        taken = int(np.searchsorted(costs, capacity, side="right"))
+        capacity -= costs[taken - 1]
         ascending = ascending[: fitting - taken]
     return squares_left
 

@@ -322,10 +322,10 @@ def _count_failures(
 
 
 @dataclass(frozen=True)
-class Guess:
+class ControlVariate:
     """The chance Φ(offset + directionᵀx) that a row fails, whose `mean` is known exactly.
 
-    It is a control variate: only the failures' difference from it has to be measured.
+    Only the failures' difference from it has to be measured.
     """
 
     direction: Array
@@ -334,7 +334,7 @@ class Guess:
 
     @classmethod
     def fitted(cls, mix: GaussianMixture, weights: Array, X: Array, worst: Array) -> Self:
-        """The guess from a line through the worst margins, against the linear score wᵀx."""
+        """From a line through the worst margins, against the linear score wᵀx."""
         assert mix.dependence is not None
         score = X @ weights
         worst = np.clip(worst, *np.quantile(worst, _QUANTILES))
@@ -349,7 +349,7 @@ class Guess:
         return cls(direction, float(offset), float(mean))
 
     def chances(self, X: Array) -> Array:
-        """The guess for each row."""
+        """Its value for each row."""
         return ndtr(self.offset + X @ self.direction)
 
 
@@ -408,26 +408,26 @@ class RemovalTrial:
         self, risk: float, rows: int, seed: np.random.SeedSequence, n_jobs: int | None
     ) -> float:
         """A number above the robust error, from fresh rows, except with the probability `risk`."""
-        guess = Guess.fitted(self.mix, self.remover.linear_weights, self.X, self.worst)
+        control = ControlVariate.fitted(self.mix, self.remover.linear_weights, self.X, self.worst)
         screen = Screen.fitted(self.remover.rough_scores(self.X), self.worst, rows)
         # No loss is larger, so with this added the values are never negative.
         shift = 1 / screen.check_chance
-        pilot = shift + guess.chances(self.X) - (self.worst <= 0)
-        draw = partial(_gains, self.mix, self.remover, self.budget, guess, screen)
+        pilot = shift + control.chances(self.X) - (self.worst <= 0)
+        draw = partial(_gains, self.mix, self.remover, self.budget, control, screen)
         values = shift + in_chunks(draw, rows, self.mix.dim, seed, n_jobs)
-        return shift + guess.mean - mean_from_below(values, risk, best_stake(pilot, rows, risk))
+        return shift + control.mean - mean_from_below(values, risk, best_stake(pilot, rows, risk))
 
 
 def _gains(
     mix: GaussianMixture,
     remover: FactorRemover,
     budget: int,
-    guess: Guess,
+    control: ControlVariate,
     screen: Screen,
     rows: int,
     rng: np.random.Generator,
 ) -> Array:
-    """For fresh rows, the guess less the loss."""
+    """For fresh rows, the control variate less the loss."""
     X, y = mix.sample(rows, rng)
     X *= y[:, None]
-    return guess.chances(X) - screen.losses(remover, X, budget, rng)
+    return control.chances(X) - screen.losses(remover, X, budget, rng)

@@ -60,8 +60,8 @@ class Strengths:
     def rounded_down(cls, strength: Array, step: float) -> Self:
         """Columns within a share `step` of each other all count as the weakest of them."""
         nu = np.sort(strength[strength > _WEAKEST])
-        rung = np.floor(np.log(nu) / step)
-        starts = np.flatnonzero(np.diff(rung, prepend=-np.inf))
+        bucket = np.floor(np.log(nu) / step)
+        starts = np.flatnonzero(np.diff(bucket, prepend=-np.inf))
         return cls(nu[starts], np.diff(starts, append=len(nu)))
 
     def moments(self, low: float, high: float) -> tuple[float, float]:

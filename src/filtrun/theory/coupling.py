@@ -28,7 +28,7 @@ _MOST_SLOPE = 12
 _LEAST_LOG_WEIGHT = -100
 _MOST_BONUS = 30
 # Past this |ℓ|, a column is all but sure to need a flip, and counts no further.
-_LOUDEST = 2
+_EVIDENCE_CAP = 2
 
 # A column is weak, and never flipped, if an ℓ that is this many standard deviations above its mean
 # is still below this share of the level at which flips start.
@@ -49,7 +49,7 @@ _TABLE_CELLS = 2**25
 # The confidence margin that the default sample aims at, unless another is asked for.
 _MARGIN = 0.001
 
-# Work is counted as in `Columns.work`. Tuning passes over its sample some dozens of times.
+# Work is counted as in `MergedColumns.work`. Tuning passes over its sample some dozens of times.
 _TUNING_WORK = 2**24
 _LEAST_TUNING_ROWS = 32
 _MOST_TUNING_ROWS = 4000
@@ -57,10 +57,10 @@ _REPORT_WORK = 2**30
 _USUAL_REPORT_ROWS = 10_000
 _LEAST_REPORT_ROWS = 1000
 
-# Where fewer columns than this differ, rows vary enough to repay a coupling for each of some tiers.
+# Where fewer columns than this differ, rows vary enough to repay a coupling for each stratum.
 _FEW_DIFFERING = 15
-_TIERS = 5
-_TIER_ROWS = 400
+_STRATA = 5
+_STRATUM_ROWS = 400
 
 # The balanced level is a mean over this many cells, and is found to this share.
 _BALANCE_CELLS = 2**18
@@ -116,8 +116,8 @@ class Coupling:
 
 
 @dataclass(frozen=True)
-class Tiers:
-    """A coupling for each range of `loudness`, with the `edges` between them."""
+class StratifiedCoupling:
+    """A coupling for each range of `absolute_evidence`, with the `edges` between them."""
 
     edges: Array
     couplings: list[Coupling]
@@ -126,21 +126,21 @@ class Tiers:
         """`Coupling.values`, with each row's own coupling."""
         if not self.edges.size:
             return self.couplings[0].values(ell, uniform)
-        tier = np.digitize(loudness(ell), self.edges)
+        stratum = np.digitize(absolute_evidence(ell), self.edges)
         values = np.empty(len(ell))
         for index, coupling in enumerate(self.couplings):
-            rows = tier == index
+            rows = stratum == index
             values[rows] = coupling.values(ell[rows], uniform[rows])
         return values
 
 
-def loudness(ell: Array) -> Array:
+def absolute_evidence(ell: Array) -> Array:
     """About twice the number of a row's columns that have to be flipped. Signs play no part."""
-    return np.minimum(np.abs(ell[:, 1:]), _LOUDEST).sum(axis=1)
+    return np.minimum(np.abs(ell[:, 1:]), _EVIDENCE_CAP).sum(axis=1)
 
 
 @dataclass(frozen=True)
-class Columns:
+class MergedColumns:
     """|ν|, with all the evidence that is never flipped merged into the first column."""
 
     nu: Array
@@ -192,7 +192,7 @@ def coupling_bound(
     if closest > ceiling - margin / 2:
         return closest
 
-    columns = Columns.merged(strength, 2 * clip, trusted)
+    columns = MergedColumns.merged(strength, 2 * clip, trusted)
     what = "pairs of a column and a change"
     limits.require(len(columns.nu) * size, _TABLE_CELLS, what, "Use a lower budget.")
     row_work = columns.work(Coupling(size, 2 * clip))
@@ -202,15 +202,15 @@ def coupling_bound(
     tuning_rows = int(np.clip(affordable, _LEAST_TUNING_ROWS, _MOST_TUNING_ROWS))
     sample = columns.sample(tuning_rows, size, np.random.default_rng(tuning_seed))
     varied = differing_columns(columns.nu[1:]) < _FEW_DIFFERING
-    tier_count = _TIERS if varied and tuning_rows >= _TIERS * _TIER_ROWS else 1
-    tiers = _tuned_tiers(sample, size, tier_count, crowded=size > _CROWDED * differing)
-    pilot = tiers.values(*sample)
+    stratum_count = _STRATA if varied and tuning_rows >= _STRATA * _STRATUM_ROWS else 1
+    strata = _tuned_strata(sample, size, stratum_count, crowded=size > _CROWDED * differing)
+    pilot = strata.values(*sample)
 
     rows = run.rows
     if rows is None:
         wanted = max(rows_for_margin(pilot, margin, run.risk), _USUAL_REPORT_ROWS)
         rows = int(max(min(wanted, _REPORT_WORK // row_work), _LEAST_REPORT_ROWS))
-    draw = partial(_draw, columns, tiers)
+    draw = partial(_draw, columns, strata)
     values = in_chunks(draw, rows, len(columns.nu), report_seed, run.n_jobs)
     return max(closest, mean_from_below(values, run.risk, best_stake(pilot, rows, run.risk)))
 
@@ -229,22 +229,24 @@ def _chance_of_few_differences(differing: float, size: int) -> float:
     return -math.expm1(log_chance_of_too_many)
 
 
-def _draw(columns: Columns, tiers: Tiers, rows: int, rng: np.random.Generator) -> Array:
-    return tiers.values(*columns.sample(rows, tiers.couplings[0].size, rng))
+def _draw(
+    columns: MergedColumns, strata: StratifiedCoupling, rows: int, rng: np.random.Generator
+) -> Array:
+    return strata.values(*columns.sample(rows, strata.couplings[0].size, rng))
 
 
-def _tuned_tiers(sample: Sample, size: int, count: int, crowded: bool) -> Tiers:
-    """Up to `count` tiers with equal shares of the sample, each with its best coupling."""
+def _tuned_strata(sample: Sample, size: int, count: int, crowded: bool) -> StratifiedCoupling:
+    """Up to `count` strata with equal shares of the sample, each with its best coupling."""
     ell, uniform = sample
-    loud = loudness(ell)
-    edges = np.unique(np.quantile(loud, np.arange(1, count) / count, method="lower"))
-    edges = edges[edges > loud.min()]
-    tier = np.digitize(loud, edges)
+    evidence = absolute_evidence(ell)
+    edges = np.unique(np.quantile(evidence, np.arange(1, count) / count, method="lower"))
+    edges = edges[edges > evidence.min()]
+    stratum = np.digitize(evidence, edges)
     couplings = []
     for index in range(len(edges) + 1):
-        rows = tier == index
+        rows = stratum == index
         couplings.append(_tuned((ell[rows], uniform[rows]), size, crowded))
-    return Tiers(edges, couplings)
+    return StratifiedCoupling(edges, couplings)
 
 
 def _balanced_level(ell: Array, size: int) -> float:

@@ -12,7 +12,7 @@ The estimate ẑ is the one solution of
     G(z) = Σᵢ Bᵢ·ψᵢ(eᵢ − Bᵢᵀz) − Qz = 0.
 
 Bᵢ holds column i's loadings, ψᵢ is a soft clip, and Q is the prior. This is a ridge regression with
-Huber's kind of loss. A column with larger loadings counts for less, so none has much pull.
+Huber's kind of loss. A column with larger loadings counts for less, so none has much influence.
 """
 
 from collections.abc import Callable, Iterator
@@ -30,17 +30,17 @@ from filtrun.theory.mixture import Covariance, FactorCovariance, GaussianMixture
 from filtrun.theory.side_evidence import SINGULAR, balanced_level, hardest_split
 
 # ψ's level for a column with typical loadings, in standard deviations. A lower one would cut a
-# column's pull very little more, and would make G less smooth.
+# column's influence very little more, and would make G less smooth.
 _TYPICAL_LEVEL = 0.6
 # A column that hardly loads on any factor gets this multiple of that level.
-_MOST_ROOM = 5
+_MOST_LEVEL_RATIO = 5
 # The levels depend on the factors' coordinates, and those on the levels. This many rounds settle.
 _BALANCING_ROUNDS = 3
 # Keeps the prior positive definite beyond any doubt from rounding.
 _LEAST_PRIOR = 1e-10
 # Each step from least squares towards ẑ cuts G by about √(r/d).
 _STEPS = 3
-# The first radius to try, in units of the pull, and the room added when a radius proves too small.
+# The first radius to try, in units of the influence, and its growth when it proves too small.
 _FIRST_RADIUS = 1.7
 _RADIUS_GROWTH = 1.3
 _RADIUS_TRIALS = 5
@@ -86,7 +86,7 @@ class SoftClips:
         return self.weights * self.levels
 
     @cached_property
-    def bends(self) -> Array:
+    def curvatures(self) -> Array:
         """The size of the second derivative, wherever that is not 0."""
         return np.abs(self.weights) / (2 * self.levels)
 
@@ -120,7 +120,7 @@ class SoftClips:
         signed = inputs * np.sign(self.weights)
         meets_concave = np.abs(signed - self.levels) < self.levels + reach
         inside_convex = np.abs(signed + self.levels) <= self.levels - reach
-        return np.subtract(inside_convex, meets_concave, dtype=np.int8) * self.bends
+        return np.subtract(inside_convex, meets_concave, dtype=np.int8) * self.curvatures
 
 
 _TYPICAL_SLOPE = SoftClips(np.ones(1), np.full(1, _TYPICAL_LEVEL)).mean_slopes.item()
@@ -146,15 +146,15 @@ class FactorEstimator:
 
     @classmethod
     def balanced(cls, loadings: Array) -> Self:
-        """The estimator for standard normal factors, with about the same pull for every column."""
+        """The estimator for standard normal factors, in which columns have about equal influence."""
         # The soft clip shrinks what the columns say, so the prior shrinks alike.
         prior = _TYPICAL_SLOPE * np.eye(loadings.shape[1])
         for _ in range(_BALANCING_ROUNDS):
             sizes = np.linalg.norm(loadings, axis=1)
             typical_size = (sizes @ sizes) / sizes.sum()
-            room = typical_size / np.maximum(sizes, typical_size / _MOST_ROOM)
+            ratio = typical_size / np.maximum(sizes, typical_size / _MOST_LEVEL_RATIO)
             # Large loadings get a lower weight, since a lower level would bend ψ too sharply.
-            clips = SoftClips(np.minimum(room, 1), _TYPICAL_LEVEL * np.maximum(room, 1))
+            clips = SoftClips(np.minimum(ratio, 1), _TYPICAL_LEVEL * np.maximum(ratio, 1))
             values, vectors = np.linalg.eigh(prior + (loadings.T * clips.mean_slopes) @ loadings)
             whitening = vectors / np.sqrt(values)
             loadings = loadings @ whitening
@@ -194,9 +194,9 @@ class FactorEstimator:
         sums[:, first, second] = sums[:, second, first] = weights @ self._products
         return sums
 
-    def pull(self, budget: int) -> float:
+    def influence(self, budget: int) -> float:
         """The most that `budget` changes can add to G. They move ẑ by about as much."""
-        return float(self._pulls[:budget].sum())
+        return float(self._influences[:budget].sum())
 
     def radius(self, slope: Array, imbalance: Array, budget: int) -> Array:
         """For each row, a distance from z within which ẑ stays, whatever k columns become.
@@ -206,16 +206,16 @@ class FactorEstimator:
         least ρ times the least eigenvalue of Q + Σ slopeᵢ·BᵢBᵢᵀ, where each slope is the lowest
         mean that ψᵢ′ can have on that way. ẑ lies within any ρ at which they win.
         """
-        pull = np.linalg.norm(imbalance, axis=1) + self.pull(budget)
+        force = np.linalg.norm(imbalance, axis=1) + self.influence(budget)
         # The prior alone pulls back hard enough at this distance.
-        radius = pull / self._least_prior
-        open_rows = np.arange(len(pull))
-        trial = _FIRST_RADIUS * pull
+        radius = force / self._least_prior
+        open_rows = np.arange(len(force))
+        trial = _FIRST_RADIUS * force
         for _ in range(_RADIUS_TRIALS):
-            fading = np.outer(trial, self.sizes * self.clips.bends / 2)
+            fading = np.outer(trial, self.sizes * self.clips.curvatures / 2)
             least_slope = np.maximum(slope[open_rows] - fading, 0)
-            stiffness = np.linalg.eigvalsh(self.prior + self.outer_sums(least_slope))[:, 0]
-            needed = pull[open_rows] / np.maximum(stiffness, self._least_prior)
+            least_eigenvalue = np.linalg.eigvalsh(self.prior + self.outer_sums(least_slope))[:, 0]
+            needed = force[open_rows] / np.maximum(least_eigenvalue, self._least_prior)
             settled = needed <= trial
             radius[open_rows[settled]] = needed[settled]
             open_rows = open_rows[~settled]
@@ -237,7 +237,7 @@ class FactorEstimator:
         return self.loadings[:, first] * self.loadings[:, second]
 
     @cached_property
-    def _pulls(self) -> Array:
+    def _influences(self) -> Array:
         """The most that a change to each column can add to G, in descending order."""
         return np.sort(2 * self.clips.heights * self.sizes)[::-1]
 
@@ -306,9 +306,9 @@ class FactorRemover:
         radius = estimator.radius(psi_slope, imbalance, budget)
         reach = np.outer(radius, estimator.sizes)
         curvature = self.terms.least_curvature(residuals, reach)
-        curvature -= np.abs(beta) * estimator.clips.bends
-        least_bend = np.linalg.eigvalsh(estimator.outer_sums(curvature))[:, 0]
-        bending = np.minimum(least_bend, 0) * radius**2 / 2
+        curvature -= np.abs(beta) * estimator.clips.curvatures
+        least_eigenvalue = np.linalg.eigvalsh(estimator.outer_sums(curvature))[:, 0]
+        second_order = np.minimum(least_eigenvalue, 0) * radius**2 / 2
 
         # A changed column gives up what it was credited with, and takes the lowest value there is.
         extent = self._extent(beta)
@@ -318,7 +318,7 @@ class FactorRemover:
         drops = np.minimum(credit, extent) + extent
         largest_drops = np.partition(drops, -budget, axis=1)[:, -budget:]
         rounding = _ROUNDING * (extent.sum(axis=1) + np.abs(clean))
-        return np.stack([clean, clean + bending - largest_drops.sum(axis=1) - rounding])
+        return np.stack([clean, clean + second_order - largest_drops.sum(axis=1) - rounding])
 
     def _extent(self, beta: Array) -> Array:
         """The largest size of φᵢ + βᵢψᵢ. The two add up only if they have the same sign."""
@@ -348,7 +348,7 @@ def factor_removers(mix: GaussianMixture, budget: int) -> Iterator[FactorRemover
     for count in _factor_counts(np.square(loadings).sum(axis=0)):
         estimator = FactorEstimator.balanced(loadings[:, :count])
         factor_weights = direction @ estimator.loadings
-        reach = estimator.pull(budget) * estimator.sizes
+        reach = estimator.influence(budget) * estimator.sizes
         for widening in _WIDENINGS:
             terms = _soft_terms(split.nu, height, widening * reach)
             yield FactorRemover(scale, estimator, terms, factor_weights, direction * scale)

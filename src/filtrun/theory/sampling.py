@@ -200,8 +200,8 @@ def mean_from_below(values: Array, risk: float, stake: float) -> float:
 
 def best_stake(pilot: Array, rows: int, risk: float) -> float:
     """The stake that gives the tightest limit on `rows` fresh values that are like the pilot's."""
-    boldness = math.sqrt(2 * math.log(1 / risk)) / (pilot.std() + _LEAST_SPREAD)
-    return min(_MOST_STAKE, pilot.mean() * boldness / math.sqrt(rows))
+    scale = math.sqrt(2 * math.log(1 / risk)) / (pilot.std() + _LEAST_SPREAD)
+    return min(_MOST_STAKE, pilot.mean() * scale / math.sqrt(rows))
 
 
 def rows_for_margin(pilot: Array, margin: float, risk: float) -> float:

@@ -60,7 +60,7 @@ _EVEN_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Split:
+class MeanSplit:
     """One way to share the mean between independent columns and trusted evidence.
 
     Attributes
@@ -78,7 +78,9 @@ class Split:
     trusted: float
 
     @classmethod
-    def along(cls, direction: Array, mean: Array, covariance: Covariance, noise: Array) -> "Split":
+    def along(
+        cls, direction: Array, mean: Array, covariance: Covariance, noise: Array
+    ) -> "MeanSplit":
         """The split for one v, with D = diag(`noise`). It is exact however v was found."""
         shared_mean = covariance.times(direction) - noise * direction
         nu = (mean - shared_mean) / np.sqrt(noise)
@@ -93,7 +95,7 @@ class Split:
         return float(np.hypot(margin / (np.sqrt(variance) + _TINY), self.trusted))
 
 
-def hardest_split(mean: Array, covariance: Covariance, noise: Array, budget: int) -> Split:
+def hardest_split(mean: Array, covariance: Covariance, noise: Array, budget: int) -> MeanSplit:
     """The split with the highest optimal error, as far as a short search finds it.
 
     With no adversary it is v = Σ⁻¹μ. An adversary makes the columns worth less than trusted
@@ -101,7 +103,7 @@ def hardest_split(mean: Array, covariance: Covariance, noise: Array, budget: int
     noise were Dᵢ/Pᵢ, where Pᵢ is the chance that its term is not clipped. The search solves for
     that v at a given clip level, and bisects for the level that the budget calls for.
     """
-    splits = [Split.along(covariance.solve(mean), mean, covariance, noise)]
+    splits = [MeanSplit.along(covariance.solve(mean), mean, covariance, noise)]
     norm = np.sqrt(splits[0].direction @ mean)
     high = norm * (norm + _FAR)
     low = _LOWEST_LEVEL * high
@@ -110,7 +112,9 @@ def hardest_split(mean: Array, covariance: Covariance, noise: Array, budget: int
         split = splits[-1]
         for _ in range(_SOLVES):
             added_noise = noise * (1 / _unclipped(np.abs(split.nu), level) - 1)
-            split = Split.along(covariance.plus(added_noise).solve(mean), mean, covariance, noise)
+            split = MeanSplit.along(
+                covariance.plus(added_noise).solve(mean), mean, covariance, noise
+            )
         splits.append(split)
         if flip_chances(np.abs(split.nu), level).sum() > 2 * budget:
             low = level
@@ -201,10 +205,10 @@ def _enlarged(noise: Array, mean: Array, correlation: FullCovariance, budget: in
         if inverse is None or gap < _LAST_GAP:
             break
         importance = _importance(weights * np.sqrt(noise), budget)
-        pressure = inverse * np.outer(np.sqrt(noise), np.sqrt(noise))
-        gradient = importance - next_gap / d * np.diag(pressure)
+        scaled_inverse = inverse * np.outer(np.sqrt(noise), np.sqrt(noise))
+        gradient = importance - next_gap / d * np.diag(scaled_inverse)
         # With the old weight in the Hessian, the step follows the path of the maxima as η shrinks.
-        hessian = np.diag(importance) + gap / d * pressure**2
+        hessian = np.diag(importance) + gap / d * scaled_inverse**2
         growth = linalg.cho_solve(linalg.cho_factor(hessian), gradient)
 
         gap = next_gap

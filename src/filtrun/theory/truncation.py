@@ -14,12 +14,12 @@ from filtrun.theory.kernels.trimmed_products import (
     RUN_SIZES,
     STRIP_COLUMNS,
     trimmed_dots,
-    trimmed_dots_abreast,
+    trimmed_dots_by_lane,
 )
 
 # NumPy's kinds of booleans, integers and floats.
 _REAL_KINDS = "biuf"
-# From this size on, a row repays a search for its cuts, and does not go abreast with others.
+# From this size on, a row repays a search for its cuts, and is not batched with others.
 _LONG_ROW_BYTES = 4096
 
 
@@ -88,14 +88,14 @@ def trimmed_sums(
 
 
 def _tile_sums(X: Array, w: Array, below: int, above: int) -> Array:
-    """Take the rows abreast if they are short, and if some size of run suits the cuts."""
+    """Give each row a lane if rows are short, and if some size of run suits the cuts."""
     sizes = [size for size in RUN_SIZES if max(below, above) <= size <= len(w) // 2]
     if not sizes or w.nbytes >= _LONG_ROW_BYTES:
         return _one_by_one(X, w, below, above)
     lanes = VECTOR_BYTES // X.itemsize
     (strip,) = scratch(1, STRIP_COLUMNS * lanes, X.dtype)
     padded = np.empty(len(X) + lanes)
-    trimmed_dots_abreast(X, w, below, above, (0,) * min(sizes), strip, padded)
+    trimmed_dots_by_lane(X, w, below, above, (0,) * min(sizes), strip, padded)
     sums = padded[: len(X)]
     unsettled = np.isnan(sums)
     if unsettled.any():

@@ -115,11 +115,11 @@ class TermSample:
         if len(drops) == 1:
             return strength > 0
         strongest_first = np.argsort(-strength, kind="stable")[: np.count_nonzero(strength)]
-        bundles = self._bundles(strongest_first[::-1])
+        batches = self._batches(strongest_first[::-1])
         sizes = len(strongest_first) - drops[::-1]
-        sums = np.empty((2, len(sizes), len(bundles) * _LANES))
+        sums = np.empty((2, len(sizes), len(batches) * _LANES))
         rankings = scratch(2, 2 * budget * _LANES, np.float32)
-        search_margins.sums_by_size(bundles, budget, sizes, rankings, sums[0], sums[1])
+        search_margins.sums_by_size(batches, budget, sizes, rankings, sums[0], sums[1])
         best = _best_of(self._with_base(sums[:, ::-1]), side, weight)
         return without_strongest(strength, drops[best])
 
@@ -129,25 +129,27 @@ class TermSample:
             return lambda levels: np.stack([self.clipped(budget, each) for each in levels], axis=1)
         units = self.evidence.shape[1]
         changed = min(budget, units)
-        bundles = self._bundles(np.arange(units))
+        batches = self._batches(np.arange(units))
         highest = scratch(1, changed * _LANES, np.float32)[0]
 
         def margins(levels: Array) -> Array:
-            sums = np.empty((2, len(levels), len(bundles) * _LANES))
-            search_margins.sums_by_level(bundles, changed, levels, highest, sums[0], sums[1])
+            sums = np.empty((2, len(levels), len(batches) * _LANES))
+            search_margins.sums_by_level(batches, changed, levels, highest, sums[0], sums[1])
             return self._with_base(sums)
 
         return margins
 
-    def _bundles(self, units: Array) -> Array:
+    def _batches(self, units: Array) -> Array:
         """The terms of these units, in this order, as `search_margins` takes them."""
         count = math.ceil(len(self.evidence) / _LANES)
-        bundles = np.empty((count, len(units), _LANES), np.float32)
-        search_margins.bundle(frozen(self.evidence, np.float32), frozen(units), bundles)
-        return bundles
+        batches = np.empty((count, len(units), _LANES), np.float32)
+        search_margins.transpose_to_batches(
+            frozen(self.evidence, np.float32), frozen(units), batches
+        )
+        return batches
 
     def _with_base(self, sums: Array) -> Array:
-        """The rows' margins, from sums that go on to the end of the last bundle."""
+        """The rows' margins, from sums that go on to the end of the last batch."""
         return sums[:, :, : len(self.base)] + self.base
 
 

@@ -1,7 +1,7 @@
 """A sample's margins under all the settings that a search tries, and the settings' scores.
 
-The sums work on *bundles*: float32 terms as (bundles, units, lanes), where each lane is one row.
-Their results are (settings, rows), with room for the rows of whole bundles.
+The sums work on *batches*: float32 terms as (batches, units, lanes), where each lane is one row.
+Their results are (settings, rows), with room for the rows of whole batches.
 """
 
 from typing import Any
@@ -26,12 +26,12 @@ _TINY = 1e-30
 
 
 @kernel
-def bundle(terms: Array, order: Array, bundles: Array) -> None:
-    """Write the terms of these units as bundles. The last row fills the lanes that are left."""
-    for index in range(len(bundles)):
-        out = bundles[index]
-        for lane in range(v.width(bundles)):
-            row = terms[min(index * v.width(bundles) + lane, len(terms) - 1)]
+def transpose_to_batches(terms: Array, order: Array, batches: Array) -> None:
+    """Write the terms of these units as batches. The last row fills the lanes that are left."""
+    for index in range(len(batches)):
+        out = batches[index]
+        for lane in range(v.width(batches)):
+            row = terms[min(index * v.width(batches) + lane, len(terms) - 1)]
             for i in range(len(order)):
                 out[i, lane] = row[np.uintp(order[i])]
 
@@ -76,16 +76,16 @@ def _sum(vectors: Array, count: int) -> Any:
 
 @kernel
 def sums_by_level(
-    bundles: Array, changed: int, levels: Array, highest: Array, clean: Array, worst: Array
+    batches: Array, changed: int, levels: Array, highest: Array, clean: Array, worst: Array
 ) -> None:
     """Write each row's clipped sum, and that sum with its `changed` highest terms at −level.
 
     Clipping keeps the terms' order, so they are ranked once. `highest` has room for that.
     """
-    units = bundles.shape[1]
-    lanes = v.width(bundles)
-    for index in range(len(bundles)):
-        terms = bundles[index]
+    units = batches.shape[1]
+    lanes = v.width(batches)
+    for index in range(len(batches)):
+        terms = batches[index]
         _clear(highest, changed)
         for unit in range(units):
             _insert(highest, changed, load(terms, unit * lanes))
@@ -98,22 +98,22 @@ def sums_by_level(
 
 @kernel
 def sums_by_size(
-    bundles: Array, t: int, sizes: Array, rankings: Array, clean: Array, worst: Array
+    batches: Array, t: int, sizes: Array, rankings: Array, clean: Array, worst: Array
 ) -> None:
     """Write each row's sum of its first terms without t at each end, and without the 2t highest.
 
     `sizes` rise, and each is above 2t. `rankings` has two buffers of 2t vectors.
     """
-    lanes = v.width(bundles)
+    lanes = v.width(batches)
     highest = rankings[0]
     lowest_negated = rankings[1]
-    for index in range(len(bundles)):
+    for index in range(len(batches)):
         _clear(highest, 2 * t)
         _clear(lowest_negated, t)
-        total = no_sums(bundles)
+        total = no_sums(batches)
         for i in range(len(sizes)):
             for unit in range(sizes[i - 1] if i else 0, sizes[i]):
-                terms = load(bundles[index], unit * lanes)
+                terms = load(batches[index], unit * lanes)
                 total += terms
                 _insert(highest, 2 * t, terms)
                 _insert(lowest_negated, t, terms * -1)

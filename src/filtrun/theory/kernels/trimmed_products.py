@@ -80,7 +80,7 @@ def _by_selection(X: Array, start: int, w: Array, below: int, above: int, buffer
 
 
 @routine
-def _by_lanes(X: Array, start: int, w: Array, below: int, above: int, buffers: Array) -> float:
+def _by_extremes(X: Array, start: int, w: Array, below: int, above: int, buffers: Array) -> float:
     """The way to cut at most one product from each end.
 
     Each lane holds back its lowest and highest product so far, and sums what lies between them.
@@ -206,7 +206,7 @@ def trimmed_dots(X: Array, w: Array, below: int, above: int, buffers: Array, out
     for row in range(len(X)):
         total = np.nan
         if d >= _LONG_ROW and cut <= 1:
-            total = _by_lanes(X, row * d, w, below, above, buffers)
+            total = _by_extremes(X, row * d, w, below, above, buffers)
         elif d >= _LONG_ROW and length >= _SHORTEST_PART:
             total = _by_sample(X, row * d, w, below, above, parts, length, buffers)
         if not np.isfinite(total):
@@ -250,7 +250,7 @@ def _fill_up(strip: Array, start: int, stop: int, low: Any, high: Any) -> Any:
 
 
 @kernel
-def trimmed_dots_abreast(
+def trimmed_dots_by_lane(
     X: Array, w: Array, below: int, above: int, like: tuple[int, ...], strip: Array, out: Array
 ) -> None:
     """Each row's sum of w·x without its lowest and highest products. A NaN product counts as 0.
