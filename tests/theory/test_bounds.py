@@ -36,7 +36,7 @@ def test_the_upper_bound_is_theorem_3_2_for_a_full_covariance_and_any_norm(scale
     factor = 8 * (tail + max(tail, np.abs(mean[F] / sigma).max()))
     expected = np.linalg.norm(nu) - factor * spread / np.linalg.norm(nu)
     mix = GaussianMixture(mean, covariance)
-    found = theory.bounds.full_bound_argument(mix, np.isin(range(9), F), 1)
+    found = theory.bounds.set_argument(mix, np.isin(range(9), F), 1)
     assert found == pytest.approx(expected)
     assert upper_bound(mix, 0, F) == pytest.approx(1 / tail + ndtr(-np.linalg.norm(nu)))
     assert upper_bound(mix, 0) <= upper_bound(mix, 0, F)

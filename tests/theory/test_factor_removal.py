@@ -5,9 +5,9 @@ import pytest
 
 from filtrun import theory
 from filtrun.theory.asymptotics import shared_factors
-from filtrun.theory.bracket import ControlVariate, RemovalTrial, Screen
+from filtrun.theory.bracket import ControlVariate, Screen, removal_error_bound
 from filtrun.theory.factor_removal import SoftClips, factor_removers
-from filtrun.theory.sampling import seed_of
+from filtrun.theory.sampling import Run, seed_of
 
 HUGE = 1e6
 
@@ -140,11 +140,11 @@ def test_a_misleading_tuning_sample_cannot_make_the_measured_error_too_low():
     _, worst = remover.margins(X, 1)
     truth = np.mean(worst <= 0)
     # These margins say that hardly any row fails, so the screen passes most of those that do.
-    trial = RemovalTrial(mix, remover, 1, X[:500], worst[:500] + 1)
-    assert truth < trial.error_from_above(0.01, 20_000, seed_of(1), 1)
+    run = Run(0.01, 20_000, seed_of(1), 1)
+    assert truth < removal_error_bound(mix, remover, 1, X[:500], worst[:500] + 1, run)
 
-    honest = RemovalTrial(mix, remover, 1, X[:500], worst[:500])
-    assert truth < honest.error_from_above(0.001, 20_000, seed_of(1), 1) < truth + 0.02
+    run = Run(0.001, 20_000, seed_of(1), 1)
+    assert truth < removal_error_bound(mix, remover, 1, X[:500], worst[:500], run) < truth + 0.02
 
     careless = Screen(low=-np.inf, high=-np.inf, check_chance=0.5)
     losses = careless.losses(remover, X, 1, np.random.default_rng(0))

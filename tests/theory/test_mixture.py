@@ -5,7 +5,7 @@ from scipy.special import ndtr
 from filtrun import ClippedClassifier, FilTrunClassifier, theory
 from filtrun.theory import GaussianMixture
 from filtrun.theory.asymptotics import shared_factors
-from filtrun.theory.bounds import full_bound_argument
+from filtrun.theory.bounds import set_argument
 from filtrun.theory.mixture import FactorCovariance, FullCovariance
 
 
@@ -69,7 +69,7 @@ def test_a_factor_model_is_the_model_of_its_full_covariance():
     assert mix.solve(kept) == pytest.approx(full.solve(kept))
     assert (mix.norm, mix.zeta_min) == pytest.approx((full.norm, full.zeta_min))
     assert theory.lower_bound(mix, 4) == pytest.approx(theory.lower_bound(full, 4))
-    assert full_bound_argument(mix, kept, 1) == pytest.approx(full_bound_argument(full, kept, 1))
+    assert set_argument(mix, kept, 1) == pytest.approx(set_argument(full, kept, 1))
     X, y = mix.sample(40_000)
     assert np.cov((X - np.outer(y, mean)).T) == pytest.approx(covariance, abs=0.15)
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -31,10 +32,10 @@ class Study(NamedTuple):
 STUDIES = {
     "figure2": Study(studies.figure2, figures.erasure),
     "figure3": Study(studies.figure3, figures.scenarios),
-    "figure4": Study(studies.figure4, figures.psi),
-    "figure5": Study(studies.figure5, figures.psi),
-    "transition": Study(studies.transition, figures.transition),
-    "tradeoff": Study(studies.tradeoff, figures.tradeoff),
+    "figure4": Study(partial(studies.psi, "uniform"), figures.psi),
+    "figure5": Study(partial(studies.psi, "blocks"), figures.psi),
+    "transition": Study(partial(studies.growth, "uniform"), figures.transition),
+    "tradeoff": Study(partial(studies.growth, "blocks"), figures.tradeoff),
     "filtration": Study(studies.filtration, figures.filtration),
     "linear": Study(studies.linear, figures.linear),
     "bracket": Study(studies.bracket, figures.bracket),

@@ -104,24 +104,23 @@ def figure3(sizes: Sizes) -> list[Job]:
     return [job]
 
 
-def figure4(sizes: Sizes) -> list[Job]:
-    """Ψ_d and its inverse for Example 3.20."""
-    return [partial(_psi, "uniform", d) for d in (*sizes.dims, sizes.largest)]
+def psi(name: str, sizes: Sizes) -> list[Job]:
+    """Ψ_d and its inverse for an example."""
 
+    def job(d: int) -> Results:
+        mix = example(name, d)
+        return {
+            "example": name,
+            "d": d,
+            "c": _GRID,
+            "psi": theory.psi(mix, _GRID),
+            "psi_limit": theory.psi_limit(name, _GRID),
+            "alpha": _GRID,
+            "psi_inverse": theory.psi_inverse(mix, _GRID),
+            "psi_inverse_limit": theory.error_limit(name, _GRID),
+        }
 
-def figure5(sizes: Sizes) -> list[Job]:
-    """Ψ_d and its inverse for Example 3.21."""
-    return [partial(_psi, "blocks", d) for d in (*sizes.dims, sizes.largest)]
-
-
-def transition(sizes: Sizes) -> list[Job]:
-    """The optimal error of Examples 3.6, 3.9 and 3.20 at growing d."""
-    return _growth("uniform", sizes)
-
-
-def tradeoff(sizes: Sizes) -> list[Job]:
-    """The optimal error of Example 3.21 at growing d."""
-    return _growth("blocks", sizes)
+    return [partial(job, d) for d in (*sizes.dims, sizes.largest)]
 
 
 def filtration(sizes: Sizes) -> list[Job]:
@@ -197,21 +196,7 @@ def _comparison(name: str, mix: theory.GaussianMixture, k: int, sizes: Sizes) ->
     return _paper_bounds(name, mix, k) | _optimum(mix, k, sizes) | _errors(models, mix, k, sizes)
 
 
-def _psi(name: str, d: int) -> Results:
-    mix = example(name, d)
-    return {
-        "example": name,
-        "d": d,
-        "c": _GRID,
-        "psi": theory.psi(mix, _GRID),
-        "psi_limit": theory.psi_limit(name, _GRID),
-        "alpha": _GRID,
-        "psi_inverse": theory.psi_inverse(mix, _GRID),
-        "psi_inverse_limit": theory.error_limit(name, _GRID),
-    }
-
-
-def _growth(name: str, sizes: Sizes) -> list[Job]:
+def growth(name: str, sizes: Sizes) -> list[Job]:
     """An example's optimal error against the budget, at each d and in the limit."""
 
     def at_size(d: int, k: int) -> Results:

@@ -62,7 +62,7 @@ def lambda_c(mix: GaussianMixture, c: Any) -> Any:
     >>> theory.lambda_c(theory.uniform(100), 0.5)
     25
     """
-    return plain(_columns_holding(_descending(mix), within(c, "c")))
+    return _plain(_columns_holding(_descending(mix), _within(c, "c")))
 
 
 def psi(mix: GaussianMixture, c: Any) -> Any:
@@ -89,10 +89,10 @@ def psi(mix: GaussianMixture, c: Any) -> Any:
     0.5
     """
     nu = _descending(mix)
-    count = np.maximum(_columns_holding(nu, within(c, "c")), 1)
+    count = np.maximum(_columns_holding(nu, _within(c, "c")), 1)
     # For one share, a plain sum is several times faster than a running one.
     total = np.cumsum(nu)[count - 1] if count.ndim else nu[: int(count)].sum()
-    return plain(np.log(total) / log_dim(mix))
+    return _plain(np.log(total) / log_dim(mix))
 
 
 def psi_inverse(mix: GaussianMixture, alpha: Any) -> Any:
@@ -117,11 +117,11 @@ def psi_inverse(mix: GaussianMixture, alpha: Any) -> Any:
     array([0.203, 0.5  ])
     """
     nu = _descending(mix)
-    budget = np.exp(within(alpha, "alpha") * log_dim(mix))
+    budget = np.exp(_within(alpha, "alpha") * log_dim(mix))
     first_left = np.searchsorted(np.cumsum(nu), budget * (1 - _SLACK))
     squares_from = np.cumsum(np.square(nu[::-1]))[::-1]
     squares_left = np.where(first_left < len(nu), squares_from.take(first_left, mode="clip"), 0)
-    return plain(ndtr(-mix.norm * np.sqrt(squares_left)))
+    return _plain(ndtr(-mix.norm * np.sqrt(squares_left)))
 
 
 def upper_bound_at(mix: GaussianMixture, c: float) -> BudgetBound:
@@ -150,7 +150,7 @@ def upper_bound_at(mix: GaussianMixture, c: float) -> BudgetBound:
     """
     nu = _descending(mix)
     log_d = log_dim(mix)
-    count = int(_columns_holding(nu, within(c, "c")))
+    count = int(_columns_holding(nu, _within(c, "c")))
     if c == 1:
         raise ValueError("Part 1 of Theorem 3.13 needs c below 1.")
     tail = np.sqrt(2 * log_d)
@@ -185,7 +185,7 @@ def lower_bound_at(mix: GaussianMixture, c: float) -> BudgetBound:
     """
     nu = _descending(mix)
     log_d = log_dim(mix)
-    count = int(_columns_holding(nu, within(c, "c")))
+    count = int(_columns_holding(nu, _within(c, "c")))
     if c == 0:
         raise ValueError("Part 2 of Theorem 3.13 needs c above 0.")
     error = ndtr(-mix.norm * np.sqrt(1 - c * c)) - 1 / log_d
@@ -199,7 +199,7 @@ def log_dim(mix: GaussianMixture) -> float:
     return float(np.log(mix.dim))
 
 
-def within(value: Any, name: str) -> Array:
+def _within(value: Any, name: str) -> Array:
     """A number or an array of numbers, if all are from 0 to 1."""
     array = np.asarray(value, float)
     if not ((array >= 0) & (array <= 1)).all():
@@ -207,7 +207,7 @@ def within(value: Any, name: str) -> Array:
     return array
 
 
-def plain(result: Any) -> Any:
+def _plain(result: Any) -> Any:
     """A Python number for one value, and otherwise the array."""
     return result if np.ndim(result) else result.item()
 
@@ -358,10 +358,8 @@ def psi_limit(name: str, c: Any) -> Any:
     >>> theory.psi_limit("blocks", 0.5)
     0.125
     """
-    c = within(c, "c")
-    if _known(name) == "blocks":
-        return plain(c**2 / 2)
-    return plain(np.full(c.shape, 0.5))
+    c = _within(c, "c")
+    return _plain(np.where(_known(name) == "blocks", c**2 / 2, 0.5))
 
 
 def error_limit(name: str, alpha: Any) -> Any:
@@ -386,12 +384,12 @@ def error_limit(name: str, alpha: Any) -> Any:
     >>> theory.error_limit("uniform", [0.4, 0.6]).round(3)
     array([0.159, 0.5  ])
     """
-    alpha = within(alpha, "alpha")
+    alpha = _within(alpha, "alpha")
     if _known(name) == "blocks":
         squares_left = np.maximum(1 - 2 * alpha, 0.0)
     else:
         squares_left = np.where(alpha <= 0.5, 1.0, 0.0)
-    return plain(ndtr(-np.sqrt(squares_left)))
+    return _plain(ndtr(-np.sqrt(squares_left)))
 
 
 def _known(name: str) -> str:

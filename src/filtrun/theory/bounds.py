@@ -61,7 +61,7 @@ def upper_bound(mix: GaussianMixture, budget: int, keep: Any = None) -> float:
     else:
         kept = column_mask(mix, keep, "keep")
         limits.check_budget(budget, int(kept.sum()), "columns in keep")
-        argument = _argument(mix, kept, budget)
+        argument = set_argument(mix, kept, budget)
     return float(1 / np.sqrt(2 * log_d) + ndtr(-argument))
 
 
@@ -129,27 +129,31 @@ def check_real_budget(budget: Any) -> float:
     return float(budget)
 
 
-def _argument(mix: GaussianMixture, kept: Array, budget: int) -> float:
-    """The argument of Φ̄ in Theorem 3.2, for one F."""
+def set_argument(mix: GaussianMixture, kept: Array, budget: int) -> float:
+    """`bound_argument` for one F."""
     strength = np.abs(mix.u[kept])
     if not strength.any():
         raise ValueError("Theorem 3.2 divides by ‖ν(F)‖₂: keep a column whose mean is not 0.")
-    if not mix.is_diagonal:
-        return full_bound_argument(mix, kept, budget)
-    peak = strength.max()
-    norm = peak * np.linalg.norm(strength / peak)  # Unscaled squares may underflow.
-    return float(bound_argument(norm, peak, peak, budget, mix.dim))
+    peak = u_peak = strength.max()
+    if mix.dependence is None:
+        norm = peak * np.linalg.norm(strength / peak)  # Unscaled squares may underflow.
+    else:
+        sigma = mix.sigma[kept]
+        nu, row_sums = mix.dependence.part(kept).scaled(sigma).inverse_root(mix.mean[kept])
+        norm = np.linalg.norm(nu)
+        peak = (sigma * row_sums).max() * np.abs(nu).max()
+    return float(bound_argument(norm, peak, u_peak, budget, mix.dim))
 
 
 def _best_argument(mix: GaussianMixture, budget: int) -> float:
-    """The highest `_argument` among the nested sets."""
+    """The highest `set_argument` among the nested sets."""
     strength = np.abs(mix.u)
     if strength.any() and mix.is_diagonal:
         return float(nested_arguments(strength, budget).max())
     sets = [kept for kept in nested_sets(strength, budget) if kept.sum() > 2 * budget]
     if not strength.all():  # Under correlation a column with the mean 0 can cancel another's noise.
         sets.append(np.ones(mix.dim, bool))
-    return max(_argument(mix, kept, budget) for kept in sets)
+    return max(set_argument(mix, kept, budget) for kept in sets)
 
 
 def _left_out(ascending: Array, capacity: float) -> float:
@@ -214,16 +218,6 @@ def bound_argument(norm: Any, peak: Any, u_peak: Any, budget: int, d: int) -> An
     return norm - 8 * budget * (tail + np.maximum(tail, u_peak)) * peak / norm
 
 
-def full_bound_argument(mix: GaussianMixture, kept: Array, budget: int) -> float:
-    """`bound_argument` for one F under a full covariance."""
-    assert mix.dependence is not None
-    sigma = mix.sigma[kept]
-    nu, row_sums = mix.dependence.part(kept).scaled(sigma).inverse_root(mix.mean[kept])
-    peak = (sigma * row_sums).max() * np.abs(nu).max()
-    u_peak = np.abs(mix.u[kept]).max()
-    return float(bound_argument(np.linalg.norm(nu), peak, u_peak, budget, mix.dim))
-
-
 def keep_by_bound(strength: Array, budget: int, mix: GaussianMixture | None = None) -> Array:
     """Remark 3.4: the F with the lowest upper bound.
 
@@ -233,7 +227,7 @@ def keep_by_bound(strength: Array, budget: int, mix: GaussianMixture | None = No
     if not strength.any():
         return strength > 0
     if mix is not None and not mix.is_diagonal:
-        return max(nested_sets(strength, budget), key=lambda F: full_bound_argument(mix, F, budget))
+        return max(nested_sets(strength, budget), key=lambda F: set_argument(mix, F, budget))
     return without_strongest(strength, int(np.argmax(nested_arguments(strength, budget))))
 
 

@@ -6,7 +6,7 @@ The winner is measured on fresh rows, which tuning has not seen.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -187,15 +187,13 @@ def optimal_error(
     risk = 1 - confidence
     lower = max(mix.bayes_error, lower_bound(mix, budget))
     if mix.is_diagonal:
-        model = _Diagonal.of(np.abs(mix.u), budget)
-        lower = model.raised(lower, Run(risk, rows, plain_seed, n_jobs))
-        upper = model.clipped_error
+        plain_run = Run(risk, rows, plain_seed, n_jobs)
+        lower, upper = _diagonal_bounds([np.abs(mix.u)], budget, lower, plain_run)
     else:
         split_run = Run(_SPLIT_RISK * risk, rows, split_seed, n_jobs)
         lower = max(lower, _split_bound(mix, budget, split_run))
-        models = [_Diagonal.of(strength, budget) for strength in plain_strengths(mix)]
-        hardest = max(models, key=lambda model: model.clipped_error)
-        lower = hardest.raised(lower, Run(_PLAIN_RISK * risk, rows, plain_seed, n_jobs))
+        plain_run = Run(_PLAIN_RISK * risk, rows, plain_seed, n_jobs)
+        lower, _ = _diagonal_bounds(list(plain_strengths(mix)), budget, lower, plain_run)
         upper = classifier_bound(mix, budget, Run(_UPPER_RISK * risk, rows, upper_seed, n_jobs))
 
     upper = min(upper, 0.5)
@@ -205,25 +203,16 @@ def optimal_error(
     return Bracket(min(lower, upper), upper, confidence)
 
 
-@dataclass(frozen=True)
-class _Diagonal:
-    """A diagonal model's |ν|, its best clip level, and the clipped classifier's error there."""
-
-    strength: Array
-    budget: int
-    level: float
-    clipped_error: float
-
-    @classmethod
-    def of(cls, strength: Array, budget: int) -> Self:
-        level = best_level(strength, budget)
-        return cls(strength, budget, level, clipped_error_bound(strength, budget, level))
-
-    def raised(self, lower: float, run: Run) -> float:
-        """`lower`, or this model's coupling bound if that is higher."""
-        if self.clipped_error <= lower:  # The coupling bound is below the clipped error.
-            return lower
-        return max(lower, coupling_bound(self.strength, self.budget, self.level, run))
+def _diagonal_bounds(
+    strengths: list[Array], budget: int, lower: float, run: Run
+) -> tuple[float, float]:
+    """For the hardest of some diagonal models: `lower` or a higher bound, and the clipped error."""
+    models = [(strength, best_level(strength, budget)) for strength in strengths]
+    errors = [clipped_error_bound(strength, budget, level) for strength, level in models]
+    strength, level = models[np.argmax(errors)]
+    if max(errors) > lower:  # The coupling bound is below the clipped error.
+        lower = max(lower, coupling_bound(strength, budget, level, run))
+    return lower, max(errors)
 
 
 def _split_bound(mix: GaussianMixture, budget: int, run: Run) -> float:
@@ -275,8 +264,8 @@ def classifier_bound(mix: GaussianMixture, budget: int, run: Run) -> float:
         count = partial(_count_failures, mix, best, budget)
         failures = in_chunks(count, rows, mix.dim, report_seed, run.n_jobs).sum()
         return share_from_above(int(failures), rows, run.risk)
-    trial = RemovalTrial(mix, best, budget, X, worst[winner])
-    return trial.error_from_above(run.risk, rows, report_seed, run.n_jobs)
+    report = replace(run, rows=rows, seed=report_seed)
+    return removal_error_bound(mix, best, budget, X, worst[winner], report)
 
 
 def _tuned_clipper(
@@ -394,28 +383,24 @@ class Screen:
         return losses
 
 
-@dataclass(frozen=True)
-class RemovalTrial:
-    """A classifier with the tuning rows `X`, all of label 1, and its `worst` margins on them."""
+def removal_error_bound(
+    mix: GaussianMixture, remover: FactorRemover, budget: int, X: Array, worst: Array, run: Run
+) -> float:
+    """A number above the robust error, from fresh rows, except with the probability `run.risk`.
 
-    mix: GaussianMixture
-    remover: FactorRemover
-    budget: int
-    X: Array
-    worst: Array
-
-    def error_from_above(
-        self, risk: float, rows: int, seed: np.random.SeedSequence, n_jobs: int | None
-    ) -> float:
-        """A number above the robust error, from fresh rows, except with the probability `risk`."""
-        control = ControlVariate.fitted(self.mix, self.remover.linear_weights, self.X, self.worst)
-        screen = Screen.fitted(self.remover.rough_scores(self.X), self.worst, rows)
-        # No loss is larger, so with this added the values are never negative.
-        shift = 1 / screen.check_chance
-        pilot = shift + control.chances(self.X) - (self.worst <= 0)
-        draw = partial(_gains, self.mix, self.remover, self.budget, control, screen)
-        values = shift + in_chunks(draw, rows, self.mix.dim, seed, n_jobs)
-        return shift + control.mean - mean_from_below(values, risk, best_stake(pilot, rows, risk))
+    Counting failures would do, but a certificate costs ten times as much as drawing a row. A
+    control variate and a screen give the same margin sooner. Both are fitted to the tuning rows X,
+    of label 1, and their `worst` margins. A poor fit can only loosen the bound.
+    """
+    assert run.rows is not None
+    control = ControlVariate.fitted(mix, remover.linear_weights, X, worst)
+    screen = Screen.fitted(remover.rough_scores(X), worst, run.rows)
+    # No loss is larger, so with this added the values are never negative.
+    shift = 1 / screen.check_chance
+    stake = best_stake(shift + control.chances(X) - (worst <= 0), run.rows, run.risk)
+    draw = partial(_gains, mix, remover, budget, control, screen)
+    values = shift + in_chunks(draw, run.rows, mix.dim, run.seed, run.n_jobs)
+    return shift + control.mean - mean_from_below(values, run.risk, stake)
 
 
 def _gains(

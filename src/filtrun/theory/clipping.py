@@ -22,7 +22,7 @@ _ROUNDING = 1e-6
 # A weaker column counts as having no strength, since its fourth power would underflow.
 _WEAKEST = 1e-100
 # The normal density is 0 in float64 beyond this many standard deviations.
-_UNDERFLOW = 40
+UNDERFLOW = 40
 # Characteristic functions are multiplied in batches of about this many values, which fit a cache.
 _BATCH_VALUES = 2**14
 _LEAST_BATCH = 4
@@ -45,8 +45,9 @@ _UNRANKABLE = 4.5
 # The second search runs over these powers of 2 times the first one's level, to this precision.
 _OCTAVES = (-2, 3)
 _OCTAVE_TOLERANCE = 0.03
-# Keeps a quotient finite where every term is clipped.
-_LEAST_SPREAD = 1e-9
+# These keep a quotient finite where no term varies, and for a column of strength 0.
+LEAST_SPREAD = 1e-9
+TINY = 1e-100
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ def best_level(strength: Array, budget: int) -> float:
 
     def shortfall(level: float) -> float:
         mean, variance = columns.moments(-level, level)
-        return (2 * budget * level - mean) / (np.sqrt(variance) + _LEAST_SPREAD * level)
+        return (2 * budget * level - mean) / (np.sqrt(variance) + LEAST_SPREAD * level)
 
     typical = np.sqrt(columns.count @ np.minimum(columns.nu, 1) ** 2 / columns.count.sum())
     grid = np.geomspace(highest, typical / _SIGNS_ONLY, _GRID_LEVELS)
@@ -189,4 +190,4 @@ def _characteristic(nu: Array, level: float, t: Array) -> Array:
 
 def _standardised(edge: float, nu: Array) -> Array:
     """How many standard deviations `edge` is above the mean of z ~ N(ν², ν²)."""
-    return np.clip(edge / nu - nu, -_UNDERFLOW, _UNDERFLOW)
+    return np.clip(edge / nu - nu, -UNDERFLOW, UNDERFLOW)

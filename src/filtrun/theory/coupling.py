@@ -20,6 +20,7 @@ from scipy.special import erf, expit, ndtr
 
 from filtrun.arrays import Array, frozen
 from filtrun.data import limits
+from filtrun.theory.clipping import TINY
 from filtrun.theory.kernels.coupling_draws import log_ratios
 from filtrun.theory.sampling import Run, best_stake, in_chunks, mean_from_below, rows_for_margin
 
@@ -40,8 +41,6 @@ _WEAK_SHARE = 0.7
 _ROW_WORK = 20
 _COLUMN_WORK = 5
 _ENTRY_WORK = 1 / 8
-# Keeps a quotient finite for a column of strength 0.
-_TINY = 1e-100
 
 
 # The kernel's table may take 256 MB.
@@ -133,6 +132,10 @@ class StratifiedCoupling:
             values[rows] = coupling.values(ell[rows], uniform[rows])
         return values
 
+    def draw(self, columns: "MergedColumns", rows: int, rng: np.random.Generator) -> Array:
+        """The values of fresh rows."""
+        return self.values(*columns.sample(rows, self.couplings[0].size, rng))
+
 
 def absolute_evidence(ell: Array) -> Array:
     """About twice the number of a row's columns that have to be flipped. Signs play no part."""
@@ -164,7 +167,7 @@ class MergedColumns:
 
     def work(self, coupling: Coupling) -> float:
         """About what one row costs, against drawing one normal number."""
-        above_level = ndtr(self.nu - coupling.level / (2 * self.nu + _TINY)).sum()
+        above_level = ndtr(self.nu - coupling.level / (2 * self.nu + TINY)).sum()
         each = _COLUMN_WORK + coupling.size * _ENTRY_WORK
         return float(len(self.nu) + above_level * each + _ROW_WORK)
 
@@ -210,8 +213,9 @@ def coupling_bound(
     if rows is None:
         wanted = max(rows_for_margin(pilot, margin, run.risk), _USUAL_REPORT_ROWS)
         rows = int(max(min(wanted, _REPORT_WORK // row_work), _LEAST_REPORT_ROWS))
-    draw = partial(_draw, columns, strata)
-    values = in_chunks(draw, rows, len(columns.nu), report_seed, run.n_jobs)
+    values = in_chunks(
+        partial(strata.draw, columns), rows, len(columns.nu), report_seed, run.n_jobs
+    )
     return max(closest, mean_from_below(values, run.risk, best_stake(pilot, rows, run.risk)))
 
 
@@ -229,12 +233,6 @@ def _chance_of_few_differences(differing: float, size: int) -> float:
     return -math.expm1(log_chance_of_too_many)
 
 
-def _draw(
-    columns: MergedColumns, strata: StratifiedCoupling, rows: int, rng: np.random.Generator
-) -> Array:
-    return strata.values(*columns.sample(rows, strata.couplings[0].size, rng))
-
-
 def _tuned_strata(sample: Sample, size: int, count: int, crowded: bool) -> StratifiedCoupling:
     """Up to `count` strata with equal shares of the sample, each with its best coupling."""
     ell, uniform = sample
@@ -242,10 +240,8 @@ def _tuned_strata(sample: Sample, size: int, count: int, crowded: bool) -> Strat
     edges = np.unique(np.quantile(evidence, np.arange(1, count) / count, method="lower"))
     edges = edges[edges > evidence.min()]
     stratum = np.digitize(evidence, edges)
-    couplings = []
-    for index in range(len(edges) + 1):
-        rows = stratum == index
-        couplings.append(_tuned((ell[rows], uniform[rows]), size, crowded))
+    members = (stratum == index for index in range(len(edges) + 1))
+    couplings = [_tuned((ell[rows], uniform[rows]), size, crowded) for rows in members]
     return StratifiedCoupling(edges, couplings)
 
 

@@ -146,7 +146,7 @@ class FactorEstimator:
 
     @classmethod
     def balanced(cls, loadings: Array) -> Self:
-        """The estimator for standard normal factors, in which columns have about equal influence."""
+        """The estimator for standard normal factors, with about equal influence by column."""
         # The soft clip shrinks what the columns say, so the prior shrinks alike.
         prior = _TYPICAL_SLOPE * np.eye(loadings.shape[1])
         for _ in range(_BALANCING_ROUNDS):
@@ -196,7 +196,8 @@ class FactorEstimator:
 
     def influence(self, budget: int) -> float:
         """The most that `budget` changes can add to G. They move ẑ by about as much."""
-        return float(self._influences[:budget].sum())
+        by_column = 2 * self.clips.heights * self.sizes
+        return float(np.sort(by_column)[::-1][:budget].sum())
 
     def radius(self, slope: Array, imbalance: Array, budget: int) -> Array:
         """For each row, a distance from z within which ẑ stays, whatever k columns become.
@@ -207,15 +208,16 @@ class FactorEstimator:
         mean that ψᵢ′ can have on that way. ẑ lies within any ρ at which they win.
         """
         force = np.linalg.norm(imbalance, axis=1) + self.influence(budget)
+        least_prior = np.linalg.eigvalsh(self.prior)[0]
         # The prior alone pulls back hard enough at this distance.
-        radius = force / self._least_prior
+        radius = force / least_prior
         open_rows = np.arange(len(force))
         trial = _FIRST_RADIUS * force
         for _ in range(_RADIUS_TRIALS):
             fading = np.outer(trial, self.sizes * self.clips.curvatures / 2)
             least_slope = np.maximum(slope[open_rows] - fading, 0)
             least_eigenvalue = np.linalg.eigvalsh(self.prior + self.outer_sums(least_slope))[:, 0]
-            needed = force[open_rows] / np.maximum(least_eigenvalue, self._least_prior)
+            needed = force[open_rows] / np.maximum(least_eigenvalue, least_prior)
             settled = needed <= trial
             radius[open_rows[settled]] = needed[settled]
             open_rows = open_rows[~settled]
@@ -235,15 +237,6 @@ class FactorEstimator:
         """The upper triangle of each BᵢBᵢᵀ."""
         first, second = np.triu_indices(len(self.prior))
         return self.loadings[:, first] * self.loadings[:, second]
-
-    @cached_property
-    def _influences(self) -> Array:
-        """The most that a change to each column can add to G, in descending order."""
-        return np.sort(2 * self.clips.heights * self.sizes)[::-1]
-
-    @cached_property
-    def _least_prior(self) -> float:
-        return float(np.linalg.eigvalsh(self.prior)[0])
 
 
 @dataclass(frozen=True)

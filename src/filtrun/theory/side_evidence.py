@@ -23,13 +23,11 @@ from scipy.optimize import brentq
 from scipy.special import erfcx, ndtr
 
 from filtrun.arrays import Array
-from filtrun.theory.clipping import Strengths, density
+from filtrun.theory.clipping import TINY, UNDERFLOW, Strengths, density
 from filtrun.theory.mixture import Covariance, FactorCovariance, FullCovariance, GaussianMixture
 
 # No term is this many standard deviations from its mean.
 _FAR = 8
-# The normal density is 0 in float64 beyond this many standard deviations.
-_UNDERFLOW = 40
 # The clip level is bisected between this share of its highest value and that value, to about 3%.
 _LOWEST_LEVEL = 1e-6
 _BISECTIONS = 9
@@ -41,8 +39,6 @@ _LEAST_UNCLIPPED = 1e-9
 _LEVEL_TOLERANCE = 1e-3
 # Strengths within this share of each other rank the splits alike, and are counted as one.
 _RANKING_STEP = 0.002
-# Keeps a quotient finite for a column of strength 0.
-_TINY = 1e-100
 
 
 # With a smaller eigenvalue than this, a correlation matrix cannot be inverted reliably.
@@ -92,7 +88,7 @@ class MeanSplit:
         level = balanced_level(strength, budget)
         mean, variance = Strengths.rounded_down(strength, _RANKING_STEP).moments(-level, level)
         margin = max(mean - 2 * budget * level, 0)
-        return float(np.hypot(margin / (np.sqrt(variance) + _TINY), self.trusted))
+        return float(np.hypot(margin / (np.sqrt(variance) + TINY), self.trusted))
 
 
 def hardest_split(mean: Array, covariance: Covariance, noise: Array, budget: int) -> MeanSplit:
@@ -128,8 +124,8 @@ def flip_chances(strength: Array, level: float) -> Array:
 
     It is E max(0, 1 − e^(2(level − z))), for the column's term z ~ N(ν², ν²).
     """
-    edge = level / (strength + _TINY)
-    above_mean = np.clip(edge - strength, -_UNDERFLOW, _UNDERFLOW)
+    edge = level / (strength + TINY)
+    above_mean = np.clip(edge - strength, -UNDERFLOW, UNDERFLOW)
     # e^(2·level) · Φ̄(edge + ν), in a form that cannot overflow.
     kept = density(above_mean) * np.sqrt(np.pi / 2) * erfcx((edge + strength) / np.sqrt(2))
     return ndtr(-above_mean) - kept
@@ -150,7 +146,7 @@ def balanced_level(strength: Array, budget: int) -> float:
 
 def _unclipped(strength: Array, level: float) -> Array:
     """The chance that each column's term lies within ±`level`."""
-    edge = level / (strength + _TINY)
+    edge = level / (strength + TINY)
     return np.maximum(ndtr(edge - strength) - ndtr(-edge - strength), _LEAST_UNCLIPPED)
 
 

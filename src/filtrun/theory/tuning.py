@@ -17,7 +17,7 @@ from filtrun.arrays import Array, frozen
 from filtrun.simd.selection import scratch
 from filtrun.simd.vectors import VECTOR_BYTES
 from filtrun.theory.bounds import drop_counts, without_strongest
-from filtrun.theory.clipping import Strengths, density
+from filtrun.theory.clipping import LEAST_SPREAD, Strengths, density
 from filtrun.theory.kernels import search_margins
 from filtrun.theory.truncation import trimmed_sums
 
@@ -48,9 +48,8 @@ _RANKING_STEP = 0.01
 _FAR = 10
 # A threshold is found to this share of the weakest column's standard deviation.
 _THRESHOLD_TOLERANCE = 1e-6
-# These keep a quotient finite where no term is near the threshold, or none varies.
+# Keeps a quotient finite where no term is near the threshold.
 _LEAST_CROWDING = 1e-300
-_LEAST_SPREAD = 1e-9
 
 
 @dataclass(frozen=True)
@@ -265,4 +264,4 @@ def _worst_margin_score(columns: Strengths, cut: int) -> float:
     crowding = count @ (density(t / nu - nu) / nu)
     # What each row gains by its own best t, over the t that is best on average.
     gain = count @ (above * (1 - above)) / (2 * crowding + _LEAST_CROWDING)
-    return float((mean - cut * t + gain) / (np.sqrt(variance) + _LEAST_SPREAD * nu[0]))
+    return float((mean - cut * t + gain) / (np.sqrt(variance) + LEAST_SPREAD * nu[0]))
