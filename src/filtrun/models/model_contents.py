@@ -15,8 +15,8 @@ from filtrun.models.gaussian.truncated_rule import TruncatedRule
 from filtrun.models.label_predictor import LabelPredictor
 from filtrun.models.predictor import Predictor
 from filtrun.models.provenance import Provenance
-from filtrun.models.regression.ladder_rule import LadderRule
-from filtrun.models.regression.panel_rule import PanelRule
+from filtrun.models.regression.ensemble_rule import EnsembleRule
+from filtrun.models.regression.ordinal_rule import OrdinalRule
 from filtrun.models.regression.regressor_rule import RegressorRule
 from filtrun.models.regression.value_predictor import ValuePredictor
 from filtrun.models.suspects.detector import Detector
@@ -32,8 +32,8 @@ _CLASSIFIER_RULES: dict[str, type[ClassifierRule]] = {
     "filtrun": TruncatedRule,
 }
 _REGRESSOR_RULES: dict[str, type[RegressorRule]] = {
-    "evidence regressor": LadderRule,
-    "filtrun regressor": PanelRule,
+    "evidence regressor": OrdinalRule,
+    "filtrun regressor": EnsembleRule,
 }
 _COLUMN_ARRAYS = {
     "low": np.float64,

@@ -12,7 +12,7 @@ from evidence_rules import random_rule
 from filtrun import export_c, load
 from filtrun.models.evidence.score_terms import Terms
 from filtrun.models.evidence.stored_arrays import reading_arrays
-from filtrun.models.regression.ladder_rule import LadderRule
+from filtrun.models.regression.ordinal_rule import OrdinalRule
 
 pytestmark = needs_compiler
 
@@ -56,7 +56,7 @@ def ladder(columns, budget, **units):
         "target_scale": rng.random(2),
         "mean_votes": np.zeros((blocks, 16), np.float32),
     }
-    return LadderRule(arrays, like.schema, like.threat.with_budget(budget))
+    return OrdinalRule(arrays, like.schema, like.threat.with_budget(budget))
 
 
 def with_tiny_edges():

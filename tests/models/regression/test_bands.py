@@ -111,7 +111,7 @@ def test_the_attack_stays_in_the_band_and_comes_close_to_it(kind, budget):
     assert np.abs(hit.label - y).mean() >= 0.8 * band.worst_error(y).mean()
 
 
-def test_columns_that_tie_do_not_crowd_a_stronger_one_out_of_the_ladders_attack():
+def test_columns_that_tie_do_not_crowd_a_stronger_one_out_of_the_ordinal_models_attack():
     rng = np.random.default_rng(9)
     rows = 1.0 * (rng.random((20, 12)) < 0.3)
     rows[:, 1:6] = rows[:, :1]
@@ -153,7 +153,7 @@ def test_evidence_adds_up_from_a_base_that_all_rows_share(kind, threat):
 
 
 @each_threat
-def test_the_ladders_evidence_is_each_rungs_climb_shared_out_as_its_lead(threat):
+def test_the_ordinal_models_evidence_is_each_cutpoints_climb_shared_out_as_its_lead(threat):
     model = fitted(EvidenceRegressor, threat)
     rule, arrays = model.rule_, model.rule_.arrays
     entries = rule.bins.offsets + rule.coder.codes(frozen(X))[:, : len(rule.terms)]

@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import filtrun
 from filtrun import EvidenceRegressor, FilTrunRegressor, certified_scorer
 from filtrun.models.quantities import fences
-from filtrun.models.regression import panel_fitting
+from filtrun.models.regression import ensemble_fitting
 
 X, Y = readings(200, 11)
 NEW, NEW_Y = readings(200, 11, seed=1)
@@ -106,7 +106,7 @@ def test_fences_keep_a_rare_level_and_drop_a_repeated_fill_value():
 
 
 def test_ridge_models_read_only_the_most_filled_columns_of_a_thin_table(monkeypatch):
-    monkeypatch.setattr(panel_fitting, "_MOST_CELLS", 20 * panel_fitting._FEWEST_ROWS)
+    monkeypatch.setattr(ensemble_fitting, "_MOST_CELLS", 20 * ensemble_fitting._FEWEST_ROWS)
     rare = sparse.random(len(X), 3000, density=0.002, random_state=0)
     rows = sparse.hstack([rare, X], format="csr")
     model = FilTrunRegressor(budget=1).fit(rows, Y)
@@ -197,7 +197,7 @@ def test_a_trusted_column_is_leaned_on(kind):
     assert band.worst_error(y[200:]).mean() < 0.2 * CONSTANT_ERROR
 
 
-def test_the_ladder_does_without_columns_of_noise():
+def test_the_ordinal_model_does_without_columns_of_noise():
     rows, y = readings(400, 9)
     noise = np.random.default_rng(0).normal(size=(400, 150))
     model = EvidenceRegressor(budget=1).fit(np.hstack([rows, noise]), y)

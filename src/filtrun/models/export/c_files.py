@@ -16,7 +16,7 @@ from filtrun.models.export.category_spellings import Spellings
 from filtrun.models.export.component_tables import ComponentTables
 from filtrun.models.export.ladder_tables import LadderTables
 from filtrun.models.export.reading_tables import ReadingTables
-from filtrun.models.regression.ladder_rule import LadderRule
+from filtrun.models.regression.ordinal_rule import OrdinalRule
 from filtrun.models.regression.regressor_rule import RegressorRule
 from filtrun.models.rule import Rule
 
@@ -81,9 +81,9 @@ def export_c(model: Any, path: str | os.PathLike[str], prefix: str = "filtrun") 
         header.writelines(_rendered("header.h.jinja", values))
 
 
-def _exportable_rule(model: Any) -> EvidenceRule | LadderRule:
+def _exportable_rule(model: Any) -> EvidenceRule | OrdinalRule:
     rule = getattr(model, "rule_", None)
-    if isinstance(rule, EvidenceRule | LadderRule):
+    if isinstance(rule, EvidenceRule | OrdinalRule):
         return rule
     if isinstance(rule, Rule):
         kind = "EvidenceRegressor" if isinstance(rule, RegressorRule) else "EvidenceClassifier"
@@ -148,7 +148,7 @@ def _require_replaceable(path: Path, role: str) -> None:
         )
 
 
-def _template_values(model: Any, rule: EvidenceRule | LadderRule, prefix: str) -> dict[str, Any]:
+def _template_values(model: Any, rule: EvidenceRule | OrdinalRule, prefix: str) -> dict[str, Any]:
     reading = ReadingTables(rule)
     values = {
         "c": c_text,
@@ -161,7 +161,7 @@ def _template_values(model: Any, rule: EvidenceRule | LadderRule, prefix: str) -
         "missing_codes": np.array(model.schema_.missing.numbers),
         "spellings": Spellings.of(model.schema_),
     }
-    if isinstance(rule, LadderRule):
+    if isinstance(rule, OrdinalRule):
         return values | {"kind": "regressor", "ladder": LadderTables(rule, reading)}
     return values | {
         "kind": "classifier",

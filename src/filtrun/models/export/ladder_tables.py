@@ -3,7 +3,7 @@
 import numpy as np
 
 from filtrun.models.export.reading_tables import ReadingTables
-from filtrun.models.regression.ladder_rule import LEVEL, LadderRule
+from filtrun.models.regression.ordinal_rule import LEVEL, OrdinalRule
 
 # A rung keeps its `budget` largest falls and rises. This many of each fill 2 KB of the stack.
 _MOST_RANKED = 256
@@ -14,7 +14,7 @@ class LadderTables:
 
     level = LEVEL
 
-    def __init__(self, rule: LadderRule, reading: ReadingTables) -> None:
+    def __init__(self, rule: OrdinalRule, reading: ReadingTables) -> None:
         arrays = rule.arrays
         self.levels = arrays["tables"][reading.entries]
         self.weights = arrays["weights"]

@@ -6,7 +6,7 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.models.evidence.evidence_rule import EvidenceRule
-from filtrun.models.regression.ladder_rule import LadderRule
+from filtrun.models.regression.ordinal_rule import OrdinalRule
 
 # Terms get the same number of edges if that takes at most this many times their own.
 _MOST_PADDING = 1.5
@@ -34,7 +34,7 @@ class ReadingTables:
         The rule's number for each entry, which is one bin of one term.
     """
 
-    def __init__(self, rule: EvidenceRule | LadderRule) -> None:
+    def __init__(self, rule: EvidenceRule | OrdinalRule) -> None:
         blocks = rule.blocks
         self.order = np.argsort(blocks.of_term, kind="stable")
         self.terms = len(self.order)
@@ -49,7 +49,7 @@ class ReadingTables:
         self._set_bins(rule)
         self._set_watched(rule)
 
-    def _set_columns(self, rule: EvidenceRule | LadderRule) -> None:
+    def _set_columns(self, rule: EvidenceRule | OrdinalRule) -> None:
         terms = rule.terms
         places = _regrouped(terms.sizes, self.order)
         self.has_sums = len(places) > self.terms
@@ -58,7 +58,7 @@ class ReadingTables:
         self.term_weights = terms.weights[places]
         self.in_order = np.array_equal(self.term_columns, np.arange(self.terms))
 
-    def _set_bins(self, rule: EvidenceRule | LadderRule) -> None:
+    def _set_bins(self, rule: EvidenceRule | OrdinalRule) -> None:
         bins = rule.bins
         self.has_categories = bool(bins.category_bins)
         numeric_sizes = np.delete(bins.sizes, list(bins.category_bins))
@@ -88,7 +88,7 @@ class ReadingTables:
             yield left // 2
             left -= left // 2
 
-    def _set_watched(self, rule: EvidenceRule | LadderRule) -> None:
+    def _set_watched(self, rule: EvidenceRule | OrdinalRule) -> None:
         columns = np.flatnonzero(rule.watched)
         blocks = rule.blocks.of_columns(columns)
         units = rule.threat.units.of_column[columns]

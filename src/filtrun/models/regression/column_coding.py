@@ -5,8 +5,8 @@ import numpy as np
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
 from filtrun.models.quantities import usual_range
-from filtrun.models.regression.kernels.panel_votes import Coding
-from filtrun.models.regression.panel import coded, first_categories
+from filtrun.models.regression.ensemble import coded, first_categories
+from filtrun.models.regression.kernels.ensemble_votes import Coding
 
 # A new cell may lie this share of its column's range beyond it, before it is fenced in.
 _ROOM = 0.5

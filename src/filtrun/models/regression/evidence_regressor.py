@@ -5,18 +5,19 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.data import limits
 from filtrun.models.regression.certified_regressor import CertifiedRegressor
-from filtrun.models.regression.ladder_fitting import fit_ladder
-from filtrun.models.regression.ladder_recipe import LadderRecipe
-from filtrun.models.regression.ladder_rule import LadderRule
+from filtrun.models.regression.ordinal_fitting import fit_ordinal_model
+from filtrun.models.regression.ordinal_recipe import OrdinalRecipe
+from filtrun.models.regression.ordinal_rule import OrdinalRule
 from filtrun.models.regression.target_rows import Examples
 
 
 class EvidenceRegressor(CertifiedRegressor):
-    """A ladder of 16 rungs, each of which weighs the evidence that the target lies above it.
+    """An ordinal model, whose 16 cutpoints each weigh the evidence that the target lies above.
 
-    A rung adds up one bounded vote from each unit, by the bins that the unit's cells fall in. The
-    prediction climbs each rung as far as that sum says. All the rungs are trained together, so that
-    no `budget` units can move the prediction far. The model assumes nothing about the data.
+    A cutpoint adds up one bounded vote from each unit, by the bins that the unit's cells fall in.
+    The prediction rises through that cutpoint's part of the range as far as the sum says. All the
+    cutpoints are trained together, so that no `budget` units can move the prediction far. The model
+    assumes nothing about the data.
 
     Parameters
     ----------
@@ -52,10 +53,10 @@ class EvidenceRegressor(CertifiedRegressor):
     True
     """
 
-    rule_type = LadderRule
-    _recipe = LadderRecipe()
+    rule_type = OrdinalRule
+    _recipe = OrdinalRecipe()
 
     def _fit(self, examples: Examples, rng: np.random.Generator) -> dict[str, Array]:
         largest_group = int(self.units_.sizes.max(initial=0))
         limits.require(largest_group, limits.GROUP_COLUMNS, "columns in one group", "Split it.")
-        return fit_ladder(examples, self.threat_, self._recipe, rng)
+        return fit_ordinal_model(examples, self.threat_, self._recipe, rng)

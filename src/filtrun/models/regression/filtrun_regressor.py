@@ -4,8 +4,8 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.models.regression.certified_regressor import CertifiedRegressor
-from filtrun.models.regression.panel_fitting import fit_panel
-from filtrun.models.regression.panel_rule import PanelRule
+from filtrun.models.regression.ensemble_fitting import fit_ensemble
+from filtrun.models.regression.ensemble_rule import EnsembleRule
 from filtrun.models.regression.target_rows import Examples
 
 
@@ -50,7 +50,7 @@ class FilTrunRegressor(CertifiedRegressor):
     True
     """
 
-    rule_type = PanelRule
+    rule_type = EnsembleRule
 
     def _fit(self, examples: Examples, rng: np.random.Generator) -> dict[str, Array]:
-        return fit_panel(examples, self.threat_, rng)
+        return fit_ensemble(examples, self.threat_, rng)

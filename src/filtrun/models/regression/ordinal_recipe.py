@@ -1,8 +1,8 @@
-"""Every number that shapes the training of a ladder, with its reason.
+"""Every number that shapes the training of an ordinal model, with its reason.
 
 They were chosen by validation on the training rows of five tables, and those for tails on invented
 ones. Targets are on the scale on which a constant's error is 1, and margins on that on which a
-rung's ramp is 1 wide.
+cutpoint's ramp is 1 wide.
 """
 
 from dataclasses import dataclass, replace
@@ -10,18 +10,18 @@ from typing import Self
 
 
 @dataclass(frozen=True, kw_only=True)
-class LadderRecipe:
-    """How a ladder is laid out, started, trained and stopped."""
+class OrdinalRecipe:
+    """How an ordinal model is laid out, started, trained and stopped."""
 
     # Past `widest_columns` the bins get fewer in proportion, which keeps the model's size.
     bins: int = 24
     widest_columns: int = 400
     fewest_bins: int = 6
-    # At 0 the rungs have equal rows, and at 1 equal lengths. Steps would err least at one half.
+    # At 0 the cutpoints have equal rows, and at 1 equal lengths. Steps would err least at one half.
     evenness: float = 0.3
-    # A rung's rows are drawn for at least this much of an equal share, and count for less in turn.
+    # A cutpoint's rows are drawn for at least this much of an equal share, and then count for less.
     balance: float = 0.0
-    # Targets are uneven if this share of the rows would have to move to give each rung as many.
+    # Targets are uneven if this share of the rows would have to move to give each cutpoint as many.
     uneven_share: float = 0.25
 
     # The start is measured on this many rows. A bin's lean is shrunk by the weight of a few.
@@ -33,18 +33,18 @@ class LadderRecipe:
     # each unit of the budget.
     trusted_boost: float = 5.0
 
-    # The weight of each rung's own log loss, which draws back a rung that is far out.
+    # The weight of each cutpoint's own log loss, which draws back a cutpoint that is far out.
     guidance: float = 0.03
     # The slope of tanh(steepness · margin) stands in for the ramp's, and equals it at the middle.
     steepness: float = 2.0
     # The loss has corners where an error is 0 and where both ends of a band are equally bad.
     # Rounding them off over this width steadies the steps.
     corner: float = 0.5
-    # The width is at most this many lengths of a row's own rung, which may be far below the scale.
-    corner_rungs: float = 3.0
-    # Bins share their pull over `reach` / √rows of the rows, and a rung this much with the next.
+    # The width is at most this many lengths of a row's own cutpoint, which may be very short.
+    corner_cutpoints: float = 3.0
+    # Bins share their pull over `reach` / √rows of the rows, a cutpoint this much with the next.
     reach: float = 6.5
-    rung_link: float = 0.4
+    cutpoint_link: float = 0.4
 
     # A batch is this share of the rows, within limits: small ones are noisy, large ones are slow.
     batch_share: float = 1 / 32
@@ -62,7 +62,7 @@ class LadderRecipe:
     folds: int = 4
     stretches: int = 2
     most_judged: int = 2000
-    # The kept ladder has more rows and slows down at the end, so it takes more steps.
+    # The kept ordinal model has more rows and slows down at the end, so it takes more steps.
     final_growth: float = 1.6
     # Fewer rows than this cannot tell when to stop, and take `tiny_steps`.
     telling_rows: int = 250
@@ -73,7 +73,7 @@ class LadderRecipe:
     least_dropped: float = 0.2
 
     def for_tails(self) -> Self:
-        """The recipe that gives rare ranges of the target their share of rungs, bins and draws."""
+        """The recipe that gives rare targets their share of cutpoints, bins and draws."""
         return replace(self, evenness=0.5, balance=1.0)
 
     def sharpened(self) -> Self:
@@ -84,6 +84,6 @@ class LadderRecipe:
             start_spread=3.0,
             guidance=0.2,
             reach=1.0,
-            rung_link=0.1,
+            cutpoint_link=0.1,
             checkpoints=(100, 200, 400),
         )

@@ -1,4 +1,4 @@
-"""The fitted panel: linear models on disjoint sets of units, and the trimmed mean of their votes.
+"""The fitted ensemble: linear models on disjoint sets of units, and their trimmed mean.
 
 One changed unit changes one vote, so the order statistics of the votes give the band.
 """
@@ -11,9 +11,9 @@ import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
-from filtrun.models.regression.kernels.panel_votes import Coding
-from filtrun.models.regression.panel import Panel, coded, first_categories
-from filtrun.models.regression.panel_attack import PanelAttack
+from filtrun.models.regression.ensemble import Ensemble, coded, first_categories
+from filtrun.models.regression.ensemble_attack import EnsembleAttack
+from filtrun.models.regression.kernels.ensemble_votes import Coding
 from filtrun.models.regression.regressor_rule import RegressorRule
 from filtrun.threat.changes import Changes
 from filtrun.threat.threat_model import Threat
@@ -27,7 +27,7 @@ _EFFORT = 4
 _TILE_CELLS = 2**16
 
 
-class PanelRule(RegressorRule):
+class EnsembleRule(RegressorRule):
     """centre + scale · the trimmed mean over members of clip(intercept + Σ slope · coded cell)."""
 
     effort = _EFFORT
@@ -35,16 +35,16 @@ class PanelRule(RegressorRule):
     def __init__(self, arrays: Mapping[str, Array], schema: Schema, threat: Threat) -> None:
         super().__init__(arrays, schema, threat)
         self.rows_at_once = 1 + _TILE_CELLS // schema.width
-        self._panel = panel = self._stored_panel()
+        self._ensemble = ensemble = self._stored_ensemble()
         self._require_in_range()
-        unit_of_entry = self.units.of_column[panel.columns]
-        pairs = np.column_stack([unit_of_entry, panel.members])[unit_of_entry != TRUSTED]
+        unit_of_entry = self.units.of_column[ensemble.columns]
+        pairs = np.column_stack([unit_of_entry, ensemble.members])[unit_of_entry != TRUSTED]
         units, members = np.unique(pairs, axis=0).T
         if len(np.unique(units)) < len(units):
             raise ValueError("The model's members share a unit.")
         self._changeable_members = len(np.unique(members))
 
-    def _stored_panel(self) -> Panel:
+    def _stored_ensemble(self) -> Ensemble:
         schema = self.schema
         coding = Coding(
             centre=self._checked("centre", np.float64, schema.width),
@@ -60,7 +60,7 @@ class PanelRule(RegressorRule):
         starts = self._checked("starts", np.int64, size + 1)
         floor, ceiling = self._checked("vote_limits", np.float64, 2).tolist()
         centre, scale = self._checked("target_scale", np.float64, 2).tolist()
-        return Panel(
+        return Ensemble(
             coding=coding,
             intercepts=self._checked("intercepts", np.float64, size),
             starts=starts,
@@ -73,33 +73,35 @@ class PanelRule(RegressorRule):
         )
 
     def _require_in_range(self) -> None:
-        panel = self._panel
-        coding = panel.coding
+        ensemble = self._ensemble
+        coding = ensemble.coding
         of_cells = [coding.least, coding.most, coding.category_values]
-        of_votes = [panel.slopes, panel.intercepts, np.array(panel.limits)]
+        of_votes = [ensemble.slopes, ensemble.intercepts, np.array(ensemble.limits)]
         if not (
-            0 <= 2 * panel.trim < len(panel)
-            and panel.starts[0] == 0
-            and (np.diff(panel.starts) >= 0).all()
-            and ((panel.columns >= 0) & (panel.columns < self.schema.width)).all()
+            0 <= 2 * ensemble.trim < len(ensemble)
+            and ensemble.starts[0] == 0
+            and (np.diff(ensemble.starts) >= 0).all()
+            and ((ensemble.columns >= 0) & (ensemble.columns < self.schema.width)).all()
             and np.abs(np.concatenate(of_cells + of_votes)).max() <= _LARGEST_NUMBER
-            and np.isfinite(abs(panel.centre) + panel.scale * _LARGEST_NUMBER)
-            and panel.limits[0] <= panel.limits[1]
-            and min(panel.scale, coding.scale.min()) >= 0
+            and np.isfinite(abs(ensemble.centre) + ensemble.scale * _LARGEST_NUMBER)
+            and ensemble.limits[0] <= ensemble.limits[1]
+            and min(ensemble.scale, coding.scale.min()) >= 0
         ):
             raise ValueError("The model's members are out of range.")
 
     @cached_property
     def columns_read(self) -> Array:
-        return np.isin(np.arange(self.schema.width), self._panel.columns)
+        return np.isin(np.arange(self.schema.width), self._ensemble.columns)
 
     @property
     def is_constant(self) -> bool:
-        panel = self._panel
-        return not (panel.scale and panel.slopes.any() and panel.limits[0] < panel.limits[1])
+        ensemble = self._ensemble
+        return not (
+            ensemble.scale and ensemble.slopes.any() and ensemble.limits[0] < ensemble.limits[1]
+        )
 
     def values(self, X: Array) -> Array:
-        return self._panel.prediction(self._ordered_votes(X))
+        return self._ensemble.prediction(self._ordered_votes(X))
 
     def band(self, X: Array, budget: int) -> tuple[Array, Array, Array]:
         ordered = self._ordered_votes(X)
@@ -110,27 +112,27 @@ class PanelRule(RegressorRule):
             raised = ordered.copy()
             lowered[rows], raised[rows] = self._with_lost_at_worst(frozen(X[rows]), gaps[rows])
         changed = min(budget, self._changeable_members)
-        prediction = self._panel.prediction
+        prediction = self._ensemble.prediction
         return prediction(ordered), prediction(lowered, -changed), prediction(raised, changed)
 
     def evidence(self, X: Array) -> tuple[Array, Array]:
         """A kept member's vote, less that for an average row, is shared out as its sum is."""
-        panel = self._panel
-        cells = coded(X, panel.coding)
-        sums = panel.sums(cells)
-        votes = sums.clip(*panel.limits)
+        ensemble = self._ensemble
+        cells = coded(X, ensemble.coding)
+        sums = ensemble.sums(cells)
+        votes = sums.clip(*ensemble.limits)
         rank = votes.argsort(axis=1, kind="stable").argsort(axis=1)
-        kept = (rank >= panel.trim) & (rank < len(panel) - panel.trim)
-        lead = sums - panel.intercepts
-        moved = votes - panel.intercepts.clip(*panel.limits)
+        kept = (rank >= ensemble.trim) & (rank < len(ensemble) - ensemble.trim)
+        lead = sums - ensemble.intercepts
+        moved = votes - ensemble.intercepts.clip(*ensemble.limits)
         passed_on = np.divide(moved, lead, out=np.ones_like(lead), where=lead != 0) * kept
-        passed_on *= panel.scale / (len(panel) - 2 * panel.trim)
+        passed_on *= ensemble.scale / (len(ensemble) - 2 * ensemble.trim)
         by_column = np.zeros(X.shape)
-        by_column[:, panel.columns] = (
-            cells[:, panel.columns] * panel.slopes * passed_on[:, panel.members]
+        by_column[:, ensemble.columns] = (
+            cells[:, ensemble.columns] * ensemble.slopes * passed_on[:, ensemble.members]
         )
         cut = np.zeros(X.shape, bool)
-        cut[:, panel.columns] = (~kept | (votes != sums))[:, panel.members]
+        cut[:, ensemble.columns] = (~kept | (votes != sums))[:, ensemble.members]
         return self.units.total(by_column), self.units.total(cut) > 0
 
     def propose(self, X: Array, budget: int, reach: float, anchor: Array | None = None) -> Changes:
@@ -139,35 +141,35 @@ class PanelRule(RegressorRule):
         return self._attack.propose(X, budget, reach, anchor)
 
     @cached_property
-    def _attack(self) -> PanelAttack:
-        return PanelAttack(self._panel, self.schema, self.units)
+    def _attack(self) -> EnsembleAttack:
+        return EnsembleAttack(self._ensemble, self.schema, self.units)
 
     def _ordered_votes(self, X: Array) -> Array:
-        panel = self._panel
-        return panel.ordered_votes(panel.sums(coded(X, panel.coding)))
+        ensemble = self._ensemble
+        return ensemble.ordered_votes(ensemble.sums(coded(X, ensemble.coding)))
 
     def _with_lost_at_worst(self, X: Array, gaps: Array) -> list[Array]:
         """The rows' sorted votes at their lowest and highest, if lost units can be anything.
 
         A lost unit's cells take their extreme codes in the same sums, so rounding is allowed for.
         """
-        panel = self._panel
+        ensemble = self._ensemble
         lost = gaps.copy()
         lost[self.units.cells(*np.nonzero(self.units.total(gaps)))] = True
-        cells = coded(X, panel.coding)[:, panel.columns]
-        least, most = (each[panel.columns] for each in self._code_range)
+        cells = coded(X, ensemble.coding)[:, ensemble.columns]
+        least, most = (each[ensemble.columns] for each in self._code_range)
         # Members can share a trusted column, and each has its own worst value of it.
-        by_entry = replace(panel, columns=frozen(np.arange(len(panel.columns)), np.int64))
+        by_entry = replace(ensemble, columns=frozen(np.arange(len(ensemble.columns)), np.int64))
         found = []
-        for takes_least in (panel.slopes > 0, panel.slopes < 0):
-            worst = np.where(lost[:, panel.columns], np.where(takes_least, least, most), cells)
-            found.append(panel.ordered_votes(by_entry.sums(frozen(worst))))
+        for takes_least in (ensemble.slopes > 0, ensemble.slopes < 0):
+            worst = np.where(lost[:, ensemble.columns], np.where(takes_least, least, most), cells)
+            found.append(ensemble.ordered_votes(by_entry.sums(frozen(worst))))
         return found
 
     @cached_property
     def _code_range(self) -> tuple[Array, Array]:
         """The lowest and highest code that a cell of each column can have. A gap's is 0."""
-        coding = self._panel.coding
+        coding = self._ensemble.coding
         least = np.minimum(np.minimum(coding.least, coding.most), 0)
         most = np.maximum(coding.most, 0)
         sizes = np.diff(self.schema.category_starts)

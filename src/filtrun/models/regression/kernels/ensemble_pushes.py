@@ -1,4 +1,4 @@
-"""A panel's greedy search for the units that move its trimmed mean most."""
+"""An ensemble's greedy search for the units that move its trimmed mean most."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from filtrun.simd.compilation import inlined, kernel
 
 
 class Levers(NamedTuple):
-    """What an attack on a panel can move, with all that follows signed so that up is its way."""
+    """What an attack can move, with all that follows signed so that up is its way."""
 
     ideal: Array  # by column: the best code that it can be given
     slopes: Array  # by column, and 0 where it cannot change

@@ -1,22 +1,22 @@
-"""The ladder's kernels, against NumPy."""
+"""The ordinal model's kernels, against NumPy."""
 
 import numpy as np
 import pytest
 
 from filtrun.arrays import frozen
 from filtrun.models.evidence.kernels.drops import OPEN
-from filtrun.models.regression.kernels.rungs import RUNGS, Rungs, gather_pulls
-from filtrun.models.regression.ladder_rule import rung_margins
+from filtrun.models.regression.kernels.cutpoints import CUTPOINTS, Cutpoints, gather_pulls
+from filtrun.models.regression.ordinal_rule import cutpoint_margins
 
 TERMS = 14
 BINS = 5
 RNG = np.random.default_rng(0)
 CODES = RNG.integers(BINS, size=(6, TERMS)).astype(np.uint8)
-TABLES = RNG.uniform(-1, 1, (TERMS * BINS, RUNGS)).astype(np.float32)
-WEIGHTS = RNG.uniform(0.5, 1, (TERMS, RUNGS)).astype(np.float32)
+TABLES = RNG.uniform(-1, 1, (TERMS * BINS, CUTPOINTS)).astype(np.float32)
+WEIGHTS = RNG.uniform(0.5, 1, (TERMS, CUTPOINTS)).astype(np.float32)
 STATES = frozen(np.full((1, TERMS), OPEN, np.int16))
 FIRST = frozen(BINS * np.arange(TERMS))
-LADDER = Rungs(
+ORDINAL_MODEL = Cutpoints(
     FIRST,
     frozen(np.arange(TERMS)),
     frozen(np.arange(TERMS + 1)),
@@ -25,7 +25,7 @@ LADDER = Rungs(
     WEIGHTS,
     -WEIGHTS,
     WEIGHTS,
-    np.zeros(RUNGS, np.float32),
+    np.zeros(CUTPOINTS, np.float32),
 )
 
 
@@ -39,16 +39,16 @@ def oracle(tables, weights, budget):
 
 @pytest.mark.parametrize("budget", [0, 1, 3, 11])
 def test_margins_move_by_the_largest_falls_and_rises(budget):
-    found = rung_margins(CODES, STATES, LADDER, budget)
+    found = cutpoint_margins(CODES, STATES, ORDINAL_MODEL, budget)
     np.testing.assert_allclose(found[:, :3], oracle(TABLES, WEIGHTS, budget), atol=1e-4)
 
 
 def test_pulls_are_the_gradient_of_the_margins():
-    pulls = RNG.normal(size=(len(CODES), 3, RUNGS)).astype(np.float32)
+    pulls = RNG.normal(size=(len(CODES), 3, CUTPOINTS)).astype(np.float32)
     on_tables = np.zeros_like(TABLES)
     on_weights = np.zeros_like(WEIGHTS)
-    found = rung_margins(CODES, STATES, LADDER, 3)
-    gather_pulls(CODES, LADDER, TERMS, found, pulls, on_tables, on_weights)
+    found = cutpoint_margins(CODES, STATES, ORDINAL_MODEL, 3)
+    gather_pulls(CODES, ORDINAL_MODEL, TERMS, found, pulls, on_tables, on_weights)
 
     table_step = 1e-8 * RNG.normal(size=TABLES.shape)
     weight_step = 1e-8 * RNG.normal(size=WEIGHTS.shape)

@@ -1,4 +1,4 @@
-"""The panel's attack on itself: write the units of an ideal row, the most telling first."""
+"""The ensemble's attack on itself: write the units of an ideal row, the most telling first."""
 
 from itertools import product
 
@@ -6,44 +6,48 @@ import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
-from filtrun.models.regression.kernels.panel_pushes import Levers, telling_units
-from filtrun.models.regression.panel import Panel, coded, trimmed_means
+from filtrun.models.regression.ensemble import Ensemble, coded, trimmed_means
+from filtrun.models.regression.kernels.ensemble_pushes import Levers, telling_units
 from filtrun.models.rule import reachable
 from filtrun.threat.changes import Changes, run_starts
 from filtrun.threat.threat_model import DOWN, UP
 from filtrun.threat.units import Units
 
 
-class PanelAttack:
-    """Proposals for one panel, whose members share no unit."""
+class EnsembleAttack:
+    """Proposals for one ensemble, whose members share no unit."""
 
-    def __init__(self, panel: Panel, schema: Schema, units: Units) -> None:
-        self.panel = panel
+    def __init__(self, ensemble: Ensemble, schema: Schema, units: Units) -> None:
+        self.ensemble = ensemble
         self.schema = schema
         self.units = units
-        unit_of_entry = units.of_column[panel.columns]
-        entries = np.flatnonzero(~units.trusted[panel.columns])
-        entries = entries[np.lexsort((unit_of_entry[entries], panel.members[entries]))]
+        unit_of_entry = units.of_column[ensemble.columns]
+        entries = np.flatnonzero(~units.trusted[ensemble.columns])
+        entries = entries[np.lexsort((unit_of_entry[entries], ensemble.members[entries]))]
         starts = run_starts(unit_of_entry[entries])
         # The units that are read, member by member, and the fields that `Levers` has of them.
         self._units_read = unit_of_entry[entries[starts]]
-        self._columns = panel.columns[entries]
+        self._columns = ensemble.columns[entries]
         self._unit_starts = np.append(starts, len(entries))
-        self._member_starts = panel.members[entries[starts]].searchsorted(np.arange(len(panel) + 1))
+        self._member_starts = ensemble.members[entries[starts]].searchsorted(
+            np.arange(len(ensemble) + 1)
+        )
         self._slopes = np.zeros(schema.width)
-        self._slopes[self._columns] = panel.slopes[entries]
+        self._slopes[self._columns] = ensemble.slopes[entries]
 
     def propose(self, X: Array, budget: int, reach: float, anchor: Array | None) -> Changes:
         """For each row, the mildest changes that end farthest from its anchor, or its start."""
-        panel = self.panel
-        cells = coded(X, panel.coding)
-        sums = panel.sums(cells)
-        ordered = panel.ordered_votes(sums)
-        value = panel.prediction(ordered)
+        ensemble = self.ensemble
+        cells = coded(X, ensemble.coding)
+        sums = ensemble.sums(cells)
+        ordered = ensemble.ordered_votes(sums)
+        value = ensemble.prediction(ordered)
         anchor = value if anchor is None else anchor
         # No push ends past the band, so one is tried only where the band's edge would gain.
-        shift = min(budget, len(panel))
-        hope = {way: np.abs(panel.prediction(ordered, way * shift) - anchor) for way in (DOWN, UP)}
+        shift = min(budget, len(ensemble))
+        hope = {
+            way: np.abs(ensemble.prediction(ordered, way * shift) - anchor) for way in (DOWN, UP)
+        }
         farthest = np.abs(value - anchor)
         winner = np.full(len(X), -1)
         tried: list[Changes] = []
@@ -63,27 +67,27 @@ class PanelAttack:
         self, cells: Array, sums: Array, ordered: Array, budget: int, way: int, reach: float
     ) -> tuple[Changes, Array]:
         """Changes that move coded rows `UP` or `DOWN`, and about where their predictions end."""
-        panel = self.panel
+        ensemble = self.ensemble
         units = self._units_read
         slopes = way * self._slopes
         ideal = self._ideal_row(slopes, reach)
-        ideal_cells = coded(frozen(ideal[None]), panel.coding)[0]
-        floor, ceiling = sorted(way * limit for limit in panel.limits)
+        ideal_cells = coded(frozen(ideal[None]), ensemble.coding)[0]
+        floor, ceiling = sorted(way * limit for limit in ensemble.limits)
         layout = (self._columns, self._unit_starts, self._member_starts)
-        levers = Levers(ideal_cells, slopes, *layout, floor, ceiling, panel.trim)
+        levers = Levers(ideal_cells, slopes, *layout, floor, ceiling, ensemble.trim)
 
         sums = way * sums
         ordered = way * ordered[:, ::way]  # Negated votes are in order from the other end.
         chosen = np.full((len(cells), min(budget, len(units))), -1)
-        work = (np.empty(len(units)), np.empty(len(panel), np.intp))
+        work = (np.empty(len(units)), np.empty(len(ensemble), np.intp))
         telling_units(cells, sums, ordered, levers, *work, chosen)
 
         rows, steps = np.nonzero(chosen >= 0)
         rows, written = self.units.cells(rows, units[chosen[rows, steps]])
         gains = (ideal_cells[written] - cells[rows, written]) * slopes[written]
-        standard = way * trimmed_means(ordered, panel.trim, 0, (floor, ceiling))
+        standard = way * trimmed_means(ordered, ensemble.trim, 0, (floor, ceiling))
         changes = Changes(rows, written, ideal[written]).where(gains > 0)
-        return changes, panel.centre + panel.scale * standard
+        return changes, ensemble.centre + ensemble.scale * standard
 
     def _ideal_row(self, wanted: Array, reach: float) -> Array:
         """The row whose coded cells are highest where `wanted` is positive, and else lowest."""
@@ -91,7 +95,7 @@ class PanelAttack:
         low, high = reachable(schema, reach)
         row = np.nan_to_num(np.where(wanted > 0, high, low))
         row = np.where(schema.integer, np.trunc(row), row)
-        values = np.split(self.panel.coding.category_values, schema.category_starts[1:-1])
+        values = np.split(self.ensemble.coding.category_values, schema.category_starts[1:-1])
         for column, own in zip(schema.categories, values, strict=False):
             row[column] = np.argmax(wanted[column] * own)
         return row

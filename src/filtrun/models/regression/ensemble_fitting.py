@@ -1,4 +1,4 @@
-"""Choosing a panel of ridge models. Every choice is judged by leaving each row out in turn."""
+"""Choosing an ensemble of ridge models. Every choice is judged by leaving each row out in turn."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -11,8 +11,8 @@ from filtrun.data.nonzero_cells import column_counts
 from filtrun.models.evidence.learning.training_set import TrainingSet
 from filtrun.models.quantities import quantiles
 from filtrun.models.regression.column_coding import learn_coding
-from filtrun.models.regression.kernels.panel_votes import Coding
-from filtrun.models.regression.panel import trimmed_means
+from filtrun.models.regression.ensemble import trimmed_means
+from filtrun.models.regression.kernels.ensemble_votes import Coding
 from filtrun.models.regression.target_rows import Examples, row_losses
 from filtrun.threat.threat_model import Threat
 
@@ -20,7 +20,7 @@ from filtrun.threat.threat_model import Threat
 _MOST_ROWS = 2**14
 _MOST_CELLS = 2**22
 _FEWEST_ROWS = 512
-# The panels that are tried have this many members for each unit of the budget, and one more.
+# The ensembles that are tried have this many members for each unit of the budget, and one more.
 _MEMBERS_A_CHANGE = (2, 3, 4, 6, 9, 14)
 # The ridge penalties, as shares of the total weight. Spectra need the smallest.
 _PENALTIES = np.logspace(-9, 1, 11)
@@ -41,7 +41,7 @@ class Ridge(NamedTuple):
     left_out: Array
 
 
-class Panel(NamedTuple):
+class Ensemble(NamedTuple):
     """Ridge models, how their votes are joined, and the error of that."""
 
     error: float
@@ -51,8 +51,8 @@ class Panel(NamedTuple):
     limits: tuple[float, float]
 
 
-def fit_panel(examples: Examples, threat: Threat, rng: np.random.Generator) -> dict[str, Array]:
-    """The best panel found, as a `PanelRule` takes it."""
+def fit_ensemble(examples: Examples, threat: Threat, rng: np.random.Generator) -> dict[str, Array]:
+    """The best ensemble found, as an `EnsembleRule` takes it."""
     rows = examples.rows
     columns = _columns_to_read(rows)
     most = min(_MOST_ROWS, max(_MOST_CELLS // len(columns), _FEWEST_ROWS))
@@ -64,16 +64,16 @@ def fit_panel(examples: Examples, threat: Threat, rng: np.random.Generator) -> d
     weight = examples.weight[kept]
     regime = examples.regime[kept]
 
-    def best_within(depth: int) -> tuple[float, Panel, Coding, float]:
-        """The comparable loss, panel, coding and target's scale for one depth of regimes."""
+    def best_within(depth: int) -> tuple[float, Ensemble, Coding, float]:
+        """The comparable loss, ensemble, coding and target's scale for one depth of regimes."""
         near = examples.within(depth)
         y = near.y[kept]
         by_regime = [regime == each for each in range(-depth, depth + 1) if depth]
         coding, cells = learn_coding(X, columns, y, weight, by_regime, rows.schema, rng)
         deals = _partitions(cells, columns, y, weight, threat)
         ridges = ([_ridge(cells, each, y, weight) for each in dealt] for dealt in deals)
-        panels = (_best_vote(members, y, weight, threat.budget) for members in ridges)
-        best = min(panels, key=lambda panel: panel.error)
+        ensembles = (_best_vote(members, y, weight, threat.budget) for members in ridges)
+        best = min(ensembles, key=lambda ensemble: ensemble.error)
         return near.comparable(best.error / weight.sum(), kept), best, coding, near.scale
 
     # A tail that the columns cannot foretell would only drag the ridge models off the bulk.
@@ -145,13 +145,13 @@ def _ridge(cells: Array, columns: Array, y: Array, weight: Array) -> Ridge:
     return Ridge(columns, own, float(mean_y - means @ own), y - errors[:, best])
 
 
-def _best_vote(members: list[Ridge], y: Array, weight: Array, budget: int) -> Panel:
+def _best_vote(members: list[Ridge], y: Array, weight: Array, budget: int) -> Ensemble:
     """The gain, trim and limits that do best with these members."""
     ordered = np.sort(np.column_stack([each.left_out for each in members]), axis=1)
     median = (len(members) - 1) // 2
     least = min(budget, median)
     trims = sorted({least, (least + median) // 2, median})
-    panels = []
+    ensembles = []
     for gain, tail in product(_GAINS if budget else [1.0], _TAILS):
         low, high = quantiles(y, [tail, 1 - tail], weight).tolist()
         votes = (gain * ordered).clip(low, high)
@@ -160,5 +160,5 @@ def _best_vote(members: list[Ridge], y: Array, weight: Array, budget: int) -> Pa
                 trimmed_means(votes, trim, shift, (low, high)) for shift in (0, -budget, budget)
             )
             errors = row_losses(value, lowest, highest, y)
-            panels.append(Panel(float(weight @ errors), members, gain, trim, (low, high)))
-    return min(panels, key=lambda panel: panel.error)
+            ensembles.append(Ensemble(float(weight @ errors), members, gain, trim, (low, high)))
+    return min(ensembles, key=lambda ensemble: ensemble.error)

@@ -1,4 +1,4 @@
-"""From examples to a ladder: trials that settle its plan, its columns and its steps."""
+"""From examples to an ordinal model: trials that settle its plan, its columns and its steps."""
 
 from typing import NamedTuple
 
@@ -7,9 +7,9 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.models.evidence.learning.problem import Binned
 from filtrun.models.evidence.learning.screening import informative_blocks
-from filtrun.models.regression.kernels.rungs import RUNGS
-from filtrun.models.regression.ladder_recipe import LadderRecipe
-from filtrun.models.regression.ladder_training import LadderTrainer, Plan
+from filtrun.models.regression.kernels.cutpoints import CUTPOINTS
+from filtrun.models.regression.ordinal_recipe import OrdinalRecipe
+from filtrun.models.regression.ordinal_training import OrdinalTrainer, Plan
 from filtrun.models.regression.target_rows import Examples
 from filtrun.models.splitting import stretch_folds
 from filtrun.threat.threat_model import Threat
@@ -24,10 +24,10 @@ class _Trial(NamedTuple):
     steps: int
 
 
-def fit_ladder(
-    examples: Examples, threat: Threat, recipe: LadderRecipe, rng: np.random.Generator
+def fit_ordinal_model(
+    examples: Examples, threat: Threat, recipe: OrdinalRecipe, rng: np.random.Generator
 ) -> dict[str, Array]:
-    """The best ladder found, as a `LadderRule` takes it."""
+    """The best ordinal model found, as an `OrdinalRule` takes it."""
     everyone = np.arange(len(examples))
     plans = _plans(examples, recipe)
     if len(examples) >= (recipe.choosing_rows if examples.depth else recipe.telling_rows):
@@ -37,15 +37,15 @@ def fit_ladder(
         plan = Plan.of(examples, recipe)
         binned = plan.binned(threat, rng, everyone)
         steps = recipe.tiny_steps
-    trainer = LadderTrainer(binned, plan, everyone, rng)
+    trainer = OrdinalTrainer(binned, plan, everyone, rng)
     trainer.run(steps, slowing=True)
     return trainer.arrays()
 
 
-def _plans(examples: Examples, recipe: LadderRecipe) -> list[Plan]:
+def _plans(examples: Examples, recipe: OrdinalRecipe) -> list[Plan]:
     """One plan for the bulk of the targets, and two for all of them if they are uneven."""
     of_bulk = Plan.of(examples.within(0), recipe)
-    unevenness = np.maximum(of_bulk.shares - 1 / RUNGS, 0).sum()
+    unevenness = np.maximum(of_bulk.shares - 1 / CUTPOINTS, 0).sum()
     if not examples.scale or (not examples.depth and unevenness < recipe.uneven_share):
         return [of_bulk]
     for_tails = recipe.for_tails()
@@ -61,7 +61,7 @@ def _settled(plans: list[Plan], threat: Threat, rng: np.random.Generator) -> _Tr
     judged = rng.permutation(np.flatnonzero(is_judged))[: recipe.most_judged]
 
     def trial(plan: Plan, terms: Binned) -> _Trial:
-        trainer = LadderTrainer(terms, plan, fitted, rng)
+        trainer = OrdinalTrainer(terms, plan, fitted, rng)
         lowest = np.inf
         taken = 0
         for steps in plan.recipe.checkpoints:

@@ -1,4 +1,4 @@
-"""A panel of linear models: each one's vote, and the trimmed mean of the votes.
+"""An ensemble of linear models: each one's vote, and the trimmed mean of the votes.
 
 Every sum has a fixed order. So a row's answer does not depend on the rows beside it, and even
 after rounding, higher votes never give a lower mean.

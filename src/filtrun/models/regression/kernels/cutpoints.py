@@ -1,6 +1,6 @@
-"""A ladder's margins, their worst cases, and their gradients. One vector holds all the rungs.
+"""An ordinal model's margins, worst cases and gradients. One vector holds all the cutpoints.
 
-A rung's margin is bias + Σ over blocks of weight · clamp(Σ T[entry], −level, level), and each
+A cutpoint's margin is bias + Σ over blocks of weight · clamp(Σ T[entry], −level, level), and each
 addend is a block's *vote*. Training runs these kernels on float32, and a fitted rule on int32.
 """
 
@@ -13,7 +13,7 @@ from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel
 from filtrun.simd.vectors import load
 
-RUNGS = 16
+CUTPOINTS = 16
 # What `margins` writes for each row: the margins as they are, at their lowest and at their
 # highest, and then the least fall and the least rise of a block that the attacker picks.
 CLEAN, LOWEST, HIGHEST, LEAST_FALL, LEAST_RISE = range(5)
@@ -22,8 +22,8 @@ FIELDS = 5
 _SHORT_LIST = 8
 
 
-class Rungs(NamedTuple):
-    """A ladder as the kernels take it. The last axis of the last five has the rungs."""
+class Cutpoints(NamedTuple):
+    """An ordinal model as the kernels take it. The last axis of the last five has the cutpoints."""
 
     first_entry: Array  # by term
     members: Array  # the terms, block by block
@@ -37,12 +37,12 @@ class Rungs(NamedTuple):
 
 
 @inlined
-def block_sum(code: Array, rungs: Rungs, block: int) -> Any:
-    """Σ T[entry] over a block's terms, for each rung."""
-    total = v.full(rungs.tables, 0)
-    for i in range(np.uintp(rungs.bounds[block]), np.uintp(rungs.bounds[block + 1])):
-        term = np.uintp(rungs.members[i])
-        total += load(rungs.tables, (rungs.first_entry[term] + code[term]) * RUNGS)
+def block_sum(code: Array, cutpoints: Cutpoints, block: int) -> Any:
+    """Σ T[entry] over a block's terms, for each cutpoint."""
+    total = v.full(cutpoints.tables, 0)
+    for i in range(np.uintp(cutpoints.bounds[block]), np.uintp(cutpoints.bounds[block + 1])):
+        term = np.uintp(cutpoints.members[i])
+        total += load(cutpoints.tables, (cutpoints.first_entry[term] + code[term]) * CUTPOINTS)
     return total
 
 
@@ -54,13 +54,13 @@ def clamped(total: Any, level: int) -> Any:
 
 @inlined
 def rank(largest: Array, budget: int, move: Any) -> None:
-    """Enter a move in each rung's list of its `budget` largest, which runs from the top down."""
-    if budget > _SHORT_LIST and v.lane_max(move - load(largest, (budget - 1) * RUNGS)) <= 0:
+    """Enter a move in each cutpoint's list of its `budget` largest, from the top down."""
+    if budget > _SHORT_LIST and v.lane_max(move - load(largest, (budget - 1) * CUTPOINTS)) <= 0:
         return
     for place in range(budget):
-        held = load(largest, place * RUNGS)
+        held = load(largest, place * CUTPOINTS)
         # Without the 0, LLVM makes this a masked store of floats, which is six times as slow.
-        v.store(largest, place * RUNGS, v.maximum(held, move) + 0)
+        v.store(largest, place * CUTPOINTS, v.maximum(held, move) + 0)
         move = v.minimum(held, move)
 
 
@@ -69,12 +69,12 @@ def margins(
     codes: Array,
     states: Array,
     open_and_lost: tuple[int, int],
-    rungs: Rungs,
+    cutpoints: Cutpoints,
     budget: int,
     work: Array,
     out: Array,
 ) -> None:
-    """Each rung's margin, and how far lost blocks and `budget` changed ones can move it.
+    """Each cutpoint's margin, and how far lost blocks and `budget` changed ones can move it.
 
     `states` has each term's state in each row, or one row for all. `open_and_lost` is the values of
     two of those states, which a kernel may not import from another folder. `work` has two buffers.
@@ -82,42 +82,44 @@ def margins(
     is_open, is_lost = open_and_lost
     falls = work[0]
     rises = work[1]
-    zero = v.full(rungs.tables, 0)
+    zero = v.full(cutpoints.tables, 0)
     for row in range(len(codes)):
         code = codes[row]
         state = states[min(row, len(states) - 1)]
-        for place in range(0, budget * RUNGS, RUNGS):
+        for place in range(0, budget * CUTPOINTS, CUTPOINTS):
             v.store(falls, place, zero)
             v.store(rises, place, zero)
-        margin = load(rungs.bias, 0)
+        margin = load(cutpoints.bias, 0)
         fall = rise = least_fall = least_rise = zero
-        for block in range(len(rungs.bounds) - 1):
-            at = block * RUNGS
-            vote = clamped(block_sum(code, rungs, block), rungs.level) * load(rungs.weights, at)
+        for block in range(len(cutpoints.bounds) - 1):
+            at = block * CUTPOINTS
+            vote = clamped(block_sum(code, cutpoints, block), cutpoints.level) * load(
+                cutpoints.weights, at
+            )
             margin += vote
-            own_state = state[np.uintp(rungs.members[rungs.bounds[block]])]
+            own_state = state[np.uintp(cutpoints.members[cutpoints.bounds[block]])]
             if own_state == is_open:
-                rank(falls, budget, vote - load(rungs.floors, at))
-                rank(rises, budget, load(rungs.ceilings, at) - vote)
+                rank(falls, budget, vote - load(cutpoints.floors, at))
+                rank(rises, budget, load(cutpoints.ceilings, at) - vote)
             elif own_state == is_lost:
-                fall += vote - load(rungs.floors, at)
-                rise += load(rungs.ceilings, at) - vote
-        for place in range(0, budget * RUNGS, RUNGS):
+                fall += vote - load(cutpoints.floors, at)
+                rise += load(cutpoints.ceilings, at) - vote
+        for place in range(0, budget * CUTPOINTS, CUTPOINTS):
             least_fall = load(falls, place)
             least_rise = load(rises, place)
             fall += least_fall
             rise += least_rise
         found = out[row]
-        v.store(found, CLEAN * RUNGS, margin)
-        v.store(found, LOWEST * RUNGS, margin - fall)
-        v.store(found, HIGHEST * RUNGS, margin + rise)
-        v.store(found, LEAST_FALL * RUNGS, least_fall)
-        v.store(found, LEAST_RISE * RUNGS, least_rise)
+        v.store(found, CLEAN * CUTPOINTS, margin)
+        v.store(found, LOWEST * CUTPOINTS, margin - fall)
+        v.store(found, HIGHEST * CUTPOINTS, margin + rise)
+        v.store(found, LEAST_FALL * CUTPOINTS, least_fall)
+        v.store(found, LEAST_RISE * CUTPOINTS, least_rise)
 
 
 @inlined
 def height(margin: Any, width: int, foot: float, steps: Array) -> float:
-    """foot + Σ over rungs of step · clamp(margin, 0, width).
+    """foot + Σ over cutpoints of step · clamp(margin, 0, width).
 
     Steps are not negative and the order of the sum is fixed, so even after rounding a higher
     margin never gives a lower height.
@@ -131,13 +133,13 @@ def heights(found: Array, width: int, foot: float, steps: Array, out: Array) -> 
     """Each row's `height` for the first fields of `margins`."""
     for row in range(len(found)):
         for field in range(len(out)):
-            out[field, row] = height(load(found[row], field * RUNGS), width, foot, steps)
+            out[field, row] = height(load(found[row], field * CUTPOINTS), width, foot, steps)
 
 
 @kernel
 def gather_pulls(
     codes: Array,
-    rungs: Rungs,
+    cutpoints: Cutpoints,
     attacked_blocks: int,
     found: Array,
     pulls: Array,
@@ -146,33 +148,37 @@ def gather_pulls(
 ) -> None:
     """Add the pulls on each row's three margins to those on the tables and on the weights.
 
-    A *pull* is a negative gradient, for a ladder whose level is 1 and whose votes can reach their
-    weights. That on a table is for a weight of 1, so that a block without weight still learns.
+    A *pull* is a negative gradient, for an ordinal model whose level is 1 and whose votes reach
+    their weights. That on a table is for a weight of 1, so a block without weight still learns.
     """
-    zero = v.full(rungs.tables, 0)
+    zero = v.full(cutpoints.tables, 0)
     for row in range(len(codes)):
         code = codes[row]
-        on_lowest = load(pulls[row], LOWEST * RUNGS)
-        on_highest = load(pulls[row], HIGHEST * RUNGS)
-        on_all = load(pulls[row], CLEAN * RUNGS) + on_lowest + on_highest
-        least_fall = load(found[row], LEAST_FALL * RUNGS)
-        least_rise = load(found[row], LEAST_RISE * RUNGS)
-        for block in range(len(rungs.bounds) - 1):
-            at = block * RUNGS
-            total = block_sum(code, rungs, block)
+        on_lowest = load(pulls[row], LOWEST * CUTPOINTS)
+        on_highest = load(pulls[row], HIGHEST * CUTPOINTS)
+        on_all = load(pulls[row], CLEAN * CUTPOINTS) + on_lowest + on_highest
+        least_fall = load(found[row], LEAST_FALL * CUTPOINTS)
+        least_rise = load(found[row], LEAST_RISE * CUTPOINTS)
+        for block in range(len(cutpoints.bounds) - 1):
+            at = block * CUTPOINTS
+            total = block_sum(code, cutpoints, block)
             say = clamped(total, 1)
-            vote = say * load(rungs.weights, at)
+            vote = say * load(cutpoints.weights, at)
             on_floor = on_ceiling = zero
             if block < attacked_blocks:
-                on_floor = v.where(vote - load(rungs.floors, at) >= least_fall, on_lowest, 0)
-                on_ceiling = v.where(load(rungs.ceilings, at) - vote >= least_rise, on_highest, 0)
+                on_floor = v.where(vote - load(cutpoints.floors, at) >= least_fall, on_lowest, 0)
+                on_ceiling = v.where(
+                    load(cutpoints.ceilings, at) - vote >= least_rise, on_highest, 0
+                )
             on_vote = on_all - on_floor - on_ceiling
             v.store(on_weights, at, load(on_weights, at) + on_vote * say - on_floor + on_ceiling)
             # A sum that is past its clamp can only be pulled back.
             on_sum = v.where((total - say) * on_vote > 0, zero, on_vote)
-            for i in range(np.uintp(rungs.bounds[block]), np.uintp(rungs.bounds[block + 1])):
-                term = np.uintp(rungs.members[i])
-                entry = (rungs.first_entry[term] + code[term]) * RUNGS
+            for i in range(
+                np.uintp(cutpoints.bounds[block]), np.uintp(cutpoints.bounds[block + 1])
+            ):
+                term = np.uintp(cutpoints.members[i])
+                entry = (cutpoints.first_entry[term] + code[term]) * CUTPOINTS
                 v.store(on_tables, entry, load(on_tables, entry) + on_sum)
 
 
@@ -181,9 +187,9 @@ def smooth_entries(values: Array, links: Array, out: Array) -> None:
     """Add to each entry its term's other bins, times the product of the links between them."""
     carried = v.full(values, 0)
     for entry in range(len(links)):
-        carried = carried * links[entry] + load(values, entry * RUNGS)
-        v.store(out, entry * RUNGS, carried)
+        carried = carried * links[entry] + load(values, entry * CUTPOINTS)
+        v.store(out, entry * CUTPOINTS, carried)
     carried = v.full(values, 0)
     for entry in range(len(links) - 1, -1, -1):
-        v.store(out, entry * RUNGS, load(out, entry * RUNGS) + carried)
-        carried = (carried + load(values, entry * RUNGS)) * links[entry]
+        v.store(out, entry * CUTPOINTS, load(out, entry * CUTPOINTS) + carried)
+        carried = (carried + load(values, entry * CUTPOINTS)) * links[entry]

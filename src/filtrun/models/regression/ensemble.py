@@ -1,4 +1,4 @@
-"""A panel as plain arrays: from rows to coded cells, to its members' sums, to a prediction."""
+"""An ensemble as plain arrays: from rows to coded cells, to its members' sums, to a prediction."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +7,7 @@ import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
-from filtrun.models.regression.kernels.panel_votes import (
+from filtrun.models.regression.kernels.ensemble_votes import (
     NUMERIC,
     Coding,
     code_cells,
@@ -38,7 +38,7 @@ def trimmed_means(ordered: Array, trim: int, shift: int, limits: tuple[float, fl
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Panel:
+class Ensemble:
     """The members, whose *entries* are listed member after member."""
 
     coding: Coding

@@ -1,10 +1,10 @@
-"""The ladder's attack on itself: swap in the blocks of a row that is ideal for some rungs."""
+"""The ordinal model's attack on itself: swap in blocks of a row that suits some cutpoints."""
 
 import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.models.evidence.row_coder import RowCoder
-from filtrun.models.regression.kernels.rung_pushes import (
+from filtrun.models.regression.kernels.cutpoint_pushes import (
     NO_ATTEMPT,
     NO_BLOCK,
     Attempts,
@@ -12,26 +12,26 @@ from filtrun.models.regression.kernels.rung_pushes import (
     PushWork,
     farthest_swaps,
 )
-from filtrun.models.regression.kernels.rungs import RUNGS, Rungs
+from filtrun.models.regression.kernels.cutpoints import CUTPOINTS, Cutpoints
 from filtrun.simd.selection import scratch
 from filtrun.threat.changes import Changes
 from filtrun.threat.threat_model import DOWN, UP
 
-# An attack that aims at one rung counts each further rung for this share of the one before.
+# An attack that aims at one cutpoint counts each further cutpoint for this share of the one before.
 _NEIGHBOUR_SHARE = 0.5
 # Each attempt's way, and whether it may write gaps. The milder ones come first.
 _ATTEMPTS = [(DOWN, False), (UP, False), (DOWN, True), (UP, True)]
 _WITHOUT_GAPS = 2
 
 
-class LadderAttack:
-    """Proposals for one ladder. Bins need no value from beyond their range."""
+class OrdinalAttack:
+    """Proposals for one ordinal model. Bins need no value from beyond their range."""
 
-    def __init__(self, coder: RowCoder, rungs: Rungs, climb: Climb) -> None:
+    def __init__(self, coder: RowCoder, cutpoints: Cutpoints, climb: Climb) -> None:
         self.coder = coder
-        self.rungs = rungs
+        self.cutpoints = cutpoints
         self.climb = climb
-        distance = np.abs(np.arange(RUNGS)[:, None] - np.arange(RUNGS))
+        distance = np.abs(np.arange(CUTPOINTS)[:, None] - np.arange(CUTPOINTS))
         focus = frozen(climb.steps[:, None] * _NEIGHBOUR_SHARE**distance, np.float32)
         codes = np.array([self._ideal_codes(way * focus, gaps) for way, gaps in _ATTEMPTS])
         # An attempt that may write gaps repeats a milder one, unless some gap is ideal.
@@ -53,7 +53,7 @@ class LadderAttack:
         attempts = self._attempts
         if not with_gaps:
             attempts = attempts._replace(ways=attempts.ways[:_WITHOUT_GAPS])
-        model = (self.rungs, self.climb, attempts, self._work(budget))
+        model = (self.cutpoints, self.climb, attempts, self._work(budget))
         farthest_swaps(coder.codes(X), frozen(anchors, np.float64), *model, ideal, chosen)
 
         rows, places = np.nonzero(chosen != NO_BLOCK)
@@ -64,19 +64,19 @@ class LadderAttack:
         return Changes(rows, coder.terms.first[terms], values)
 
     def _work(self, budget: int) -> PushWork:
-        by_block = len(self.coder.blocks) * RUNGS
+        by_block = len(self.coder.blocks) * CUTPOINTS
         votes, candidates = scratch(2, by_block, np.int32)
         worth, largest = scratch(2, by_block, np.float32)
-        margins = scratch(1, RUNGS * RUNGS, np.int32)[0]
-        counts = np.empty(RUNGS, np.intp)
-        chosen = np.empty((RUNGS, budget), np.intp)
+        margins = scratch(1, CUTPOINTS * CUTPOINTS, np.int32)[0]
+        counts = np.empty(CUTPOINTS, np.intp)
+        chosen = np.empty((CUTPOINTS, budget), np.intp)
         return PushWork(votes, worth, largest, candidates, margins, counts, chosen)
 
     def _ideal_codes(self, focus: Array, with_gaps: bool) -> Array:
         """By (aim, term), the first bin with the highest sum of votes, weighted by `focus`."""
-        bins, rungs = self.coder.bins, self.rungs
-        weights = rungs.weights[self.coder.blocks.of_term[bins.term]]
-        worth = np.einsum("er,ra->ea", (rungs.tables * weights).astype(float), focus)
+        bins, cutpoints = self.coder.bins, self.cutpoints
+        weights = cutpoints.weights[self.coder.blocks.of_term[bins.term]]
+        worth = np.einsum("er,ra->ea", (cutpoints.tables * weights).astype(float), focus)
         worth[~(bins.is_value | with_gaps)] = -np.inf
         is_best = worth == np.maximum.reduceat(worth, bins.offsets)[bins.term]
         best_codes = np.where(is_best, bins.code[:, None], np.iinfo(np.uint8).max)
@@ -84,7 +84,7 @@ class LadderAttack:
 
     def _worth(self, codes: Array, focus: Array) -> Array:
         """Each changeable block's votes for one row of codes, weighted by `focus`."""
-        blocks, rungs = self.coder.blocks, self.rungs
-        sums = blocks.total(rungs.tables[self.coder.bins.offsets + codes].T)
-        votes = np.clip(sums, -rungs.level, rungs.level) * rungs.weights.T
+        blocks, cutpoints = self.coder.blocks, self.cutpoints
+        sums = blocks.total(cutpoints.tables[self.coder.bins.offsets + codes].T)
+        votes = np.clip(sums, -cutpoints.level, cutpoints.level) * cutpoints.weights.T
         return np.einsum("rb,r->b", votes, focus)[: blocks.changeable]
