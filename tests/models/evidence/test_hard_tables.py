@@ -165,6 +165,14 @@ def test_a_saturating_model_reloads_whole(sensors, tmp_path):
     )
 
 
+def test_many_classes_of_few_rows_get_a_small_model():
+    rng, y = np.random.default_rng(0), np.arange(1800) % 40
+    X = rng.normal(size=(40, 48))[y] + rng.normal(size=(1800, 48))
+    model = EvidenceClassifier(1, groups=np.arange(48) // 4).fit(X[:1200], y[:1200])
+    assert model.rule_.arrays["tables"].size < 4 * X[:1200].size
+    assert model.certify(X[1200:]).certified_accuracy(y[1200:], 1) > 0.85
+
+
 def test_a_lowered_budget_is_told_and_saved(tmp_path):
     X, y = blobs(600, 30, shift=0.4)
     with pytest.warns(UserWarning, match="a budget of 14 of 30 columns, so the model was trained"):

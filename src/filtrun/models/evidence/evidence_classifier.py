@@ -59,7 +59,7 @@ class EvidenceClassifier(CertifiedClassifier):
         The most components for a class. "auto" chooses on held-out training rows.
     bins : int or "auto"
         The most bins for a numeric column. "auto" is 16: as few as 6 for wide tables, and as many
-        as 48 for long ones with groups.
+        as 40 for those with groups and many rows in each class.
     n_jobs : int or None
         Threads. None takes every core.
 

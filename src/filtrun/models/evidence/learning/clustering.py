@@ -59,12 +59,12 @@ def clustered(
     unusual = np.maximum(1 - overall[bins.slot[bins.offsets + bins.usual]], 1 / size)
     reaches = np.minimum(reach, unusual_reach * unusual)[bins.term[is_linked]]
     links[ordered] = np.exp(-(overall[ordered] + overall[ordered - CHUNK]) / 2 / reaches)
-    clusters = []
-    for rows, count in zip(members, sizes, strict=True):
+    shares, smooth = (np.empty((sizes.sum(), bins.slot_count), np.float32) for _ in range(2))
+    for rows, count, stop in zip(members, sizes, np.cumsum(sizes), strict=True):
         enough = max(min(most, max(_CLASS_ROWS, _CLUSTER_ROWS * count)), count)
         listed = bins.listed(binned.codes[rows[:enough]])
-        clusters.append(_clusters(binned, links, listed, count, rng))
-    shares, smooth = map(np.vstack, zip(*clusters, strict=True))
+        own = slice(stop - count, stop)
+        shares[own], smooth[own] = _clusters(binned, links, listed, count, rng)
     return Start(shares, smooth, overall, _shares(bins, links, sample)[1][0], links)
 
 

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from filtrun.arrays import Array, frozen
 from filtrun.data import limits
 from filtrun.data.schema import Schema
-from filtrun.models.class_labels import rows_by_class
 from filtrun.models.evidence.kernels.coding import hash_rows
 from filtrun.models.evidence.learning.cutting import cut_terms
 from filtrun.models.evidence.learning.problem import Binned
@@ -97,11 +97,11 @@ def with_axes(binned: Binned, sample: Sample, schema: Schema) -> Terms | None:
     groups = [columns[block == each] for each in np.flatnonzero(np.bincount(block) > 1)]
     runs = [run for own in groups for run in np.array_split(own, -(-len(own) // _MOST_AXES))]
     parts = [binned.terms]
-    members = rows_by_class(np.arange(len(sample.y)), sample.y)
+    rows = np.arange(len(sample.y))
+    class_mean = sparse.csr_array((1 / np.bincount(sample.y)[sample.y], (sample.y, rows)))
     for own in runs:
         standard, spread = _standardised(sample.X[:, np.searchsorted(sample.columns, own)])
-        for rows in members:
-            standard[rows] -= standard[rows].mean(axis=0)
+        standard -= (class_mean @ standard)[sample.y]
         axes = np.linalg.eigh(np.einsum("ri,rj->ij", standard, standard))[1]
         parts.append(Terms.of_sums(own, axes.T / spread))
     terms = Terms.join(parts)

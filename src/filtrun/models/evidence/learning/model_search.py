@@ -100,16 +100,20 @@ class Search:
         """
         while self._is_out_of_reach(problem):
             problem = self._eased(problem)
+        best = self.plans.best(problem, axes)
         while True:
-            best = self.plans.best(problem, axes)
-            if not problem.budget or not self._only_remembers_a_class(best.outcome):
-                trainer = Trainer(
-                    best.problem, self.rows, self.plans.grown(best.plan), final=True
-                ).run()
-                fitted = Outcome.of(best.problem, trainer.scorer, self.own_rows.judged)
+            if not self._only_remembers_a_class(best.outcome):
+                trainer = Trainer(best.problem, self.rows, self.plans.grown(best), final=True).run()
+                clean = replace(best.problem, budget=0)
+                fitted = Outcome.of(clean, trainer.scorer, self.own_rows.judged)
                 if not problem.budget or not fitted.given_up(reference).any():
                     return Found(trainer, fitted, best.outcome)
-            problem = self._eased(problem)
+            # One trial for each lower budget finds where another search is worth its time.
+            eased = self.plans.tried(self._eased(best.problem), best.plan)
+            while self._only_remembers_a_class(eased.outcome):
+                eased = self.plans.tried(self._eased(eased.problem), best.plan)
+            problem = replace(problem, budget=eased.problem.budget)
+            best = max(self.plans.best(problem, axes), eased, key=lambda tried: tried.worth)
 
     def without_budget(self, problem: Problem) -> Outcome:
         """How a small model that ignores the budget does on the held-out rows."""
@@ -132,7 +136,7 @@ class Search:
         problem = held_out.problem
         small = np.bincount(problem.y[self.rows]) < self.protection.memorable_rows
         suspect = small & (held_out.recall < self.protection.given_up)
-        if not suspect.any():
+        if not problem.budget or not suspect.any():
             return False
         return bool((suspect & held_out.given_up(self.without_budget(problem))).any())
 

@@ -9,7 +9,7 @@ from filtrun.arrays import Array
 from filtrun.models.evidence.learning.made_up_rows import Variation, come_in_runs
 from filtrun.models.evidence.learning.problem import Binned, Problem
 from filtrun.models.evidence.learning.recipe import Searching
-from filtrun.models.evidence.learning.training import Plan
+from filtrun.models.evidence.learning.training import Plan, class_sizes
 from filtrun.models.evidence.learning.trials import Outcome, Split, trial
 
 
@@ -58,28 +58,29 @@ class PlanSearch:
         plan = Plan(self.components or 1, variation=likeliest)
         if problem.is_mostly_one_way and not self.components:
             # Its trials are long and noisy, so only two sizes are tried, the larger first.
-            ample = self._tried(problem, replace(plan, size=self._ample_size(problem)))
-            return self._better(ample, problem, plan)
+            size = self._affordable(problem, plan, self.recipe.summed_sizes[0])
+            return self._better(self.tried(problem, replace(plan, size=size)), problem, plan)
         best = self._best_size(self._best_form(problem, plan, axes))
-        if axes and best.plan.saturating and best.problem.binned is not axes:
-            best = self._better(best, problem.on(axes), best.plan)
         return self._best_variation(best, next_likeliest)
 
-    def grown(self, plan: Plan) -> Plan:
+    def grown(self, best: Tried) -> Plan:
         """The plan for a final run, which can use more components than its trial."""
+        plan = best.plan
         if self.components or plan.size == 1:
             return plan
         drifting = plan.saturating and plan.variation is Variation.MOVES
         growth = self.recipe.drifting_growth if drifting else self.recipe.final_growth
-        return replace(plan, size=min(plan.size * growth, self.recipe.largest_size))
+        size = min(plan.size * growth, self.recipe.largest_size)
+        size = self._within(self.recipe.most_final_entries, best.problem, plan, size)
+        return replace(plan, size=size)
 
     def _best_form(self, problem: Problem, plan: Plan, axes: Binned | None) -> Tried:
-        """Summed or saturating. If the columns give saturation no lead, the axes still may."""
-        best = self._tried(problem, plan)
+        """Summed, saturating, or saturating with the axes."""
+        best = self.tried(problem, plan)
         saturating = replace(plan, saturating=True)
         if problem.may_saturate:
             best = self._better(best, problem, saturating)
-        if axes and not best.plan.saturating:
+        if axes:
             best = self._better(best, problem.on(axes), saturating)
         return best
 
@@ -89,10 +90,11 @@ class PlanSearch:
         plan = replace(best.plan, variation=other)
         if other is Variation.SWAPS and not self.components:
             # Swaps cure the memorising that may have kept the size down.
-            plan = replace(plan, size=max(plan.size, self._ample_size(best.problem)))
+            ample = self._affordable(best.problem, plan, self.recipe.summed_sizes[0])
+            plan = replace(plan, size=max(plan.size, ample))
         return self._better(best, best.problem, plan)
 
-    def _tried(self, problem: Problem, plan: Plan) -> Tried:
+    def tried(self, problem: Problem, plan: Plan) -> Tried:
         return Tried(plan, self.outcome(problem, plan))
 
     def _variations(self, problem: Problem) -> tuple[Variation, Variation]:
@@ -113,36 +115,37 @@ class PlanSearch:
         """The best so far, unless this plan beats it."""
         if best.room <= self.recipe.notable_gain:
             return best
-        tried = self._tried(problem, plan)
+        tried = self.tried(problem, plan)
         doubt = tried.outcome.doubt(best.outcome, problem.budget)
         return tried if tried.worth - best.worth > max(self.recipe.notable_gain, doubt) else best
 
-    def _sizes(self, problem: Problem) -> list[int]:
-        """The sizes past 1 for which there are rows enough, and time."""
-        counts = np.bincount(problem.y[self.rows])
-        slots = problem.binned.bins.slot_count
-        return [
-            size
-            for size in self.recipe.sizes
-            if 2 * size <= counts.max()
-            and np.minimum(size, counts // 2).sum() * slots <= self.recipe.most_entries
-        ]
+    def _affordable(self, problem: Problem, plan: Plan, size: int) -> int:
+        """The largest size up to this one for which a trial has rows enough, and time."""
+        largest_class = int(np.bincount(problem.y[self.rows]).max())
+        size = min(size, max(largest_class // self.recipe.rows_a_component, self.recipe.small_size))
+        return self._within(self.recipe.most_entries, problem, plan, size)
 
-    def _ample_size(self, problem: Problem) -> int:
-        sizes = [size for size in self._sizes(problem) if size <= self.recipe.ample_size]
-        return max(sizes, default=1)
+    def _within(self, entries: int, problem: Problem, plan: Plan, size: int) -> int:
+        """The largest size up to this one whose tables have at most so many entries, or else 1."""
+        cost = self.recipe.saturating_entry_cost if plan.saturating else 1
+        most = entries // (cost * problem.binned.bins.slot_count)
+        counts = np.bincount(problem.y[self.rows])
+        sizes = np.arange(1, size + 1)
+        totals = class_sizes(sizes[:, None], counts).sum(axis=1)
+        return int(sizes[totals <= most].max(initial=1))
 
     def _best_size(self, smallest: Tried) -> Tried:
         best = smallest
+        problem = best.problem
         needed = max(self.recipe.least_gain, self.recipe.least_rows / len(best.outcome.rows))
-        for step, size in enumerate([] if self.components else self._sizes(best.problem)):
-            if best.room <= needed:
+        sizes = self.recipe.saturating_sizes if best.plan.saturating else self.recipe.summed_sizes
+        for wanted in () if self.components else sizes:
+            size = self._affordable(problem, best.plan, wanted)
+            if best.room <= needed or size < 2 * best.plan.size:
                 break
-            tried = self._tried(best.problem, replace(best.plan, size=size))
-            gain = tried.worth - best.worth
-            doubt = tried.outcome.doubt(best.outcome, best.problem.budget)
-            if gain > max(needed, self.recipe.least_errors * doubt):
-                best = tried
-            elif step > 0 or gain < -self.recipe.clear_loss:
+            tried = self.tried(problem, replace(best.plan, size=size))
+            doubt = tried.outcome.doubt(best.outcome, problem.budget)
+            if tried.worth - best.worth <= max(needed, self.recipe.least_errors * doubt):
                 break
+            best = tried
         return best

@@ -63,7 +63,7 @@ def learn(rows: TrainingSet, request: Request) -> Learned:
     fitted = np.flatnonzero(~set_aside)
     splits = held_out_splits(rows.y, fitted, request.recipe.searching)
     sample = rows.sample(np.random.default_rng(request.seed))
-    bin_count = request.bins or _usual_bins(len(rows), threat, request.recipe)
+    bin_count = request.bins or _usual_bins(len(rows), request)
     choosing = [fitted, *(split.fitted for split in splits)] if rows.is_thin else [fitted]
     shortlists = [rows.rare_columns(places) for places in choosing]
 
@@ -154,11 +154,14 @@ def _bearing_blocks(read: Binned, rows: TrainingSet, fitted: Array) -> int:
     return int(np.clip(telling, filled, _BLOCKS_A_FILLED * filled))
 
 
-def _usual_bins(rows: int, threat: Threat, recipe: Recipe) -> int:
-    binning = recipe.binning
+def _usual_bins(rows: int, request: Request) -> int:
+    binning = request.recipe.binning
+    threat = request.threat
     most = binning.usual
     if (threat.units.sizes > 1).any():
-        most = min(max(rows // binning.rows_a_grouped_bin, most), binning.most_grouped)
+        classes = len(request.exposed)
+        rows_a_bin = max(binning.rows_a_grouped_bin, binning.class_rows_a_grouped_bin * classes)
+        most = min(max(rows // rows_a_bin, most), binning.most_grouped)
     columns = len(threat.units.of_column)
     return min(max(most * binning.widest_columns // columns, binning.fewest), most)
 
@@ -167,7 +170,7 @@ def _threshold(found: Found, set_aside: Array) -> float:
     problem = found.trainer.problem
     if problem.false_alarms is None:
         return 0.0
-    margins = Outcome.of(problem, found.trainer.scorer, set_aside).scores
+    margins = Outcome.of(replace(problem, budget=0), found.trainer.scorer, set_aside).scores
     weight = problem.copies[set_aside]
     protected = int(problem.exposed.argmax())
     return float(alarm_threshold(margins, weight, problem.false_alarms, protected))

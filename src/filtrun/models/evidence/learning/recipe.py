@@ -17,6 +17,8 @@ class Binning:
     # With few units each one has to be decisive, so groups get finer bins if rows allow.
     most_grouped: int = 40
     rows_a_grouped_bin: int = 50
+    # Each class has tables of its own, so it needs rows of its own for each of those bins.
+    class_rows_a_grouped_bin: int = 8
     # Past this many columns the bins get fewer in proportion, which keeps the model's size.
     widest_columns: int = 400
     fewest: int = 6
@@ -179,9 +181,13 @@ class Searching:
     # Folds are used until this many rows have been held out, and no fold has more than the second.
     enough_rows: int = 800
     most_rows: int = 4000
-    # The components a class that are tried after 1, and the size that suits made-up flags.
-    sizes: tuple[int, ...] = (4, 16, 64)
-    ample_size: int = 16
+    # The components a class that are tried after 1. The second is tried only if the first won.
+    summed_sizes: tuple[int, ...] = (16, 64)
+    # A trial is too brief for many saturating components, and would underrate them.
+    saturating_sizes: tuple[int, ...] = (4, 16)
+    # A size past the first number takes the second number of the largest class's rows for each.
+    small_size: int = 4
+    rows_a_component: int = 8
     # The kept model has more rows and steps than a trial, and so can use more components.
     # Drifting sensors gain most: a regime that a trial held out needs components of its own.
     final_growth: int = 2
@@ -193,8 +199,11 @@ class Searching:
     # It takes this many rows for each of its components.
     probe_size: int = 3
     probe_rows: int = 100
-    # Larger models are slow to train, and gain nothing.
+    # The entries of all tables, in a trial and in the final run, whatever the number of classes.
     most_entries: int = 2**23
+    most_final_entries: int = 2**24
+    # Each row moves every saturating component and only four summed ones, so those count for more.
+    saturating_entry_cost: int = 4
     # A larger model has to be better by this much, and by this many rows.
     least_gain: float = 0.001
     least_rows: float = 1.5
@@ -203,9 +212,6 @@ class Searching:
     # too few rows to show that.
     notable_gain: float = 0.005
     telling_rows: int = 300
-    # The sizes stop at one that is no better. The first may be this much worse, since a class of
-    # many clusters can gain nothing from a few components.
-    clear_loss: float = 0.01
     # What a candidate pays for each point of recall under the floors.
     shortfall_charge: float = 2.0
     # Differences, or columns that show nothing by themselves, have to be better by this much.
@@ -261,7 +267,7 @@ class Recipe:
     def for_thin_tables(self) -> "Recipe":
         """Rows that share few columns are nearly always told apart by one component a class.
 
-        It is soon trained, and more components have to show a clear gain at once. A row has no
+        It is soon trained, and more components have to show a clear gain. A row has no
         near neighbour to swap blocks with.
         """
         batching = self.batching
@@ -271,6 +277,6 @@ class Recipe:
             batching=replace(batching, long_steps=batching.final_steps, final_batch=batching.usual),
             summed=replace(self.summed, unusual_reach=unusual_reach),
             one_way=replace(self.one_way, unusual_reach=unusual_reach),
-            searching=replace(self.searching, probe_size=1, least_errors=1.5, clear_loss=-math.inf),
+            searching=replace(self.searching, probe_size=1, least_errors=1.5),
             made_up=replace(self.made_up, tries_swaps=False),
         )

@@ -123,8 +123,12 @@ class SummedLearner(Learner):
         binned = self.problem.binned
         bins = binned.bins
         prior = self.recipe.start_prior
-        tables = (start.smooth + prior) / (start.smooth + start.overall_smooth + 2 * prior)
-        height = (tables * (start.shares - start.overall)).sum(axis=1, dtype=float) / 2
+        tables = start.smooth
+        height = np.empty(len(tables))
+        # One component at a time, in place, since a copy of all would double the fit's memory.
+        for component, (table, shares) in enumerate(zip(tables, start.shares, strict=True)):
+            table[:] = (table + prior) / (table + start.overall_smooth + 2 * prior)
+            height[component] = (table * (shares - start.overall)).sum(dtype=float) / 2
         real = np.zeros(bins.slot_count, np.float32)
         real[bins.slot[bins.is_value | binned.has_gaps[bins.term]]] = 1
         energy = np.zeros((len(tables), 2))

@@ -32,6 +32,11 @@ class Plan:
     variation: Variation = Variation.NONE
 
 
+def class_sizes(size: int | Array, rows: Array) -> Array:
+    """The components of classes with so many rows. One needs two, or it would only remember one."""
+    return np.minimum(size, (rows + 1) // 2)
+
+
 class Trainer:
     """Descent on some of a problem's rows, which include every class.
 
@@ -42,8 +47,7 @@ class Trainer:
         self.problem = problem
         self.rng = np.random.default_rng(problem.seed)
         members = rows_by_class(rows, problem.y)
-        # A component needs two rows, or it would only remember one.
-        self.sizes = np.minimum(plan.size, [(len(each) + 1) // 2 for each in members])
+        self.sizes = class_sizes(plan.size, np.bincount(problem.y[rows]))
         kind = SaturatingLearner if plan.saturating else SummedLearner
         varied = plan.variation is not Variation.NONE
         self.learner: Learner = kind(problem, members, self.sizes, varied, self.rng)
@@ -87,6 +91,7 @@ class Trainer:
             pace = min(1.0, 2 * (1 - number / steps) + batching.last_pace)
             moment = Moment(pace, max(1 / number, batching.forgetting))
             self.learner.update(rows, self.slopes, self.importance[y], moment, self.threads)
+            del rows  # Its sums are the largest array of a step.
         self.learner.finish()
         return self
 

@@ -1,7 +1,7 @@
 """Brief runs of training, judged on rows that they did not see."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -36,7 +36,7 @@ class Outcome:
     rows: Array
     scores: Array  # as `decision_function` gives them
     label: Array
-    radius: Array
+    radius: Array  # 0 where the problem has no budget
 
     @classmethod
     def of(cls, problem: Problem, scorer: Scorer, rows: Array) -> Self:
@@ -53,9 +53,15 @@ class Outcome:
             rate = max(problem.false_alarms, min(telling, _HIGHEST_TRIAL_RATE))
             shift = alarm_threshold(scores[other], weight, rate, protected)
         scorer.lower_second_class(shift)
-        winner, _, radius = np.hstack([scorer.verdicts(scorer.scored(part)) for part in parts])
+        if problem.budget:
+            label, radius = np.hstack(
+                [scorer.radii_of(part, scorer.blocks.states) for part in parts]
+            )
+        else:
+            label = np.concatenate([scorer.labels_of(part) for part in parts])
+            radius = np.zeros_like(label)
         scorer.lower_second_class(-shift)
-        return cls(problem, rows, scores, scorer.owner[winner], radius)
+        return cls(problem, rows, scores, label, radius)
 
     @classmethod
     def join(cls, problem: Problem, parts: Sequence["Outcome"]) -> Self:
@@ -151,5 +157,5 @@ def trial(
     for fitted, judged, number in splits:
         own = narrowed(problem.in_split(number), fitted)
         scorer = Trainer(own, fitted, plan).run().scorer
-        parts.append(Outcome.of(own, scorer, judged))
+        parts.append(Outcome.of(replace(own, budget=problem.budget), scorer, judged))
     return Outcome.join(problem, parts)
