@@ -17,7 +17,7 @@ from sklearn.utils import _safe_indexing
 from timing import seconds
 
 import filtrun
-from filtrun.data.frames import as_table
+from filtrun.data.tables import as_table
 
 BATCH_CELLS = 10**7
 BATCH_ROWS = 50_000

@@ -18,7 +18,7 @@ from filtrun import sparse_attack
 from filtrun.attacks.black_box import BlackBox
 from filtrun.attacks.domain import DEFAULT_REACH, Domain, accepted_domain
 from filtrun.attacks.faults import FAULTS, Faults, Strikes
-from filtrun.data.frames import as_table
+from filtrun.data.tables import as_table
 from filtrun.models.registry import KINDS
 
 # The attacks take their values from this many training rows.

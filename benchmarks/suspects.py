@@ -14,7 +14,7 @@ from time import process_time
 import datasets
 import numpy as np
 
-from filtrun.data.frames import as_table
+from filtrun.data.tables import as_table
 from filtrun.models.registry import KINDS
 from filtrun.models.suspects.detector_fit import fit_detector
 from filtrun.models.training_rows import TrainingRows

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from filtrun.data.frames import as_table
 from filtrun.data.schema import Schema
+from filtrun.data.tables import as_table
 from filtrun.models.evidence.binning import Bins
 from filtrun.models.evidence.blocks import Blocks
 from filtrun.models.evidence.evidence_rule import EvidenceRule
@@ -13,8 +13,7 @@ from filtrun.models.evidence.learning.recipe import Recipe
 from filtrun.models.evidence.learning.training_set import TrainingSet
 from filtrun.models.evidence.score_terms import Terms
 from filtrun.models.evidence.stored_arrays import reading_arrays
-from filtrun.threat.threat_model import Threat
-from filtrun.threat.units import Units
+from filtrun.threat.threat_model import Threat, Units
 
 
 def random_rule(

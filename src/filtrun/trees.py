@@ -7,7 +7,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.utils.class_weight import compute_sample_weight
 
 from filtrun.arrays import Array
-from filtrun.data.frames import as_table
+from filtrun.data.tables import as_table
 from filtrun.models.certified_classifier import CertifiedClassifier
 from filtrun.models.certified_model import CertifiedModel
 

@@ -7,10 +7,9 @@ from helpers import mixed_frame
 
 from filtrun.attacks.copies import copier
 from filtrun.attacks.domain import DEFAULT_REACH, Domain
-from filtrun.data.frames import as_table
-from filtrun.threat.changes import Changes
-from filtrun.threat.threat_model import Threat
-from filtrun.threat.units import Units
+from filtrun.data.tables import as_table
+from filtrun.threat.enforcement import Changes
+from filtrun.threat.threat_model import Threat, Units
 
 FRAME = mixed_frame(40)[0].assign(serial=2**60 + np.arange(40)).set_axis(np.arange(40)[::-1])
 FRAME["colour"] = FRAME["colour"].where(FRAME["load"] > 0)

@@ -2,7 +2,7 @@ import numpy as np
 from scipy import sparse
 
 from filtrun.attacks.domain import Domain
-from filtrun.data.frames import as_table
+from filtrun.data.tables import as_table
 
 
 def test_a_sparse_matrix_has_the_domain_of_its_dense_form():

@@ -6,10 +6,9 @@ from sklearn.linear_model import LogisticRegression
 from filtrun.attacks.black_box import BlackBox
 from filtrun.attacks.domain import DEFAULT_REACH, Domain, accepted_domain
 from filtrun.attacks.faults import FAULTS, Faults, Strikes
-from filtrun.data.frames import as_table
+from filtrun.data.tables import as_table
 from filtrun.report import base_audit
-from filtrun.threat.threat_model import Threat, column_directions
-from filtrun.threat.units import Units
+from filtrun.threat.threat_model import Threat, Units, column_directions
 
 
 def anything(rows):

@@ -168,7 +168,7 @@ def test_a_one_way_change_keeps_its_direction_for_rows_of_either_class(capsys):
 
 
 def test_a_search_that_fails_says_that_it_proves_nothing(capsys, monkeypatch):
-    nothing = filtrun.threat.changes.Changes.none()
+    nothing = filtrun.threat.enforcement.Changes.none()
     monkeypatch.setattr("filtrun.jobs.change_search.mildest_proposal", lambda *_: nothing)
     text = of_row(capsys, ClippedClassifier.from_mixture(theory.uniform(5), 1), [1.0] * 5)
     assert "No change that moves the label was found. That is no proof" in text

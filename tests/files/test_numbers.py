@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from filtrun.data.number_grammar import read_number
+from filtrun.data.cells import read_number
 from filtrun.files.numbers import Notation
 
 PIECES = ["0", "1", "12", "234", "234", ".", ".", ",", ",", "-", "+", "e", " ", "<", "$", "inf"]

@@ -9,7 +9,7 @@ import pytest
 from sheets import FEATURES, as_csv, fitted, log_rows, saved, set_block_size, with_commas
 
 from filtrun import ClippedClassifier, load, save
-from filtrun.data.frames import as_table
+from filtrun.data.tables import as_table
 from filtrun.files.read_options import ReadOptions
 from filtrun.files.reading import read_rows
 

@@ -3,12 +3,11 @@ import pytest
 from scipy.stats import binomtest
 
 from filtrun import Certificate
-from filtrun.data.frames import as_table
 from filtrun.data.schema import Schema
+from filtrun.data.tables import as_table
 from filtrun.estimates import Estimate
 from filtrun.threat.enforcement import Changes, carry_out
-from filtrun.threat.threat_model import Threat
-from filtrun.threat.units import Units
+from filtrun.threat.threat_model import Threat, Units
 
 FOUND = Certificate(np.array(["a", "a", "a", "b", "a"]), np.array([3, 2, 0, 1, 9]))
 Y = ["a", "a", "a", "b", "b"]

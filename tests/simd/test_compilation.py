@@ -16,7 +16,11 @@ import filtrun
 from filtrun.simd.compilation import kernel, on_compilation, routine
 
 PACKAGE = Path(filtrun.__file__).parent
-COMPILED = [*sorted(PACKAGE.rglob("kernels/*.py")), *sorted(PACKAGE.glob("simd/*.py"))]
+COMPILED = [
+    *sorted(PACKAGE.rglob("kernels/*.py")),
+    *sorted(PACKAGE.glob("simd/*.py")),
+    PACKAGE / "data" / "batching.py",
+]
 # An annotation leaves no trace in machine code, and neither does a function that is not compiled.
 HARMLESS = {"filtrun.arrays.Array", "filtrun.arrays.frozen"}
 DECORATORS = ("kernel", "routine", "inlined")

@@ -16,10 +16,8 @@ from scipy import sparse
 from filtrun.arrays import Array
 from filtrun.attacks.domain import Domain
 from filtrun.data.cells import EXACT_WHOLE
-from filtrun.data.frames import as_table
-from filtrun.data.tables import Table, factorize, is_frame
-from filtrun.threat.changes import Changes, differ, edited, encoded_cells
-from filtrun.threat.enforcement import Prepared
+from filtrun.data.tables import Table, as_table, factorize, is_frame
+from filtrun.threat.enforcement import Changes, Prepared, differ, edited, encoded_cells
 from filtrun.threat.threat_model import Threat
 
 # From rows of the table, and changes that index the copies, to the copies.

@@ -22,10 +22,10 @@ from filtrun.arrays import Array
 from filtrun.attacks.black_box import Function
 from filtrun.data import cells, limits
 from filtrun.data.cells import EXACT_WHOLE
-from filtrun.data.schema import Schema
+from filtrun.data.schema import MissingCodes, Schema
 from filtrun.data.tables import Table, factorize, is_frame
 from filtrun.models.rule import reachable
-from filtrun.threat.changes import Changes, edited, encoded_cells, values_at
+from filtrun.threat.enforcement import Changes, edited, encoded_cells, values_at
 from filtrun.threat.threat_model import Threat
 
 # The first options are marks: the ends of the real range, the extremes past them, and a gap.
@@ -228,7 +228,7 @@ class Domain:
         _check(table, source, reach)
         capacity = Capacity.of(table)
         numeric = table.numeric if own is None else ~own.categorical | table.numeric
-        codes = cells.MissingCodes() if own is None else own.missing
+        codes = MissingCodes() if own is None else own.missing
         measured = _literal_schema(source, numeric, table.declared, codes)
         schema = replace(
             measured,
@@ -308,9 +308,7 @@ def _writable_rows(rows: Any, schema: Schema, capacity: Capacity) -> tuple[Any, 
     return rows, gaps
 
 
-def _literal_schema(
-    source: Table, numeric: Array, declared: Array, codes: cells.MissingCodes
-) -> Schema:
+def _literal_schema(source: Table, numeric: Array, declared: Array, codes: MissingCodes) -> Schema:
     """A schema whose categories are spelled as in the table: another model may need " NA"."""
     categories = {}
     for column in np.flatnonzero(~numeric).tolist():

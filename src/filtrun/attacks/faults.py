@@ -11,8 +11,7 @@ from filtrun.attacks.black_box import BlackBox
 from filtrun.attacks.copies import prepare
 from filtrun.attacks.domain import Domain
 from filtrun.data.tables import Table
-from filtrun.threat.changes import Changes, differ, values_at
-from filtrun.threat.enforcement import Attack, carry_out
+from filtrun.threat.enforcement import Attack, Changes, carry_out, differ, values_at
 from filtrun.threat.threat_model import ANY_WAY, DOWN, UP, Threat
 
 # A spike lands this many times the column's range beyond it.

@@ -11,8 +11,7 @@ from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.models.certified_model import CertifiedModel
 from filtrun.models.pipelines import passed_through, reordering_step, steps_of
-from filtrun.threat.threat_model import ANY_WAY, column_directions
-from filtrun.threat.units import TRUSTED, Units
+from filtrun.threat.threat_model import ANY_WAY, TRUSTED, Units, column_directions
 
 # In `OwnThreat.unit_of`, a column that never reaches the model.
 DROPPED = -2

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from filtrun.arrays import Array
 from filtrun.attacks.domain import Domain, draw_options, draw_real_options
-from filtrun.threat.changes import Changes, values_at
+from filtrun.threat.enforcement import Changes, values_at
 from filtrun.threat.threat_model import Threat
 
 EMPTY = -1

@@ -14,7 +14,7 @@ from filtrun.attacks.copies import Copier
 from filtrun.attacks.domain import SOFTER
 from filtrun.attacks.plans import EMPTY, Planner, Plans
 from filtrun.data.batching import equal_runs
-from filtrun.threat.changes import Changes
+from filtrun.threat.enforcement import Changes
 from filtrun.threat.threat_model import Threat
 
 # A call to a model costs about as much as some hundreds of rows, so few rows ask several at once.

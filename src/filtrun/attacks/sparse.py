@@ -24,13 +24,10 @@ from filtrun.attacks.search import (
     generous_slots,
 )
 from filtrun.data.batching import BLOCK_CELLS, blocks
-from filtrun.data.frames import as_table
 from filtrun.data.limits import whole_number
-from filtrun.data.tables import Table
-from filtrun.threat.changes import Changes
-from filtrun.threat.enforcement import Attack, Prepared, carry_out
-from filtrun.threat.threat_model import Threat
-from filtrun.threat.units import Units
+from filtrun.data.tables import Table, as_table
+from filtrun.threat.enforcement import Attack, Changes, Prepared, carry_out
+from filtrun.threat.threat_model import Threat, Units
 
 FEWEST_QUERIES = 10
 # Each row is asked about once before the search, and once after it.

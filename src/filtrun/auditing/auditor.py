@@ -23,7 +23,7 @@ from filtrun.auditing.conditions import (
 from filtrun.auditing.examination import Examination, LabelExamination, ValueExamination
 from filtrun.auditing.model_inputs import require_fitted_types
 from filtrun.data import limits
-from filtrun.data.frames import as_table
+from filtrun.data.tables import as_table
 from filtrun.models.quantities import checked_targets, is_quantity
 from filtrun.report.audit_result import Audit, RegressionAudit
 

@@ -20,8 +20,7 @@ from filtrun.models.certified_model import automatic_budget
 from filtrun.models.pipelines import certify_through, steps_of
 from filtrun.models.results import Band
 from filtrun.phrases import listed
-from filtrun.threat.threat_model import ANY_WAY, Threat
-from filtrun.threat.units import Units
+from filtrun.threat.threat_model import ANY_WAY, Threat, Units
 
 # By default there are about this many budgets, and they reach at least the other number.
 _USUAL_BUDGETS = 6

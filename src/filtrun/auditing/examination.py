@@ -14,11 +14,9 @@ from filtrun.attacks.sparse import CHECKING_QUERIES, search_attack
 from filtrun.auditing.conditions import AuditConfig, AuditedModel
 from filtrun.auditing.lasting_faults import LastingFaults
 from filtrun.data import cells
-from filtrun.data.frames import as_table
-from filtrun.data.tables import Table
+from filtrun.data.tables import Table, as_table
 from filtrun.report.findings import Example, Findings, LabelFindings, LastingFindings, ValueFindings
-from filtrun.threat.changes import Changes, values_at
-from filtrun.threat.enforcement import Attack
+from filtrun.threat.enforcement import Attack, Changes, values_at
 from filtrun.threat.threat_model import DOWN, UP, Threat
 
 # A certified row is attacked too, as a check of the certificate, but only briefly.

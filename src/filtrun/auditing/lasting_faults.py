@@ -12,7 +12,7 @@ from filtrun.attacks.faults import FAULTS, Faults, Strikes
 from filtrun.auditing.conditions import AuditConfig
 from filtrun.estimates import Estimate
 from filtrun.report.findings import LastingFault, LastingFindings
-from filtrun.threat.changes import Changes
+from filtrun.threat.enforcement import Changes
 
 # Each unit costs a pass over the rows for each fault, so a wider table has only this many tried.
 MOST_UNITS = 256

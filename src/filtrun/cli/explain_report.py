@@ -10,12 +10,20 @@ from filtrun.cli.terminal import say
 from filtrun.jobs.change_search import Change
 from filtrun.jobs.explaining import ExplainedLabel, ExplainedValue, lost_columns
 from filtrun.jobs.single_row import SingleRow
-from filtrun.models.amounts import amount, bound, digits_to_tell, is_negligible, signed
 from filtrun.models.label_predictor import LabelPredictor
 from filtrun.models.predictor import Predictor
 from filtrun.models.regression.value_predictor import ValuePredictor
 from filtrun.models.results import Breakdown, Explanation
-from filtrun.phrases import clipped, counted, listed
+from filtrun.phrases import (
+    amount,
+    bound,
+    clipped,
+    counted,
+    digits_to_tell,
+    is_negligible,
+    listed,
+    signed,
+)
 from filtrun.threat.threat_model import Threat
 
 _UNITS_SHOWN = 5

@@ -11,8 +11,7 @@ from filtrun.cli.renderer import render
 from filtrun.cli.terminal import say
 from filtrun.data.cells import spelled
 from filtrun.jobs.inspecting import Facts
-from filtrun.models.amounts import amount
-from filtrun.phrases import clipped, counted, listed
+from filtrun.phrases import amount, clipped, counted, listed
 from filtrun.selection.figures import Figures
 from filtrun.task import TASKS
 from filtrun.threat.threat_model import Threat

@@ -6,12 +6,11 @@ import polars as pl
 
 from filtrun.cli.terminal import say
 from filtrun.data.cells import spelled
-from filtrun.data.frames import as_table
 from filtrun.data.schema import Schema
+from filtrun.data.tables import as_table
 from filtrun.files.tally import by_column
 from filtrun.files.training_table import SPLIT_BY, WEIGHT, TrainingTable
-from filtrun.models.amounts import amount
-from filtrun.phrases import counted, listed
+from filtrun.phrases import amount, counted, listed
 
 _FEATURES_SHOWN = 8
 _CODES_SHOWN = 3

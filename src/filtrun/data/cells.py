@@ -2,23 +2,50 @@
 
 A cell is read in two steps. Its *literal* is what it holds, whatever its Python type: a number,
 some text or nothing. Its *meaning* is the same, with text read as a number where it spells one.
+
+One grammar reads numbers, in Python and in files. 1,5 and 1.5 are the same number everywhere, and
+so are 1,234.5 and 1.234,5. Only a cell such as 1,234 has two readings, and the decimal mark chooses
+between them. Each pattern can match a text in one way only, so the time is linear in its length.
 """
 
 import datetime
 import enum
 import gc
 import math
+import re
+import struct
 import sys
-from dataclasses import dataclass
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
+from itertools import chain, starmap
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.data.number_grammar import TRUTH, read_number
+
+TRUTH = {"true": 1.0, "false": 0.0}
+
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
+_DASHES = dict.fromkeys(map(ord, "−–"), ord("-"))
+_SPACES = dict.fromkeys(map(ord, "\u00a0\u2007\u2009\u202f\u3000"), ord(" "))
+_TO_ASCII = _FULL_WIDTH | _DASHES | _SPACES | {ord("’"): ord("'")}
+
+# An instrument writes "<5" for a reading that is off its scale. The bound is the best value known.
+_BOUND = re.compile(r"[<>]=?|[≤≥]")
+_UNGROUPED = re.compile(r"(?:\d++[.,]?+\d*+|[.,]\d++)(?:[eE][+-]?\d++)?|(?ai:inf|infinity)")
+_TWO_READINGS = re.compile(r"(?!0)\d{1,3}(?P<mark>[.,])\d{3}")
+# By the marks that stand between thousands. Groups of two digits are India's lakhs and crores.
+_GROUPED = {
+    ",": re.compile(r"(?!0)\d{1,3}(?:,\d{2,3})*,\d{3}(?:\.\d*+)?"),
+    ".": re.compile(r"(?!0)\d{1,3}(?:\.\d{3})+(?:,\d*+)?"),
+    " '": re.compile(r"\d{1,3}(?:[ ']\d{3})+(?:[.,]\d*+)?"),
+}
 
 # In lower case, without padding. "<na>" and "nat" are how pandas spells its own gaps.
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "-nan", "+nan", "null", "<na>", "nat"})
@@ -38,11 +65,14 @@ _MOST_PARTS = 200
 _MOST_BYTES = 4096
 # These print as a short name, whatever they refer to.
 _NAMED = (type, enum.Enum, *TIMES)
-# Rounding to single precision moves a number by less than this share, unless it is out of range.
-_SINGLE_ROUNDING = 1e-7
 
 Literal = float | int | str | None
 Meaning = float | str | None
+
+# Leading zeros aside, the digits of a finite float. Longer text would be slow to make an int of.
+_WHOLE = re.compile(r"([+-]?)0*+([0-9]{1,309})")
+
+_NOT_ROWS = (str, bytes, Mapping, Set)
 
 
 def literal(cell: object) -> Literal:
@@ -145,6 +175,75 @@ def number(cell: object, decimal: str = ".") -> float:
     return value if isinstance(value, float) else math.nan
 
 
+def read_number(text: str, decimal: str = ".") -> float | None:
+    """The number that some text spells.
+
+    Parameters
+    ----------
+    text : str
+        One cell. It may have padding, marks between its thousands, a currency sign, a bound such
+        as ``<``, or an accountant's minus: ``(12)`` or ``12-``. True and false are 1 and 0.
+    decimal : {".", ","}
+        The decimal mark. It matters only to a cell such as ``1,234`` or ``1.234``.
+
+    Returns
+    -------
+    float or None
+        None if the text is no number. It is never NaN.
+
+    Examples
+    --------
+    >>> [read_number(text) for text in ("−12", "1,5", "<5", "> 500", "+ 0.08", "12 kg")]
+    [-12.0, 1.5, 5.0, 500.0, 0.08, None]
+    >>> read_number("1,234"), read_number("1,234", decimal=",")
+    (1234.0, 1.234)
+    """
+    text = text.translate(_TO_ASCII).strip()
+    if (truth := TRUTH.get(text.lower())) is not None:
+        return truth
+    if bound := _BOUND.match(text):
+        text = text[bound.end() :].lstrip()
+    sign, digits = _split_sign(_without_currency(text))
+    size = _unsigned(_without_currency(digits), decimal)
+    return None if size is None else math.copysign(size, sign)
+
+
+def _without_currency(text: str) -> str:
+    """Text without a currency sign at either end."""
+    if text and unicodedata.category(text[0]) == "Sc":
+        return text[1:].lstrip()
+    if text and unicodedata.category(text[-1]) == "Sc":
+        return text[:-1].rstrip()
+    return text
+
+
+def _split_sign(text: str) -> tuple[int, str]:
+    """The sign, as 1 or -1, and the rest of the text."""
+    if text.startswith("+"):
+        return 1, text[1:].lstrip()
+    if text.startswith("-"):
+        return -1, text[1:].lstrip()
+    if text.startswith("(") and text.endswith(")"):
+        return -1, text[1:-1]
+    if text.endswith("-"):
+        return -1, text[:-1]
+    return 1, text
+
+
+def _unsigned(digits: str, decimal: str) -> float | None:
+    """The value of digits, with the marks between them."""
+    ambiguous = _TWO_READINGS.fullmatch(digits)
+    if ambiguous and ambiguous["mark"] != decimal:
+        return float(digits.replace(ambiguous["mark"], ""))
+    if _UNGROUPED.fullmatch(digits):
+        return float(digits.replace(",", "."))
+    for marks, pattern in _GROUPED.items():
+        if pattern.fullmatch(digits):
+            closed = digits.translate(dict.fromkeys(map(ord, marks)))
+            return float(closed.replace(",", "."))
+    return None
+
+
 def is_gap(value: object) -> bool:
     """Whether a label is None, NaN or the like. Text never is: a class may be called "NA"."""
     return not isinstance(value, str | bytes) and literal(value) is None
@@ -155,11 +254,11 @@ def unmasked(X: Any) -> Any:
     if not isinstance(X, np.ma.MaskedArray) or not X.mask.any():
         return X
     kind = X.dtype.kind
-    fits_floats = kind in "bf" or (kind in "iu" and not has_long_numbers(X.data))
+    fits_floats = kind in "bf" or (kind in "iu" and not _has_long_numbers(X.data))
     return np.where(X.mask, np.nan, X.data if fits_floats else X.data.astype(object))
 
 
-def has_long_numbers(numbers: Any) -> bool:
+def _has_long_numbers(numbers: Any) -> bool:
     """Whether some of an array's numbers are so large that floats would round whole ones."""
     return bool(((numbers >= EXACT_WHOLE) | (numbers <= -EXACT_WHOLE)).any())
 
@@ -171,54 +270,137 @@ def spelled(cell: object) -> str | None:
     return None if cell is None else str(cell)
 
 
-@dataclass(frozen=True)
-class MissingCodes:
-    """Numbers and words that stand for a missing cell.
+class Codebook:
+    """Finds a cell's *code*: its index among some categories, or NaN if it is none of them.
 
-    A number matches in any spelling, and a word in any letter case.
-
-    Attributes
-    ----------
-    typed : tuple of str
-        The codes, as the user gave them.
+    A cell is the category that is spelled as it is. Failing that, it is the only category with its
+    number, or with its text in another letter case. If several have that, it is none of them.
 
     Examples
     --------
-    >>> codes = MissingCodes(("-999", "none"))
-    >>> [codes.has(cell) for cell in (-999, "-999.0", " None", 999)]
-    [True, True, True, False]
+    >>> book = Codebook(["1.1", "1.10", "007", "beta"])
+    >>> [book.code(cell) for cell in ("1.10", 7.0, "BETA", 1.1)]
+    [1.0, 2.0, 3.0, nan]
     """
 
-    typed: tuple[str, ...] = ()
+    def __init__(self, categories: Iterable[object]) -> None:
+        self._literals = [literal(category) for category in categories]
+        # The type is part of the key, since a float can equal an int that it only rounds.
+        self._by_literal: dict[tuple[type, Literal], float] = {}
+        self._by_likeness: dict[Meaning, list[int]] = defaultdict(list)
+        for code, held in enumerate(self._literals):
+            self._by_literal.setdefault((type(held), held), float(code))
+            self._by_likeness[_likeness(held)].append(code)
 
-    def __bool__(self) -> bool:
-        return bool(self.typed)
+    def code(self, cell: object) -> float:
+        """One cell's code."""
+        if type(cell) is str and (found := self._by_literal.get((str, cell))) is not None:
+            return found
+        if type(cell) is int and (found := self._by_int.get(cell)) is not None:
+            return found
+        return self._looked_up(cell)
+
+    def _looked_up(self, cell: object) -> float:
+        held = literal(cell)
+        if (found := self._by_literal.get((type(held), held))) is not None:
+            return found
+        alike = self._by_likeness.get(_likeness(held), [])
+        if alike and (digits := _long_whole(held)) is not None:
+            alike = [code for code in alike if _long_whole(self._literals[code]) in (None, digits)]
+        return float(alike[0]) if len(alike) == 1 else math.nan
 
     @cached_property
-    def words(self) -> list[str]:
-        """The codes that are no numbers, in lower case."""
-        return [code.strip().lower() for code in self.typed if math.isnan(number(code))]
+    def _by_int(self) -> dict[int, float]:
+        """The codes of the categories' whole numbers, which are many in a column of IDs."""
+        whole = (int(number) for number in self._numbers.tolist() if number.is_integer())
+        return {number: self._looked_up(number) for number in whole}
 
     @cached_property
-    def numbers(self) -> list[float]:
-        """The codes that are numbers, and what a column of single precision makes of them."""
-        exact = np.array([number(code) for code in self.typed], float)
-        exact = exact[~np.isnan(exact)]
-        with np.errstate(over="ignore"):
-            single = exact.astype(np.float32).astype(float)
-        in_range = np.isclose(single, exact, rtol=_SINGLE_ROUNDING, atol=0)
-        return np.union1d(exact, single[in_range]).tolist()
+    def takes_floats(self) -> bool:
+        """Whether a number has the same code after it is rounded to a float."""
+        return not _has_long_numbers(self._numbers[np.isfinite(self._numbers)])
 
-    def has(self, cell: object, decimal: str = ".") -> bool:
-        """Whether a cell is one of the codes."""
-        value = meaning(cell, decimal)
-        if isinstance(value, str):
-            return value.lower() in self.words
-        return value in self.numbers
+    def codes_of_floats(self, values: Array) -> Array:
+        """`code` of each of an array's floats."""
+        at = np.searchsorted(self._numbers, values)
+        known = (self._numbers[at] == values) | np.isnan(values)
+        return np.where(known, self._number_codes[at], np.nan)
 
-    def masked(self, values: Array) -> Array:
-        """Numbers with NaN in place of the codes. It is the same array if it has none."""
-        if not self.numbers:
-            return values
-        coded = np.isin(values, self.numbers)
-        return np.where(coded, np.nan, values) if coded.any() else values
+    @cached_property
+    def _numbers(self) -> Array:
+        """The categories' numbers in order, and then NaN, which NumPy sorts last."""
+        numbers = [key for key in self._by_likeness if isinstance(key, float)]
+        return np.array([*sorted(numbers), np.nan])
+
+    @cached_property
+    def _number_codes(self) -> Array:
+        return np.array([self._looked_up(number) for number in self._numbers.tolist()])
+
+
+def _likeness(held: Literal) -> Meaning:
+    """What stays of a literal when pandas respells it, or a person types it in another case."""
+    number = plain_number(held)
+    return held.casefold() if number is None and isinstance(held, str) else number
+
+
+def _long_whole(held: Literal) -> int | None:
+    """A literal's exact value, if it gives all the digits of a number that a float would round."""
+    if not isinstance(held, str):
+        return held if isinstance(held, int) else None
+    match = _WHOLE.fullmatch(held)
+    if match is None:
+        return None
+    whole = int(match[1] + match[2])
+    return whole if abs(whole) >= EXACT_WHOLE else None
+
+
+def array_of_rows(rows: Sequence[Any]) -> Array:
+    """An array of numbers if that changes no cell, and otherwise an array of the cells.
+
+    NumPy would choose one type for all the cells, so one word would turn every number into text.
+    """
+    row_types = set(map(type, rows))
+    if row_types == {np.ndarray} and len({(row.dtype, row.shape) for row in rows}) == 1:
+        _require_rows(rows[:1])
+        return np.array(rows)
+    width = _width(rows, row_types)
+    types = set(map(type, chain.from_iterable(rows)))
+    if types and types <= NUMBER_TYPES:
+        one_type = len(types) == 1
+        with suppress(OverflowError, struct.error):  # A whole number is too long for the type.
+            numbers = _packed(rows, width, np.dtype(types.pop() if one_type else np.float64))
+            if one_type or not _has_long_numbers(numbers):
+                return numbers
+    flat = np.fromiter(chain.from_iterable(rows), object, len(rows) * width)
+    return flat.reshape(len(rows), width)
+
+
+def _packed(rows: Sequence[Any], width: int, dtype: np.dtype[Any]) -> Array:
+    """Rows of numbers as an array. `struct` converts them several times as fast as NumPy does."""
+    pack_row = struct.Struct(f"{width}{dtype.char}").pack
+    content = bytearray().join(starmap(pack_row, rows))
+    return np.frombuffer(content, dtype).reshape(len(rows), width)
+
+
+def _width(rows: Sequence[Any], row_types: set[type]) -> int:
+    """The length of each row."""
+    if not row_types <= {list, tuple}:
+        _require_rows(rows)
+    if len(set(map(len, rows))) > 1:
+        at = next(i for i, row in enumerate(rows) if len(row) != len(rows[0]))
+        raise ValueError(
+            f"Row {at} of X has {len(rows[at])} cells, and row 0 has {len(rows[0])}. Write None "
+            "for a cell that is missing."
+        )
+    return len(rows[0]) if rows else 0
+
+
+def _require_rows(rows: Sequence[Any]) -> None:
+    for at, row in enumerate(rows):
+        is_list = isinstance(row, Collection) and not isinstance(row, _NOT_ROWS)
+        if not is_list or getattr(row, "ndim", 1) != 1:
+            raise ValueError(
+                f"X must be a list of rows, each a list of cells, and its item {at} is of type "
+                f"{type(row).__name__}. Reshape your data: one row alone is [row], and dicts "
+                "belong in a data frame."
+            )

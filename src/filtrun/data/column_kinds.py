@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from filtrun.data import cells, limits
-from filtrun.data.codebooks import Codebook
+from filtrun.data.cells import Codebook
 from filtrun.data.tables import Table
 
 # None is the blank of a tick box.

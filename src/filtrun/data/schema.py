@@ -1,5 +1,7 @@
 """What a model knows of its columns, which alone decides how a cell is read."""
 
+import math
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,22 +10,92 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from filtrun.arrays import Array, frozen
-from filtrun.data import cells
-from filtrun.data.batching import blocks, tiles
-from filtrun.data.codebooks import Codebook
+from filtrun.data import cells, limits
+from filtrun.data.batching import (
+    Nonzero,
+    blocks,
+    column_counts,
+    extend_nonzero_ranges,
+    extend_ranges,
+    nonzero_copy,
+    tiles,
+)
+from filtrun.data.cells import Codebook
 from filtrun.data.column_kinds import FEWEST_TICKS, Category, categories_of, is_often
-from filtrun.data.column_names import Keys, labels_of
-from filtrun.data.kernels.column_passes import extend_ranges
-from filtrun.data.nonzero_cells import Nonzero, column_counts, extend_nonzero_ranges, nonzero_copy
-from filtrun.data.tables import Edit, Rows, SparseTable, Table
+from filtrun.data.tables import Edit, Keys, Rows, SparseTable, Table
 
 Categories = dict[int, tuple[Category, ...]]
 
 # Fewer gaps than this in a row are no outage, unless there are no more columns to lose.
 _FEWEST_OUTAGE_GAPS = 3
-_NO_CODES = cells.MissingCodes()
+
+_NAMES_SHOWN = 5
+# Rounding to single precision moves a number by less than this share, unless it is out of range.
+_SINGLE_ROUNDING = 1e-7
 # As a share of a number, this is a step that single precision does not round away.
 _STEP_OFF_A_CODE = 1e-6
+
+
+@dataclass(frozen=True)
+class MissingCodes:
+    """Numbers and words that stand for a missing cell.
+
+    A number matches in any spelling, and a word in any letter case.
+
+    Attributes
+    ----------
+    typed : tuple of str
+        The codes, as the user gave them.
+
+    Examples
+    --------
+    >>> codes = MissingCodes(("-999", "none"))
+    >>> [codes.has(cell) for cell in (-999, "-999.0", " None", 999)]
+    [True, True, True, False]
+    """
+
+    typed: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.typed)
+
+    @cached_property
+    def words(self) -> list[str]:
+        """The codes that are no numbers, in lower case."""
+        return [code.strip().lower() for code in self.typed if math.isnan(cells.number(code))]
+
+    @cached_property
+    def numbers(self) -> list[float]:
+        """The codes that are numbers, and what a column of single precision makes of them."""
+        exact = np.array([cells.number(code) for code in self.typed], float)
+        exact = exact[~np.isnan(exact)]
+        with np.errstate(over="ignore"):
+            single = exact.astype(np.float32).astype(float)
+        in_range = np.isclose(single, exact, rtol=_SINGLE_ROUNDING, atol=0)
+        return np.union1d(exact, single[in_range]).tolist()
+
+    def has(self, cell: object, decimal: str = ".") -> bool:
+        """Whether a cell is one of the codes."""
+        value = cells.meaning(cell, decimal)
+        if isinstance(value, str):
+            return value.lower() in self.words
+        return value in self.numbers
+
+    def masked(self, values: Array) -> Array:
+        """Numbers with NaN in place of the codes. It is the same array if it has none."""
+        if not self.numbers:
+            return values
+        coded = np.isin(values, self.numbers)
+        return np.where(coded, np.nan, values) if coded.any() else values
+
+
+_NO_CODES = MissingCodes()
+
+
+class KeyedLabel(str):
+    """The label, such as x0, of a column whose own name is a `key` that is not text."""
+
+    key: int | str
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,11 +137,12 @@ class Schema:
     often_missing: Array
     keys: Keys | None = None
     decimal: str = "."
-    missing: cells.MissingCodes = _NO_CODES
+    missing: MissingCodes = _NO_CODES
 
     @classmethod
     def infer(cls, table: Table, trusted: Array | None = None) -> Self:
         """The schema of training rows. The columns in the mask `trusted` may outlast an outage."""
+        limits.require(table.width, limits.COLUMNS, "columns", "Select fewer.")
         categories = {}
         for column in np.flatnonzero(~table.numeric).tolist():
             if (found := categories_of(table, column)) is not None:
@@ -99,7 +172,7 @@ class Schema:
 
     @classmethod
     def measured(
-        cls, table: Table, categories: Categories, codes: cells.MissingCodes = _NO_CODES
+        cls, table: Table, categories: Categories, codes: MissingCodes = _NO_CODES
     ) -> Self:
         """The schema of rows whose categories are settled. No row is taken for an outage."""
         survey = _survey(table, categories, codes)
@@ -256,6 +329,68 @@ class Schema:
         return {column: Codebook(each) for column, each in self.categories.items()}
 
 
+def labels_of(columns: Table | Schema) -> tuple[str, ...]:
+    """What to call each column: its name, or x0, x1, … as scikit-learn does."""
+    if columns.names:
+        return columns.names
+    labels = [f"x{position}" for position in range(columns.width)]
+    for position, key in enumerate(columns.keys or ()):
+        if key != position:
+            label = KeyedLabel(labels[position])
+            label.key = key
+            labels[position] = label
+    return tuple(labels)
+
+
+def require_same_columns(given: Table | Schema, fitted: Schema, model: str) -> None:
+    """Refuse columns that are not those of training, and warn if only one side has names.
+
+    The messages are worded as scikit-learn's, since programs and its own checks match on them.
+    """
+    if given.names != fitted.names:
+        if given.names and fitted.names:
+            raise ValueError(_difference(given.names, fitted.names))
+        if given.names:
+            message = f"X has feature names, but {model} was fitted without feature names"
+        else:
+            message = (
+                f"X does not have valid feature names, but {model} was fitted with feature names"
+            )
+        warnings.warn(message, stacklevel=4)  # The line that called the model's method.
+    if given.width != fitted.width:
+        raise ValueError(
+            f"X has {given.width} features, but {model} is expecting {fitted.width} features as "
+            "input."
+        )
+    # Other numbers are no mistake: they shift when a file lacks the column of labels.
+    if given.keys != fitted.keys and set(given.keys or ()) == set(fitted.keys or ()):
+        raise ValueError(
+            "X has the columns of fit in another order. Put them in that order, which begins "
+            f"{list(fitted.keys or ())[:_NAMES_SHOWN]}."
+        )
+
+
+def _difference(given: Sequence[str], fitted: Sequence[str]) -> str:
+    lines = ["The feature names should match those that were passed during fit."]
+    unseen = set(given) - set(fitted)
+    absent = set(fitted) - set(given)
+    if unseen:
+        lines += ["Feature names unseen at fit time:", *_bullets(unseen)]
+    if absent:
+        lines += ["Feature names seen at fit time, yet now missing:", *_bullets(absent)]
+    if not unseen and not absent:
+        lines.append("Feature names must be in the same order as they were in fit.")
+    lines.append("Select the columns in the model's feature_names_in_.")
+    return "\n".join(lines)
+
+
+def _bullets(names: set[str]) -> list[str]:
+    shown = sorted(names)[:_NAMES_SHOWN]
+    if len(names) > len(shown):
+        shown.append("...")
+    return [f"- {name}" for name in shown]
+
+
 class _Survey(NamedTuple):
     """What one pass over encoded rows finds in each column."""
 
@@ -273,7 +408,7 @@ def _reader(table: Table, categories: Categories) -> Schema:
     return replace(Schema.of_numbers(zeros, zeros), categories=categories)
 
 
-def _survey(table: Table, categories: Categories, codes: cells.MissingCodes = _NO_CODES) -> _Survey:
+def _survey(table: Table, categories: Categories, codes: MissingCodes = _NO_CODES) -> _Survey:
     low = np.full(table.width, np.inf)
     high = np.full(table.width, -np.inf)
     fraction = np.zeros(table.width, bool)

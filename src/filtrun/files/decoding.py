@@ -9,10 +9,9 @@ import pyarrow as pa
 
 from filtrun.arrays import Array
 from filtrun.data import cells
-from filtrun.data.frames import as_table
-from filtrun.data.number_grammar import read_number
+from filtrun.data.cells import read_number
 from filtrun.data.schema import Schema
-from filtrun.data.tables import ArrayTable, Distinct, Edit
+from filtrun.data.tables import ArrayTable, Distinct, Edit, as_table
 from filtrun.files.headers import normalized
 from filtrun.files.numbers import Notation, without_codes, without_words
 from filtrun.files.row_blocks import as_text, stacked

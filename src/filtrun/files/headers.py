@@ -14,7 +14,7 @@ from typing import Literal
 import polars as pl
 
 from filtrun.data import limits
-from filtrun.data.number_grammar import read_number
+from filtrun.data.cells import read_number
 from filtrun.phrases import listed
 
 Row = Sequence[str]

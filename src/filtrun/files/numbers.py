@@ -9,8 +9,8 @@ import polars as pl
 
 from filtrun.arrays import Array
 from filtrun.data import cells
-from filtrun.data.cells import MissingCodes
-from filtrun.data.number_grammar import read_number
+from filtrun.data.cells import read_number
+from filtrun.data.schema import MissingCodes
 
 _OTHER_MARK = {".": ",", ",": "."}
 

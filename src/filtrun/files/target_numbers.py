@@ -5,7 +5,7 @@ import polars as pl
 
 from filtrun.arrays import Array
 from filtrun.data import cells
-from filtrun.data.cells import MissingCodes
+from filtrun.data.schema import MissingCodes
 from filtrun.files.features import likely_code
 from filtrun.files.numbers import Notation, without_codes
 from filtrun.models.quantities import LARGEST_TARGET, is_quantity

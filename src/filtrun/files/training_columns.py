@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from filtrun.arrays import Array
 from filtrun.data import cells
-from filtrun.data.cells import MissingCodes
 from filtrun.data.column_kinds import are_codes, is_numeric
+from filtrun.data.schema import MissingCodes
 from filtrun.files.numbers import Notation, Numbers, without_codes
 from filtrun.files.row_blocks import BLOCK_CELLS, Source, as_text, stacked
 from filtrun.phrases import clipped

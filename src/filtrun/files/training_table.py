@@ -8,8 +8,8 @@ import polars as pl
 import pyarrow as pa
 
 from filtrun.arrays import Array
-from filtrun.data.cells import MissingCodes
 from filtrun.data.file_form import FileForm
+from filtrun.data.schema import MissingCodes
 from filtrun.files.features import likely_code, matching, unfit_numbers, unfit_text
 from filtrun.files.headers import Wanted, distinct_names, locate, numbered
 from filtrun.files.numbers import Notation, without_codes

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from filtrun.arrays import Array
-from filtrun.data.frames import as_table
+from filtrun.data.tables import as_table
 from filtrun.files.headers import distinct_names
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.reading import ModelReader, Rows

@@ -18,7 +18,7 @@ from filtrun.models.predictor import Predictor
 from filtrun.models.proposals import mildest_proposal
 from filtrun.models.regression.value_predictor import ValuePredictor
 from filtrun.models.rule import FAR_REACH
-from filtrun.threat.changes import differ
+from filtrun.threat.enforcement import differ
 
 # This many budgets are tried one by one. Each later one is larger by a share, so that a row which
 # cannot be moved does not cost an attack for each of its units.

@@ -9,8 +9,7 @@ from filtrun.models.evidence.evidence_rule import EvidenceRule
 from filtrun.models.label_predictor import LabelPredictor
 from filtrun.models.model_contents import kind_of
 from filtrun.models.predictor import Predictor
-from filtrun.threat.threat_model import ANY_WAY, DOWN, UP
-from filtrun.threat.units import TRUSTED
+from filtrun.threat.threat_model import ANY_WAY, DOWN, TRUSTED, UP
 
 Facts = dict[str, Any]
 

@@ -18,7 +18,7 @@ from filtrun.files.reading import ModelReader
 from filtrun.files.row_blocks import stacked
 from filtrun.models.predictor import Predictor
 from filtrun.phrases import counted
-from filtrun.threat.changes import Changes
+from filtrun.threat.enforcement import Changes
 
 # New text for some cells, by column. None empties a cell.
 Typed = Mapping[int, str | None]

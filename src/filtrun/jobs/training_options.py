@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from filtrun.data.number_grammar import read_number
-
 
 @dataclass(frozen=True)
 class TrainingOptions:
@@ -43,6 +41,12 @@ class TrainingOptions:
             )
         if self.task == "regress" and (option := self.for_classes):
             raise ValueError(f"{option} is for classifiers. Drop it, or --task regress.")
+        if self.missing:
+            self._check_missing_codes()
+
+    def _check_missing_codes(self) -> None:
+        from filtrun.data.cells import read_number  # It loads NumPy, which --help has no need of.
+
         numbers = [code for code in self.missing if read_number(code) is not None]
         if bounds := [code for code in numbers if code.strip().startswith(tuple("<>≤≥"))]:
             raise ValueError(

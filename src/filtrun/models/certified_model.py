@@ -10,14 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from filtrun.data import limits
 from filtrun.data.batching import thread_count
-from filtrun.data.column_names import labels_of
-from filtrun.data.frames import as_table
-from filtrun.data.schema import Schema
-from filtrun.data.tables import Table
+from filtrun.data.schema import Schema, labels_of
+from filtrun.data.tables import Table, as_table
 from filtrun.models.predictor import Predictor
 from filtrun.models.provenance import Provenance
-from filtrun.threat.threat_model import Threat
-from filtrun.threat.units import Units, select_columns
+from filtrun.threat.threat_model import Threat, Units, select_columns
 from filtrun.version import VERSION
 
 

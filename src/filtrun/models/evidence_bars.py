@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.amounts import amount, is_negligible, signed
-from filtrun.phrases import counted, printable
+from filtrun.phrases import amount, counted, is_negligible, printable, signed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -20,8 +20,7 @@ from filtrun.models.regression.ordinal_rule import OrdinalRule
 from filtrun.models.regression.regressor_rule import RegressorRule
 from filtrun.models.regression.value_predictor import ValuePredictor
 from filtrun.models.suspects.detector import Detector
-from filtrun.threat.threat_model import ANY_WAY, DOWN, UP, Threat
-from filtrun.threat.units import TRUSTED, Units
+from filtrun.threat.threat_model import ANY_WAY, DOWN, TRUSTED, UP, Threat, Units
 
 Description = dict[str, Any]
 

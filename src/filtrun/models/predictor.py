@@ -12,18 +12,14 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data import limits
-from filtrun.data.cells import MissingCodes
-from filtrun.data.column_names import require_same_columns
 from filtrun.data.file_form import FileForm
-from filtrun.data.frames import as_table
-from filtrun.data.schema import Schema
-from filtrun.data.tables import Table
+from filtrun.data.schema import MissingCodes, Schema, require_same_columns
+from filtrun.data.tables import Table, as_table
 from filtrun.models.provenance import Provenance
 from filtrun.models.rule import Rule
 from filtrun.models.tiling import Tiling
-from filtrun.threat.changes import Changes
-from filtrun.threat.threat_model import Threat
-from filtrun.threat.units import Units
+from filtrun.threat.enforcement import Changes
+from filtrun.threat.threat_model import Threat, Units
 
 T = TypeVar("T")
 

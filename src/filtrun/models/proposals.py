@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from filtrun.arrays import Array, frozen
-from filtrun.data.stored_tiles import StoredTile
+from filtrun.data.batching import StoredTile
 from filtrun.models.classifier_rule import ClassifierRule
 from filtrun.models.rule import FAR_REACH, Tile
-from filtrun.threat.changes import Changes, differ, run_starts
+from filtrun.threat.enforcement import Changes, differ, run_starts
 
 # An attack tries the training range first, and goes further only for rows that need it.
 _REACHES = (0.0, FAR_REACH, math.inf)

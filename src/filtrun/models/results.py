@@ -7,10 +7,9 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data.limits import whole_number
-from filtrun.models.amounts import amount
 from filtrun.models.evidence_bars import NAME_LENGTH, draw_evidence
 from filtrun.models.quantities import checked_targets
-from filtrun.phrases import counted, printable
+from filtrun.phrases import amount, counted, printable
 from filtrun.threat.threat_model import Threat
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from filtrun.arrays import Array, frozen
+from filtrun.data.batching import StoredTile
 from filtrun.data.schema import Schema
-from filtrun.data.stored_tiles import StoredTile
 from filtrun.threat.enforcement import Changes
 from filtrun.threat.threat_model import Threat
 

@@ -6,12 +6,11 @@ from functools import partial
 from typing import Any, TypeGuard, TypeVar
 
 from filtrun.arrays import Array
-from filtrun.data.batching import blocks, in_threads
+from filtrun.data.batching import blocks, filled_tiles, in_threads, stored_tiles
 from filtrun.data.schema import Schema
-from filtrun.data.stored_tiles import filled_tiles, stored_tiles
 from filtrun.data.tables import SparseTable, Table
 from filtrun.models.rule import Rule
-from filtrun.threat.changes import stays_sparse
+from filtrun.threat.enforcement import stays_sparse
 
 T = TypeVar("T")
 # From a tile of encoded rows and its place in the table, to a result.

@@ -9,8 +9,7 @@ import polars as pl
 
 from filtrun.arrays import Array
 from filtrun.estimates import Estimate
-from filtrun.models.amounts import amount, bound
-from filtrun.phrases import listed
+from filtrun.phrases import amount, bound, listed
 from filtrun.report.base_audit import BaseAudit, plain_figures
 from filtrun.report.findings import LabelFindings, NamedFigures, ValueFindings
 

@@ -15,8 +15,7 @@ from filtrun.estimates import Estimate
 from filtrun.phrases import listed
 from filtrun.report.findings import Findings, NamedFigures
 from filtrun.task import Task
-from filtrun.threat.threat_model import Threat
-from filtrun.threat.units import Units
+from filtrun.threat.threat_model import Threat, Units
 
 FAULTS = {
     "spike": "A value ten times the column's range above it or below it, or a random category.",

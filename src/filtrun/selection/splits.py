@@ -9,9 +9,8 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data.cells import is_gap
-from filtrun.data.frames import as_table
 from filtrun.data.schema import Schema
-from filtrun.data.tables import Table, factorize
+from filtrun.data.tables import Table, as_table, factorize
 from filtrun.models.evidence.kernels.coding import hash_rows
 from filtrun.models.sample_weights import checked_weights
 from filtrun.models.splitting import kin_folds

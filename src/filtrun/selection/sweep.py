@@ -9,10 +9,9 @@ import numpy as np
 import polars as pl
 from sklearn.base import clone
 
-from filtrun.data.frames import as_table
 from filtrun.data.limits import whole_number
 from filtrun.data.schema import Schema
-from filtrun.data.tables import is_frame
+from filtrun.data.tables import as_table, is_frame
 from filtrun.models.certified_model import CertifiedModel
 from filtrun.phrases import counted, printable
 from filtrun.progress import Progress, silent
@@ -20,8 +19,7 @@ from filtrun.selection.figures import Figures
 from filtrun.selection.fit import figures_beside_trees, held_out_tree_answers
 from filtrun.selection.splits import FOLDS, LabelledRows
 from filtrun.task import CLASSIFICATION, REGRESSION, Losses, Task, task_of
-from filtrun.threat.threat_model import Threat
-from filtrun.threat.units import Units
+from filtrun.threat.threat_model import Threat, Units
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

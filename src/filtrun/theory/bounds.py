@@ -16,7 +16,7 @@ from filtrun.arrays import Array
 from filtrun.data import limits
 from filtrun.theory.asymptotics import log_dim
 from filtrun.theory.mixture import GaussianMixture
-from filtrun.threat.units import select_columns
+from filtrun.threat.threat_model import select_columns
 
 # A budget that was calculated from a set of columns must still pay for it after rounding.
 _SLACK = 1e-12

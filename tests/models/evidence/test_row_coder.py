@@ -7,9 +7,8 @@ from scipy import sparse
 
 from filtrun import EvidenceClassifier, EvidenceRegressor
 from filtrun.arrays import frozen
-from filtrun.data.frames import as_table
-from filtrun.data.stored_tiles import stored_tiles
-from filtrun.data.tables import SparseTable
+from filtrun.data.batching import stored_tiles
+from filtrun.data.tables import SparseTable, as_table
 from filtrun.models.evidence import sparse_scorer
 from filtrun.models.evidence.evidence_rule import EvidenceRule
 from filtrun.models.evidence.score_terms import Terms

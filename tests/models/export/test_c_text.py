@@ -12,8 +12,7 @@ from filtrun.models.evidence.binning import Bins
 from filtrun.models.evidence.evidence_rule import EvidenceRule
 from filtrun.models.evidence.score_terms import Terms
 from filtrun.models.evidence.stored_arrays import reading_arrays
-from filtrun.threat.threat_model import Threat
-from filtrun.threat.units import Units
+from filtrun.threat.threat_model import Threat, Units
 
 pytestmark = needs_compiler
 

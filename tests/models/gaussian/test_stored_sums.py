@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from filtrun.data.frames import as_table
 from filtrun.data.schema import Schema
+from filtrun.data.tables import as_table
 from filtrun.models.gaussian.moments import Moments
 from filtrun.models.training_rows import TrainingRows
 

@@ -7,7 +7,7 @@ from filtrun.data.schema import Schema
 from filtrun.models.suspects.kernels.inverses import invert
 from filtrun.models.suspects.layout import Layout
 from filtrun.models.suspects.profiles import Profiles
-from filtrun.threat.units import Units
+from filtrun.threat.threat_model import Units
 
 
 def covariances(count, size, rng):

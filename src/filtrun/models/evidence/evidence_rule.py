@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.data.batching import StoredTile
 from filtrun.data.schema import Schema
-from filtrun.data.stored_tiles import StoredTile
 from filtrun.models.classifier_rule import ClassifierRule, Duel, Verdicts
 from filtrun.models.evidence.blocks import Blocks
 from filtrun.models.evidence.kernels.coding import CHUNK

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from filtrun.arrays import Array, frozen
-from filtrun.data.stored_tiles import StoredTile
+from filtrun.data.batching import StoredTile
 from filtrun.models.evidence.kernels import stored_duels
 from filtrun.models.evidence.kernels.coding import StoredTerms
 from filtrun.models.evidence.kernels.drops import OPEN

@@ -14,7 +14,7 @@ from itertools import count
 from typing import Self
 
 from filtrun.data import cells
-from filtrun.data.number_grammar import TRUTH
+from filtrun.data.cells import TRUTH
 from filtrun.data.schema import Schema
 from filtrun.models.export.c_text import utf8
 

@@ -8,7 +8,7 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.models.gaussian.stored_sums import nonzero_cells
 from filtrun.models.training_rows import TrainingRows
-from filtrun.threat.changes import stays_sparse
+from filtrun.threat.enforcement import stays_sparse
 
 # Of cells that differ from their median: the column's place among the scarce, the size, the weight.
 _Deviations = tuple[Array, Array, Array]

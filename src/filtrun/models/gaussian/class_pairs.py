@@ -16,7 +16,7 @@ from filtrun.models.gaussian.moments import Moments
 from filtrun.models.gaussian.pair_model import Pair, PairSample
 from filtrun.models.training_rows import TrainingRows
 from filtrun.theory.mixture import GaussianMixture
-from filtrun.threat.units import Units
+from filtrun.threat.threat_model import Units
 
 # Tuning passes over its sample some twenty times, so a table lends it only this share of its
 # cells, within these bounds.

@@ -22,8 +22,7 @@ from filtrun.models.gaussian.pair_model import Pair, PairSample
 from filtrun.models.training_rows import TrainingRows
 from filtrun.theory.bounds import keep_by_bound, keep_by_rule
 from filtrun.theory.mixture import GaussianMixture
-from filtrun.threat.threat_model import Threat
-from filtrun.threat.units import TRUSTED, Units, select_columns
+from filtrun.threat.threat_model import TRUSTED, Threat, Units, select_columns
 
 _KEEP_RULES = ("search", "bound", "rule", "all")
 # What a known mixture's rows nearly all stay within, in σ. Attacks try that range first.

@@ -25,9 +25,8 @@ from filtrun.models.gaussian.kernels.tournament import LABEL, LOST, RADIUS, RIVA
 from filtrun.models.gaussian.kernels.unit_evidence import Accounts, Contests
 from filtrun.models.rule import reachable
 from filtrun.simd.selection import SPARE, scratch
-from filtrun.threat.changes import Changes
-from filtrun.threat.threat_model import Threat
-from filtrun.threat.units import Units
+from filtrun.threat.enforcement import Changes
+from filtrun.threat.threat_model import Threat, Units
 
 # A category's evidence is half the log of a ratio of frequencies, which is far below this.
 _LARGEST_EVIDENCE = 1e3

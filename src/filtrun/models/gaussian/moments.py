@@ -12,7 +12,7 @@ from filtrun.models.gaussian.kernels.class_sums import SUMS, Standardiser, add_m
 from filtrun.models.gaussian.stored_sums import stored_moments
 from filtrun.models.training_rows import TrainingRows
 from filtrun.simd.selection import scratch
-from filtrun.threat.changes import stays_sparse
+from filtrun.threat.enforcement import stays_sparse
 
 # A cell is wild, and counts as missing, if it is this many times further from its class's median
 # than four in five of the column's deviations. For a Gaussian that is 6.4 σ.

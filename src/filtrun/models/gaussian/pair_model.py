@@ -11,7 +11,7 @@ from filtrun.data.schema import Schema
 from filtrun.models.gaussian.kernels.sample_terms import signed_terms
 from filtrun.theory.mixture import GaussianMixture
 from filtrun.theory.tuning import TermSample
-from filtrun.threat.units import Units
+from filtrun.threat.threat_model import Units
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.data.nonzero_cells import nonzero_copy
+from filtrun.data.batching import nonzero_copy
 from filtrun.models.gaussian.kernels.class_sums import (
     LARGEST_TERM,
     MAGNIFICATION,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.data.nonzero_cells import column_counts
+from filtrun.data.batching import column_counts
 from filtrun.models.evidence.learning.training_set import TrainingSet
 from filtrun.models.quantities import quantiles
 from filtrun.models.regression.column_coding import learn_coding

@@ -15,9 +15,8 @@ from filtrun.models.regression.ensemble import Ensemble, coded, first_categories
 from filtrun.models.regression.ensemble_attack import EnsembleAttack
 from filtrun.models.regression.kernels.ensemble_votes import Coding
 from filtrun.models.regression.regressor_rule import RegressorRule
-from filtrun.threat.changes import Changes
-from filtrun.threat.threat_model import Threat
-from filtrun.threat.units import TRUSTED
+from filtrun.threat.enforcement import Changes
+from filtrun.threat.threat_model import TRUSTED, Threat
 
 # Slopes and coded cells are no larger than this, so that no vote can overflow.
 _LARGEST_NUMBER = 1e100

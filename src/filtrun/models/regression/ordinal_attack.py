@@ -14,7 +14,7 @@ from filtrun.models.regression.kernels.cutpoint_pushes import (
 )
 from filtrun.models.regression.kernels.cutpoints import CUTPOINTS, Cutpoints
 from filtrun.simd.selection import scratch
-from filtrun.threat.changes import Changes
+from filtrun.threat.enforcement import Changes
 from filtrun.threat.threat_model import DOWN, UP
 
 # An attack that aims at one cutpoint counts each further cutpoint for this share of the one before.

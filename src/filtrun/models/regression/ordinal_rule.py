@@ -27,7 +27,7 @@ from filtrun.models.regression.ordinal_attack import OrdinalAttack
 from filtrun.models.regression.regressor_rule import RegressorRule
 from filtrun.models.rule import Tile
 from filtrun.simd.selection import scratch
-from filtrun.threat.changes import Changes
+from filtrun.threat.enforcement import Changes
 from filtrun.threat.threat_model import Threat
 
 # A block's sum is clamped at this size.

@@ -5,7 +5,7 @@ from typing import Any
 
 from filtrun.arrays import Array
 from filtrun.models.rule import Rule
-from filtrun.threat.changes import Changes
+from filtrun.threat.enforcement import Changes
 
 
 class RegressorRule(Rule):

@@ -10,8 +10,7 @@ from filtrun.models.quantities import checked_targets
 from filtrun.models.regression.regressor_rule import RegressorRule
 from filtrun.models.results import Band, Breakdown
 from filtrun.models.rule import FAR_REACH
-from filtrun.threat.changes import Changes
-from filtrun.threat.enforcement import Attack, carry_out
+from filtrun.threat.enforcement import Attack, Changes, carry_out
 
 
 class ValuePredictor(Predictor):

@@ -10,7 +10,7 @@ from filtrun.arrays import Array
 from filtrun.data.schema import Schema
 from filtrun.models.suspects.layout import LARGEST_PANEL, Layout
 from filtrun.models.suspects.profiles import Profiles
-from filtrun.threat.units import Units
+from filtrun.threat.threat_model import Units
 
 # So many broken units of a panel are set aside. With more, the row as a whole is strange.
 _MOST_SET_ASIDE = 8

@@ -13,7 +13,7 @@ from filtrun.models.suspects.layout import Layout, panel_size_for
 from filtrun.models.suspects.profile_sample import ProfileSample
 from filtrun.models.suspects.profiles import Profiles
 from filtrun.models.training_rows import TrainingRows
-from filtrun.threat.units import Units
+from filtrun.threat.threat_model import Units
 
 _FOLDS = 3
 # Twenty rows past the limit place it well enough.

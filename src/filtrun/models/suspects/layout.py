@@ -8,7 +8,7 @@ import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
-from filtrun.threat.units import Units
+from filtrun.threat.threat_model import Units
 
 # A table of up to this many numeric columns is one panel.
 LARGEST_PANEL = 256

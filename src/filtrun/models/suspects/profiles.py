@@ -11,7 +11,7 @@ from filtrun.models.suspects.kernels.inverses import invert_pieces
 from filtrun.models.suspects.kernels.pulls import PADDING, ROWS_AT_ONCE, Normals, Scratch, in_strips
 from filtrun.models.suspects.kernels.residuals import Fits, add_deviances, measure_fits
 from filtrun.models.suspects.layout import Layout
-from filtrun.threat.units import Units
+from filtrun.threat.threat_model import Units
 
 # Classes are compared as Student's t with these degrees of freedom, since real rows have tails.
 _FREEDOM = 30.0

@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 from filtrun import EvidenceClassifier, EvidenceRegressor
-from filtrun.data.nonzero_cells import nonzero_copy
+from filtrun.data.batching import nonzero_copy
 from filtrun.models.evidence.learning import training_set
 from filtrun.models.evidence.learning.recipe import Batching, Recipe
 from filtrun.models.evidence.learning.shortlisting import shortlist

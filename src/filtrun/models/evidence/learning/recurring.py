@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.data.nonzero_cells import Nonzero
+from filtrun.data.batching import Nonzero
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.models.evidence.learning.thin_tables import row_hashes

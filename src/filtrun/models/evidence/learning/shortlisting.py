@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.special import gammaln, softmax
 
 from filtrun.arrays import Array
-from filtrun.data.nonzero_cells import Nonzero
+from filtrun.data.batching import Nonzero
 
 # The kinds of leaning column, from strong to faint, as the Dirichlet prior's rows for each class.
 _PRIOR_ROWS = np.array([0.25, 2.0, 16.0])

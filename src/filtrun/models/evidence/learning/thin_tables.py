@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from filtrun.arrays import Array
-from filtrun.data.nonzero_cells import Nonzero, column_counts, nonzero_hashes
+from filtrun.data.batching import Nonzero, column_counts, nonzero_hashes
 from filtrun.data.schema import Schema
 from filtrun.data.tables import SparseTable, Table
 from filtrun.models.evidence.kernels.coding import hash_rows

@@ -9,8 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from filtrun.arrays import Array, frozen
-from filtrun.data.batching import blocks, equal_runs
-from filtrun.data.nonzero_cells import Nonzero, column_counts
+from filtrun.data.batching import Nonzero, blocks, column_counts, equal_runs
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.models.class_labels import rows_by_class

@@ -5,9 +5,9 @@ import polars.testing
 import pytest
 from scipy import sparse
 
-from filtrun.data.frames import as_table
 from filtrun.data.schema import Schema
-from filtrun.threat.changes import Changes, edited
+from filtrun.data.tables import as_table
+from filtrun.threat.enforcement import Changes, edited
 
 
 @pytest.mark.parametrize("container", [sparse.csr_matrix, sparse.csr_array])

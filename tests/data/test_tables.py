@@ -26,8 +26,8 @@ from sklearn.preprocessing import StandardScaler
 
 from filtrun import ClippedClassifier, EvidenceClassifier, FilTrunClassifier
 from filtrun.data import cells
-from filtrun.data.frames import as_table
 from filtrun.data.schema import Schema
+from filtrun.data.tables import as_table
 from filtrun.models.pipelines import certify_through
 
 pytestmark = pytest.mark.filterwarnings(
