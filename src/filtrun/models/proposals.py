@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from filtrun.arrays import Array, frozen
-from filtrun.data.batching import StoredTile
+from filtrun.data.batching import CsrBatch
 from filtrun.models.classifier_rule import ClassifierRule
 from filtrun.models.rule import FAR_REACH, Tile
 from filtrun.threat.enforcement import Changes, differ, run_starts
@@ -26,7 +26,7 @@ def mildest_proposal(rule: ClassifierRule, X: Array, budget: int, exposed: Array
     """For each row, the mildest proposal that moves its label, or else the mildest of all.
 
     `exposed` is the mask of the classes whose rows are attacked. Where each column is a unit, X may
-    be a `StoredTile` if the rule takes those.
+    be a `CsrBatch` if the rule takes those.
     """
     label, radius, _ = rule.verdicts(X)
     unmoved = exposed[label]
@@ -37,7 +37,7 @@ def mildest_proposal(rule: ClassifierRule, X: Array, budget: int, exposed: Array
         rows = np.flatnonzero(open_to_attack)
         if not len(rows):
             break
-        trial = X.take(rows) if isinstance(X, StoredTile) else _copy_of_rows(X, rows)
+        trial = X.take(rows) if isinstance(X, CsrBatch) else _copy_of_rows(X, rows)
         if reach:
             tried = rule.propose(_as_tile(trial), budget, reach)
         else:
@@ -59,14 +59,14 @@ def _copy_of_rows(X: Array, rows: Array) -> Array:
 
 def _edited(trial: Tile, changes: Changes) -> Tile:
     """Rows with the changes made, in place if they are dense."""
-    if isinstance(trial, StoredTile):
+    if isinstance(trial, CsrBatch):
         return trial.edited(*changes)
     trial[changes.rows, changes.columns] = changes.values
     return trial
 
 
 def _as_tile(trial: Tile) -> Any:
-    return trial if isinstance(trial, StoredTile) else frozen(trial)
+    return trial if isinstance(trial, CsrBatch) else frozen(trial)
 
 
 def _within(changes: Changes, chosen: Array) -> Changes:

@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from filtrun.arrays import Array, frozen
-from filtrun.data.batching import StoredTile
+from filtrun.data.batching import CsrBatch
 from filtrun.data.schema import Schema
 from filtrun.threat.enforcement import Changes
 from filtrun.threat.threat_model import Threat
 
-Tile = Array | StoredTile
+Tile = Array | CsrBatch
 # An attack keeps to the training range, unless going this many times past it does more.
 FAR_REACH = 1e3
 
@@ -50,13 +50,13 @@ class Rule(ABC):
         """The mask of the columns that can have a say in an answer."""
 
     @property
-    def takes_stored_tiles(self) -> bool:
-        """Whether X may be a `StoredTile`, except to explain or to attack a regressor."""
+    def takes_csr_batches(self) -> bool:
+        """Whether X may be a `CsrBatch`, except to explain or to attack a regressor."""
         return False
 
     @property
     def stored_rows_at_once(self) -> int:
-        """The most rows for a `StoredTile`."""
+        """The most rows for a `CsrBatch`."""
         return self.rows_at_once
 
     @cached_property

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeGuard, TypeVar
 
 from filtrun.arrays import Array
-from filtrun.data.batching import blocks, filled_tiles, in_threads, stored_tiles
+from filtrun.data.batching import blocks, csr_batches, filled_tiles, in_threads
 from filtrun.data.schema import Schema
 from filtrun.data.tables import SparseTable, Table
 from filtrun.models.rule import Rule
@@ -37,13 +37,13 @@ class Tiling:
     def stays_stored(self, table: Table) -> TypeGuard[SparseTable]:
         """Whether `map` gives this table's rows as their stored cells alone."""
         is_sparse = isinstance(table, SparseTable)
-        return is_sparse and self.rule.takes_stored_tiles and not self.schema.missing.numbers
+        return is_sparse and self.rule.takes_csr_batches and not self.schema.missing.numbers
 
     def map(self, table: Table, work: Work[T]) -> list[T]:
         """Work on the tiles that suit the rule best."""
         if not self.stays_stored(table):
             return self.map_dense(table, work, len(table) * table.width)
-        tiles = partial(stored_tiles, table, step=self.rule.stored_rows_at_once)
+        tiles = partial(csr_batches, table, step=self.rule.stored_rows_at_once)
         return self._in_threads(work, tiles, self._sparse_blocks(table, row_effort=0))
 
     def map_dense(self, table: Table, work: Work[T], cells: int) -> list[T]:

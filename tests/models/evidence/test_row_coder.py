@@ -7,7 +7,7 @@ from scipy import sparse
 
 from filtrun import EvidenceClassifier, EvidenceRegressor
 from filtrun.arrays import frozen
-from filtrun.data.batching import stored_tiles
+from filtrun.data.batching import csr_batches
 from filtrun.data.tables import SparseTable, as_table
 from filtrun.models.evidence import sparse_scorer
 from filtrun.models.evidence.evidence_rule import EvidenceRule
@@ -41,9 +41,9 @@ def test_stored_cells_give_the_answers_of_dense_rows(shape, owner):
     X = frozen(matrix.toarray())
     if rule.classes == 2:
         rule = rule.with_threshold(np.quantile(rule.scores(X), 0.1))
-    assert rule.takes_stored_tiles
+    assert rule.takes_csr_batches
     assert rule.verdicts(X).lost.any()
-    for rows, tile in stored_tiles(as_table(matrix), slice(7, 200), 64):
+    for rows, tile in csr_batches(as_table(matrix), slice(7, 200), 64):
         np.testing.assert_array_equal(rule.labels(tile), rule.labels(X[rows]))
         np.testing.assert_array_equal(rule.scores(tile), rule.scores(X[rows]))
         np.testing.assert_array_equal(rule.verdicts(tile), rule.verdicts(X[rows]))
@@ -60,7 +60,7 @@ def test_the_short_cut_for_very_sparse_rows_changes_no_answer(shape, owner, top,
     matrix = untidy_matrix(rng, 200, [0.0, 0.5, 1, 2, 3, -1, np.inf])
     matrix.data[(matrix.indices == 0) & (matrix.data == 1)] = np.nan  # A gap there is not lost.
     X = frozen(matrix.toarray())
-    ((_, tile),) = stored_tiles(as_table(matrix), slice(0, 200), 200)
+    ((_, tile),) = csr_batches(as_table(matrix), slice(0, 200), 200)
     radii = set()
     for lead in (0, 5, 20, 100):
         # A head start gives large radii, and lower edges put 0 in other bins.
@@ -80,7 +80,7 @@ def test_the_short_cut_for_very_sparse_rows_changes_no_answer(shape, owner, top,
 def test_rows_are_taken_and_edited_as_dense_ones_are():
     rng = np.random.default_rng(0)
     matrix = untidy_matrix(rng, 30, [1.0, 2.0])
-    ((_, tile),) = stored_tiles(as_table(matrix), slice(0, 30), 30)
+    ((_, tile),) = csr_batches(as_table(matrix), slice(0, 30), 30)
     rows = np.flatnonzero(rng.random(30) < 0.5)
     X = matrix.toarray()[rows]
     at = np.nonzero(rng.random(X.shape) < 0.1)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.data.batching import StoredTile
+from filtrun.data.batching import CsrBatch
 from filtrun.data.schema import Schema
 from filtrun.models.classifier_rule import ClassifierRule, Duel, Verdicts
 from filtrun.models.evidence.blocks import Blocks
@@ -32,7 +32,7 @@ from filtrun.threat.threat_model import Threat
 # Binning a cell is about this many multiplications' work.
 _BINNING_EFFORT = 4
 # A tile of sparse rows is long, but would have only this many codes if it needed them all.
-_STORED_TILE_CODES = 2**23
+_CSR_BATCH_CODES = 2**23
 _FEW_TERMS = 2**13
 
 
@@ -77,31 +77,31 @@ class EvidenceRule(ClassifierRule):
         return shift
 
     @property
-    def takes_stored_tiles(self) -> bool:
-        return self.coder.takes_stored_tiles
+    def takes_csr_batches(self) -> bool:
+        return self.coder.takes_csr_batches
 
     @property
     def stored_rows_at_once(self) -> int:
         if not has_short_cut(self.scorer):
             return self.rows_at_once
-        return max(self.rows_at_once, _STORED_TILE_CODES // max(len(self.terms), _FEW_TERMS))
+        return max(self.rows_at_once, _CSR_BATCH_CODES // max(len(self.terms), _FEW_TERMS))
 
     @cached_property
     def columns_read(self) -> Array:
         return np.isin(np.arange(self.schema.width), self.terms.columns) & self.schema.varies
 
     def labels(self, X: Tile) -> Array:
-        if isinstance(X, StoredTile) and (short_cut := self._short_cut_for(X)):
+        if isinstance(X, CsrBatch) and (short_cut := self._short_cut_for(X)):
             return self.scorer.labels(short_cut.scores(X))
         return self.scorer.labels_of(self.coder.codes(X))
 
     def scores(self, X: Tile) -> Array:
-        if isinstance(X, StoredTile) and (short_cut := self._short_cut_for(X)):
+        if isinstance(X, CsrBatch) and (short_cut := self._short_cut_for(X)):
             return self.scorer.class_scores(short_cut.scores(X)) + self.shift
         return self.scorer.scores_of(self.coder.codes(X)) + self.shift
 
     def verdicts(self, X: Tile) -> Verdicts:
-        if isinstance(X, StoredTile) and (short_cut := self._short_cut_for(X)):
+        if isinstance(X, CsrBatch) and (short_cut := self._short_cut_for(X)):
             lost = self.blocks.no_losses(len(X))
             label, radius = short_cut.radii(X)
         else:
@@ -136,7 +136,7 @@ class EvidenceRule(ClassifierRule):
     def _scored(self, X: Array) -> Scored:
         return self.scorer.scored(self.coder.codes(X))
 
-    def _short_cut_for(self, X: StoredTile) -> SparseScorer | None:
+    def _short_cut_for(self, X: CsrBatch) -> SparseScorer | None:
         """The scorer for very sparse rows, if these are such and have lost no cell."""
         if not has_short_cut(self.scorer) or self.watched[X.gaps()[1]].any():
             return None

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from filtrun.arrays import Array, frozen
-from filtrun.data.batching import StoredTile
+from filtrun.data.batching import CsrBatch
 from filtrun.models.evidence.binning import Bins
 from filtrun.models.evidence.blocks import UNREAD, Blocks, Losses
 from filtrun.models.evidence.kernels.coding import StoredTerms, bin_stored
@@ -22,7 +22,7 @@ class RowCoder:
         self.blocks = blocks
 
     @cached_property
-    def takes_stored_tiles(self) -> bool:
+    def takes_csr_batches(self) -> bool:
         """Whether each term is a numeric column of its own."""
         columns = self.terms.columns
         one_each = len(np.unique(columns)) == len(columns) == len(self.terms)
@@ -30,13 +30,13 @@ class RowCoder:
 
     def codes(self, X: Tile) -> Array:
         """Each term's bin in each row, padded to whole chunks."""
-        if isinstance(X, StoredTile):
+        if isinstance(X, CsrBatch):
             return self._stored_codes(X)
         return self.bins.codes(self.terms.read(X))[0]
 
     def codes_and_losses(self, X: Tile, watched: Array) -> tuple[Array, Losses]:
         """The codes, and what the gaps in the `watched` columns do to the rows."""
-        if isinstance(X, StoredTile):
+        if isinstance(X, CsrBatch):
             codes = self._stored_codes(X)
             rows, columns = X.gaps()
         else:
@@ -48,11 +48,11 @@ class RowCoder:
         lost = watched[columns]
         return codes, self.blocks.losses(len(X), rows[lost], columns[lost])
 
-    def stored_terms(self, X: StoredTile) -> StoredTerms:
+    def stored_terms(self, X: CsrBatch) -> StoredTerms:
         """A tile's values with the terms that they are in."""
         return StoredTerms(X.starts, frozen(self._term_of_column.take(X.columns)), X.values)
 
-    def _stored_codes(self, X: StoredTile) -> Array:
+    def _stored_codes(self, X: CsrBatch) -> Array:
         codes = self.codes_of_zeros.repeat(len(X), axis=0)
         bin_stored(self.stored_terms(X), self.bins.edges_by_slot[8], self.bins.layout, codes)
         return codes

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from filtrun.arrays import Array, frozen
-from filtrun.data.batching import StoredTile
+from filtrun.data.batching import CsrBatch
 from filtrun.models.evidence.kernels import stored_duels
 from filtrun.models.evidence.kernels.coding import StoredTerms
 from filtrun.models.evidence.kernels.drops import OPEN
@@ -46,15 +46,15 @@ class SparseScorer:
         scores = scorer.scored(coder.codes_of_zeros).scores
         self._zero_scores = frozen(scores[0, : len(scorer.owner)])
 
-    def suits(self, X: StoredTile) -> bool:
+    def suits(self, X: CsrBatch) -> bool:
         """Whether rows are sparse enough to gain by the short cut."""
         return _TERMS_A_VALUE * len(X.values) <= len(X) * len(self.scorer.bins)
 
-    def scores(self, X: StoredTile) -> Array:
+    def scores(self, X: CsrBatch) -> Array:
         """Each component's score for each row, and then some padding."""
         return self._scored(self.coder.stored_terms(X))[1]
 
-    def radii(self, X: StoredTile) -> tuple[Array, Array]:
+    def radii(self, X: CsrBatch) -> tuple[Array, Array]:
         """The labels and the radii in blocks of rows that have lost no cell."""
         scorer = self.scorer
         rows = self.coder.stored_terms(X)

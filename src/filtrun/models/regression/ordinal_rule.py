@@ -100,8 +100,8 @@ class OrdinalRule(RegressorRule):
             raise ValueError("The model's cutpoints are out of range.")
 
     @property
-    def takes_stored_tiles(self) -> bool:
-        return self.coder.takes_stored_tiles
+    def takes_csr_batches(self) -> bool:
+        return self.coder.takes_csr_batches
 
     @cached_property
     def columns_read(self) -> Array:
