@@ -19,7 +19,7 @@ from filtrun.attacks.black_box import BlackBox
 from filtrun.attacks.domain import DEFAULT_REACH, Domain, accepted_domain
 from filtrun.attacks.faults import FAULTS, Faults, Strikes
 from filtrun.data.tables import as_table
-from filtrun.models.registry import KINDS
+from filtrun.registry import estimators
 
 # The attacks take their values from this many training rows.
 DOMAIN_ROWS = 500
@@ -60,7 +60,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folder", type=Path, help="of .npz data sets")
     parser.add_argument("--only", nargs="+", help="names of data sets")
-    parser.add_argument("--models", nargs="+", choices=KINDS, default=list(KINDS))
+    parser.add_argument(
+        "--models", nargs="+", choices=estimators("classify"), default=list(estimators("classify"))
+    )
     parser.add_argument("--rows", type=int, default=40)
     parser.add_argument("--train-rows", type=int, default=3000)
     parser.add_argument("--queries", type=int, default=500)
@@ -78,7 +80,7 @@ def main():
         groupings = [None, data["groups"]] if "groups" in data else [None]
         for groups in groupings:
             for kind in given.models:
-                model = KINDS[kind](groups=groups).fit(train, y)
+                model = estimators("classify")[kind](groups=groups).fit(train, y)
                 radius, within, past = check(model, X, train[:DOMAIN_ROWS], given.queries)
                 violations += within.sum()
                 cells = [

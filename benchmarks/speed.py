@@ -27,7 +27,7 @@ from timing import process_seconds, seconds
 
 import filtrun
 from filtrun.atomic import replacing
-from filtrun.models.registry import KINDS
+from filtrun.registry import estimators
 
 Rows = Iterator[dict[str, Any]]
 
@@ -181,7 +181,7 @@ def sparse(case: str, kinds: list[str], _: Path) -> Rows:
     plain_fit = seconds(partial(trees.fit, X, y))
     plain_predict = seconds(partial(trees.predict, X))
     for kind in kinds:
-        model = KINDS[kind](n_jobs=1)
+        model = estimators("classify")[kind](n_jobs=1)
         fit = seconds(partial(model.fit, X, y))
         yield {
             "Model": kind,
@@ -224,7 +224,9 @@ def rounded(ratio: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(TABLES), help=", ".join(TABLES))
-    parser.add_argument("--models", nargs="+", choices=KINDS, default=list(KINDS))
+    parser.add_argument(
+        "--models", nargs="+", choices=estimators("classify"), default=list(estimators("classify"))
+    )
     parser.add_argument("--small", action="store_true", help="only the dense cases of 1,000 rows")
     args = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from filtrun.models.registry import KINDS, REGRESSORS
+from filtrun.registry import estimators
 
 # A table has a number for its target if it has this many classes.
 REGRESSION = 0
@@ -27,7 +27,7 @@ class Case(NamedTuple):
 
     @property
     def kinds(self) -> dict[str, Any]:
-        return REGRESSORS if self.classes == REGRESSION else KINDS
+        return estimators("regress") if self.classes == REGRESSION else estimators("classify")
 
     def data(self) -> tuple[np.ndarray, np.ndarray]:
         """Targets that overlap, in columns that share a few factors, as real ones do."""

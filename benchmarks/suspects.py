@@ -15,9 +15,9 @@ import datasets
 import numpy as np
 
 from filtrun.data.tables import as_table
-from filtrun.models.registry import KINDS
 from filtrun.models.suspects.detector_fit import fit_detector
 from filtrun.models.training_rows import TrainingRows
+from filtrun.registry import estimators
 
 SETS = ["daily_sports", "hydraulic", "gas"]
 BUDGET = 2
@@ -46,7 +46,9 @@ def readings(data: datasets.Data, rng: np.random.Generator) -> dict[str, np.ndar
 
 
 def report(data: datasets.Data, kind: str) -> None:
-    model = KINDS[kind](BUDGET, groups=data.groups, n_jobs=1).fit(data.X_train, data.y_train)
+    model = estimators("classify")[kind](BUDGET, groups=data.groups, n_jobs=1).fit(
+        data.X_train, data.y_train
+    )
     X = data.X_test
     rng = np.random.default_rng(0)
     broken = rng.integers(len(model.units_), size=len(X))
@@ -77,7 +79,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="of .npz files with groups")
     parser.add_argument("--only", nargs="+", default=SETS)
-    parser.add_argument("--model", choices=list(KINDS), default="clipped")
+    parser.add_argument("--model", choices=list(estimators("classify")), default="clipped")
     args = parser.parse_args()
     for name in args.only:
         report(datasets.load(name, args.folder), args.model)

@@ -4,7 +4,15 @@ from itertools import combinations, product
 
 import numpy as np
 
+from filtrun import registry
+
 WILD = [np.inf, -np.inf, np.nan, 1e308, -1e308]
+
+
+def only_kinds(monkeypatch, *names):
+    """Have `auto` try just these kinds, in this order."""
+    kinds = [kind for name in names for kind in registry.KINDS if kind.name == name]
+    monkeypatch.setattr(registry, "KINDS", kinds)
 
 
 def blobs(rows=200, columns=9, classes=2, shift=1.0, seed=0):

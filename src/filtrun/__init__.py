@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from filtrun import theory as theory
-    from filtrun.attacks.sparse import sparse_attack as sparse_attack
     from filtrun.auditing.auditor import audit as audit
+    from filtrun.auditing.sparse_attack import sparse_attack as sparse_attack
     from filtrun.models.evidence.evidence_classifier import EvidenceClassifier as EvidenceClassifier
     from filtrun.models.export.c_files import export_c as export_c
     from filtrun.models.gaussian.clipped_classifier import ClippedClassifier as ClippedClassifier
@@ -57,7 +57,7 @@ _HOMES = {
     "export_c": "models.export.c_files",
     "load": "models.model_files",
     "save": "models.model_files",
-    "sparse_attack": "attacks.sparse",
+    "sparse_attack": "auditing.sparse_attack",
     "sweep": "selection.sweep",
     "truncated_dot": "theory.truncation",
 }

@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from helpers import blobs
+from helpers import blobs, only_kinds
 
 import filtrun
 from filtrun.cli.app import run
-from filtrun.selection import choice as choosing
 from filtrun.selection.splits import LabelledRows
 
 FIT = "fit log.csv --target state -o model"
@@ -156,7 +155,7 @@ def test_a_class_far_behind_the_trees_is_named_with_what_would_help(output_of):
 def test_a_later_file_that_gets_one_answer_is_the_headline_and_is_said_to_differ(
     output_of, monkeypatch
 ):
-    monkeypatch.setattr(choosing, "PREFERENCE", ("clipped", "filtrun"))
+    only_kinds(monkeypatch, "clipped", "filtrun")
     X, y = blobs(100, shift=2)
     write(X, y)
     write(X[np.flatnonzero(y == 0).repeat(2)], y, path="later.csv")
@@ -167,7 +166,7 @@ def test_a_later_file_that_gets_one_answer_is_the_headline_and_is_said_to_differ
 
 
 def test_auto_shows_its_scores_and_says_when_nothing_is_certified(output_of, monkeypatch):
-    monkeypatch.setattr(choosing, "PREFERENCE", ("filtrun", "clipped"))
+    only_kinds(monkeypatch, "filtrun", "clipped")
     X, y = blobs(400, shift=0)
     X[:, 0] += 6 * y
     write(X, y)

@@ -10,14 +10,14 @@ import pytest
 import safetensors.numpy
 from helpers import blobs, mixed_frame
 
-from filtrun import ClippedClassifier, load, save
+from filtrun import ClippedClassifier, load, registry, save
 from filtrun.data.file_form import FileForm
-from filtrun.models import model_files, registry
+from filtrun.models import model_files
 
 KEPT = Path(__file__).parent / "format1"
 FORMAT_2 = Path(__file__).parent / "format2"
 FORMAT_3 = Path(__file__).parent / "format3"
-every_kind = pytest.mark.parametrize("kind", registry.KINDS)
+every_kind = pytest.mark.parametrize("kind", registry.estimators("classify"))
 
 
 @every_kind
@@ -25,7 +25,7 @@ def test_a_model_reloads_whole(kind, tmp_path):
     frame, y = mixed_frame(classes=3)
     weights = {"ok": 2.0, "worn": 1.0, "broken": 1.0}
     settings = {"groups": {"motor": ["heat", "load"]}, "trusted": ["size"], "class_weight": weights}
-    model = registry.KINDS[kind](1, **settings).fit(frame, y)
+    model = registry.estimators("classify")[kind](1, **settings).fit(frame, y)
     model.file_form_ = FileForm("state", [*frame, "state"], ";", ",", False)
     save(model, tmp_path / "model")
     copy = load(tmp_path / "model")

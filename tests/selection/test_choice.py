@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import blobs
+from helpers import blobs, only_kinds
 
 from filtrun import ClippedClassifier, EvidenceClassifier, FilTrunClassifier
 from filtrun.selection import choice as choosing
@@ -21,7 +21,7 @@ def labelled(X, y):
 
 @pytest.fixture
 def quick_kinds(monkeypatch):
-    monkeypatch.setattr(choosing, "PREFERENCE", ("clipped", "filtrun"))
+    only_kinds(monkeypatch, "clipped", "filtrun")
 
 
 def test_a_constant_answer_does_not_win_though_it_is_certified_on_most_rows():

@@ -13,8 +13,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, is_regressor
 
 from filtrun.arrays import Array
+from filtrun.data.limits import LARGEST_TARGET
 from filtrun.data.tables import Table
-from filtrun.models.quantities import LARGEST_TARGET
 from filtrun.phrases import listed
 
 _WAY_OUT = "Pass a function that turns its answers into labels."

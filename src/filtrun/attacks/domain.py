@@ -24,9 +24,8 @@ from filtrun.data import cells, limits
 from filtrun.data.cells import EXACT_WHOLE
 from filtrun.data.schema import MissingCodes, Schema
 from filtrun.data.tables import Table, factorize, is_frame
-from filtrun.models.rule import reachable
 from filtrun.threat.enforcement import Changes, edited, encoded_cells, values_at
-from filtrun.threat.threat_model import Threat
+from filtrun.threat.threat_model import Threat, reachable
 
 # The first options are marks: the ends of the real range, the extremes past them, and a gap.
 LOW, HIGH, FLOOR, CEILING, GAP = range(5)

@@ -11,8 +11,7 @@ from rich.progress import track
 from filtrun.arrays import Array
 from filtrun.attacks.black_box import classes_of, says_it_regresses
 from filtrun.attacks.domain import DEFAULT_REACH, Domain
-from filtrun.attacks.own_threat import our_model_of, own_schema
-from filtrun.attacks.sparse import check_queries
+from filtrun.attacks.driver import check_queries
 from filtrun.auditing.conditions import (
     AuditConfig,
     AuditedModel,
@@ -22,6 +21,7 @@ from filtrun.auditing.conditions import (
 )
 from filtrun.auditing.examination import Examination, LabelExamination, ValueExamination
 from filtrun.auditing.model_inputs import require_fitted_types
+from filtrun.auditing.sparse_attack import our_model_of, own_schema
 from filtrun.data import limits
 from filtrun.data.tables import as_table
 from filtrun.models.quantities import checked_targets, is_quantity

@@ -13,7 +13,7 @@ from filtrun.arrays import Array
 from filtrun.attacks.black_box import BlackBox, classes_of, scores_of
 from filtrun.attacks.domain import Domain
 from filtrun.attacks.faults import Strikes
-from filtrun.attacks.own_threat import OwnThreat, chosen_directions, our_model_of
+from filtrun.auditing.sparse_attack import OwnThreat, chosen_directions, our_model_of
 from filtrun.data import cells, limits
 from filtrun.data.tables import Table, factorize
 from filtrun.models.certified_model import automatic_budget

@@ -9,8 +9,8 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.attacks.domain import accepted_domain
+from filtrun.attacks.driver import CHECKING_QUERIES, search_attack
 from filtrun.attacks.faults import FAULTS, Faults
-from filtrun.attacks.sparse import CHECKING_QUERIES, search_attack
 from filtrun.auditing.conditions import AuditConfig, AuditedModel
 from filtrun.auditing.lasting_faults import LastingFaults
 from filtrun.data import cells
@@ -60,7 +60,7 @@ class Examination(ABC):
         """The work, in pieces that must be called in this order."""
         for budget in self.config.budgets[1:]:
             threat = self.config.threat.with_budget(budget)
-            if self.model.bare is not None:
+            if self.model.bare is not None and hasattr(self.model.bare.rule_, "propose"):
                 yield partial(self._own_attack, threat)
             yield partial(self._black_box_attack, threat)
             yield partial(self._random_faults, budget)

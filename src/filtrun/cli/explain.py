@@ -34,7 +34,7 @@ def explain(
     from filtrun.jobs.explaining import explain_label, explain_value
     from filtrun.jobs.single_row import read_row
     from filtrun.models.model_files import load_predictor
-    from filtrun.models.regression.value_predictor import ValuePredictor
+    from filtrun.models.value_predictor import ValuePredictor
 
     check_output(None, model, data)
     fitted = load_predictor(model)

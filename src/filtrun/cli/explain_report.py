@@ -10,10 +10,10 @@ from filtrun.cli.terminal import say
 from filtrun.jobs.change_search import Change
 from filtrun.jobs.explaining import ExplainedLabel, ExplainedValue, lost_columns
 from filtrun.jobs.single_row import SingleRow
-from filtrun.models.label_predictor import LabelPredictor
+from filtrun.models.label_predictor import ScorePredictor
 from filtrun.models.predictor import Predictor
-from filtrun.models.regression.value_predictor import ValuePredictor
 from filtrun.models.results import Breakdown, Explanation
+from filtrun.models.value_predictor import ValuePredictor
 from filtrun.phrases import (
     amount,
     bound,
@@ -35,7 +35,7 @@ _READING_DIGITS = 7
 _ID_LENGTH = 80
 
 
-def show_label(model: LabelPredictor, row: SingleRow, found: ExplainedLabel) -> None:
+def show_label(model: ScorePredictor, row: SingleRow, found: ExplainedLabel) -> None:
     """A classifier's answer, its reasons, and the smallest change found."""
     duel = found.duel
     label = clipped(duel.label[0])
@@ -162,7 +162,7 @@ def _show_evidence(
         say()
 
 
-def _base_of_duel(model: LabelPredictor) -> str:
+def _base_of_duel(model: ScorePredictor) -> str:
     parts = ["the model's constant"]
     if model.threshold_:
         parts.append(f"its threshold of {amount(model.threshold_)}")
@@ -171,7 +171,7 @@ def _base_of_duel(model: LabelPredictor) -> str:
     return " and ".join(parts)
 
 
-def _show_smallest_change(model: LabelPredictor, row: SingleRow, found: ExplainedLabel) -> None:
+def _show_smallest_change(model: ScorePredictor, row: SingleRow, found: ExplainedLabel) -> None:
     threat = model.threat_
     change = found.change
     within = _within(threat)

@@ -29,15 +29,15 @@ def export(
     """
     from filtrun.files.writing import check_output
     from filtrun.models.export.c_files import export_c
-    from filtrun.models.model_contents import kind_of
     from filtrun.models.model_files import load_predictor
+    from filtrun.registry import name_of
 
     check_output(None, model)
     check_output(output, model)
     header = output.with_suffix(".h")
     check_output(header, model)
     fitted = load_predictor(model)
-    kind = kind_of(fitted).removesuffix(" regressor")
+    kind = name_of(fitted)
     if kind != "evidence":
         raise ValueError(
             f"{model} has a model of the kind {kind!r}, and only the kind 'evidence' can be "

@@ -10,6 +10,7 @@ from filtrun.cli.renderer import render
 from filtrun.cli.training_steps import read_table, trains_models
 from filtrun.files.read_options import ReadOptions
 from filtrun.jobs.training_options import TrainingOptions
+from filtrun.registry import NAMES
 
 if TYPE_CHECKING:
     from filtrun.selection.sweep import BudgetCurve
@@ -50,12 +51,12 @@ def sweep(
     from filtrun.cli.fit_report import sweep_report
     from filtrun.files.writing import check_output
     from filtrun.selection import sweep as sweeping
-    from filtrun.selection.choice import PREFERENCE, new_model
+    from filtrun.selection.choice import new_model
     from filtrun.selection.fit import task_of_table
 
     check_output(output, data)
     table, settings = read_table(data, target, training, reading)
-    kind = PREFERENCE[0] if training.model == "auto" else training.model
+    kind = NAMES[0] if training.model == "auto" else training.model
     model = new_model(kind, task_of_table(table), training.seed, settings)
     with terminal.progress("Fitting") as update:
         curve = sweeping.sweep(

@@ -12,17 +12,22 @@ import typer
 from filtrun.cli import options, terminal
 from filtrun.files.read_options import ReadOptions
 from filtrun.jobs.training_options import TrainingOptions
+from filtrun.registry import NAMES
 
 if TYPE_CHECKING:
     from filtrun.files.training_table import TrainingTable
 
 _PREFIX_OPTION = "--group-by-prefix"
+if TYPE_CHECKING:
+    _ModelName = str
+else:
+    _ModelName = Literal["auto", *NAMES]
 
 
 def _training(
     *,
     model: Annotated[
-        Literal["auto", "evidence", "clipped", "filtrun"],
+        _ModelName,
         typer.Option(help="With auto, fit chooses on held-out rows, and sweep takes evidence."),
     ] = "auto",
     task: options.Task = None,

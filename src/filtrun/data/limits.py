@@ -10,6 +10,8 @@ MODEL_BYTES = 2**31
 FULL_COVARIANCE_COLUMNS = 5000
 
 _MEGABYTE = 2**20
+# Squares of targets, and their sums over any table, are then finite.
+LARGEST_TARGET = 1e100
 
 
 def require(count: int, limit: int, what: str, remedy: str) -> None:

@@ -5,10 +5,11 @@ import polars as pl
 
 from filtrun.arrays import Array
 from filtrun.data import cells
+from filtrun.data.limits import LARGEST_TARGET
 from filtrun.data.schema import MissingCodes
 from filtrun.files.features import likely_code
 from filtrun.files.numbers import Notation, without_codes
-from filtrun.models.quantities import LARGEST_TARGET, is_quantity
+from filtrun.models.quantities import is_quantity
 from filtrun.phrases import clipped, counted
 
 # A number with a zero in front, such as 020, is a code.

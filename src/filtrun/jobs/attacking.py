@@ -14,7 +14,7 @@ from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.reading import ModelReader, Rows
 from filtrun.files.writing import write_csv
 from filtrun.jobs.predicting import label_text
-from filtrun.models.label_predictor import LabelPredictor
+from filtrun.models.label_predictor import ScorePredictor
 from filtrun.progress import Progress, silent
 from filtrun.threat.enforcement import Attack
 
@@ -44,7 +44,7 @@ class Attacked:
 
 
 def attack_file(
-    model: LabelPredictor,
+    model: ScorePredictor,
     data: Place,
     output: Place,
     budget: int,
@@ -55,7 +55,7 @@ def attack_file(
 
     Parameters
     ----------
-    model : LabelPredictor
+    model : ScorePredictor
         A fitted classifier.
     data, output : str or path
         The table to read and the file to write. "-" is standard input or output.
@@ -103,7 +103,7 @@ def attack_file(
     return done
 
 
-def _attacked_features(model: LabelPredictor, rows: Rows, hit: Attack) -> pl.DataFrame:
+def _attacked_features(model: ScorePredictor, rows: Rows, hit: Attack) -> pl.DataFrame:
     """The features after the attack, as text that the model reads back to the same values."""
     features = hit.X
     if not rows.named:

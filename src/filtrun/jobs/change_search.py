@@ -16,8 +16,8 @@ from filtrun.jobs.single_row import SingleRow, Typed
 from filtrun.models.label_predictor import LabelPredictor
 from filtrun.models.predictor import Predictor
 from filtrun.models.proposals import mildest_proposal
-from filtrun.models.regression.value_predictor import ValuePredictor
 from filtrun.models.rule import FAR_REACH
+from filtrun.models.value_predictor import ValuePredictor
 from filtrun.threat.enforcement import differ
 
 # This many budgets are tried one by one. Each later one is larger by a share, so that a row which

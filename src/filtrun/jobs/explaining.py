@@ -9,8 +9,8 @@ from filtrun.jobs.change_search import Change, smallest_change, worst_change
 from filtrun.jobs.single_row import SingleRow
 from filtrun.models.label_predictor import LabelPredictor
 from filtrun.models.predictor import Predictor
-from filtrun.models.regression.value_predictor import ValuePredictor
 from filtrun.models.results import Band, Breakdown, Explanation
+from filtrun.models.value_predictor import ValuePredictor
 
 
 @dataclass(frozen=True, eq=False)

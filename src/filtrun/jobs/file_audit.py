@@ -15,9 +15,9 @@ import pyarrow as pa
 
 from filtrun.arrays import Array
 from filtrun.attacks.black_box import classes_of, refuse_regressor
-from filtrun.attacks.own_threat import our_model_of
 from filtrun.auditing.auditor import audit, stated_task
 from filtrun.auditing.model_inputs import fitted_names
+from filtrun.auditing.sparse_attack import our_model_of
 from filtrun.files.features import matching
 from filtrun.files.headers import Wanted, distinct_names
 from filtrun.files.read_options import Place, ReadOptions

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from filtrun.models.evidence.evidence_rule import EvidenceRule
-from filtrun.models.label_predictor import LabelPredictor
-from filtrun.models.model_contents import kind_of
+from filtrun.models.label_predictor import ScorePredictor
 from filtrun.models.predictor import Predictor
+from filtrun.registry import name_of
 from filtrun.threat.threat_model import ANY_WAY, DOWN, TRUSTED, UP
 
 Facts = dict[str, Any]
@@ -25,8 +25,8 @@ def model_facts(model: Predictor, file_bytes: int) -> Facts:
     threat = model.threat_
     provenance = model.provenance_
     return {
-        "kind": kind_of(model).removesuffix(" regressor"),
-        "task": "classify" if isinstance(model, LabelPredictor) else "regress",
+        "kind": name_of(model),
+        "task": "classify" if isinstance(model, ScorePredictor) else "regress",
         "version": provenance.version,
         "format": model.format_version_,
         "bytes": file_bytes,
@@ -48,7 +48,7 @@ def _decision(model: Predictor) -> Facts:
     """What only a classifier has."""
     facts: Facts = dict.fromkeys(["classes", "components", "threshold", "temperature"])
     facts["suspects"] = False
-    if not isinstance(model, LabelPredictor):
+    if not isinstance(model, ScorePredictor):
         return facts
     facts["classes"] = [_strict(label) for label in model.classes_.tolist()]
     if isinstance(model.rule_, EvidenceRule):

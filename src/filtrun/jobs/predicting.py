@@ -15,10 +15,10 @@ from filtrun.files.headers import distinct_names, folded
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.reading import Batch, ModelReader
 from filtrun.files.writing import write_csv
-from filtrun.models.label_predictor import LabelPredictor
-from filtrun.models.regression.value_predictor import ValuePredictor
+from filtrun.models.label_predictor import ScorePredictor
 from filtrun.models.results import Band, Certificate
 from filtrun.models.suspects.detector import Suspects
+from filtrun.models.value_predictor import ValuePredictor
 from filtrun.progress import Progress, silent
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ class Predicted:
 
 
 def predict_file(
-    model: LabelPredictor,
+    model: ScorePredictor,
     data: Place,
     output: Place | None,
     options: ReadOptions | None = None,
@@ -97,7 +97,7 @@ def predict_file(
 
     Parameters
     ----------
-    model : LabelPredictor
+    model : ScorePredictor
         A fitted classifier.
     data, output : str or path
         The table to read and the file to write. "-" is standard input or output.
@@ -172,7 +172,7 @@ def predict_bands(
     return done
 
 
-def label_text(model: LabelPredictor, labels: Array) -> pl.Series:
+def label_text(model: ScorePredictor, labels: Array) -> pl.Series:
     """Some of a model's labels, as text."""
     names = pl.Series([str(label) for label in model.classes_.tolist()])
     return names.gather(model.classes_.searchsorted(labels))
@@ -190,13 +190,13 @@ def _answered(work: Callable[[Table], T], batches: Iterable[Batch]) -> Iterator[
     return one_ahead(answer, batches)
 
 
-def _certificate(model: LabelPredictor, table: Table) -> Certificate:
+def _certificate(model: ScorePredictor, table: Table) -> Certificate:
     if len(table):
         return model.certify(table)
     return Certificate(model.classes_[:0], np.zeros(0, int), np.zeros(0, int))
 
 
-def _probability_columns(model: LabelPredictor, table: Table) -> dict[str, pl.Series]:
+def _probability_columns(model: ScorePredictor, table: Table) -> dict[str, pl.Series]:
     shares = model.predict_proba(table) if len(table) else np.zeros((0, len(model.classes_)))
     # Single precision prints in half the digits, and is far finer than any calibration.
     return {

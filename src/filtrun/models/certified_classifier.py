@@ -1,7 +1,7 @@
 """How every classifier is fitted. `LabelPredictor` has the methods with which it answers."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -11,7 +11,7 @@ from filtrun.data.tables import Table
 from filtrun.models.certified_model import CertifiedModel
 from filtrun.models.class_labels import encode_labels, weigh_classes
 from filtrun.models.classifier_rule import ClassifierRule
-from filtrun.models.label_predictor import LabelPredictor
+from filtrun.models.label_predictor import LabelPredictor, ScorePredictor
 from filtrun.models.sample_weights import as_copies, checked_weights
 from filtrun.models.suspects.detector_fit import fit_detector
 from filtrun.models.training_rows import TrainingRows
@@ -22,8 +22,6 @@ class CertifiedClassifier(ClassifierMixin, LabelPredictor, CertifiedModel):
 
     Once it is fitted, it has the attributes of a `LabelPredictor`.
     """
-
-    rule_type: ClassVar[type[ClassifierRule]]
 
     class_weight: Any
     _learns_suspects = True  # A trial that is only measured has no use for them.
@@ -77,11 +75,15 @@ class CertifiedClassifier(ClassifierMixin, LabelPredictor, CertifiedModel):
     def _fit(
         self, table: Table, y: Array, class_weight: Array, sample_weight: Array | None
     ) -> ClassifierRule:
-        """The predictor for rows with class indices y. It also sets `temperature_`.
+        """The rule for rows with class indices y.
 
         `_set_columns` has been called. `sample_weight` is None, or positive for every row: whole
         numbers of copies, or else weights with a mean of 1.
         """
+
+
+class ScoreClassifier(ScorePredictor, CertifiedClassifier):
+    """A classifier whose labels come from scores. Its `_fit` also sets `temperature_`."""
 
 
 def _classes_left(classes: Array, index: Array) -> tuple[Array, Array]:

@@ -28,6 +28,10 @@ class CertifiedModel(Predictor, BaseEstimator, metaclass=ABCMeta):
     groups: Any
     trusted: Any
 
+    def _is_candidate(self, table: Table, classes: int) -> bool:
+        """Whether `filtrun fit` should try this model on a table. A quantity has 0 classes."""
+        return True
+
     def _training_table(self, X: Any, y: Any) -> Table:
         """Begin a fit, and forget the last one."""
         self.__dict__.pop("rule_", None)

@@ -9,7 +9,7 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.models.calibration import probabilities
-from filtrun.models.classifier_rule import ClassifierRule
+from filtrun.models.classifier_rule import ClassifierRule, ScoreRule
 from filtrun.models.predictor import Predictor
 from filtrun.models.proposals import mildest_proposal
 from filtrun.models.results import Band, Certificate, Explanation
@@ -24,21 +24,13 @@ class LabelPredictor(Predictor):
     ----------
     classes_ : ndarray
         The labels, sorted.
-    temperature_ : float or None
-        What `predict_proba` divides the scores by. A model from a file of format 1 has None.
     detector_ : Detector or None
         What `suspects` uses. A model from `from_mixture` or from a file of format 1 has None.
     """
 
     classes_: Array
-    temperature_: float | None = None
     detector_: Detector | None = None
     rule_: ClassifierRule
-
-    @property
-    def threshold_(self) -> float:
-        """With two classes, the `decision_function` above which the answer is `classes_[1]`."""
-        return self.rule_.threshold
 
     def predict(self, X: Any) -> Array:
         """Each row's label. A tie goes to the class that comes first in `classes_`.
@@ -62,6 +54,167 @@ class LabelPredictor(Predictor):
         """
         table = self._table(X)
         return self.classes_.take(self._array(table, self.rule_.labels))
+
+    def certify(self, X: Any) -> Certificate:
+        """Each row's label and radius: no change to that many of its units moves the label.
+
+        Parameters
+        ----------
+        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
+            Rows with the training columns, in their order.
+
+        Returns
+        -------
+        Certificate
+            The labels, the radii, and how many units each row has lost.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from filtrun import FilTrunClassifier, theory
+        >>> model = FilTrunClassifier.from_mixture(theory.uniform(7), budget=2)
+        >>> found = model.certify([[1, 1, 1, 1, 1, 1, 1], [1, 1, 1, 1, 1, 1, np.nan]])
+        >>> found.radius.tolist(), found.lost.tolist()
+        ([2, 1], [0, 1])
+        """
+        table = self._table(X)
+        label, radius, lost = self._fields(table, self.rule_.verdicts)
+        return Certificate(self.classes_.take(label), radius, lost, self.threat_)
+
+    def attack(self, X: Any, budget: int | None = None) -> Attack:
+        """Try to move each row's label by changing `budget` of its units.
+
+        Cells get real categories, whole numbers in whole columns, and values from the training
+        range, unless only others move the label.
+
+        Parameters
+        ----------
+        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
+            Rows with the training columns, in their order. They are not modified.
+        budget : int, optional
+            The number of units that may change. The default is `budget_`.
+
+        Returns
+        -------
+        Attack
+            The changed rows, and what `predict` says of them.
+
+        Examples
+        --------
+        >>> from filtrun import FilTrunClassifier, theory
+        >>> model = FilTrunClassifier.from_mixture(theory.uniform(5), budget=1)
+        >>> [model.attack([[1.0] * 5], budget).success.item() for budget in (1, 2)]
+        [False, True]
+        """
+        table = self._table(X)
+        threat = self.threat_.with_budget(self._budget_or_own(budget))
+        if not hasattr(self.rule_, "propose"):
+            scores = getattr(self, "decision_function", None)
+            return self._fallback_attack(self.predict, scores, table, threat)
+        exposed = threat.exposes(self.classes_)
+
+        def propose(tile: Array, _: slice) -> Changes:
+            return mildest_proposal(self.rule_, tile, threat.budget, exposed)
+
+        changes = self._changes(table, propose, stored=self.units_.plain)
+        return carry_out(changes, self.predict, table, self.schema_, threat)
+
+    def explain(self, X: Any) -> Explanation:
+        """Each row's closest duel: the rival class, the margin, and what each unit adds to it.
+
+        Parameters
+        ----------
+        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
+            Rows with the training columns, in their order.
+
+        Returns
+        -------
+        Explanation
+
+        Examples
+        --------
+        >>> from filtrun import FilTrunClassifier, theory
+        >>> model = FilTrunClassifier.from_mixture(theory.GaussianMixture([1] * 5), 1, keep="all")
+        >>> model.explain([[1, 2, 3, 4, -1000]]).evidence.tolist()
+        [[1.0, 2.0, 3.0, 0.0, 0.0]]
+        """
+        table = self._table_to_explain(X)
+        # Each tile goes straight to its place, since these two are as large as the table.
+        evidence = np.empty((len(table), len(self.units_)))
+        cut = np.empty(evidence.shape, bool)
+
+        def account(tile: Array, rows: slice) -> tuple[Array, ...]:
+            duel = self.rule_.evidence(tile)
+            evidence[rows] = duel.evidence
+            cut[rows] = duel.cut
+            return duel.label, duel.rival, duel.margin, duel.base
+
+        parts = self._map(table, account, small=True)
+        label, rival, margin, base = map(np.concatenate, zip(*parts, strict=True))
+        return Explanation(
+            label=self.classes_.take(label),
+            rival=self.classes_.take(rival),
+            margin=margin,
+            base=base,
+            evidence=evidence,
+            cut=cut,
+            units=self.units_.names,
+        )
+
+    def suspects(self, X: Any) -> Suspects:
+        """The units of each row that disagree with the rest of it, such as a broken sensor.
+
+        This is a diagnosis, and no proof covers it. About 1% of clean rows get a flag, and a lost
+        unit always does.
+
+        Parameters
+        ----------
+        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
+            Rows with the training columns, in their order.
+
+        Returns
+        -------
+        Suspects
+            A score and a flag for each row and unit.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from sklearn.datasets import load_wine
+        >>> from filtrun import ClippedClassifier
+        >>> X, y = load_wine(return_X_y=True)
+        >>> model = ClippedClassifier(budget=1).fit(X, y)
+        >>> X[0, 4] *= 10
+        >>> found = model.suspects(X[:1])
+        >>> np.array(found.units)[found.flagged[0]].tolist()
+        ['x4']
+        """
+        table = self._table(X)
+        if self.detector_ is None:
+            raise ValueError(
+                "suspects needs what fit learns from the training rows, and this model was made "
+                "by from_mixture or saved before filtrun had suspects. Fit it on rows to get them."
+            )
+        score, flagged = self._fields(table, self.detector_.examine, small=True)
+        return Suspects(score, flagged, self.units_.names)
+
+
+class ScorePredictor(LabelPredictor):
+    """A fitted classifier that has scores with bands, and so thresholds and probabilities too.
+
+    Attributes
+    ----------
+    temperature_ : float or None
+        What `predict_proba` divides the scores by. A model from a file of format 1 has None.
+    """
+
+    temperature_: float | None = None
+    rule_: ScoreRule
+
+    @property
+    def threshold_(self) -> float:
+        """With two classes, the `decision_function` above which the answer is `classes_[1]`."""
+        return self.rule_.threshold
 
     def decision_function(self, X: Any) -> Array:
         """The scores behind the labels. They are not probabilities, and ignore `threshold_`.
@@ -115,32 +268,6 @@ class LabelPredictor(Predictor):
                 "This model was saved before filtrun had probabilities. Fit it again to get them."
             )
         return probabilities(self._array(table, self.rule_.scores), self.temperature_)
-
-    def certify(self, X: Any) -> Certificate:
-        """Each row's label and radius: no change to that many of its units moves the label.
-
-        Parameters
-        ----------
-        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
-            Rows with the training columns, in their order.
-
-        Returns
-        -------
-        Certificate
-            The labels, the radii, and how many units each row has lost.
-
-        Examples
-        --------
-        >>> import numpy as np
-        >>> from filtrun import FilTrunClassifier, theory
-        >>> model = FilTrunClassifier.from_mixture(theory.uniform(7), budget=2)
-        >>> found = model.certify([[1, 1, 1, 1, 1, 1, 1], [1, 1, 1, 1, 1, 1, np.nan]])
-        >>> found.radius.tolist(), found.lost.tolist()
-        ([2, 1], [0, 1])
-        """
-        table = self._table(X)
-        label, radius, lost = self._fields(table, self.rule_.verdicts)
-        return Certificate(self.classes_.take(label), radius, lost, self.threat_)
 
     def margin_band(self, X: Any, budget: int | None = None) -> Band:
         """`decision_function`, with bounds that no change to `budget` units can take it past.
@@ -211,117 +338,3 @@ class LabelPredictor(Predictor):
         model = copy.copy(self)
         model.rule_ = self.rule_.with_threshold(float(threshold))
         return model
-
-    def attack(self, X: Any, budget: int | None = None) -> Attack:
-        """Try to move each row's label by changing `budget` of its units.
-
-        Cells get real categories, whole numbers in whole columns, and values from the training
-        range, unless only others move the label.
-
-        Parameters
-        ----------
-        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
-            Rows with the training columns, in their order. They are not modified.
-        budget : int, optional
-            The number of units that may change. The default is `budget_`.
-
-        Returns
-        -------
-        Attack
-            The changed rows, and what `predict` says of them.
-
-        Examples
-        --------
-        >>> from filtrun import FilTrunClassifier, theory
-        >>> model = FilTrunClassifier.from_mixture(theory.uniform(5), budget=1)
-        >>> [model.attack([[1.0] * 5], budget).success.item() for budget in (1, 2)]
-        [False, True]
-        """
-        table = self._table(X)
-        threat = self.threat_.with_budget(self._budget_or_own(budget))
-        exposed = threat.exposes(self.classes_)
-
-        def propose(tile: Array, _: slice) -> Changes:
-            return mildest_proposal(self.rule_, tile, threat.budget, exposed)
-
-        changes = self._changes(table, propose, stored=self.units_.plain)
-        return carry_out(changes, self.predict, table, self.schema_, threat)
-
-    def explain(self, X: Any) -> Explanation:
-        """Each row's closest duel: the rival class, the margin, and what each unit adds to it.
-
-        Parameters
-        ----------
-        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
-            Rows with the training columns, in their order.
-
-        Returns
-        -------
-        Explanation
-
-        Examples
-        --------
-        >>> from filtrun import FilTrunClassifier, theory
-        >>> model = FilTrunClassifier.from_mixture(theory.GaussianMixture([1] * 5), 1, keep="all")
-        >>> model.explain([[1, 2, 3, 4, -1000]]).evidence.tolist()
-        [[1.0, 2.0, 3.0, 0.0, 0.0]]
-        """
-        table = self._table(X)
-        # Each tile goes straight to its place, since these two are as large as the table.
-        evidence = np.empty((len(table), len(self.units_)))
-        cut = np.empty(evidence.shape, bool)
-
-        def account(tile: Array, rows: slice) -> tuple[Array, ...]:
-            duel = self.rule_.evidence(tile)
-            evidence[rows] = duel.evidence
-            cut[rows] = duel.cut
-            return duel.label, duel.rival, duel.margin, duel.base
-
-        parts = self._map(table, account, small=True)
-        label, rival, margin, base = map(np.concatenate, zip(*parts, strict=True))
-        return Explanation(
-            label=self.classes_.take(label),
-            rival=self.classes_.take(rival),
-            margin=margin,
-            base=base,
-            evidence=evidence,
-            cut=cut,
-            units=self.units_.names,
-        )
-
-    def suspects(self, X: Any) -> Suspects:
-        """The units of each row that disagree with the rest of it, such as a broken sensor.
-
-        This is a diagnosis, and no proof covers it. About 1% of clean rows get a flag, and a lost
-        unit always does.
-
-        Parameters
-        ----------
-        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
-            Rows with the training columns, in their order.
-
-        Returns
-        -------
-        Suspects
-            A score and a flag for each row and unit.
-
-        Examples
-        --------
-        >>> import numpy as np
-        >>> from sklearn.datasets import load_wine
-        >>> from filtrun import ClippedClassifier
-        >>> X, y = load_wine(return_X_y=True)
-        >>> model = ClippedClassifier(budget=1).fit(X, y)
-        >>> X[0, 4] *= 10
-        >>> found = model.suspects(X[:1])
-        >>> np.array(found.units)[found.flagged[0]].tolist()
-        ['x4']
-        """
-        table = self._table(X)
-        if self.detector_ is None:
-            raise ValueError(
-                "suspects needs what fit learns from the training rows, and this model was made "
-                "by from_mixture or saved before filtrun had suspects. Fit it on rows to get them."
-            )
-        score, flagged = self._fields(table, self.detector_.examine, small=True)
-        return Suspects(score, flagged, self.units_.names)

@@ -8,32 +8,17 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.data.file_form import FileForm
 from filtrun.data.schema import Schema
-from filtrun.models.classifier_rule import ClassifierRule
-from filtrun.models.evidence.evidence_rule import EvidenceRule
-from filtrun.models.gaussian.clipped_rule import ClippedRule
-from filtrun.models.gaussian.truncated_rule import TruncatedRule
-from filtrun.models.label_predictor import LabelPredictor
+from filtrun.models.label_predictor import ScorePredictor
 from filtrun.models.predictor import Predictor
 from filtrun.models.provenance import Provenance
-from filtrun.models.regression.ensemble_rule import EnsembleRule
-from filtrun.models.regression.ordinal_rule import OrdinalRule
-from filtrun.models.regression.regressor_rule import RegressorRule
-from filtrun.models.regression.value_predictor import ValuePredictor
 from filtrun.models.suspects.detector import Detector
+from filtrun.models.value_predictor import ValuePredictor
+from filtrun.registry import KINDS, Kind
 from filtrun.threat.threat_model import ANY_WAY, DOWN, TRUSTED, UP, Threat, Units
 
 Description = dict[str, Any]
 
-# Each kind of model, by the name that its file gives it.
-_CLASSIFIER_RULES: dict[str, type[ClassifierRule]] = {
-    "evidence": EvidenceRule,
-    "clipped": ClippedRule,
-    "filtrun": TruncatedRule,
-}
-_REGRESSOR_RULES: dict[str, type[RegressorRule]] = {
-    "evidence regressor": OrdinalRule,
-    "filtrun regressor": EnsembleRule,
-}
+_KINDS = {kind.name_in_file: kind for kind in KINDS}
 _COLUMN_ARRAYS = {
     "low": np.float64,
     "high": np.float64,
@@ -43,16 +28,10 @@ _COLUMN_ARRAYS = {
 }
 
 
-def kind_of(model: Predictor) -> str:
-    """The name that a file gives this kind of model, such as "clipped" or "evidence regressor"."""
-    rules = {**_CLASSIFIER_RULES, **_REGRESSOR_RULES}
-    return next(kind for kind, rule in rules.items() if type(model.rule_) is rule)
-
-
-def describe(model: Predictor, settings: Mapping[str, Any]) -> Description:
+def describe(model: Predictor, kind: Kind, settings: Mapping[str, Any]) -> Description:
     """All of a model but its arrays. The settings are its constructor's arguments."""
     description = {
-        "kind": kind_of(model),
+        "kind": kind.name_in_file,
         "settings": {name: _plain(value) for name, value in settings.items()},
         "budget": model.budget_,
         "columns": model.schema_.names,
@@ -63,7 +42,7 @@ def describe(model: Predictor, settings: Mapping[str, Any]) -> Description:
         "file_form": model.file_form_ and model.file_form_.to_json(),
         "provenance": model.provenance_.to_json(),
     }
-    if isinstance(model, LabelPredictor):
+    if isinstance(model, ScorePredictor):
         description |= {
             "classes": _plain(model.classes_),
             "class_type": model.classes_.dtype.str,
@@ -79,7 +58,7 @@ def tensors_of(model: Predictor) -> dict[str, Array]:
     tensors["schema.unit"] = model.units_.of_column.astype(np.int64)
     tensors["schema.direction"] = model.threat_.directions
     tensors |= {f"rule.{name}": array for name, array in model.rule_.arrays.items()}
-    if isinstance(model, LabelPredictor) and model.detector_ is not None:
+    if isinstance(model, ScorePredictor) and model.detector_ is not None:
         tensors |= {f"suspects.{name}": array for name, array in model.detector_.arrays.items()}
     return {name: np.ascontiguousarray(array) for name, array in tensors.items()}
 
@@ -111,6 +90,13 @@ def _setting(value: Any) -> Any:
     return {tuple(key) if isinstance(key, list) else key: each for key, each in value["pairs"]}
 
 
+def kind_in(description: Description) -> Kind:
+    """The kind of model that a file has."""
+    if description["kind"] not in _KINDS:
+        raise ValueError(f"it is of the kind {description['kind']!r}. If that is new, upgrade.")
+    return _KINDS[description["kind"]]
+
+
 def settings_of(description: Description) -> dict[str, Any]:
     """The arguments that the model's constructor was given."""
     return {name: _setting(value) for name, value in description["settings"].items()}
@@ -118,12 +104,12 @@ def settings_of(description: Description) -> dict[str, Any]:
 
 def restore(
     description: Description, tensors: Mapping[str, Array]
-) -> LabelPredictor | ValuePredictor:
+) -> ScorePredictor | ValuePredictor:
     """The predictor that a file describes. Kernels check no bounds, so all is checked here."""
     schema = _restore_schema(description, tensors)
     threat = _restore_threat(description, tensors, schema.width)
-    model: LabelPredictor | ValuePredictor
-    if description["kind"] in _REGRESSOR_RULES:
+    model: ScorePredictor | ValuePredictor
+    if kind_in(description).task == "regress":
         model = _restore_regressor(description, tensors, schema, threat)
     else:
         model = _restore_classifier(description, tensors, schema, threat)
@@ -139,7 +125,7 @@ def _restore_regressor(
     description: Description, tensors: Mapping[str, Array], schema: Schema, threat: Threat
 ) -> ValuePredictor:
     _require(not threat.one_way and threat.protect is None, "directions")
-    rule_type = _REGRESSOR_RULES[description["kind"]]
+    rule_type = kind_in(description).rule
     model = ValuePredictor()
     model.rule_ = rule_type(_arrays_under("rule.", tensors), schema, threat)
     return model
@@ -147,13 +133,13 @@ def _restore_regressor(
 
 def _restore_classifier(
     description: Description, tensors: Mapping[str, Array], schema: Schema, threat: Threat
-) -> LabelPredictor:
-    rule_type = _CLASSIFIER_RULES[description["kind"]]
+) -> ScorePredictor:
+    rule_type = kind_in(description).rule
     classes = np.array(description["classes"], description["class_type"])
     _require(classes.ndim == 1 and len(classes) > 1, "classes")
     threshold = float(description["threshold"])
     arrays = _arrays_under("rule.", tensors)
-    model = LabelPredictor()
+    model = ScorePredictor()
     model.rule_ = rule_type(arrays, schema, threat, len(classes), threshold)
     model.classes_ = classes
     model.temperature_ = description["temperature"]

@@ -13,17 +13,25 @@ import safetensors.numpy
 
 from filtrun.arrays import Array
 from filtrun.atomic import replacing
-from filtrun.models.label_predictor import LabelPredictor
+from filtrun.models.label_predictor import ScorePredictor
 from filtrun.models.migration import upgrade_from_format_1
-from filtrun.models.model_contents import Description, describe, restore, settings_of, tensors_of
+from filtrun.models.model_contents import (
+    Description,
+    describe,
+    kind_in,
+    restore,
+    settings_of,
+    tensors_of,
+)
 from filtrun.models.predictor import Predictor
-from filtrun.models.regression.value_predictor import ValuePredictor
+from filtrun.models.value_predictor import ValuePredictor
+from filtrun.registry import kind_of
 
 # The estimators bring scikit-learn with them, so only `save` and `load` import them.
 if TYPE_CHECKING:
     from filtrun.models.certified_classifier import CertifiedClassifier
     from filtrun.models.certified_model import CertifiedModel
-    from filtrun.models.regression.certified_regressor import CertifiedRegressor
+    from filtrun.models.certified_regressor import CertifiedRegressor
 
 Model = TypeVar("Model", bound=Predictor)
 
@@ -67,13 +75,17 @@ def save(model: "CertifiedModel", path: str | os.PathLike[str]) -> None:
     ...     [path.name for path in Path(folder).iterdir()]
     ['wine.model']
     """
-    from filtrun.models.registry import ESTIMATORS
-
-    if type(model) not in ESTIMATORS.values():
+    if not isinstance(model, Predictor) or not hasattr(model, "get_params"):
         raise TypeError(f"save takes a filtrun model, and this is a {type(model).__name__}.")
     if not model.__sklearn_is_fitted__():
         raise ValueError("This model is not fitted. Call fit before save.")
-    text = json.dumps(describe(model, model.get_params()))
+    kind = kind_of(model)
+    if kind is None or type(model) is not kind.estimator:
+        raise TypeError(
+            f"A model file holds plain arrays, and cannot hold a {type(model).__name__}. Save it "
+            "with joblib or skops."
+        )
+    text = json.dumps(describe(model, kind, model.get_params()))
     tensors = tensors_of(model)
     metadata = {
         "format": "filtrun",
@@ -119,7 +131,7 @@ def load(path: str | os.PathLike[str]) -> "CertifiedClassifier | CertifiedRegres
     return _open(path, _restore_estimator)
 
 
-def load_predictor(path: str | os.PathLike[str]) -> LabelPredictor | ValuePredictor:
+def load_predictor(path: str | os.PathLike[str]) -> ScorePredictor | ValuePredictor:
     """As `load`, but without importing scikit-learn or SciPy, for a process that only answers.
 
     The model gives the same answers. It has no settings, and cannot be fitted or saved.
@@ -130,11 +142,8 @@ def load_predictor(path: str | os.PathLike[str]) -> LabelPredictor | ValuePredic
 def _restore_estimator(
     description: Description, tensors: Mapping[str, Array]
 ) -> "CertifiedClassifier | CertifiedRegressor":
-    from filtrun.models.registry import ESTIMATORS
-
     predictor = restore(description, tensors)
-    estimator_type = ESTIMATORS[type(predictor.rule_)]
-    estimator = estimator_type(**settings_of(description))
+    estimator = kind_in(description).estimator(**settings_of(description))
     estimator.__dict__.update(predictor.__dict__)
     return estimator
 

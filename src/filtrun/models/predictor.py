@@ -18,7 +18,7 @@ from filtrun.data.tables import Table, as_table
 from filtrun.models.provenance import Provenance
 from filtrun.models.rule import Rule
 from filtrun.models.tiling import Tiling
-from filtrun.threat.enforcement import Changes
+from filtrun.threat.enforcement import Attack, Changes
 from filtrun.threat.threat_model import Threat, Units
 
 T = TypeVar("T")
@@ -117,6 +117,15 @@ class Predictor:
         require_same_columns(table, self.schema_, type(self).__name__)
         return table
 
+    def _table_to_explain(self, X: Any) -> Table:
+        table = self._table(X)
+        if not hasattr(self.rule_, "evidence"):
+            raise TypeError(
+                f"A {type(self).__name__} cannot say what each unit adds. Its attack shows which "
+                "units can move an answer."
+            )
+        return table
+
     @property
     def _tiling(self) -> Tiling:
         return Tiling(self.schema_, self.rule_, self.n_jobs)
@@ -143,6 +152,13 @@ class Predictor:
         if len(parts) == 1:
             return parts[0]
         return [np.concatenate(field) for field in zip(*parts, strict=True)]
+
+    def _fallback_attack(
+        self, predict: Any, scores: Any, table: Table, threat: Threat, anchors: Array | None = None
+    ) -> Attack:
+        from filtrun.attacks.driver import fallback_attack  # It loads scikit-learn.
+
+        return fallback_attack(predict, scores, table, self.schema_, threat, anchors)
 
     def _changes(
         self, table: Table, propose: Callable[[Array, slice], Changes], stored: bool = False

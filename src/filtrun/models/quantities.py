@@ -6,9 +6,8 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data import cells
+from filtrun.data.limits import LARGEST_TARGET
 
-# Squares of targets, and their sums over any table, are then finite.
-LARGEST_TARGET = 1e100
 # More distinct numbers than this are many.
 _FEW_VALUES = 20
 # Fractions are a quantity too if there is a distinct value for every few rows.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.certified_classifier import CertifiedClassifier
+from filtrun.models.label_predictor import ScorePredictor
 from filtrun.models.results import true_labels
 from filtrun.threat.threat_model import Threat
 
@@ -130,7 +130,7 @@ class Roc:
         )
 
 
-def certified_roc(clf: CertifiedClassifier, X: Any, y: Any, budget: int | None = None) -> Roc:
+def certified_roc(clf: ScorePredictor, X: Any, y: Any, budget: int | None = None) -> Roc:
     """The ROC curve of a classifier of two classes, with the detections that no attack can undo.
 
     The class to detect is the model's `protect`, or `classes_[1]` if it has none. Only its rows
@@ -138,8 +138,8 @@ def certified_roc(clf: CertifiedClassifier, X: Any, y: Any, budget: int | None =
 
     Parameters
     ----------
-    clf : EvidenceClassifier, ClippedClassifier or FilTrunClassifier
-        A fitted classifier. Its own threshold has no effect.
+    clf : classifier
+        A fitted one that has `margin_band`. Its own threshold has no effect.
     X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
         Rows of both classes that the model was not fitted to.
     y : array-like, shape (rows,)
@@ -159,9 +159,9 @@ def certified_roc(clf: CertifiedClassifier, X: Any, y: Any, budget: int | None =
     >>> roc.false_alarms.tolist(), roc.detected.tolist(), roc.certified.tolist()
     ([0.0, 0.0, 1.0], [0.0, 1.0, 1.0], [0.0, 0.5, 0.5])
     """
-    if not isinstance(clf, CertifiedClassifier):
+    if not isinstance(clf, ScorePredictor):
         raise TypeError(
-            f"certified_roc takes a filtrun classifier, and this is a {type(clf).__name__}. "
+            f"certified_roc takes a filtrun classifier with scores, not a {type(clf).__name__}. "
             "Give it the classifier itself, and the rows as the classifier sees them."
         )
     band = clf.margin_band(X, budget)

@@ -1,8 +1,9 @@
 """What any fitted model must do on a tile of encoded rows."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from abc import ABC
+from collections.abc import Callable, Mapping
 from functools import cached_property
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -18,15 +19,24 @@ FAR_REACH = 1e3
 
 
 class Rule(ABC):
-    """A predictor made of plain arrays, which knows nothing of training.
+    """What answers for a fitted model. It knows nothing of training.
 
-    `arrays` is all that a model file stores of it. The constructor checks them, since kernels do
-    not check bounds, and derives whatever else the kernels need.
+    `arrays` is all that a model file stores of it, and is empty if it is made of other things. The
+    constructor checks them, since kernels do not check bounds, and derives whatever else it needs.
+
+    A rule may have two more methods. With `evidence(X)` its model can explain a row. With
+    `propose(X, budget, reach)` it attacks itself, where the black-box search would otherwise:
+    that gives the most harmful `Changes` found to `budget` units of each row. With `reach` 0 their
+    values come from the training range. Otherwise they may be missing, or lie up to `reach` times
+    its size beyond it.
     """
 
     rows_at_once = 2**20  # more rows than this would push its work out of the cache
     least_rows = 1  # fewer rows than this would not repay a call's own cost
-    effort: int  # the work that one cell takes, against one multiplication
+    effort = 1  # the work that one cell takes, against one multiplication
+
+    evidence: Callable[..., Any]
+    propose: Callable[..., Changes]
 
     def __init__(self, arrays: Mapping[str, Array], schema: Schema, threat: Threat) -> None:
         self.arrays = dict(arrays)
@@ -34,6 +44,15 @@ class Rule(ABC):
         self.threat = threat
         self.units = threat.units
         self.trained_budget = threat.budget  # unless the arrays say that training lowered it
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        # What is derived from arrays is larger than they are, and would come back writable.
+        return (type(self), self._arguments) if self.arrays else super().__reduce_ex__(protocol)
+
+    @property
+    def _arguments(self) -> tuple[Any, ...]:
+        """What the constructor makes this rule of."""
+        return self.arrays, self.schema, self.threat
 
     def _checked(self, name: str, dtype: type, *shape: int) -> Array:
         """One of the arrays, if it is finite and has this type and shape."""
@@ -45,9 +64,9 @@ class Rule(ABC):
         return frozen(array)
 
     @property
-    @abstractmethod
     def columns_read(self) -> Array:
         """The mask of the columns that can have a say in an answer."""
+        return np.ones(self.schema.width, bool)
 
     @property
     def takes_csr_batches(self) -> bool:
@@ -67,26 +86,7 @@ class Rule(ABC):
         """
         return self.columns_read & ~self.schema.often_missing
 
-    @abstractmethod
-    def band(self, X: Array, budget: int) -> tuple[Array, Array, Array]:
-        """Each row's output, and the lowest and highest that `budget` changed units can make it.
-
-        Lost units may change too, beyond the budget.
-        """
-
-    @abstractmethod
-    def propose(self, X: Array, budget: int, reach: float) -> Changes:
-        """The most harmful changes found to `budget` units of each row.
-
-        With `reach` 0, values come from the training range. Otherwise they may be missing, or lie
-        up to `reach` times its size beyond it.
-        """
-
-
-def reachable(schema: Schema, reach: float) -> tuple[Array, Array]:
-    """The lowest and highest value that an attack with this reach writes to each numeric column."""
-    if not reach:
-        return schema.low.copy(), schema.high.copy()
-    size = np.maximum(np.maximum(-schema.low, schema.high), 1)
-    with np.errstate(over="ignore"):
-        return schema.low - reach * size, schema.high + reach * size
+    def lost_units(self, X: Array) -> tuple[Array, Array]:
+        """The mask of each row's lost units, and how many trusted columns it has lost."""
+        is_lost = np.isnan(X) & self.watched
+        return self.units.total(is_lost) > 0, is_lost[:, self.units.trusted].sum(axis=1)

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from filtrun.data.limits import whole_number
+from filtrun.models.certified_regressor import CertifiedRegressor
 from filtrun.models.pipelines import certify_through, steps_of
-from filtrun.models.regression.certified_regressor import CertifiedRegressor
 from filtrun.models.sample_weights import checked_weights
 
 

@@ -9,19 +9,16 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.estimates import standard_error
-from filtrun.models.registry import KINDS, REGRESSORS
 from filtrun.progress import Progress, silent
+from filtrun.registry import estimators
 from filtrun.selection.figures import Sample
 from filtrun.selection.splits import LabelledRows, Partition, judged_rows
-from filtrun.task import CLASSIFICATION, Losses, Task
+from filtrun.task import Losses, Task
 
-PREFERENCE = ("evidence", "clipped", "filtrun")
 # The balanced clean accuracy that an automatic budget may cost, against a budget of 1.
 MOST_COST = 0.05
 # A candidate must keep this share of the best one's lead over guessing, in balanced accuracy.
 _LEAST_LEAD = 0.75
-# The Gaussian classifiers tune a duel for each pair of classes.
-_DUELLING_CLASSES = 40
 # A table with more cells is very long, and not all of its parts need be held out. Those that are
 # must still give a range, enough rows of each class to choose and to measure by, and several
 # subjects, since subjects differ more than the rows of one do.
@@ -92,7 +89,7 @@ class Choice:
 
 def new_model(kind: str, task: Task, seed: int, settings: Mapping[str, Any]) -> Any:
     """An unfitted model of a kind."""
-    model = _estimators(task)[kind](**settings)
+    model = estimators(task.name)[kind](**settings)
     if "random_state" in model.get_params():
         model.set_params(random_state=seed)
     return model
@@ -336,21 +333,20 @@ def _winner(candidates: Sequence[Candidate]) -> Candidate:
     return next(each for each in candidates if each.standing is Standing.CHOSEN)
 
 
-def _estimators(task: Task) -> Mapping[str, Any]:
-    return KINDS if task is CLASSIFICATION else REGRESSORS
-
-
 def _kinds(kind: str, rows: LabelledRows, settings: Mapping[str, Any]) -> list[str]:
     """The kinds to try, with the preferred one first."""
-    estimators = _estimators(rows.task)
-    if kind in estimators:
+    known = estimators(rows.task.name)
+    if kind in known:
         return [kind]
     if kind != "auto":
-        names = ", ".join(estimators)
-        raise ValueError(f"A {rows.task.role} must be auto, {names}, and is {kind!r}.")
-    known = [each for each in PREFERENCE if each in estimators]
-    able = [each for each in known if settings.keys() <= estimators[each]().get_params().keys()]
-    return able if len(rows.task.classes(rows.sample.y)) <= _DUELLING_CLASSES else able[:1]
+        raise ValueError(f"A {rows.task.role} must be auto, {', '.join(known)}, and is {kind!r}.")
+    classes = len(rows.task.classes(rows.sample.y))
+    return [
+        name
+        for name, estimator in known.items()
+        if settings.keys() <= estimator().get_params().keys()
+        and estimator(**settings)._is_candidate(rows.table, classes)
+    ]
 
 
 def _parts_wanted(rows: LabelledRows, partitions: Sequence[Partition]) -> int:

@@ -314,3 +314,12 @@ def _group_of(groups: Any, labels: Sequence[str]) -> list[Any]:
                 )
             group_of[j] = group
     return group_of
+
+
+def reachable(schema: Schema, reach: float) -> tuple[Array, Array]:
+    """The lowest and highest value that an attack with this reach writes to each numeric column."""
+    if not reach:
+        return schema.low.copy(), schema.high.copy()
+    size = np.maximum(np.maximum(-schema.low, schema.high), 1)
+    with np.errstate(over="ignore"):
+        return schema.low - reach * size, schema.high + reach * size

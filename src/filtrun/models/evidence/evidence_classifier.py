@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from filtrun.arrays import Array
 from filtrun.data import limits
 from filtrun.data.tables import Table
-from filtrun.models.certified_classifier import CertifiedClassifier
+from filtrun.models.certified_classifier import ScoreClassifier
 from filtrun.models.evidence.binning import MOST_BINS
 from filtrun.models.evidence.evidence_rule import EvidenceRule
 from filtrun.models.evidence.learning.procedure import Request, learn
@@ -25,7 +25,7 @@ _MOST_COMPONENTS = 2**12
 _CALLER = 4
 
 
-class EvidenceClassifier(CertifiedClassifier):
+class EvidenceClassifier(ScoreClassifier):
     """argmax over components of bias + Σᵢ T[component, i, bin of xᵢ], with every T in 0…255.
 
     Each class has one or more components, trained so that no `budget` units can outweigh the rest.
@@ -93,7 +93,6 @@ class EvidenceClassifier(CertifiedClassifier):
     True
     """
 
-    rule_type = EvidenceRule
     rule_: EvidenceRule
     _recipe = Recipe()
 

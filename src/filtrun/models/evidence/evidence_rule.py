@@ -9,7 +9,7 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.data.batching import CsrBatch
 from filtrun.data.schema import Schema
-from filtrun.models.classifier_rule import ClassifierRule, Duel, Verdicts
+from filtrun.models.classifier_rule import Duel, ScoreRule, Verdicts
 from filtrun.models.evidence.blocks import Blocks
 from filtrun.models.evidence.kernels.coding import CHUNK
 from filtrun.models.evidence.kernels.drops import Scored
@@ -36,7 +36,7 @@ _CSR_BATCH_CODES = 2**23
 _FEW_TERMS = 2**13
 
 
-class EvidenceRule(ClassifierRule):
+class EvidenceRule(ScoreRule):
     """The class of the component with the highest score. The first wins a tie."""
 
     def __init__(

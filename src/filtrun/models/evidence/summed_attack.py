@@ -8,8 +8,8 @@ from filtrun.models.evidence.kernels.drops import Scored
 from filtrun.models.evidence.kernels.greedy import greedy_attack
 from filtrun.models.evidence.score_terms import Terms
 from filtrun.models.evidence.summed_scorer import SummedScorer
-from filtrun.models.rule import reachable
 from filtrun.threat.enforcement import Changes
+from filtrun.threat.threat_model import reachable
 
 
 class SummedAttack:

@@ -10,6 +10,7 @@ import jinja2
 import numpy as np
 
 from filtrun.atomic import replacing
+from filtrun.models.classifier_rule import RegressorRule
 from filtrun.models.evidence.evidence_rule import EvidenceRule
 from filtrun.models.export import c_text
 from filtrun.models.export.category_spellings import Spellings
@@ -17,7 +18,6 @@ from filtrun.models.export.component_tables import ComponentTables
 from filtrun.models.export.ladder_tables import LadderTables
 from filtrun.models.export.reading_tables import ReadingTables
 from filtrun.models.regression.ordinal_rule import OrdinalRule
-from filtrun.models.regression.regressor_rule import RegressorRule
 from filtrun.models.rule import Rule
 
 # Macros have the prefix in capitals, so capitals in it would let two prefixes clash. C and C++

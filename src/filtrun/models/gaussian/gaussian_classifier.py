@@ -13,8 +13,8 @@ from filtrun.data import limits
 from filtrun.data.schema import Schema
 from filtrun.data.tables import ArrayTable, SparseTable, Table
 from filtrun.models.calibration import fit_temperature
-from filtrun.models.certified_classifier import CertifiedClassifier
-from filtrun.models.classifier_rule import ClassifierRule
+from filtrun.models.certified_classifier import ScoreClassifier
+from filtrun.models.classifier_rule import ScoreRule
 from filtrun.models.gaussian.class_pairs import ClassPairs
 from filtrun.models.gaussian.gaussian_rule import GaussianRule
 from filtrun.models.gaussian.held_out_scores import held_out_temperature
@@ -32,6 +32,8 @@ _MIXTURE_RANGE = 4
 _VERY_WIDE = 2**16
 # The arrays of a schema that have an entry for each column.
 _BY_COLUMN = ("low", "high", "integer", "gaps", "often_missing")
+# A duel is tuned for each pair of classes, which takes too long for a trial past this many.
+_DUELLING_CLASSES = 40
 
 
 class _Draw(NamedTuple):
@@ -71,7 +73,7 @@ class DuelRow(NamedTuple):
     limits: float
 
 
-class GaussianClassifier(CertifiedClassifier):
+class GaussianClassifier(ScoreClassifier):
     """Duels with the terms zᵢ = wᵢ(xᵢ − mᵢ), where m is the classes' midpoint and w = Σ⁻¹μ."""
 
     rule_type: ClassVar[type[GaussianRule]]
@@ -174,9 +176,12 @@ class GaussianClassifier(CertifiedClassifier):
             limits=tuning.limit,
         )
 
+    def _is_candidate(self, table: Table, classes: int) -> bool:
+        return classes <= _DUELLING_CLASSES
+
     def _fit(
         self, table: Table, y: Array, class_weight: Array, sample_weight: Array | None
-    ) -> ClassifierRule:
+    ) -> ScoreRule:
         self._check_size()
         schema = self.schema_
         is_mostly_constant = 0 < 2 * np.count_nonzero(schema.varies) < schema.width
@@ -191,7 +196,7 @@ class GaussianClassifier(CertifiedClassifier):
             tunings.append(self._tune(pair, sample, self._kept(pair)))
             return self._duel(pair, tunings[-1])
 
-        def rule_with_same_tuning(other_pairs: Iterable[Pair]) -> ClassifierRule:
+        def rule_with_same_tuning(other_pairs: Iterable[Pair]) -> ScoreRule:
             return self._rule(map(self._duel, other_pairs, tunings))
 
         rule = self._rule(tuned_duel(pair, sample) for pair, sample in pairs.with_samples())
@@ -200,7 +205,7 @@ class GaussianClassifier(CertifiedClassifier):
 
     def _fit_varying_columns(
         self, table: Any, y: Array, class_weight: Array, sample_weight: Array | None
-    ) -> ClassifierRule:
+    ) -> ScoreRule:
         """`_fit` on a table of the columns that vary. The others get the weight 0."""
         schema = self.schema_
         columns = np.flatnonzero(schema.varies)
@@ -244,7 +249,7 @@ class GaussianClassifier(CertifiedClassifier):
     def _duel_count(self) -> int:
         return len(self.classes_) * (len(self.classes_) - 1) // 2
 
-    def _rule(self, duels: Iterable[DuelRow]) -> ClassifierRule:
+    def _rule(self, duels: Iterable[DuelRow]) -> ScoreRule:
         """The rule of all the duels, which are taken one at a time to spare memory."""
         count = self._duel_count
         arrays = {

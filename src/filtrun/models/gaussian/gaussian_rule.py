@@ -9,7 +9,7 @@ import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
-from filtrun.models.classifier_rule import ClassifierRule, Duel, Verdicts
+from filtrun.models.classifier_rule import Duel, ScoreRule, Verdicts
 from filtrun.models.gaussian.kernels import tournament, unit_evidence
 from filtrun.models.gaussian.kernels.duel_terms import (
     BUFFERS,
@@ -23,10 +23,9 @@ from filtrun.models.gaussian.kernels.forms import Form
 from filtrun.models.gaussian.kernels.lost_terms import Watch
 from filtrun.models.gaussian.kernels.tournament import LABEL, LOST, RADIUS, RIVAL, VERDICT_FIELDS
 from filtrun.models.gaussian.kernels.unit_evidence import Accounts, Contests
-from filtrun.models.rule import reachable
 from filtrun.simd.selection import SPARE, scratch
 from filtrun.threat.enforcement import Changes
-from filtrun.threat.threat_model import Threat, Units
+from filtrun.threat.threat_model import Threat, Units, reachable
 
 # A category's evidence is half the log of a ratio of frequencies, which is far below this.
 _LARGEST_EVIDENCE = 1e3
@@ -57,7 +56,7 @@ class WorstRows(NamedTuple):
     floors: Array  # its units' terms, signed to favour the side, as `best_targets` takes them
 
 
-class GaussianRule(ClassifierRule):
+class GaussianRule(ScoreRule):
     """Duels with the terms w(x − m). A subclass says how it limits each unit's sum of terms."""
 
     form: Form

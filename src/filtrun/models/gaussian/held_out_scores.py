@@ -8,7 +8,7 @@ import numpy as np
 from filtrun.arrays import frozen
 from filtrun.data.batching import kernel_type
 from filtrun.models.calibration import fit_temperature
-from filtrun.models.classifier_rule import ClassifierRule
+from filtrun.models.classifier_rule import ScoreRule
 from filtrun.models.gaussian.class_pairs import ClassPairs
 from filtrun.models.gaussian.moments import FOLDS
 from filtrun.models.gaussian.pair_model import Pair
@@ -27,7 +27,7 @@ _LOG_ODDS_TEMPERATURE = 0.5
 
 
 def held_out_temperature(
-    pairs: ClassPairs, rule_of: Callable[[Iterable[Pair]], ClassifierRule]
+    pairs: ClassPairs, rule_of: Callable[[Iterable[Pair]], ScoreRule]
 ) -> float:
     """Score each fold with the rule that `rule_of` makes from the other folds, and calibrate.
 

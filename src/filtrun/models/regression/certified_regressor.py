@@ -1,33 +1,31 @@
-"""How every regressor is fitted. `ValuePredictor` has the methods with which it answers."""
+"""How the evidence and FilTrun regressors are fitted."""
 
 import math
 import warnings
 from abc import abstractmethod
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import RegressorMixin
 from sklearn.utils import check_random_state
 
 from filtrun.arrays import Array
-from filtrun.models.certified_model import CertifiedModel, automatic_budget
-from filtrun.models.quantities import checked_targets, fences
-from filtrun.models.regression.regressor_rule import RegressorRule
+from filtrun.data.tables import Table
+from filtrun.models.certified_model import automatic_budget
+from filtrun.models.certified_regressor import CertifiedRegressor
+from filtrun.models.classifier_rule import RegressorRule
 from filtrun.models.regression.target_rows import Examples
-from filtrun.models.regression.value_predictor import ValuePredictor
-from filtrun.models.sample_weights import as_copies, checked_weights
 
 # A model has learned nothing if its error on its own training rows is this share of a constant's.
 _NO_BETTER = 0.98
 # That error is measured on this many rows, or on fewer of a table so wide that they pass the cells.
 _CHECKED_ROWS = (64, 4096)
 _CHECKED_CELLS = 2**24
-# From a warning's method, through `fit`, to the caller.
-_CALLER = 3
+# From a warning's method, through `_fit` and `fit`, to the caller.
+_CALLER = 4
 
 
-class CertifiedRegressor(RegressorMixin, ValuePredictor, CertifiedModel):
-    """A regressor that gives each row a prediction, and a band that it cannot be moved out of."""
+class MinimaxRegressor(CertifiedRegressor):
+    """A regressor that is trained to lower its worst-case error, and a share of its clean one."""
 
     rule_type: ClassVar[type[RegressorRule]]
 
@@ -46,41 +44,7 @@ class CertifiedRegressor(RegressorMixin, ValuePredictor, CertifiedModel):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn from raw columns, which may hold numbers, categories and gaps.
-
-        Parameters
-        ----------
-        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
-            The training rows.
-        y : array-like, shape (rows,)
-            Their targets, which must be finite. A row is left out if its target is *wild*: alone
-            and far beyond all the others, as a total is.
-        sample_weight : array-like, shape (rows,), optional
-            How much each row counts. Whole numbers count as that many copies of the row, and of
-            other weights only the ratios matter. A row of weight 0 is left out.
-
-        Returns
-        -------
-        self
-
-        Examples
-        --------
-        >>> from filtrun import FilTrunRegressor
-        >>> model = FilTrunRegressor().fit([[0], [1], [2], [3]], [0, 2, 4, -50], [1, 1, 1, 0])
-        >>> model.predict([[1.5]]).round(2).tolist()
-        [3.0]
-        """
-        table = self._training_table(X, y)
-        targets = checked_targets(y, len(table))
-        given = checked_weights(1 if sample_weight is None else sample_weight, len(table))
-        low, high = fences(targets, given)
-        rows = np.flatnonzero((given > 0) & (low <= targets) & (targets <= high))
-        if len(rows) < len(table):
-            table = table.take(rows)
-        targets = targets[rows]
-        weight = as_copies(given[rows])
-        self._set_columns(self._training_schema(table), int(np.count_nonzero(given)))
+    def _fit(self, table: Table, targets: Array, weight: Array | None) -> RegressorRule:
         seed = check_random_state(self.random_state).randint(2**31)
         rng = np.random.default_rng(seed)
         examples = Examples.of(table, self.schema_, targets, weight, rng)
@@ -89,9 +53,9 @@ class CertifiedRegressor(RegressorMixin, ValuePredictor, CertifiedModel):
             telling = examples.telling_units(self.threat_, np.random.default_rng(seed))
             if telling:
                 self.threat_ = self.threat_.with_budget(automatic_budget(telling))
-        self.rule_ = self.rule_type(self._fit(examples, rng), self.schema_, self.threat_)
+        self.rule_ = self.rule_type(self._learn(examples, rng), self.schema_, self.threat_)
         self._warn_if_useless(examples)
-        return self
+        return self.rule_
 
     def _warn_if_useless(self, examples: Examples) -> None:
         noun = self.units_.noun
@@ -126,5 +90,5 @@ class CertifiedRegressor(RegressorMixin, ValuePredictor, CertifiedModel):
         return bool(gain.sum() > 0 or gain[examples.regime[places] == 0].sum() > 0)
 
     @abstractmethod
-    def _fit(self, examples: Examples, rng: np.random.Generator) -> dict[str, Array]:
+    def _learn(self, examples: Examples, rng: np.random.Generator) -> dict[str, Array]:
         """The arrays of the predictor. `_set_columns` has been called."""

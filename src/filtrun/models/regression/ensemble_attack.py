@@ -8,9 +8,8 @@ from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
 from filtrun.models.regression.ensemble import Ensemble, coded, trimmed_means
 from filtrun.models.regression.kernels.ensemble_pushes import Levers, telling_units
-from filtrun.models.rule import reachable
 from filtrun.threat.enforcement import Changes, run_starts
-from filtrun.threat.threat_model import DOWN, UP, Units
+from filtrun.threat.threat_model import DOWN, UP, Units, reachable
 
 
 class EnsembleAttack:

@@ -11,10 +11,10 @@ import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
+from filtrun.models.classifier_rule import RegressorRule
 from filtrun.models.regression.ensemble import Ensemble, coded, first_categories
 from filtrun.models.regression.ensemble_attack import EnsembleAttack
 from filtrun.models.regression.kernels.ensemble_votes import Coding
-from filtrun.models.regression.regressor_rule import RegressorRule
 from filtrun.threat.enforcement import Changes
 from filtrun.threat.threat_model import TRUSTED, Threat
 

@@ -4,14 +4,14 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data import limits
-from filtrun.models.regression.certified_regressor import CertifiedRegressor
+from filtrun.models.regression.certified_regressor import MinimaxRegressor
 from filtrun.models.regression.ordinal_fitting import fit_ordinal_model
 from filtrun.models.regression.ordinal_recipe import OrdinalRecipe
 from filtrun.models.regression.ordinal_rule import OrdinalRule
 from filtrun.models.regression.target_rows import Examples
 
 
-class EvidenceRegressor(CertifiedRegressor):
+class EvidenceRegressor(MinimaxRegressor):
     """An ordinal model, whose 16 cutpoints each weigh the evidence that the target lies above.
 
     A cutpoint adds up one bounded vote from each unit, by the bins that the unit's cells fall in.
@@ -56,7 +56,7 @@ class EvidenceRegressor(CertifiedRegressor):
     rule_type = OrdinalRule
     _recipe = OrdinalRecipe()
 
-    def _fit(self, examples: Examples, rng: np.random.Generator) -> dict[str, Array]:
+    def _learn(self, examples: Examples, rng: np.random.Generator) -> dict[str, Array]:
         largest_group = int(self.units_.sizes.max(initial=0))
         limits.require(largest_group, limits.GROUP_COLUMNS, "columns in one group", "Split it.")
         return fit_ordinal_model(examples, self.threat_, self._recipe, rng)

@@ -3,13 +3,13 @@
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.regression.certified_regressor import CertifiedRegressor
+from filtrun.models.regression.certified_regressor import MinimaxRegressor
 from filtrun.models.regression.ensemble_fitting import fit_ensemble
 from filtrun.models.regression.ensemble_rule import EnsembleRule
 from filtrun.models.regression.target_rows import Examples
 
 
-class FilTrunRegressor(CertifiedRegressor):
+class FilTrunRegressor(MinimaxRegressor):
     """The trimmed mean of ridge models, each of which reads its own share of the units.
 
     At least `budget` votes are dropped at each end, so that no corrupt one can drag the mean. The
@@ -52,5 +52,5 @@ class FilTrunRegressor(CertifiedRegressor):
 
     rule_type = EnsembleRule
 
-    def _fit(self, examples: Examples, rng: np.random.Generator) -> dict[str, Array]:
+    def _learn(self, examples: Examples, rng: np.random.Generator) -> dict[str, Array]:
         return fit_ensemble(examples, self.threat_, rng)

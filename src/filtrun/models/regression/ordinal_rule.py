@@ -8,6 +8,7 @@ import numpy as np
 from filtrun.arrays import Array, frozen
 from filtrun.data import limits
 from filtrun.data.schema import Schema
+from filtrun.models.classifier_rule import RegressorRule
 from filtrun.models.evidence.binning import Bins
 from filtrun.models.evidence.blocks import Blocks
 from filtrun.models.evidence.kernels.drops import LOST, OPEN
@@ -24,7 +25,6 @@ from filtrun.models.regression.kernels.cutpoints import (
     margins,
 )
 from filtrun.models.regression.ordinal_attack import OrdinalAttack
-from filtrun.models.regression.regressor_rule import RegressorRule
 from filtrun.models.rule import Tile
 from filtrun.simd.selection import scratch
 from filtrun.threat.enforcement import Changes

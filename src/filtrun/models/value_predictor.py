@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from filtrun.arrays import Array, frozen
+from filtrun.models.classifier_rule import RegressorRule
 from filtrun.models.predictor import Predictor
 from filtrun.models.quantities import checked_targets
-from filtrun.models.regression.regressor_rule import RegressorRule
 from filtrun.models.results import Band, Breakdown
 from filtrun.models.rule import FAR_REACH
 from filtrun.threat.enforcement import Attack, Changes, carry_out
@@ -110,6 +110,8 @@ class ValuePredictor(Predictor):
         threat = self.threat_.with_budget(self._budget_or_own(budget))
         before = self.predict(table)
         anchors = before if y is None else checked_targets(y, len(table))
+        if not hasattr(self.rule_, "propose"):
+            return self._fallback_attack(self.predict, None, table, threat, anchors)
 
         def propose(tile: Array, rows: slice) -> Changes:
             cells = frozen(tile, np.float64)  # The changed rows will be of this type too.
@@ -139,7 +141,7 @@ class ValuePredictor(Predictor):
         >>> why.base.round().tolist(), why.evidence.round().tolist()
         ([50.0], [[0.0, 20.0, 0.0]])
         """
-        table = self._table(X)
+        table = self._table_to_explain(X)
         value = self.predict(table)
         evidence, cut = self._fields(table, self.rule_.evidence, small=True)
         return Breakdown(value, value - evidence.sum(axis=1), evidence, cut, self.units_.names)

@@ -1,0 +1,97 @@
+"""Every kind of model. Model files, `--model` and the choice of `auto` all follow this one list.
+
+Classes are named and not imported, so that a command loads only what its model needs.
+"""
+
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of model.
+
+    Attributes
+    ----------
+    name : str
+        What `--model` calls it.
+    task : "classify" or "regress"
+        What it is for.
+    estimator_path, rule_path : str
+        The class that fits it and the class that answers, as `module:name`.
+    """
+
+    name: str
+    task: str
+    estimator_path: str
+    rule_path: str
+
+    @property
+    def estimator(self) -> Any:
+        """The class that fits."""
+        return resolve_name(self.estimator_path)
+
+    @property
+    def rule(self) -> Any:
+        """The class that answers."""
+        return resolve_name(self.rule_path)
+
+    @property
+    def name_in_file(self) -> str:
+        """What a model file calls it."""
+        return self.name if self.task == "classify" else f"{self.name} regressor"
+
+
+# Where two do equally well, `auto` takes the earlier.
+KINDS = (
+    Kind(
+        "evidence",
+        "classify",
+        "filtrun.models.evidence.evidence_classifier:EvidenceClassifier",
+        "filtrun.models.evidence.evidence_rule:EvidenceRule",
+    ),
+    Kind(
+        "clipped",
+        "classify",
+        "filtrun.models.gaussian.clipped_classifier:ClippedClassifier",
+        "filtrun.models.gaussian.clipped_rule:ClippedRule",
+    ),
+    Kind(
+        "filtrun",
+        "classify",
+        "filtrun.models.gaussian.filtrun_classifier:FilTrunClassifier",
+        "filtrun.models.gaussian.truncated_rule:TruncatedRule",
+    ),
+    Kind(
+        "evidence",
+        "regress",
+        "filtrun.models.regression.evidence_regressor:EvidenceRegressor",
+        "filtrun.models.regression.ordinal_rule:OrdinalRule",
+    ),
+    Kind(
+        "filtrun",
+        "regress",
+        "filtrun.models.regression.filtrun_regressor:FilTrunRegressor",
+        "filtrun.models.regression.ensemble_rule:EnsembleRule",
+    ),
+)
+NAMES = tuple(dict.fromkeys(kind.name for kind in KINDS))
+
+
+def estimators(task: str) -> dict[str, Any]:
+    """The classes that fit a task's models, by name, with the preferred one first."""
+    return {kind.name: kind.estimator for kind in KINDS if kind.task == task}
+
+
+def kind_of(model: Any) -> Kind | None:
+    """The kind of a fitted model, or None if it is none of these."""
+    rule = type(model.rule_)
+    path = f"{rule.__module__}:{rule.__name__}"
+    return next((kind for kind in KINDS if kind.rule_path == path), None)
+
+
+def name_of(model: Any) -> str:
+    """What `--model` calls a fitted model, or else the name of its class."""
+    kind = kind_of(model)
+    return type(model).__name__ if kind is None else kind.name
