@@ -21,7 +21,7 @@ from sklearn.utils import _safe_indexing
 from timing import seconds
 
 from filtrun import Band, EvidenceRegressor, FilTrunRegressor
-from filtrun.models.regression.target_rows import row_losses
+from filtrun.regression.target_rows import row_losses
 from filtrun.selection.choice import choose_model
 from filtrun.selection.splits import LabelledRows
 from filtrun.task import REGRESSION

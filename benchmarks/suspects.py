@@ -15,9 +15,9 @@ import datasets
 import numpy as np
 
 from filtrun.data.tables import as_table
-from filtrun.models.suspects.detector_fit import fit_detector
-from filtrun.models.training_rows import TrainingRows
+from filtrun.data.training_rows import TrainingRows
 from filtrun.registry import estimators
+from filtrun.suspects.detector_fit import fit_detector
 
 SETS = ["daily_sports", "hydraulic", "gas"]
 BUDGET = 2

@@ -10,14 +10,12 @@ if TYPE_CHECKING:
     from filtrun import theory as theory
     from filtrun.auditing.auditor import audit as audit
     from filtrun.auditing.sparse_attack import sparse_attack as sparse_attack
+    from filtrun.export.c_files import export_c as export_c
+    from filtrun.gaussian.clipped_classifier import ClippedClassifier as ClippedClassifier
+    from filtrun.gaussian.filtrun_classifier import FilTrunClassifier as FilTrunClassifier
+    from filtrun.model_files import load as load
+    from filtrun.model_files import save as save
     from filtrun.models.evidence.evidence_classifier import EvidenceClassifier as EvidenceClassifier
-    from filtrun.models.export.c_files import export_c as export_c
-    from filtrun.models.gaussian.clipped_classifier import ClippedClassifier as ClippedClassifier
-    from filtrun.models.gaussian.filtrun_classifier import FilTrunClassifier as FilTrunClassifier
-    from filtrun.models.model_files import load as load
-    from filtrun.models.model_files import save as save
-    from filtrun.models.regression.evidence_regressor import EvidenceRegressor as EvidenceRegressor
-    from filtrun.models.regression.filtrun_regressor import FilTrunRegressor as FilTrunRegressor
     from filtrun.models.results import Band as Band
     from filtrun.models.results import Breakdown as Breakdown
     from filtrun.models.results import Certificate as Certificate
@@ -25,12 +23,14 @@ if TYPE_CHECKING:
     from filtrun.models.roc import Roc as Roc
     from filtrun.models.roc import certified_roc as certified_roc
     from filtrun.models.scoring import certified_scorer as certified_scorer
-    from filtrun.models.suspects.detector import Suspects as Suspects
+    from filtrun.regression.evidence_regressor import EvidenceRegressor as EvidenceRegressor
+    from filtrun.regression.filtrun_regressor import FilTrunRegressor as FilTrunRegressor
     from filtrun.report.audit_result import Audit as Audit
     from filtrun.report.audit_result import RegressionAudit as RegressionAudit
     from filtrun.selection.sweep import ErrorSweep as ErrorSweep
     from filtrun.selection.sweep import Sweep as Sweep
     from filtrun.selection.sweep import sweep as sweep
+    from filtrun.suspects.detector import Suspects as Suspects
     from filtrun.theory.truncation import truncated_dot as truncated_dot
     from filtrun.threat.enforcement import Attack as Attack
 
@@ -40,23 +40,23 @@ _HOMES = {
     "Band": "models.results",
     "Breakdown": "models.results",
     "Certificate": "models.results",
-    "ClippedClassifier": "models.gaussian.clipped_classifier",
+    "ClippedClassifier": "gaussian.clipped_classifier",
     "ErrorSweep": "selection.sweep",
     "EvidenceClassifier": "models.evidence.evidence_classifier",
-    "EvidenceRegressor": "models.regression.evidence_regressor",
+    "EvidenceRegressor": "regression.evidence_regressor",
     "Explanation": "models.results",
-    "FilTrunClassifier": "models.gaussian.filtrun_classifier",
-    "FilTrunRegressor": "models.regression.filtrun_regressor",
+    "FilTrunClassifier": "gaussian.filtrun_classifier",
+    "FilTrunRegressor": "regression.filtrun_regressor",
     "RegressionAudit": "report.audit_result",
     "Roc": "models.roc",
-    "Suspects": "models.suspects.detector",
+    "Suspects": "suspects.detector",
     "Sweep": "selection.sweep",
     "audit": "auditing.auditor",
     "certified_roc": "models.roc",
     "certified_scorer": "models.scoring",
-    "export_c": "models.export.c_files",
-    "load": "models.model_files",
-    "save": "models.model_files",
+    "export_c": "export.c_files",
+    "load": "model_files",
+    "save": "model_files",
     "sparse_attack": "auditing.sparse_attack",
     "sweep": "selection.sweep",
     "truncated_dot": "theory.truncation",

@@ -54,26 +54,26 @@ KINDS = (
     Kind(
         "clipped",
         "classify",
-        "filtrun.models.gaussian.clipped_classifier:ClippedClassifier",
-        "filtrun.models.gaussian.clipped_rule:ClippedRule",
+        "filtrun.gaussian.clipped_classifier:ClippedClassifier",
+        "filtrun.gaussian.clipped_rule:ClippedRule",
     ),
     Kind(
         "filtrun",
         "classify",
-        "filtrun.models.gaussian.filtrun_classifier:FilTrunClassifier",
-        "filtrun.models.gaussian.truncated_rule:TruncatedRule",
+        "filtrun.gaussian.filtrun_classifier:FilTrunClassifier",
+        "filtrun.gaussian.truncated_rule:TruncatedRule",
     ),
     Kind(
         "evidence",
         "regress",
-        "filtrun.models.regression.evidence_regressor:EvidenceRegressor",
-        "filtrun.models.regression.ordinal_rule:OrdinalRule",
+        "filtrun.regression.evidence_regressor:EvidenceRegressor",
+        "filtrun.regression.ordinal_rule:OrdinalRule",
     ),
     Kind(
         "filtrun",
         "regress",
-        "filtrun.models.regression.filtrun_regressor:FilTrunRegressor",
-        "filtrun.models.regression.ensemble_rule:EnsembleRule",
+        "filtrun.regression.filtrun_regressor:FilTrunRegressor",
+        "filtrun.regression.ensemble_rule:EnsembleRule",
     ),
 )
 NAMES = tuple(dict.fromkeys(kind.name for kind in KINDS))

@@ -14,10 +14,9 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data.tables import factorize
+from filtrun.data.targets import checked_targets, encode_labels, quantiles, rows_by_class, strata
 from filtrun.estimates import Estimate
-from filtrun.models.class_labels import encode_labels, rows_by_class
 from filtrun.models.label_predictor import LabelPredictor
-from filtrun.models.quantities import checked_targets, quantiles, strata
 from filtrun.phrases import amount
 
 # A numeric target is cut into this many ranges, which stand in for classes.

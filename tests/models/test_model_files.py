@@ -10,9 +10,8 @@ import pytest
 import safetensors.numpy
 from helpers import blobs, mixed_frame
 
-from filtrun import ClippedClassifier, load, registry, save
+from filtrun import ClippedClassifier, load, model_files, registry, save
 from filtrun.data.file_form import FileForm
-from filtrun.models import model_files
 
 KEPT = Path(__file__).parent / "format1"
 FORMAT_2 = Path(__file__).parent / "format2"

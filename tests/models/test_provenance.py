@@ -8,8 +8,7 @@ import safetensors.numpy
 from helpers import blobs
 
 import filtrun
-from filtrun import ClippedClassifier, FilTrunRegressor, load, save, theory
-from filtrun.models import model_files
+from filtrun import ClippedClassifier, FilTrunRegressor, load, model_files, save, theory
 from filtrun.models.provenance import Provenance
 
 HERE = Path(__file__).parent

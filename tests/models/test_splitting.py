@@ -1,6 +1,6 @@
 import numpy as np
 
-from filtrun.models.splitting import NO_FOLD, kin_folds, stretch_folds
+from filtrun.data.training_rows import NO_FOLD, kin_folds, stretch_folds
 
 
 def test_rows_without_kin_are_cut_into_stretches_of_their_class():

@@ -24,7 +24,7 @@ from filtrun.auditing.model_inputs import require_fitted_types
 from filtrun.auditing.sparse_attack import our_model_of, own_schema
 from filtrun.data import limits
 from filtrun.data.tables import as_table
-from filtrun.models.quantities import checked_targets, is_quantity
+from filtrun.data.targets import checked_targets, is_quantity
 from filtrun.report.audit_result import Audit, RegressionAudit
 
 

@@ -37,7 +37,7 @@ def attack(
     """
     from filtrun.files.writing import check_output
     from filtrun.jobs.attacking import attack_file
-    from filtrun.models.model_files import load_predictor
+    from filtrun.model_files import load_predictor
     from filtrun.models.value_predictor import ValuePredictor
 
     if as_json and str(output) == "-":

@@ -72,7 +72,7 @@ def audit(
     from filtrun.files.writing import check_output
     from filtrun.jobs.file_audit import ColumnChoices, audit_rows, readable_twice, with_file_cells
     from filtrun.jobs.own_model import Imported, import_model, is_address
-    from filtrun.models.model_files import load
+    from filtrun.model_files import load
 
     if against is not None and baseline is not None:
         raise ValueError("An audit compares two models. Give --against or --baseline, not both.")

@@ -33,7 +33,7 @@ def explain(
     from filtrun.files.writing import check_output
     from filtrun.jobs.explaining import explain_label, explain_value
     from filtrun.jobs.single_row import read_row
-    from filtrun.models.model_files import load_predictor
+    from filtrun.model_files import load_predictor
     from filtrun.models.value_predictor import ValuePredictor
 
     check_output(None, model, data)

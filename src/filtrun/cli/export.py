@@ -27,9 +27,9 @@ def export(
     The C needs no library and allocates nothing. It gives the labels and radii, or the values and
     bands, that `filtrun predict` gives.
     """
+    from filtrun.export.c_files import export_c
     from filtrun.files.writing import check_output
-    from filtrun.models.export.c_files import export_c
-    from filtrun.models.model_files import load_predictor
+    from filtrun.model_files import load_predictor
     from filtrun.registry import name_of
 
     check_output(None, model)

@@ -45,7 +45,7 @@ def fit(
 
     from filtrun.cli.fit_report import fit_report
     from filtrun.files.writing import check_output
-    from filtrun.models.model_files import save
+    from filtrun.model_files import save
     from filtrun.selection.fit import select_and_fit
 
     check_output(output, data, test)

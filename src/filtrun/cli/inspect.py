@@ -22,7 +22,7 @@ def inspect(
     from filtrun.cli.inspect_report import show_model
     from filtrun.files.writing import check_output
     from filtrun.jobs.inspecting import model_facts
-    from filtrun.models.model_files import load_predictor
+    from filtrun.model_files import load_predictor
 
     check_output(None, model)
     fitted = load_predictor(model)

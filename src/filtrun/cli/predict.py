@@ -42,7 +42,7 @@ def predict(
     """
     from filtrun.files.writing import check_output
     from filtrun.jobs.predicting import predict_bands, predict_file
-    from filtrun.models.model_files import load_predictor
+    from filtrun.model_files import load_predictor
     from filtrun.models.value_predictor import ValuePredictor
 
     check_output(output, model, data)

@@ -9,9 +9,9 @@ import polars as pl
 
 from filtrun.arrays import Array
 from filtrun.data import cells
+from filtrun.data.targets import encode_labels
 from filtrun.files.headers import folded, locate, nearest
 from filtrun.files.numbers import Notation
-from filtrun.models.class_labels import encode_labels
 from filtrun.phrases import clipped, listed
 
 # "NA" and "null" are not here: they can be names of classes.

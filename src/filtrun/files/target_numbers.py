@@ -7,9 +7,9 @@ from filtrun.arrays import Array
 from filtrun.data import cells
 from filtrun.data.limits import LARGEST_TARGET
 from filtrun.data.schema import MissingCodes
+from filtrun.data.targets import is_quantity
 from filtrun.files.features import likely_code
 from filtrun.files.numbers import Notation, without_codes
-from filtrun.models.quantities import is_quantity
 from filtrun.phrases import clipped, counted
 
 # A number with a zero in front, such as 020, is a code.

@@ -8,7 +8,7 @@ import polars as pl
 from sklearn.datasets import load_breast_cancer
 
 from filtrun.auditing.auditor import audit
-from filtrun.models.splitting import stretch_folds
+from filtrun.data.training_rows import stretch_folds
 from filtrun.progress import Progress, silent
 from filtrun.report.audit_result import Audit
 from filtrun.selection.choice import choose_model

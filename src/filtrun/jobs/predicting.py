@@ -17,9 +17,9 @@ from filtrun.files.reading import Batch, ModelReader
 from filtrun.files.writing import write_csv
 from filtrun.models.label_predictor import ScorePredictor
 from filtrun.models.results import Band, Certificate
-from filtrun.models.suspects.detector import Suspects
 from filtrun.models.value_predictor import ValuePredictor
 from filtrun.progress import Progress, silent
+from filtrun.suspects.detector import Suspects
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.quantities import quantiles
+from filtrun.data.targets import quantiles
 
 # A score can be as wild as a cell. One that trails the best by more than this many times what nine
 # in ten do counts as trailing by just that, so that one row cannot flatten every probability.

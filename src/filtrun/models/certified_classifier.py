@@ -8,13 +8,12 @@ from sklearn.base import ClassifierMixin
 
 from filtrun.arrays import Array
 from filtrun.data.tables import Table
+from filtrun.data.targets import as_copies, checked_weights, encode_labels, weigh_classes
+from filtrun.data.training_rows import TrainingRows
 from filtrun.models.certified_model import CertifiedModel
-from filtrun.models.class_labels import encode_labels, weigh_classes
 from filtrun.models.classifier_rule import ClassifierRule
 from filtrun.models.label_predictor import LabelPredictor, ScorePredictor
-from filtrun.models.sample_weights import as_copies, checked_weights
-from filtrun.models.suspects.detector_fit import fit_detector
-from filtrun.models.training_rows import TrainingRows
+from filtrun.suspects.detector_fit import fit_detector
 
 
 class CertifiedClassifier(ClassifierMixin, LabelPredictor, CertifiedModel):

@@ -8,10 +8,9 @@ from sklearn.base import RegressorMixin
 
 from filtrun.arrays import Array
 from filtrun.data.tables import Table
+from filtrun.data.targets import as_copies, checked_targets, checked_weights, fences
 from filtrun.models.certified_model import CertifiedModel
 from filtrun.models.classifier_rule import RegressorRule
-from filtrun.models.quantities import checked_targets, fences
-from filtrun.models.sample_weights import as_copies, checked_weights
 from filtrun.models.value_predictor import ValuePredictor
 
 

@@ -13,7 +13,7 @@ from filtrun.models.classifier_rule import ClassifierRule, ScoreRule
 from filtrun.models.predictor import Predictor
 from filtrun.models.proposals import mildest_proposal
 from filtrun.models.results import Band, Certificate, Explanation
-from filtrun.models.suspects.detector import Detector, Suspects
+from filtrun.suspects.detector import Detector, Suspects
 from filtrun.threat.enforcement import Attack, Changes, carry_out
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data.limits import whole_number
+from filtrun.data.targets import checked_targets
 from filtrun.models.evidence_bars import NAME_LENGTH, draw_evidence
-from filtrun.models.quantities import checked_targets
 from filtrun.phrases import amount, counted, printable
 from filtrun.threat.threat_model import Threat
 

@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from filtrun.data.limits import whole_number
+from filtrun.data.targets import checked_weights
 from filtrun.models.certified_regressor import CertifiedRegressor
 from filtrun.models.pipelines import certify_through, steps_of
-from filtrun.models.sample_weights import checked_weights
 
 
 @dataclass(unsafe_hash=True)

@@ -11,9 +11,9 @@ from filtrun.arrays import Array
 from filtrun.data.cells import is_gap
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table, as_table, factorize
+from filtrun.data.targets import checked_weights
+from filtrun.data.training_rows import kin_folds
 from filtrun.models.evidence.kernels.coding import hash_rows
-from filtrun.models.sample_weights import checked_weights
-from filtrun.models.splitting import kin_folds
 from filtrun.selection.figures import Sample
 from filtrun.task import Losses, Task
 

@@ -8,7 +8,7 @@ from evidence_rules import problem_of
 from helpers import blobs
 from scipy.special import logsumexp, softmax
 
-from filtrun.models.class_labels import rows_by_class
+from filtrun.data.targets import rows_by_class
 from filtrun.models.evidence.kernels.loss import RIVALS, empty_slopes, row_slopes
 from filtrun.models.evidence.kernels.saturating_descent import LOGIT
 from filtrun.models.evidence.learning.learner import Moment

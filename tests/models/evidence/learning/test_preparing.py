@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.stats import chi2_contingency, kruskal
 
 from filtrun.arrays import frozen
-from filtrun.models.class_labels import rows_by_class
+from filtrun.data.targets import rows_by_class
 from filtrun.models.evidence.learning.alarms import alarm_threshold
 from filtrun.models.evidence.learning.cutting import cut_terms
 from filtrun.models.evidence.learning.made_up_rows import RowMaker, Variation

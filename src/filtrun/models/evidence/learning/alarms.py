@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.splitting import stretch_folds
+from filtrun.data.training_rows import stretch_folds
 
 # Enough rows are held out to expect this many alarms among them, from 2 to 4 parts in 10.
 _WANTED_ALARMS = 10

@@ -5,7 +5,7 @@ from enum import Enum
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.class_labels import rows_by_class
+from filtrun.data.targets import rows_by_class
 from filtrun.models.evidence.binning import padded
 from filtrun.models.evidence.kernels.varying import move_rows, swap_blocks
 from filtrun.models.evidence.learning.problem import Problem

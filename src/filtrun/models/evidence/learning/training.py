@@ -7,7 +7,7 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data.batching import equal_runs, in_threads, thread_count
-from filtrun.models.class_labels import rows_by_class
+from filtrun.data.targets import rows_by_class
 from filtrun.models.evidence.kernels.drops import Scored
 from filtrun.models.evidence.kernels.loss import Slopes, empty_slopes, row_slopes
 from filtrun.models.evidence.kernels.ranking import OUT

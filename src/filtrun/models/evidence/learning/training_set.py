@@ -12,7 +12,7 @@ from filtrun.arrays import Array, frozen
 from filtrun.data.batching import Nonzero, blocks, column_counts, equal_runs
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
-from filtrun.models.class_labels import rows_by_class
+from filtrun.data.targets import rows_by_class
 from filtrun.models.evidence.learning.recurring import is_crowded, with_recurring_copies
 from filtrun.models.evidence.learning.shortlisting import column_worth, shortlist
 from filtrun.models.evidence.learning.thin_tables import (

@@ -1,0 +1,176 @@
+"""Writing a model as a C source file and its header."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from filtrun.atomic import replacing
+from filtrun.export import c_text
+from filtrun.export.category_spellings import Spellings
+from filtrun.export.component_tables import ComponentTables
+from filtrun.export.ladder_tables import LadderTables
+from filtrun.export.reading_tables import ReadingTables
+from filtrun.models.classifier_rule import RegressorRule
+from filtrun.models.evidence.evidence_rule import EvidenceRule
+from filtrun.models.rule import Rule
+from filtrun.regression.ordinal_rule import OrdinalRule
+
+# Macros have the prefix in capitals, so capitals in it would let two prefixes clash. C and C++
+# reserve the names that begin with an underscore or have two in a row.
+_PREFIX = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
+# Both files begin with these words, which tell a file that may be replaced from a user's own.
+_SIGNATURE = "/* Written by filtrun."
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("filtrun.export"),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+
+
+def export_c(model: Any, path: str | os.PathLike[str], prefix: str = "filtrun") -> None:
+    """Write an evidence model as one C99 source file and, beside it, its header.
+
+    The C allocates nothing and needs no library. Its labels, radii, values and bands are exactly
+    those of the model's `certify`. The same model always gives the same bytes.
+
+    Parameters
+    ----------
+    model : EvidenceClassifier or EvidenceRegressor
+        A fitted model.
+    path : str or path
+        The source file, whose name ends in ``.c``. The header has that name with ``.h``. Each is
+        replaced whole or not at all, and a file that filtrun did not write is never replaced.
+    prefix : str
+        What each public name begins with, as in ``filtrun_certify``. It is words of small letters
+        and digits, joined by underscores. Models with different prefixes link into one program.
+
+    Raises
+    ------
+    TypeError
+        If the model is of another kind.
+    ValueError
+        If the model is not fitted, or the path or the prefix will not do.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from tempfile import TemporaryDirectory
+    >>> import filtrun
+    >>> model = filtrun.EvidenceClassifier().fit([[0], [1], [8], [9]], ["low"] * 2 + ["high"] * 2)
+    >>> with TemporaryDirectory() as folder:
+    ...     filtrun.export_c(model, Path(folder, "level.c"), prefix="level")
+    ...     header = Path(folder, "level.h").read_text()
+    >>> "int level_certify(const double *cells, int *radius);" in header
+    True
+    """
+    rule = _exportable_rule(model)
+    _require_prefix(prefix)
+    source_path = Path(path)
+    header_path = _header_beside(source_path)
+    values = _template_values(model, rule, prefix)
+    with replacing(source_path) as source, replacing(header_path) as header:
+        source.writelines(_rendered(f"{values['kind']}.c.jinja", values))
+        source.flush()  # A full disk must show before either file is replaced.
+        header.writelines(_rendered("header.h.jinja", values))
+
+
+def _exportable_rule(model: Any) -> EvidenceRule | OrdinalRule:
+    rule = getattr(model, "rule_", None)
+    if isinstance(rule, EvidenceRule | OrdinalRule):
+        return rule
+    if isinstance(rule, Rule):
+        kind = "EvidenceRegressor" if isinstance(rule, RegressorRule) else "EvidenceClassifier"
+        raise TypeError(
+            f"Only an evidence model can be exported to C. Fit {kind} to the same rows in Python, "
+            "or run filtrun fit with --model evidence, and export that."
+        )
+    if hasattr(model, "steps"):
+        raise TypeError(
+            "A pipeline cannot be exported to C, which would leave out its other steps. Fit "
+            "EvidenceClassifier or EvidenceRegressor to the raw columns, which need no scaling, "
+            "encoding or filling, or run filtrun fit with --model evidence, and export that."
+        )
+    if hasattr(model, "budget"):
+        raise ValueError(
+            "This model is not fitted. Fit EvidenceClassifier or EvidenceRegressor, or run "
+            "filtrun fit with --model evidence, and export that."
+        )
+    raise TypeError(
+        "export_c takes a fitted EvidenceClassifier or EvidenceRegressor, and this is a "
+        f"{type(model).__name__}. Open a model file with filtrun.load, and take a search's "
+        "best_estimator_."
+    )
+
+
+def _require_prefix(prefix: object) -> None:
+    if not isinstance(prefix, str) or not _PREFIX.fullmatch(prefix):
+        raise ValueError(
+            f"The prefix {prefix!r} is not allowed. Start with a small letter, and use "
+            "small letters and digits with single underscores between them, as in 'pump_2'."
+        )
+
+
+def _header_beside(source: Path) -> Path:
+    """The header's path, if writing the two files would lose nothing."""
+    if source.suffix != ".c":
+        raise ValueError(
+            f"The source file's name must end in .c, and is {source.name!r}. Use a name such as "
+            "model.c, and its header will be model.h."
+        )
+    header = source.with_suffix(".h")
+    if source.resolve() == header.resolve():
+        raise ValueError(
+            f"{source.name!r} and its header {header.name!r} are links to one file. Remove the "
+            "link, or choose another name."
+        )
+    _require_replaceable(source, "source")
+    _require_replaceable(header, "header")
+    return header
+
+
+def _require_replaceable(path: Path, role: str) -> None:
+    """Refuse to write over anything but an empty file or an earlier export."""
+    if not path.is_file():
+        return
+    with path.open("rb") as stream:
+        beginning = stream.read(len(_SIGNATURE))
+    if beginning and beginning != _SIGNATURE.encode():
+        raise ValueError(
+            f"The {role} would replace {str(path)!r}, which filtrun did not write. Move that "
+            "file, or choose another name."
+        )
+
+
+def _template_values(model: Any, rule: EvidenceRule | OrdinalRule, prefix: str) -> dict[str, Any]:
+    reading = ReadingTables(rule)
+    values = {
+        "c": c_text,
+        "signature": _SIGNATURE,
+        "prefix": prefix,
+        "PREFIX": prefix.upper(),
+        "column_names": model.schema_.labels,
+        "threat": model.threat_,
+        "reading": reading,
+        "missing_codes": np.array(model.schema_.missing.numbers),
+        "spellings": Spellings.of(model.schema_),
+    }
+    if isinstance(rule, OrdinalRule):
+        return values | {"kind": "regressor", "ladder": LadderTables(rule, reading)}
+    return values | {
+        "kind": "classifier",
+        "components": ComponentTables.of(rule, reading),
+        "class_names": [str(label) for label in model.classes_],
+    }
+
+
+def _rendered(template: str, values: dict[str, Any]) -> Iterator[bytes]:
+    """A file in pieces, since a large model's would fill much memory."""
+    for piece in _TEMPLATES.get_template(template).generate(values):
+        yield piece.encode("ascii")

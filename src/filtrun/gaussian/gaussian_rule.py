@@ -1,0 +1,224 @@
+"""What the predictors of the two Gaussian classifiers share: one duel for each pair of classes."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from filtrun.arrays import Array, frozen
+from filtrun.data.schema import Schema
+from filtrun.gaussian.kernels import tournament, unit_evidence
+from filtrun.gaussian.kernels.duel_terms import (
+    BUFFERS,
+    CELLS,
+    SATURATION,
+    TERMS,
+    Duels,
+    pair_index,
+)
+from filtrun.gaussian.kernels.forms import Form
+from filtrun.gaussian.kernels.lost_terms import Watch
+from filtrun.gaussian.kernels.tournament import LABEL, LOST, RADIUS, RIVAL, VERDICT_FIELDS
+from filtrun.gaussian.kernels.unit_evidence import Accounts, Contests
+from filtrun.models.classifier_rule import Duel, ScoreRule, Verdicts
+from filtrun.simd.selection import SPARE, scratch
+from filtrun.threat.enforcement import Changes
+from filtrun.threat.threat_model import Threat, Units, reachable
+
+# A category's evidence is half the log of a ratio of frequencies, which is far below this.
+_LARGEST_EVIDENCE = 1e3
+# No margin comes near this, so a larger threshold gives the same answers, and might overflow.
+_LARGEST_THRESHOLD = SATURATION * 2**30
+
+
+def weighted_columns(weights: Array, evidence: Array, schema: Schema) -> Array:
+    """For each duel, the columns that have a weight or a category's evidence other than 0."""
+    counts = weights != 0
+    if schema.categories:
+        starts = schema.category_starts[:-1]
+        counts[..., schema.categorical] = np.logical_or.reduceat(evidence != 0, starts, axis=-1)
+    return counts
+
+
+def weighted_units(weights: Array, evidence: Array, schema: Schema, units: Units) -> Array:
+    """F, for each duel: the units that have one of the `weighted_columns`."""
+    counts = weighted_columns(weights, evidence, schema)
+    return counts if units.plain else units.total(counts) > 0
+
+
+class WorstRows(NamedTuple):
+    """For some sides of some duels, the row that harms that side most."""
+
+    rows: Array  # (sides, columns)
+    counts: Array  # (sides, columns): whether the duel may read the column
+    floors: Array  # its units' terms, signed to favour the side, as `best_targets` takes them
+
+
+class GaussianRule(ScoreRule):
+    """Duels with the terms w(x − m). A subclass says how it limits each unit's sum of terms."""
+
+    form: Form
+
+    def __init__(
+        self,
+        arrays: Mapping[str, Array],
+        schema: Schema,
+        threat: Threat,
+        classes: int,
+        threshold: float = 0.0,
+    ) -> None:
+        super().__init__(arrays, schema, threat, classes, threshold)
+        units = threat.units
+        pairs = classes * (classes - 1) // 2
+        weights = self._checked("weights", np.float64, pairs, schema.width)
+        evidence = self._checked("evidence", np.float64, pairs, schema.category_starts[-1])
+        if weights[:, schema.categorical].any() or (abs(evidence) > _LARGEST_EVIDENCE).any():
+            raise ValueError("The model's categorical terms are out of range.")
+        kept = weighted_units(weights, evidence, schema, units)
+        plain = units.plain and not schema.categories
+        self.duels = Duels(
+            weights=weights,
+            centres=self._checked("centres", np.float64, pairs, schema.width),
+            offsets=self._checked("offsets", np.float64, pairs),
+            limits=self._checked("limits", np.float64, pairs),
+            kept=frozen(kept, np.uint8),
+            categorical=schema.category_places,
+            evidence=evidence,
+            members=frozen(units.members, np.intp),
+            bounds=frozen(np.append(units.bounds, schema.width), np.intp),
+            classes=classes,
+            threshold=float(min(max(threshold, -_LARGEST_THRESHOLD), _LARGEST_THRESHOLD)),
+            clipped=False,
+            plain=plain,
+            column_buffer=TERMS if plain else CELLS,
+            filtered=not kept.all(),
+        )
+        self._worst_of_two: dict[float, WorstRows] = {}  # by reach, for two classes
+        self._complete()
+
+    @abstractmethod
+    def _complete(self) -> None:
+        """Check the duels' limits, and set `form`, `effort` and whatever else the form needs."""
+
+    @property
+    def columns_read(self) -> Array:
+        by_duel = weighted_columns(self.duels.weights, self.duels.evidence, self.schema)
+        return np.logical_or.reduce(by_duel, axis=0)
+
+    def labels(self, X: Array) -> Array:
+        return self._tournament(X, tournament.UP_TO_LABEL)[LABEL]
+
+    def scores(self, X: Array) -> Array:
+        scores = np.full((len(X), self.classes), np.inf)
+        duels = self._duels_without_threshold
+        tournament.worst_duels(X, self.form, duels, self._buffers(), scores)
+        return scores[:, 1] if self.classes == 2 else scores
+
+    def band(self, X: Array, budget: int) -> tuple[Array, Array, Array]:
+        out = np.full((3, len(X), self.classes), np.inf)
+        budget = min(budget, len(self.units))
+        duels = self._duels_without_threshold
+        tournament.bands(X, self.form, duels, budget, self._watch(), self._buffers(), out)
+        value, low, high = out[:, :, 1] if self.classes == 2 else out
+        return value, low, high
+
+    def verdicts(self, X: Array) -> Verdicts:
+        found = self._tournament(X, tournament.UP_TO_RADIUS)
+        return Verdicts(found[LABEL], found[RADIUS], found[LOST])
+
+    def propose(self, X: Array, budget: int, reach: float) -> Changes:
+        contests = self._contests(X, tournament.UP_TO_RADIUS)
+        worst, side = self._worst_of_sides(contests, reach)
+        budget = min(budget, len(self.units))
+        targets = np.empty((2, len(X) * budget), np.intp)
+        count = unit_evidence.best_targets(
+            X, self.duels, contests, worst.floors, side, budget, self._buffers(), targets
+        )
+        rows, columns = self.units.cells(*targets[:, :count])
+        places = side[rows] * self.schema.width + columns
+        changes = Changes(rows, columns, worst.rows.take(places))
+        # A group may have columns that its duel does not read.
+        return changes if self.units.plain else changes.where(worst.counts.take(places))
+
+    def evidence(self, X: Array) -> Duel:
+        contests = self._contests(X, tournament.UP_TO_RIVAL)
+        shape = (len(X), len(self.units))
+        out = Accounts(np.empty(len(X)), np.empty(len(X)), np.empty(shape), np.empty(shape, bool))
+        unit_evidence.accounts(X, self.duels, contests, self._buffers(), out)
+        if not self.threshold:
+            return Duel(*contests, *out)
+        shift = _signs(contests) * self.threshold
+        return Duel(*contests, out.margin - shift, out.base - shift, out.evidence, out.cut)
+
+    @cached_property
+    def _duels_without_threshold(self) -> Duels:
+        return self.duels._replace(threshold=0.0)
+
+    @cached_property
+    def _padded_watched(self) -> Array:
+        return frozen(np.append(self.watched, np.zeros(SPARE)), np.float32)
+
+    @cached_property
+    def _category_bounds(self) -> Array:
+        before = np.append(0, np.cumsum(self.schema.categorical))
+        return frozen(self.schema.category_starts[before], np.intp)
+
+    def _watch(self, count_lost: bool = True) -> Watch:
+        watched = self._padded_watched
+        if not count_lost:
+            watched = frozen(np.zeros_like(watched))
+        return Watch(watched, self._category_bounds, np.empty(self.schema.width, np.intp))
+
+    def _buffers(self) -> Array:
+        return scratch(BUFFERS, self.schema.width)
+
+    def _tournament(self, X: Array, wanted: int, count_lost: bool = True) -> Array:
+        out = np.empty((VERDICT_FIELDS, len(X)), np.intp)
+        watch = self._watch(count_lost)
+        tournament.verdicts(X, self.form, self.duels, wanted, watch, self._buffers(), out)
+        return out
+
+    def _contests(self, X: Array, wanted: int) -> Contests:
+        """Each row's label, and the rival in its closest duel or the one that sets its radius."""
+        if self.classes == 2:
+            label = self.labels(X).astype(np.intp, copy=False)
+            return Contests(label, 1 - label)
+        # An attack gets no lost unit for free, so those must not choose its rival.
+        found = self._tournament(X, wanted, count_lost=False)
+        return Contests(found[LABEL], found[RIVAL])
+
+    def _worst_of_sides(self, contests: Contests, reach: float) -> tuple[WorstRows, Array]:
+        """The worst rows of the sides that these contests have, and each contest's among them."""
+        if self.classes == 2:
+            if reach not in self._worst_of_two:
+                both = Contests(np.array([0, 1], np.intp), np.array([1, 0], np.intp))
+                self._worst_of_two[reach] = self._worst_rows(both, reach)
+            return self._worst_of_two[reach], contests.label
+        sides, side = np.unique(contests.label * self.classes + contests.rival, return_inverse=True)
+        return self._worst_rows(Contests(*np.divmod(sides, self.classes)), reach), side
+
+    def _worst_rows(self, contests: Contests, reach: float) -> WorstRows:
+        """For each contest, the row that is worst for its label in every column."""
+        pair = pair_index(*contests, self.classes)
+        sign = _signs(contests)[:, None]
+        weights = self.duels.weights[pair]
+        low, high = reachable(self.schema, reach)
+        rows = np.where(sign * weights > 0, low, high)
+        for column, start in self.duels.categorical:
+            stop = start + len(self.schema.categories[column])
+            evidence = sign * self.duels.evidence[pair, start:stop]
+            gap_is_worst = (evidence.min(axis=1) > 0) & (reach > 0)
+            rows[:, column] = np.where(gap_is_worst, np.nan, evidence.argmin(axis=1))
+        terms = np.empty((len(pair), len(self.units)))
+        unit_evidence.terms_by_unit(frozen(rows), self.duels, contests, self._buffers(), terms)
+        floors = scratch(*terms.shape)
+        floors.fill(np.nan)
+        np.copyto(floors[:, : len(self.units)], terms, where=self.duels.kept[pair] > 0)
+        return WorstRows(rows, (weights != 0) | self.schema.categorical, floors)
+
+
+def _signs(contests: Contests) -> Array:
+    """The sign that makes each duel's margin favour the label."""
+    return np.where(contests.label > contests.rival, 1.0, -1.0)

@@ -1,0 +1,189 @@
+"""Labels, scores, radii and bands of a block of rows, from the duels between all pairs of classes.
+
+A class's score is its margin in its worst duel, and the class with the best score wins.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.gaussian.kernels.duel_terms import (
+    SATURATION,
+    Duels,
+    column_terms,
+    pair_of,
+)
+from filtrun.gaussian.kernels.forms import Form, bounds_of, lead_of, radius_of
+from filtrun.gaussian.kernels.lost_terms import (
+    Lost,
+    Watch,
+    list_lost,
+    may_have_lost,
+    sum_worst_units,
+)
+from filtrun.gaussian.kernels.needs import Need, exact_outside, only_the_sign
+from filtrun.simd.compilation import inlined, kernel
+
+# A bound past this rests on a saturated term, which stands for an infinite one.
+_UNBOUNDED = SATURATION / 2
+
+VERDICT_FIELDS = 4
+LABEL, RIVAL, RADIUS, LOST = range(VERDICT_FIELDS)
+# How much of a verdict is wanted. Each includes those before it.
+UP_TO_LABEL, UP_TO_RIVAL, UP_TO_RADIUS = range(3)
+# These rows meet a duel together, so that its weights come from memory once for all of them.
+_ROWS_TO_A_DUEL = 32
+
+
+@inlined
+def _winner(
+    X: Array, row: int, form: Form, duels: Duels, wanted: int, buffers: Array
+) -> tuple[int, int]:
+    """The class whose worst duel is best and, if that is wanted, its opponent in that duel.
+
+    A knockout finds the likely winner. Any other class is dropped at its first duel that is worse
+    than the best class's worst, which is usually its duel with that class.
+    """
+    lead = lead_of(form)
+    best: Any = np.intp(0)  # Not a literal, for which Numba would compile `lead` again.
+    rival = best
+    for other in range(1, duels.classes):
+        if lead(X, row, duels, other, best, only_the_sign(), buffers) > 0:
+            rival = best
+            best = other
+    if wanted == UP_TO_LABEL:
+        # The favourite lost to no later class. It wins if it also beats every earlier one.
+        for other in range(best):
+            if other != rival and lead(X, row, duels, best, other, only_the_sign(), buffers) <= 0:
+                break
+        else:
+            return best, rival
+    favourite = best
+    score = -np.inf
+    for turn in range(duels.classes):
+        a = against = (favourite + turn) % duels.classes
+        worst = np.inf
+        for step in range(duels.classes):
+            b = (best + step) % duels.classes
+            if b == a:
+                continue
+            margin = lead(X, row, duels, a, b, exact_outside(worst, np.inf), buffers)
+            if margin < worst:
+                worst = margin
+                against = b
+                if worst < score:
+                    break
+        if worst > score or (worst == score and a < best):
+            best = a
+            score = worst
+            rival = against
+        if score > 0:
+            break
+    return best, rival
+
+
+@kernel
+def verdicts(
+    X: Array, form: Form, duels: Duels, wanted: int, watch: Watch, buffers: Array, out: Array
+) -> None:
+    """Write to `out` what is wanted of each row's label, its rival, and its radius and lost units.
+
+    The rival is the one in the closest duel or, with a radius, the one that sets it.
+    """
+    lead = lead_of(form)
+    radius = radius_of(form)
+    for row in range(len(X)):
+        if duels.classes == 2:
+            margin = lead(X, row, duels, np.intp(1), np.intp(0), only_the_sign(), buffers)
+            label = np.intp(margin > 0)
+            closest = 1 - label
+        else:
+            label, closest = _winner(X, row, form, duels, wanted, buffers)
+        out[LABEL, row] = label
+        out[RIVAL, row] = closest
+        if wanted != UP_TO_RADIUS:
+            continue
+        lost = Lost(0, 0, 0)
+        least = duels.kept.shape[1]
+        for step in range(duels.classes):
+            other = (closest + step) % duels.classes
+            if other == label:
+                continue
+            pair = pair_of(label, other, duels.classes)
+            has_gaps = column_terms(X, row, duels, pair, buffers)
+            if step == 0 and has_gaps and may_have_lost(X, row, watch.watched):
+                lost = list_lost(X[row], duels.members, duels.bounds, watch)
+                least -= lost.units
+            if least > 0:
+                sign = 1.0 if label > other else -1.0
+                base = sum_worst_units(duels, pair, sign, watch, lost, buffers)
+                survived = radius(form, duels, pair, sign, base, least, buffers)
+                if survived < least:
+                    least = survived
+                    out[RIVAL, row] = other
+            if least == 0:
+                break
+        out[RADIUS, row] = least
+        out[LOST, row] = lost.units + lost.trusted
+
+
+@inlined
+def _record(scores: Array, row: int, a: int, b: int, for_a: float, for_b: float) -> None:
+    """Lower the scores of two classes to their margins in their duel."""
+    scores[row, a] = min(scores[row, a], for_a)
+    scores[row, b] = min(scores[row, b], for_b)
+
+
+@inlined
+def _need(of_a: Array, of_b: Array, row: int, a: int, b: int) -> Need:
+    """A margin of a over b matters only if it would lower a's score, or its negative b's."""
+    return exact_outside(of_a[row, a], -of_b[row, b])
+
+
+@kernel
+def worst_duels(X: Array, form: Form, duels: Duels, buffers: Array, scores: Array) -> None:
+    """Lower each class's score to its worst margin."""
+    lead = lead_of(form)
+    for first in range(0, len(X), _ROWS_TO_A_DUEL):
+        for a in range(duels.classes):
+            for b in range(a):
+                for row in range(first, min(first + _ROWS_TO_A_DUEL, len(X))):
+                    need = _need(scores, scores, row, a, b)
+                    margin = lead(X, row, duels, a, b, need, buffers)
+                    _record(scores, row, a, b, margin, -margin)
+
+
+@kernel
+def bands(
+    X: Array, form: Form, duels: Duels, budget: int, watch: Watch, buffers: Array, out: Array
+) -> None:
+    """Lower the three arrays of `out` to each class's score, and to its two bounds."""
+    lead = lead_of(form)
+    bounds = bounds_of(form)
+    scores, lows, highs = out[0], out[1], out[2]
+    for row in range(len(X)):
+        lost = Lost(0, 0, 0)
+        if may_have_lost(X, row, watch.watched):
+            lost = list_lost(X[row], duels.members, duels.bounds, watch)
+        for a in range(duels.classes):
+            for b in range(a):
+                pair = pair_of(a, b, duels.classes)
+                need = _need(scores, scores, row, a, b)
+                low = high = margin = lead(X, row, duels, a, b, need, buffers)
+                needs = _need(lows, highs, row, a, b), _need(highs, lows, row, a, b)
+                if budget or lost.columns:
+                    column_terms(X, row, duels, pair, buffers)
+                    base = sum_worst_units(duels, pair, 1.0, watch, lost, buffers)
+                    low, high = bounds(form, duels, pair, base, budget, needs, buffers)
+                if lost.columns:
+                    column_terms(X, row, duels, pair, buffers)
+                    base = sum_worst_units(duels, pair, -1.0, watch, lost, buffers)
+                    _, high = bounds(form, duels, pair, base, budget, needs, buffers)
+                if low < -_UNBOUNDED:
+                    low = -np.inf
+                if high > _UNBOUNDED:
+                    high = np.inf
+                _record(scores, row, a, b, margin, -margin)
+                _record(lows, row, a, b, low, -high)
+                _record(highs, row, a, b, high, -low)

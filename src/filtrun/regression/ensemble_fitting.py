@@ -1,0 +1,164 @@
+"""Choosing an ensemble of ridge models. Every choice is judged by leaving each row out in turn."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.data.batching import column_counts
+from filtrun.data.targets import quantiles
+from filtrun.models.evidence.learning.training_set import TrainingSet
+from filtrun.regression.column_coding import learn_coding
+from filtrun.regression.ensemble import trimmed_means
+from filtrun.regression.kernels.ensemble_votes import Coding
+from filtrun.regression.target_rows import Examples, row_losses
+from filtrun.threat.threat_model import Threat
+
+# A linear model gains nothing from more rows or cells than this, unless it has very few rows.
+_MOST_ROWS = 2**14
+_MOST_CELLS = 2**22
+_FEWEST_ROWS = 512
+# The ensembles that are tried have this many members for each unit of the budget, and one more.
+_MEMBERS_A_CHANGE = (2, 3, 4, 6, 9, 14)
+# The ridge penalties, as shares of the total weight. Spectra need the smallest.
+_PENALTIES = np.logspace(-9, 1, 11)
+# A member that knows little keeps close to the mean, so the votes may have to be stretched.
+_GAINS = (0.0, 0.7, 1.0, 1.2, 1.5, 2.0)
+# Votes are clipped where this share of the targets lies beyond, at each end.
+_TAILS = (0.0, 0.02, 0.1)
+# A row that decides its own fit has no answer without itself. This keeps that error finite.
+_LEAST_FREEDOM = 1e-9
+
+
+class Ridge(NamedTuple):
+    """A linear model on some columns, and its answer to each row when fitted without it."""
+
+    columns: Array
+    slopes: Array
+    intercept: float
+    left_out: Array
+
+
+class Ensemble(NamedTuple):
+    """Ridge models, how their votes are joined, and the error of that."""
+
+    error: float
+    members: list[Ridge]
+    gain: float
+    trim: int
+    limits: tuple[float, float]
+
+
+def fit_ensemble(examples: Examples, threat: Threat, rng: np.random.Generator) -> dict[str, Array]:
+    """The best ensemble found, as an `EnsembleRule` takes it."""
+    rows = examples.rows
+    columns = _columns_to_read(rows)
+    most = min(_MOST_ROWS, max(_MOST_CELLS // len(columns), _FEWEST_ROWS))
+    kept = np.sort(rng.permutation(len(examples))[:most])
+    if rows.nonzero is None:
+        X = rows.schema.sample(rows.table, rows.rows[kept])
+    else:
+        X = rows.nonzero[kept][:, columns].toarray()
+    weight = examples.weight[kept]
+    regime = examples.regime[kept]
+
+    def best_within(depth: int) -> tuple[float, Ensemble, Coding, float]:
+        """The comparable loss, ensemble, coding and target's scale for one depth of regimes."""
+        near = examples.within(depth)
+        y = near.y[kept]
+        by_regime = [regime == each for each in range(-depth, depth + 1) if depth]
+        coding, cells = learn_coding(X, columns, y, weight, by_regime, rows.schema, rng)
+        deals = _partitions(cells, columns, y, weight, threat)
+        ridges = ([_ridge(cells, each, y, weight) for each in dealt] for dealt in deals)
+        ensembles = (_best_vote(members, y, weight, threat.budget) for members in ridges)
+        best = min(ensembles, key=lambda ensemble: ensemble.error)
+        return near.comparable(best.error / weight.sum(), kept), best, coding, near.scale
+
+    # A tail that the columns cannot foretell would only drag the ridge models off the bulk.
+    found = map(best_within, range(examples.depth + 1))
+    _, best, coding, scale = min(found, key=lambda each: each[0])
+    members = best.members
+    return {
+        **{name: array for name, array in coding._asdict().items() if name != "first_category"},
+        "starts": np.cumsum([0, *(len(each.columns) for each in members)], dtype=np.int64),
+        "columns": columns[np.concatenate([each.columns for each in members])].astype(np.int64),
+        "slopes": best.gain * np.concatenate([each.slopes for each in members]),
+        "intercepts": best.gain * np.array([each.intercept for each in members]),
+        "trim": np.array([best.trim], np.int64),
+        "vote_limits": np.array(best.limits),
+        "target_scale": np.array([examples.centre, scale]),
+    }
+
+
+def _columns_to_read(rows: TrainingSet) -> Array:
+    """Every column, or the most filled of a thin table that is too wide to be made dense."""
+    if rows.nonzero is None:
+        return np.arange(rows.schema.width)
+    most_filled = np.argsort(-column_counts(rows.nonzero), kind="stable")
+    return np.sort(most_filled[: _MOST_CELLS // _FEWEST_ROWS])
+
+
+def _partitions(
+    cells: Array, columns: Array, y: Array, weight: Array, threat: Threat
+) -> Iterator[list[Array]]:
+    """Ways to deal the units to members, as their places in `columns`. All get the trusted ones.
+
+    Dealing in the table's order spreads each member over a spectrum. Dealing the strongest units
+    first, back and forth, gives each member a fair share of them.
+    """
+    units = threat.units
+    varies = np.ptp(cells, axis=0) > 0
+    slots = units.slots[columns]
+    trusted = units.trusted[columns] & varies
+    usable = np.unique(slots[varies & ~trusted])
+    covariance = (weight * (y - np.average(y, weights=weight))) @ cells
+    # Rounding keeps the order of equal units from hanging on the last digit.
+    strength = np.round(np.bincount(slots, (covariance / weight.sum()) ** 2)[usable], 9)
+    strongest_first = usable[np.argsort(-strength, kind="stable")]
+    sizes = {min(each * threat.budget + 1, max(len(usable), 1)) for each in _MEMBERS_A_CHANGE}
+    for size in sorted(sizes):
+        lap, seat = np.divmod(np.arange(len(usable)), size)
+        deals = [(usable, seat), (strongest_first, np.where(lap % 2, size - 1 - seat, seat))]
+        for order, seats in deals if 1 < size < len(usable) else deals[:1]:
+            member_of = np.full(len(units) + 1, -1)
+            member_of[order] = seats
+            of_column = np.where(varies, member_of[slots], -1)
+            yield [np.flatnonzero((of_column == member) | trusted) for member in range(size)]
+
+
+def _ridge(cells: Array, columns: Array, y: Array, weight: Array) -> Ridge:
+    """The ridge model on some columns, with the penalty of least leave-one-out error."""
+    shares = weight / weight.sum()
+    means = shares @ cells[:, columns]
+    centred = cells[:, columns] - means
+    mean_y = shares @ y
+    _, sizes, axes = np.linalg.svd(np.sqrt(shares)[:, None] * centred, full_matrices=False)
+    along = centred @ axes.T
+    inverses = 1 / (sizes[:, None] ** 2 + _PENALTIES)
+    slopes = ((shares * (y - mean_y)) @ along)[:, None] * inverses
+    leverage = shares[:, None] * (1 + along**2 @ inverses)
+    errors = ((y - mean_y)[:, None] - along @ slopes) / np.maximum(1 - leverage, _LEAST_FREEDOM)
+    best = int(np.argmin(shares @ np.abs(errors)))
+    own = axes.T @ slopes[:, best]
+    return Ridge(columns, own, float(mean_y - means @ own), y - errors[:, best])
+
+
+def _best_vote(members: list[Ridge], y: Array, weight: Array, budget: int) -> Ensemble:
+    """The gain, trim and limits that do best with these members."""
+    ordered = np.sort(np.column_stack([each.left_out for each in members]), axis=1)
+    median = (len(members) - 1) // 2
+    least = min(budget, median)
+    trims = sorted({least, (least + median) // 2, median})
+    ensembles = []
+    for gain, tail in product(_GAINS if budget else [1.0], _TAILS):
+        low, high = quantiles(y, [tail, 1 - tail], weight).tolist()
+        votes = (gain * ordered).clip(low, high)
+        for trim in trims:
+            value, lowest, highest = (
+                trimmed_means(votes, trim, shift, (low, high)) for shift in (0, -budget, budget)
+            )
+            errors = row_losses(value, lowest, highest, y)
+            ensembles.append(Ensemble(float(weight @ errors), members, gain, trim, (low, high)))
+    return min(ensembles, key=lambda ensemble: ensemble.error)

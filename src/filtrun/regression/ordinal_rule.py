@@ -1,0 +1,170 @@
+"""The fitted ordinal model: integer tables for each cutpoint, and their band."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from filtrun.arrays import Array, frozen
+from filtrun.data import limits
+from filtrun.data.schema import Schema
+from filtrun.models.classifier_rule import RegressorRule
+from filtrun.models.evidence.binning import Bins
+from filtrun.models.evidence.blocks import Blocks
+from filtrun.models.evidence.kernels.drops import LOST, OPEN
+from filtrun.models.evidence.row_coder import RowCoder
+from filtrun.models.evidence.stored_arrays import stored_bins, stored_terms
+from filtrun.models.rule import Tile
+from filtrun.regression.kernels.cutpoint_pushes import Climb, block_shares
+from filtrun.regression.kernels.cutpoints import (
+    CLEAN,
+    CUTPOINTS,
+    FIELDS,
+    HIGHEST,
+    Cutpoints,
+    heights,
+    margins,
+)
+from filtrun.regression.ordinal_attack import OrdinalAttack
+from filtrun.simd.selection import scratch
+from filtrun.threat.enforcement import Changes
+from filtrun.threat.threat_model import Threat
+
+# A block's sum is clamped at this size.
+LEVEL = 127
+# No margin may be larger, so that it and twice its votes fit in 32 bits.
+MARGIN_LIMIT = 2**29
+# Binning a cell and ranking its votes is about this many multiplications' work.
+_EFFORT = 16
+# A tile of rows with this many codes stays in the processor's cache.
+_TILE_CODES = 2**17
+
+
+def cutpoints_of(bins: Bins, blocks: Blocks, level: int, *arrays: Array) -> Cutpoints:
+    """An ordinal model for the kernels, from the last five of its fields."""
+    exposure = blocks.exposure
+    return Cutpoints(
+        frozen(bins.offsets, np.intp), exposure.members, exposure.bounds, level, *arrays
+    )
+
+
+def cutpoint_margins(codes: Array, states: Array, cutpoints: Cutpoints, budget: int) -> Array:
+    """What the kernel `margins` finds, by (row, field, cutpoint)."""
+    found = np.empty((len(codes), FIELDS, CUTPOINTS), cutpoints.tables.dtype)
+    work = scratch(2, budget * CUTPOINTS, found.dtype)
+    margins(codes, states, (OPEN, LOST), cutpoints, budget, work, found)
+    return found
+
+
+class OrdinalRule(RegressorRule):
+    """centre + scale · (foot + Σ over cutpoints of step · clamp(margin, 0, width))."""
+
+    effort = _EFFORT
+
+    def __init__(self, arrays: Mapping[str, Array], schema: Schema, threat: Threat) -> None:
+        super().__init__(arrays, schema, threat)
+        self.terms = stored_terms(arrays, self._checked, schema)
+        self.bins = stored_bins(self._checked, self.terms, schema)
+        self.blocks = Blocks(self.terms, threat)
+        self.coder = RowCoder(self.terms, self.bins, self.blocks)
+        self.rows_at_once = self.least_rows = 1 + _TILE_CODES // len(self.terms)
+        self._width = int(self._checked("width", np.int64, 1)[0])
+        self._foot = float(self._checked("foot", np.float64, 1)[0])
+        self._steps = self._checked("steps", np.float32, CUTPOINTS)
+        self._centre, self._scale = self._checked("target_scale", np.float64, 2).tolist()
+        self._mean_votes = self._checked("mean_votes", np.float32, len(self.blocks), CUTPOINTS)
+        tables = self._checked("tables", np.int8, len(self.bins.term), CUTPOINTS).astype(np.int32)
+        weights = self._checked("weights", np.int32, len(self.blocks), CUTPOINTS)
+        bias = self._checked("bias", np.int32, CUTPOINTS)
+        self._require_sound(weights, bias)
+        floors, ceilings = (
+            self._votes(extreme.reduceat(tables, self.bins.offsets).T, weights).T
+            for extreme in (np.minimum, np.maximum)
+        )
+        fields = [frozen(each, np.int32) for each in (tables, weights, floors, ceilings, bias)]
+        self._cutpoints = cutpoints_of(self.bins, self.blocks, LEVEL, *fields)
+
+    def _require_sound(self, weights: Array, bias: Array) -> None:
+        largest_margins = LEVEL * weights.sum(axis=0, dtype=np.int64) + np.abs(bias, dtype=np.int64)
+        span = abs(self._foot) + self._width * float(self._steps.sum(dtype=np.float64))
+        if not (
+            np.array_equal(self.terms.columns, np.unique(self.terms.first))
+            and self.blocks.sizes.max() <= limits.GROUP_COLUMNS
+            and weights.min() >= 0
+            and largest_margins.max() <= MARGIN_LIMIT
+            and 0 < self._width <= MARGIN_LIMIT
+            and self._steps.min() >= 0
+            and self._scale >= 0
+            and np.isfinite(abs(self._centre) + self._scale * span)
+        ):
+            raise ValueError("The model's cutpoints are out of range.")
+
+    @property
+    def takes_csr_batches(self) -> bool:
+        return self.coder.takes_csr_batches
+
+    @cached_property
+    def columns_read(self) -> Array:
+        has_a_say = (self._cutpoints.ceilings - self._cutpoints.floors).max(axis=1) > 0
+        read = np.zeros(self.schema.width, bool)
+        read[self.terms.first] = has_a_say[self.blocks.of_term]
+        return read
+
+    @property
+    def is_constant(self) -> bool:
+        cutpoints = self._cutpoints
+        lowest, highest = (
+            np.clip(cutpoints.bias + votes.sum(axis=0), 0, self._width)
+            for votes in (cutpoints.floors, cutpoints.ceilings)
+        )
+        return not (self._scale and self._steps[lowest < highest].any())
+
+    def values(self, X: Tile) -> Array:
+        found = cutpoint_margins(self.coder.codes(X), self.blocks.states, self._cutpoints, 0)
+        return self._heights(found, CLEAN + 1)[CLEAN]
+
+    def band(self, X: Tile, budget: int) -> tuple[Array, Array, Array]:
+        codes, lost = self.coder.codes_and_losses(X, self.watched)
+        states = lost.states
+        if budget >= self.blocks.changeable:  # Every block is at its worst, so none is ranked.
+            states = frozen(np.where(states == OPEN, LOST, states), np.int16)
+            budget = 0
+        found = cutpoint_margins(codes, states, self._cutpoints, budget)
+        value, low, high = self._heights(found, HIGHEST + 1)
+        return value, low, high
+
+    def evidence(self, X: Array) -> tuple[Array, Array]:
+        """A cutpoint's height, less that at the mean votes, is shared as its margin's lead is."""
+        codes = self.coder.codes(X)
+        margins = cutpoint_margins(codes, self.blocks.states, self._cutpoints, 0)[:, CLEAN]
+        usual = self._cutpoints.bias + self._mean_votes.sum(axis=0, dtype=np.float64)
+        lead = margins - usual
+        climbed = np.clip(margins, 0, self._width) - np.clip(usual, 0, self._width)
+        passed_on = np.divide(climbed, lead, out=np.zeros_like(lead), where=lead != 0)
+        passed_on = frozen(passed_on * self._steps, np.float32)
+        shares = np.empty((len(X), len(self.blocks)))
+        cut = np.empty(shares.shape, bool)
+        block_shares(codes, self._cutpoints, self._mean_votes, passed_on, shares, cut)
+        shares *= self._scale
+        return self.blocks.by_unit(shares), self.blocks.by_unit(cut) > 0
+
+    def propose(self, X: Array, budget: int, reach: float, anchor: Array | None = None) -> Changes:
+        budget = min(budget, self.blocks.changeable)
+        if not budget:
+            return Changes.none()
+        anchor = self.values(X) if anchor is None else anchor
+        return self._attack.propose(X, budget, anchor, with_gaps=reach > 0)
+
+    @cached_property
+    def _attack(self) -> OrdinalAttack:
+        climb = Climb(self._width, self._foot, self._steps, self._centre, self._scale)
+        return OrdinalAttack(self.coder, self._cutpoints, climb)
+
+    def _votes(self, levels: Array, weights: Array) -> Array:
+        """The blocks' votes, from levels whose last two axes are the cutpoints and the terms."""
+        return np.clip(self.blocks.total(levels), -LEVEL, LEVEL) * weights.T
+
+    def _heights(self, found: Array, fields: int) -> Array:
+        standard = np.empty((fields, len(found)))
+        heights(found, self._width, self._foot, self._steps, standard)
+        return self._centre + self._scale * standard

@@ -1,0 +1,295 @@
+"""Training all the cutpoints of an ordinal model at once, on the error that the model is judged by.
+
+With c(m) = clamp(m + ½, 0, 1), the prediction is foot + Σ step · c(margin), and `low` and `high`
+are the same of each cutpoint's lowest and highest margin. A row's loss is
+
+    max(high − y, y − low) + CLEAN_WEIGHT · |prediction − y| + guidance · Σ step · log loss,
+
+in which the last part has each cutpoint answer "is y above me?" by itself. A clamp has no slope
+outside its ramp, so descent uses that of the logistic curve, and rounds off both corners.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.models.evidence.learning.problem import Binned
+from filtrun.models.evidence.stored_arrays import reading_arrays
+from filtrun.regression.kernels.cutpoints import (
+    CLEAN,
+    CUTPOINTS,
+    HIGHEST,
+    LOWEST,
+    gather_pulls,
+    smooth_entries,
+)
+from filtrun.regression.ordinal_recipe import OrdinalRecipe
+from filtrun.regression.ordinal_rule import (
+    LEVEL,
+    MARGIN_LIMIT,
+    cutpoint_margins,
+    cutpoints_of,
+)
+from filtrun.regression.target_rows import CLEAN_WEIGHT, Examples, row_losses
+from filtrun.threat.threat_model import Threat
+
+# The stored ramp has this many whole steps, unless the margins would then be too large.
+_FINEST_WIDTH = 2**20
+# A cutpoint whose margins spread less than this, with its largest weight at 1, has learned nothing.
+_LEAST_SPREAD = 1e-3
+# The rows of a small table are drawn this many times each, to start and in a batch.
+_START_DRAWS = 4
+_BATCH_DRAWS = 2
+_TINY = 1e-12
+
+
+class Plan(NamedTuple):
+    """Examples and a recipe, with the places of the cutpoints that follow from them."""
+
+    examples: Examples
+    recipe: OrdinalRecipe
+    knots: Array  # where each cutpoint starts, and where the last one ends
+    cutpoint: Array  # that of each row's target
+
+    @classmethod
+    def of(cls, examples: Examples, recipe: OrdinalRecipe) -> Self:
+        """Cutpoints that span the targets, each with equal Σ rows¹⁻ᵉ · lengthᵉ, for evenness e.
+
+        The sum is over the intervals between neighbouring targets. A frequent value has no length,
+        and a gap between regimes has few rows, so neither uses up cutpoints.
+        """
+        values, place = np.unique(examples.y, return_inverse=True)
+        weight = np.bincount(place, examples.weight)
+        rows = np.minimum(weight[1:], weight[:-1])
+        sizes = rows ** (1 - recipe.evenness) * np.diff(values) ** recipe.evenness
+        reached = np.append(0, np.cumsum(sizes))
+        knots = np.interp(np.linspace(0, reached[-1], CUTPOINTS + 1), reached, values)
+        cutpoint = np.searchsorted(knots[1:-1], examples.y)
+        return cls(examples, recipe, knots.astype(np.float32), cutpoint)
+
+    @property
+    def shares(self) -> Array:
+        """Each cutpoint's share of the rows."""
+        weight = self.examples.weight
+        return np.bincount(self.cutpoint, weight, CUTPOINTS) / weight.sum()
+
+    @property
+    def emphasis(self) -> Array:
+        """How many times more often than by its weight each row is drawn."""
+        return np.maximum(self.recipe.balance / CUTPOINTS / self.shares[self.cutpoint], 1)
+
+    def binned(self, threat: Threat, rng: np.random.Generator, fitted: Array) -> Binned:
+        """What `Examples.binned` gives for the recipe."""
+        recipe = self.recipe
+        rows = self.examples.rows
+        affordable = recipe.bins * recipe.widest_columns // rows.schema.width
+        bins = min(max(affordable, recipe.fewest_bins), recipe.bins)
+        ranges = np.unique(self.cutpoint, return_inverse=True)[1] if recipe.balance else rows.y
+        return self.examples.binned(bins, threat, rng, fitted, ranges)
+
+
+class _Momentum:
+    """Steps for one array, each divided by the recent size of its cutpoint's pulls."""
+
+    def __init__(self, recipe: OrdinalRecipe) -> None:
+        self._recipe = recipe
+        self._velocity: Array | float = 0.0
+        self._energy: Array | float = 0.0
+        self._count = 0
+
+    def move(self, pull: Array, rate: float) -> Array:
+        """The next step, for a pull whose last axis has the cutpoints."""
+        recipe = self._recipe
+        self._count += 1
+        energy = np.einsum("ir,ir->r", pull, pull) / len(pull)
+        self._energy += max(recipe.forgetting, 1 / self._count) * (energy - self._energy)
+        self._velocity = recipe.momentum * self._velocity + pull
+        return self._velocity * (rate * (1 - recipe.momentum) / np.sqrt(self._energy + _TINY))
+
+
+class OrdinalTrainer:
+    """Descent on some rows: tables between −1 and 1, a weight for each block, and a bias."""
+
+    def __init__(self, binned: Binned, plan: Plan, rows: Array, rng: np.random.Generator) -> None:
+        examples = plan.examples
+        recipe = plan.recipe
+        bins = binned.bins
+        blocks = binned.blocks
+        self.binned = binned
+        self.examples = examples
+        self.recipe = recipe
+        self.rng = rng
+        self.budget = min(binned.threat.budget, blocks.changeable)
+        self.y = examples.y.astype(np.float32)
+        self.rows = rows[np.argsort(self.y[rows], kind="stable")]
+        emphasis = plan.emphasis
+        self.chances = np.cumsum((examples.weight * emphasis)[self.rows])
+        self.importance = (1 / emphasis).astype(np.float32)
+        usual_batch = int(np.clip(len(rows) * recipe.batch_share, *recipe.batch_limits))
+        self.batch = min(usual_batch, _BATCH_DRAWS * len(rows))
+        self.knots = plan.knots
+        self.steps = np.diff(self.knots)
+        self.corners = np.clip(recipe.corner_cutpoints * self.steps, _TINY, recipe.corner)[
+            plan.cutpoint
+        ]
+
+        self.tables = np.zeros((len(bins.term), CUTPOINTS), np.float32)
+        self.weights = np.zeros((len(blocks), CUTPOINTS), np.float32)
+        self.floors = np.zeros_like(self.weights)
+        self.bias = np.zeros(CUTPOINTS, np.float32)
+        fields = (self.tables, self.weights, self.floors, self.weights, self.bias)
+        self.cutpoints = cutpoints_of(bins, blocks, 1, *fields)
+        self.momenta = [_Momentum(recipe) for _ in ("tables", "weights", "bias")]
+        # The tables of a large block add up, so each starts and moves by less.
+        self.smallness = (blocks.sizes**-0.5)[blocks.of_term[bins.term], None].astype(np.float32)
+        is_trusted = np.arange(len(blocks))[:, None] >= blocks.changeable
+        boost = np.where(is_trusted, 1 + recipe.trusted_boost * self.budget, 1)
+        self.boost = boost.astype(np.float32)
+        distance = np.abs(np.subtract.outer(np.arange(CUTPOINTS), np.arange(CUTPOINTS)))
+        self.cutpoint_links = (recipe.cutpoint_link**distance).astype(np.float32)
+
+        sample = self._drawn(min(recipe.start_rows, _START_DRAWS * len(rows)))
+        self.shares = self._means(sample, np.ones((len(sample), CUTPOINTS)))
+        counted = self.importance[sample, None] / self.importance[sample].mean()
+        self.true_shares = self._means(sample, counted)
+        self.bin_links = self._bin_links()
+        self._start(sample)
+        self.usual_weight = float(np.sqrt(np.mean((self.weights / self.boost) ** 2)))
+
+    def run(self, steps: int, slowing: bool) -> None:
+        """Take some steps. With `slowing`, the pace falls in a line over their second half."""
+        for number in range(steps):
+            self._step(min(1.0, 2 * (1 - number / steps)) if slowing else 1.0)
+
+    def loss(self, rows: Array) -> float:
+        """The mean loss of some rows, without guidance."""
+        value, low, high = self._heights(self._margins(self.binned.codes[rows], self.budget)).T
+        losses = row_losses(value, low, high, self.y[rows])
+        return float(np.average(losses, weights=self.examples.weight[rows]))
+
+    def arrays(self) -> dict[str, Array]:
+        """The trained ordinal model in whole numbers, as an `OrdinalRule` takes it."""
+        bins = self.binned.bins
+        blocks = self.binned.blocks
+        # A gap that training never saw says what its term says on average.
+        means = np.add.reduceat(self.tables * self.true_shares, bins.offsets)
+        unseen = ~bins.is_value & ~self.binned.has_gaps[bins.term]
+        tables = np.rint(LEVEL * np.where(unseen[:, None], means[bins.term], self.tables))
+        largest_margin = float((self.weights.sum(axis=0) + np.abs(self.bias) + 1).max())
+        # Rounding a weight can double it.
+        width = min(_FINEST_WIDTH, int(MARGIN_LIMIT / 2 / largest_margin))
+        weights = np.rint(self.weights * (width / LEVEL) * (self.steps > 0))
+        mean_votes = np.clip(blocks.total(means.T).T, -1, 1) * LEVEL * weights
+        return {
+            **reading_arrays(self.binned.terms, bins),
+            "tables": tables.astype(np.int8),
+            "weights": weights.astype(np.int32),
+            "bias": np.rint((self.bias + 0.5) * width).astype(np.int32),
+            "mean_votes": mean_votes.astype(np.float32),
+            "width": np.array([width], np.int64),
+            "foot": self.knots[:1].astype(np.float64),
+            "steps": (self.steps / width).astype(np.float32),
+            "target_scale": np.array([self.examples.centre, self.examples.scale]),
+        }
+
+    def _drawn(self, count: int) -> Array:
+        """Rows drawn by chance, with one from each of `count` equal ranges of the target."""
+        points = (np.arange(count) + self.rng.random(count)) / count
+        return self.rows[np.searchsorted(self.chances[:-1], points * self.chances[-1])]
+
+    def _answers(self, rows: Array) -> Array:
+        """How much of each cutpoint lies below each row's target."""
+        return ((self.y[rows, None] - self.knots[:-1]) / (self.steps + _TINY)).clip(0, 1)
+
+    def _bin_links(self) -> Array:
+        """How much of its pull each entry shares with the one before. Wide bins share less."""
+        bins = self.binned.bins
+        reach = self.recipe.reach / np.sqrt(len(self.rows))
+        ordered = bins.is_value & (bins.code > 0) & ~bins.categorical[bins.term]
+        distance = (self.shares[:, 0] + np.roll(self.shares[:, 0], 1)) / 2
+        return np.where(ordered, np.exp(-distance / reach), 0).astype(np.float32)
+
+    def _start(self, sample: Array) -> None:
+        """Tables start as each bin's lean to a cutpoint's answer, and weights as its strength."""
+        bins = self.binned.bins
+        answers = self._answers(sample)
+        share_above = answers.mean(axis=0)
+        excess = self._smoothed(self._means(sample, answers - share_above)) @ self.cutpoint_links
+        lean = excess / (self._smoothed(self.shares) + self.recipe.prior_rows / len(self.rows))
+        strength = np.sqrt(np.add.reduceat(lean**2 * self.shares, bins.offsets)) + _TINY
+        self.tables[:] = np.clip(self.smallness * lean / strength[bins.term], -1, 1)
+        self.weights[:] = self.boost * np.sqrt(self.binned.blocks.total(strength.T**2).T)
+        self.weights /= self.weights.max(axis=0)
+
+        # A cutpoint's margins get the same spread, and are above 0 as often as its answer is yes.
+        margins = self._margins(self.binned.codes[sample], 0)[:, CLEAN]
+        spread = margins.std(axis=0)
+        gain = self.recipe.start_spread / np.where(spread > _LEAST_SPREAD, spread, np.inf)
+        self.weights *= gain
+        ranks = np.rint((1 - share_above) * (len(sample) - 1)).astype(np.intp)
+        cut = np.sort(margins, axis=0)[ranks, np.arange(CUTPOINTS)]
+        self.bias[:] = np.where(gain > 0, -gain * cut, np.sign(share_above - 0.5))
+
+    def _step(self, pace: float) -> None:
+        recipe = self.recipe
+        of_tables, of_weights, of_bias = self.momenta
+        rows = self._drawn(self.batch)
+        codes = self.binned.codes[rows]
+        found = self._margins(codes, self.budget)
+        pulls = self._pulls(found, rows)
+        on_tables, on_weights = self._gathered(codes, found, pulls, self.budget)
+        on_bias = pulls.sum(axis=(0, 1))
+        # A table's pull is centred, so that only the bias moves the mean margin.
+        on_tables = self._smoothed(on_tables - self.shares * on_bias) @ self.cutpoint_links
+        self.tables += of_tables.move(on_tables, pace * recipe.table_rate) * self.smallness
+        np.clip(self.tables, -1, 1, out=self.tables)
+        weight_rate = pace * recipe.weight_rate * self.usual_weight
+        self.weights += of_weights.move(on_weights @ self.cutpoint_links, weight_rate) * self.boost
+        np.maximum(self.weights, 0, out=self.weights)
+        self.bias += of_bias.move(on_bias[None], pace * recipe.bias_rate)[0]
+
+    def _margins(self, codes: Array, budget: int) -> Array:
+        np.negative(self.weights, out=self.floors)
+        return cutpoint_margins(codes, self.binned.blocks.states, self.cutpoints, budget)
+
+    def _heights(self, found: Array) -> Array:
+        """Each row's prediction, and the two ends of its band."""
+        climbed = (found[:, : HIGHEST + 1] + 0.5).clip(0, 1)
+        return self.knots[0] + np.einsum("nfr,r->nf", climbed, self.steps)
+
+    def _pulls(self, found: Array, rows: Array) -> Array:
+        """The negative gradient of the rows' loss in their three margins."""
+        recipe = self.recipe
+        errors = (self._heights(found) - self.y[rows, None]) / self.corners[rows, None]
+        high_is_worse = (1 + np.tanh(errors[:, HIGHEST] + errors[:, LOWEST])) / 2
+        on_heights = np.empty_like(errors)
+        on_heights[:, CLEAN] = -CLEAN_WEIGHT * np.tanh(errors[:, CLEAN])
+        on_heights[:, LOWEST] = 1 - high_is_worse
+        on_heights[:, HIGHEST] = -high_is_worse
+        curve = np.tanh(recipe.steepness * found[:, : HIGHEST + 1])
+        pulls = on_heights[:, :, None] * (1 - curve * curve)
+        pulls[:, CLEAN] += recipe.guidance * (2 * self._answers(rows) - 1 - curve[:, CLEAN])
+        return pulls * self.steps * self.importance[rows, None, None]
+
+    def _gathered(
+        self, codes: Array, found: Array, pulls: Array, budget: int
+    ) -> tuple[Array, Array]:
+        """The pulls on the tables and on the weights."""
+        on_tables = np.zeros_like(self.tables)
+        on_weights = np.zeros_like(self.weights)
+        attacked = self.binned.blocks.changeable if budget else 0
+        gather_pulls(codes, self.cutpoints, attacked, found, pulls, on_tables, on_weights)
+        return on_tables, on_weights
+
+    def _means(self, sample: Array, by_row: Array) -> Array:
+        """By entry and cutpoint, the sum over its rows, over all rows. Tables must still be 0."""
+        codes = self.binned.codes[sample]
+        pulls = np.zeros((len(sample), HIGHEST + 1, CUTPOINTS), np.float32)
+        pulls[:, CLEAN] = by_row
+        return self._gathered(codes, self._margins(codes, 0), pulls, 0)[0] / len(sample)
+
+    def _smoothed(self, by_entry: Array) -> Array:
+        smooth = np.empty_like(by_entry)
+        smooth_entries(by_entry, self.bin_links, smooth)
+        return smooth
