@@ -73,11 +73,6 @@ class Rule(ABC):
         """Whether X may be a `CsrBatch`, except to explain or to attack a regressor."""
         return False
 
-    @property
-    def stored_rows_at_once(self) -> int:
-        """The most rows for a `CsrBatch`."""
-        return self.rows_at_once
-
     @cached_property
     def watched(self) -> Array:
         """The mask of the columns in which a missing or unreadable cell is *lost*.

@@ -43,7 +43,7 @@ class Tiling:
         """Work on the tiles that suit the rule best."""
         if not self.stays_stored(table):
             return self.map_dense(table, work, len(table) * table.width)
-        tiles = partial(csr_batches, table, step=self.rule.stored_rows_at_once)
+        tiles = partial(csr_batches, table, step=self.rule.rows_at_once)
         return self._in_threads(work, tiles, self._sparse_blocks(table, row_effort=0))
 
     def map_dense(self, table: Table, work: Work[T], cells: int) -> list[T]:

@@ -3,14 +3,13 @@
 import numpy as np
 import pytest
 from evidence_rules import random_rule
+from filtrun.data.frames import as_table
 from scipy import sparse
 
 from filtrun import EvidenceClassifier, EvidenceRegressor
 from filtrun.arrays import frozen
 from filtrun.data.batching import csr_batches
-from filtrun.data.tables import SparseTable, as_table
-from filtrun.models.evidence import sparse_scorer
-from filtrun.models.evidence.evidence_rule import EvidenceRule
+from filtrun.data.tables import SparseTable
 from filtrun.models.evidence.score_terms import Terms
 
 WIDTH = 90
@@ -48,33 +47,6 @@ def test_stored_cells_give_the_answers_of_dense_rows(shape, owner):
         np.testing.assert_array_equal(rule.scores(tile), rule.scores(X[rows]))
         np.testing.assert_array_equal(rule.verdicts(tile), rule.verdicts(X[rows]))
         np.testing.assert_array_equal(rule.band(tile, 2), rule.band(X[rows], 2))
-
-
-@pytest.mark.parametrize("shape", ["columns", "trusted", "one way", "unread"])
-@pytest.mark.parametrize("owner", [[0, 1], [0, 0, 1, 1], [0, 1, 2, 3, 4]], ids=str)
-@pytest.mark.parametrize("top", [1, 255])
-def test_the_short_cut_for_very_sparse_rows_changes_no_answer(shape, owner, top, monkeypatch):
-    monkeypatch.setattr(sparse_scorer, "_TERMS_A_VALUE", 0)
-    rng = np.random.default_rng(top)
-    rule = random_rule(rng, rng.integers(1, 6, WIDTH), owner, top, **SHAPES[shape])
-    matrix = untidy_matrix(rng, 200, [0.0, 0.5, 1, 2, 3, -1, np.inf])
-    matrix.data[(matrix.indices == 0) & (matrix.data == 1)] = np.nan  # A gap there is not lost.
-    X = frozen(matrix.toarray())
-    ((_, tile),) = csr_batches(as_table(matrix), slice(0, 200), 200)
-    radii = set()
-    for lead in (0, 5, 20, 100):
-        # A head start gives large radii, and lower edges put 0 in other bins.
-        bias = rule.arrays["bias"] + lead * top * (np.arange(len(owner)) == 1)
-        arrays = rule.arrays | {"bias": bias, "edges": rule.arrays["edges"] - lead % 3}
-        threshold = 0.5 * top * (rule.classes == 2)
-        ahead = EvidenceRule(arrays, rule.schema, rule.threat, rule.classes, threshold)
-        expected = ahead.labels(X), ahead.scores(X), ahead.verdicts(X)
-        ahead.coder.codes = ahead.coder.codes_and_losses = None  # The ordinary way must not run.
-        np.testing.assert_array_equal(ahead.labels(tile), expected[0])
-        np.testing.assert_array_equal(ahead.scores(tile), expected[1])
-        np.testing.assert_array_equal(ahead.verdicts(tile), expected[2])
-        radii |= set(expected[2].radius.tolist())
-    assert len(radii) > 4
 
 
 def test_rows_are_taken_and_edited_as_dense_ones_are():

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.data.batching import CsrBatch
 from filtrun.data.schema import Schema
 from filtrun.models.classifier_rule import Duel, ScoreRule, Verdicts
 from filtrun.models.evidence.blocks import Blocks
@@ -16,7 +15,6 @@ from filtrun.models.evidence.kernels.drops import Scored
 from filtrun.models.evidence.row_coder import RowCoder
 from filtrun.models.evidence.saturating_attack import SaturatingAttack
 from filtrun.models.evidence.saturating_scorer import SaturatingScorer
-from filtrun.models.evidence.sparse_scorer import SparseScorer, has_short_cut
 from filtrun.models.evidence.stored_arrays import (
     BIAS_LIMIT,
     stored_bins,
@@ -31,9 +29,6 @@ from filtrun.threat.threat_model import Threat
 
 # Binning a cell is about this many multiplications' work.
 _BINNING_EFFORT = 4
-# A tile of sparse rows is long, but would have only this many codes if it needed them all.
-_CSR_BATCH_CODES = 2**23
-_FEW_TERMS = 2**13
 
 
 class EvidenceRule(ScoreRule):
@@ -80,33 +75,19 @@ class EvidenceRule(ScoreRule):
     def takes_csr_batches(self) -> bool:
         return self.coder.takes_csr_batches
 
-    @property
-    def stored_rows_at_once(self) -> int:
-        if not has_short_cut(self.scorer):
-            return self.rows_at_once
-        return max(self.rows_at_once, _CSR_BATCH_CODES // max(len(self.terms), _FEW_TERMS))
-
     @cached_property
     def columns_read(self) -> Array:
         return np.isin(np.arange(self.schema.width), self.terms.columns) & self.schema.varies
 
     def labels(self, X: Tile) -> Array:
-        if isinstance(X, CsrBatch) and (short_cut := self._short_cut_for(X)):
-            return self.scorer.labels(short_cut.scores(X))
         return self.scorer.labels_of(self.coder.codes(X))
 
     def scores(self, X: Tile) -> Array:
-        if isinstance(X, CsrBatch) and (short_cut := self._short_cut_for(X)):
-            return self.scorer.class_scores(short_cut.scores(X)) + self.shift
         return self.scorer.scores_of(self.coder.codes(X)) + self.shift
 
     def verdicts(self, X: Tile) -> Verdicts:
-        if isinstance(X, CsrBatch) and (short_cut := self._short_cut_for(X)):
-            lost = self.blocks.no_losses(len(X))
-            label, radius = short_cut.radii(X)
-        else:
-            codes, lost = self.coder.codes_and_losses(X, self.watched)
-            label, radius = self.scorer.radii_of(codes, lost.states)
+        codes, lost = self.coder.codes_and_losses(X, self.watched)
+        label, radius = self.scorer.radii_of(codes, lost.states)
         # A label that holds when every block changes holds when every unit does.
         intact = len(self.units) - lost.units
         radius = np.where(radius == self.blocks.changeable, intact, np.maximum(radius, 0))
@@ -135,16 +116,6 @@ class EvidenceRule(ScoreRule):
 
     def _scored(self, X: Array) -> Scored:
         return self.scorer.scored(self.coder.codes(X))
-
-    def _short_cut_for(self, X: CsrBatch) -> SparseScorer | None:
-        """The scorer for very sparse rows, if these are such and have lost no cell."""
-        if not has_short_cut(self.scorer) or self.watched[X.gaps()[1]].any():
-            return None
-        return self._short_cut if self._short_cut.suits(X) else None
-
-    @cached_property
-    def _short_cut(self) -> SparseScorer:
-        return SparseScorer(self.scorer, self.coder, self.arrays["tables"])
 
     @cached_property
     def _attack(self) -> SummedAttack | SaturatingAttack:

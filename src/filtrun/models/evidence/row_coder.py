@@ -8,7 +8,7 @@ from filtrun.arrays import Array, frozen
 from filtrun.data.batching import CsrBatch
 from filtrun.models.evidence.binning import Bins
 from filtrun.models.evidence.blocks import UNREAD, Blocks, Losses
-from filtrun.models.evidence.kernels.coding import StoredTerms, bin_stored
+from filtrun.models.evidence.kernels.coding import bin_stored
 from filtrun.models.evidence.score_terms import Terms
 from filtrun.models.rule import Tile
 
@@ -48,17 +48,14 @@ class RowCoder:
         lost = watched[columns]
         return codes, self.blocks.losses(len(X), rows[lost], columns[lost])
 
-    def stored_terms(self, X: CsrBatch) -> StoredTerms:
-        """A tile's values with the terms that they are in."""
-        return StoredTerms(X.starts, frozen(self._term_of_column.take(X.columns)), X.values)
-
     def _stored_codes(self, X: CsrBatch) -> Array:
-        codes = self.codes_of_zeros.repeat(len(X), axis=0)
-        bin_stored(self.stored_terms(X), self.bins.edges_by_slot[8], self.bins.layout, codes)
+        codes = self._codes_of_zeros.repeat(len(X), axis=0)
+        terms = frozen(self._term_of_column.take(X.columns))
+        bin_stored(X.starts, terms, X.values, self.bins.edges_by_slot[8], self.bins.layout, codes)
         return codes
 
     @cached_property
-    def codes_of_zeros(self) -> Array:
+    def _codes_of_zeros(self) -> Array:
         """The codes of a tile whose one row is all zeros."""
         return self.bins.codes(frozen(np.zeros((1, len(self.terms)))))[0]
 

@@ -29,14 +29,6 @@ class Layout(NamedTuple):
     missing: Array  # int32: the last bin, for missing and unseen values
 
 
-class StoredTerms(NamedTuple):
-    """The stored values of sparse rows, row after row."""
-
-    starts: Array  # (rows + 1,): where each row starts in the two lists
-    terms: Array  # each value's term, or −1 if it is in none
-    values: Array
-
-
 @kernel
 def combine_columns(X: Array, starts: Array, columns: Array, weights: Array, out: Array) -> None:
     """Each term's weighted sum of columns, added in a fixed order."""
@@ -90,7 +82,7 @@ def bin_rows(
 
 
 @inlined
-def bin_of(value: float, term: int, edges: Array, layout: Layout) -> int:
+def _bin_of(value: float, term: int, edges: Array, layout: Layout) -> int:
     """The bin that `bin_rows` gives one value of a numeric term."""
     code = layout.missing[term] - (value == value)
     for edge in range(1, layout.missing[term]):
@@ -99,13 +91,15 @@ def bin_of(value: float, term: int, edges: Array, layout: Layout) -> int:
 
 
 @kernel
-def bin_stored(rows: StoredTerms, edges: Array, layout: Layout, codes: Array) -> None:
-    """Write the bins of sparse rows' stored values over those of zeros."""
+def bin_stored(
+    starts: Array, terms: Array, values: Array, edges: Array, layout: Layout, codes: Array
+) -> None:
+    """Write the bins of the values of CSR rows over those of zeros. A term of −1 is not read."""
     for row in range(len(codes)):
-        for i in range(np.uintp(rows.starts[row]), np.uintp(rows.starts[row + 1])):
-            if rows.terms[i] >= 0:
-                term = np.uintp(rows.terms[i])
-                codes[row, term] = bin_of(rows.values[i], term, edges, layout)
+        for i in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+            if terms[i] >= 0:
+                term = np.uintp(terms[i])
+                codes[row, term] = _bin_of(values[i], term, edges, layout)
 
 
 @kernel

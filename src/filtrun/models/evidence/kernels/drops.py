@@ -195,22 +195,16 @@ drops_of = by_class({SummedComponents: _summed_drops, SaturatingComponents: _sat
 
 
 @inlined
-def bins_in_reach(way: int, code: int, size: int, bins: int) -> tuple[int, int]:
-    """The range of its first `bins` bins that a term with `size` bins of values can move to."""
+def worst_bin(
+    mine: Array, theirs: Array, layout: Layout, way: int, term: int, code: int, bins: int
+) -> int:
+    """Among a term's first `bins` bins, the first in reach at which mine − theirs is lowest."""
+    size = layout.missing[term]
     start, stop = 0, bins
     if way > 0 and code < size:
         start, stop = code, size
     elif way < 0 and code < size:
         stop = code + 1
-    return start, stop
-
-
-@inlined
-def worst_bin(
-    mine: Array, theirs: Array, layout: Layout, way: int, term: int, code: int, bins: int
-) -> int:
-    """Among a term's first `bins` bins, the first in reach at which mine − theirs is lowest."""
-    start, stop = bins_in_reach(way, code, layout.missing[term], bins)
     lowest = 2 * LEVELS * _CODES + _CODES
     for each in range(start, stop):
         slot = np.uintp(layout.first[term] + each * CHUNK)
