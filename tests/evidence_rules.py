@@ -4,15 +4,12 @@ import numpy as np
 
 from filtrun.data.schema import Schema
 from filtrun.data.tables import as_table
-from filtrun.models.evidence.binning import Bins
-from filtrun.models.evidence.blocks import Blocks
-from filtrun.models.evidence.evidence_rule import EvidenceRule
+from filtrun.models.evidence.binning import Bins, Blocks, Terms
 from filtrun.models.evidence.learning.problem import Binned
 from filtrun.models.evidence.learning.procedure import Request, posed
 from filtrun.models.evidence.learning.recipe import Recipe
 from filtrun.models.evidence.learning.training_set import TrainingSet
-from filtrun.models.evidence.score_terms import Terms
-from filtrun.models.evidence.stored_arrays import reading_arrays
+from filtrun.models.evidence.rule import EvidenceRule, reading_arrays
 from filtrun.threat.threat_model import Threat, Units
 
 

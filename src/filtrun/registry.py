@@ -49,7 +49,7 @@ KINDS = (
         "evidence",
         "classify",
         "filtrun.models.evidence.evidence_classifier:EvidenceClassifier",
-        "filtrun.models.evidence.evidence_rule:EvidenceRule",
+        "filtrun.models.evidence.rule:EvidenceRule",
     ),
     Kind(
         "clipped",

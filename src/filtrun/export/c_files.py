@@ -16,7 +16,7 @@ from filtrun.export.component_tables import ComponentTables
 from filtrun.export.ladder_tables import LadderTables
 from filtrun.export.reading_tables import ReadingTables
 from filtrun.models.classifier_rule import RegressorRule
-from filtrun.models.evidence.evidence_rule import EvidenceRule
+from filtrun.models.evidence.rule import EvidenceRule
 from filtrun.models.rule import Rule
 from filtrun.regression.ordinal_rule import OrdinalRule
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.export.reading_tables import ReadingTables, starts_of
-from filtrun.models.evidence.evidence_rule import EvidenceRule
-from filtrun.models.evidence.kernels.table_sums import LEVELS
+from filtrun.models.evidence.kernels.scores import LEVELS
+from filtrun.models.evidence.rule import EvidenceRule
 from filtrun.threat.threat_model import DOWN, UP
 
 # C works on this many terms, blocks or components at once: the bytes in the smallest common vector.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.evidence.evidence_rule import EvidenceRule
+from filtrun.models.evidence.rule import EvidenceRule
 from filtrun.regression.ordinal_rule import OrdinalRule
 
 # Terms get the same number of edges if that takes at most this many times their own.

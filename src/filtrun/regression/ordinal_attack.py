@@ -3,7 +3,7 @@
 import numpy as np
 
 from filtrun.arrays import Array, frozen
-from filtrun.models.evidence.row_coder import RowCoder
+from filtrun.models.evidence.binning import RowCoder
 from filtrun.regression.kernels.cutpoint_pushes import (
     NO_ATTEMPT,
     NO_BLOCK,

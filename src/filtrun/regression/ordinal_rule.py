@@ -9,11 +9,9 @@ from filtrun.arrays import Array, frozen
 from filtrun.data import limits
 from filtrun.data.schema import Schema
 from filtrun.models.classifier_rule import RegressorRule
-from filtrun.models.evidence.binning import Bins
-from filtrun.models.evidence.blocks import Blocks
+from filtrun.models.evidence.binning import Bins, Blocks, RowCoder
 from filtrun.models.evidence.kernels.drops import LOST, OPEN
-from filtrun.models.evidence.row_coder import RowCoder
-from filtrun.models.evidence.stored_arrays import stored_bins, stored_terms
+from filtrun.models.evidence.rule import stored_bins, stored_terms
 from filtrun.models.rule import Tile
 from filtrun.regression.kernels.cutpoint_pushes import Climb, block_shares
 from filtrun.regression.kernels.cutpoints import (

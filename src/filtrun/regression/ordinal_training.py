@@ -15,7 +15,7 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.models.evidence.learning.problem import Binned
-from filtrun.models.evidence.stored_arrays import reading_arrays
+from filtrun.models.evidence.rule import reading_arrays
 from filtrun.regression.kernels.cutpoints import (
     CLEAN,
     CUTPOINTS,

@@ -10,10 +10,10 @@ from filtrun.arrays import Array
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.data.targets import quantiles, regimes, strata
+from filtrun.models.evidence.binning import Terms
 from filtrun.models.evidence.learning.problem import Binned, with_columns
 from filtrun.models.evidence.learning.screening import informative_blocks
 from filtrun.models.evidence.learning.training_set import TrainingSet
-from filtrun.models.evidence.score_terms import Terms
 from filtrun.threat.threat_model import Threat
 
 # Rows with the same cells are copies if their targets share one of this many ranges.

@@ -13,10 +13,10 @@ from filtrun.data import limits
 from filtrun.data.tables import Table
 from filtrun.models.certified_classifier import ScoreClassifier
 from filtrun.models.evidence.binning import MOST_BINS
-from filtrun.models.evidence.evidence_rule import EvidenceRule
 from filtrun.models.evidence.learning.procedure import Request, learn
 from filtrun.models.evidence.learning.recipe import Recipe
 from filtrun.models.evidence.learning.training_set import TrainingSet
+from filtrun.models.evidence.rule import EvidenceRule
 from filtrun.phrases import listed
 from filtrun.threat.threat_model import Threat, column_directions, evident_alarm
 

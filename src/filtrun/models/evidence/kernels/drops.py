@@ -4,7 +4,8 @@ A block is the terms that one changed unit can touch. A block has *parts*: its t
 summed, and just itself if it saturates. A part's *span* is the most that it can drop in any row.
 
 The rows of the int32 `buffers` are the drops, the spans, a list of components or blocks, and work
-space.
+space. Drops lie between 0 and `top`, and have a sum that fits in 32 bits. Zeros follow them up to
+a whole vector. The largest are found by halving a range of levels, and not by sorting.
 """
 
 from typing import Any, NamedTuple
@@ -12,12 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.evidence.kernels.coding import CHUNK, Layout
-from filtrun.models.evidence.kernels.ranking import Field, between
-from filtrun.models.evidence.kernels.table_sums import LEVELS
+from filtrun.models.evidence.kernels.binning import CHUNK, Layout
+from filtrun.models.evidence.kernels.scores import LEVELS, Field, best_in, between
 from filtrun.simd import vectors as v
-from filtrun.simd.compilation import by_class, inlined
-from filtrun.simd.selection import sum_by_unit
+from filtrun.simd.compilation import by_class, inlined, kernel, routine
+from filtrun.simd.selection import affordable, keep_above, sum_by_unit
 from filtrun.simd.vectors import load
 
 BUFFERS = 4
@@ -27,6 +27,12 @@ TRUSTED = 0
 OPEN = 1
 LOST = 2
 _CODES = 256
+
+# The drops that matter are mostly near the top, so the first level is only this part below it.
+_FIRST_STEP = 8
+# So many drops are first cut down to a short list, by the largest of each so many.
+_MANY = 512
+_PART = 8
 
 
 class Exposure(NamedTuple):
@@ -211,3 +217,97 @@ def worst_bin(
         # The bin rides in the low byte, so one minimum finds both the lead and its place.
         lowest = min(lowest, (mine[slot] - theirs[slot]) * _CODES + each)
     return lowest & (_CODES - 1)
+
+
+@inlined
+def _above(drops: Array, blocks: int, level: int) -> tuple[int, int]:
+    """How many drops are above a level that is not negative, and their sum."""
+    count = total = v.full(drops, 0)
+    for first in range(0, blocks, v.width(drops)):
+        drop = load(drops, first)
+        count += v.ones(drop > level)
+        total += v.where(drop > level, drop, 0)
+    return v.lane_sum(count), v.lane_sum(total)
+
+
+@inlined
+def _next_level(low: int, high: int, top: int) -> int:
+    """A level between two that are not neighbours. It leaves the top in steps that double."""
+    return v.larger((low + high) >> 1, high - v.larger(top - high, top // _FIRST_STEP + 1))
+
+
+@inlined
+def affordable_blocks(drops: Array, blocks: int, top: int, slack: int, cap: int) -> int:
+    """What `affordable` gives, or −1 if the slack is negative."""
+    return affordable(drops, blocks, float(slack), float(top), cap) if slack >= 0 else -1
+
+
+@inlined
+def _largest_of_parts(drops: Array, blocks: int, out: Array) -> int:
+    """Write the largest drop of each of some disjoint parts, and count the parts."""
+    lanes = v.width(drops)
+    parts = blocks // (_PART * lanes) * lanes
+    for start in range(0, parts, lanes):
+        largest = load(drops, start)
+        for first in range(start + parts, blocks, parts):
+            largest = v.maximum(largest, load(drops, first))
+        v.store(out, start, largest)
+    return parts
+
+
+@routine
+def cutoff(drops: Array, blocks: int, top: int, budget: int) -> tuple[int, int, int]:
+    """A level such that the `budget` largest drops are all those above it, and some equal to it.
+
+    Returns the level, how many of them are equal to it, and the sum of them all.
+    """
+    low, high = -1, top
+    taken = spent = 0
+    while taken < budget and high - low > 1:
+        level = _next_level(low, high, top)
+        count, total = _above(drops, blocks, level)
+        if count <= budget:
+            high, taken, spent = level, count, total
+        else:
+            low = level
+    return high, budget - taken, spent + (budget - taken) * high
+
+
+@inlined
+def cutoff_level(drops: Array, blocks: int, top: int, budget: int, work: Array) -> tuple[int, int]:
+    """The level and the ties of `cutoff`, from a short list if there are many drops.
+
+    If `budget` disjoint parts each have a drop that reaches some floor, no lower drop matters.
+    """
+    if blocks < v.larger(_MANY, 2 * _PART * budget):
+        level, tied, _ = cutoff(drops, blocks, top, budget)
+        return level, tied
+    parts = _largest_of_parts(drops, blocks, work)
+    below_floor = v.larger(cutoff(work, parts, top, budget)[0] - 1, 0)
+    level, tied, _ = cutoff(work, keep_above(drops, blocks, below_floor, work), top, budget)
+    return v.larger(level, below_floor), tied  # No drop that is off the list may be above it.
+
+
+@kernel
+def closest_duels(scores: Array, components: Components, out: Array) -> None:
+    """Write each row's best component, the best outside its class, and the lead of the first."""
+    for row in range(len(scores)):
+        p = best_in(scores[row], between(0, len(components.owner)))
+        q = best_in(scores[row], rival_field(components, components.owner[p]))
+        out[0, row] = p
+        out[1, row] = q
+        out[2, row] = scores[row, p] - scores[row, q]
+
+
+@kernel
+def term_leads(
+    codes: Array, p: Array, q: Array, tables: Array, usual_levels: Array, layout: Layout, out: Array
+) -> None:
+    """Write what each term of a summed model adds to the lead of each row's p over its q."""
+    for row in range(len(codes)):
+        code, leads = codes[row], out[row]
+        mine, theirs = tables[p[row]], tables[q[row]]
+        my_usual, their_usual = usual_levels[p[row]], usual_levels[q[row]]
+        for term in range(len(leads)):
+            slot = np.uintp(layout.first[term] + code[term] * CHUNK)
+            leads[term] = mine[slot] - theirs[slot] + my_usual[term] - their_usual[term]

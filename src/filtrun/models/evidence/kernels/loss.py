@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.evidence.kernels.coding import CHUNK, Layout
+from filtrun.models.evidence.kernels.binning import CHUNK, Layout
 from filtrun.models.evidence.kernels.drops import (
     DROPS,
     LISTED,
@@ -26,13 +26,13 @@ from filtrun.models.evidence.kernels.drops import (
     Components,
     Exposure,
     Scored,
+    cutoff_level,
     drops_of,
     own_field,
     rival_field,
     worst_bin,
 )
-from filtrun.models.evidence.kernels.largest_drops import cutoff_level
-from filtrun.models.evidence.kernels.ranking import LANES, OUT, best_in, places
+from filtrun.models.evidence.kernels.scores import LANES, OUT, best_in, places
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel, routine
 from filtrun.simd.vectors import load

@@ -21,15 +21,13 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.models.evidence.kernels.drops import Exposure, Scored
 from filtrun.models.evidence.kernels.loss import RIVALS, Slopes
-from filtrun.models.evidence.kernels.table_sums import LEVELS
+from filtrun.models.evidence.kernels.scores import ENTRY_LIMIT, LEVELS
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel, routine
 from filtrun.simd.vectors import load
 
 # The levels in one logit, so that the clamp's range is five logits wide.
 LOGIT = LEVELS // 5
-# No table entry is larger, in levels. With at most 2¹⁶ terms in a block, its sum fits in 32 bits.
-ENTRY_LIMIT = 2**11
 # exp(x) is taken as (1 + x/256)²⁵⁶, which needs only multiplications.
 _SQUARINGS = 8
 

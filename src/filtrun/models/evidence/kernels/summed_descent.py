@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.evidence.kernels.coding import CHUNK, Layout
+from filtrun.models.evidence.kernels.binning import CHUNK, Layout
 from filtrun.models.evidence.kernels.loss import RIVALS, Slopes
-from filtrun.models.evidence.kernels.table_sums import LEVELS
+from filtrun.models.evidence.kernels.scores import LEVELS
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel, routine
 from filtrun.simd.vectors import load

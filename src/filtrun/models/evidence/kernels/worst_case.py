@@ -1,4 +1,4 @@
-"""The worst that a budget can do to a row: radii and bands.
+"""The worst that a budget can do to a row: radii, bands and the summed form's attack.
 
 Most rivals can be ruled out by their scores alone: if 2ᵏ parts or more can change, they drop on
 average by no more than the mean of the duel's 2ᵏ widest spans. `narrowing[k, p, q]` remembers how
@@ -6,25 +6,31 @@ far that mean is below `Components.span` + 1, and is 0 until p and q have met. I
 and stands for those that it has no room for. It changes no answer, so threads may share it.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.evidence.kernels.coding import Layout
+from filtrun.models.evidence.kernels.binning import CHUNK, Layout
 from filtrun.models.evidence.kernels.drops import (
     DROPS,
     LISTED,
     LOST,
+    OPEN,
     SPANS,
     Components,
     Exposure,
     Scored,
+    affordable_blocks,
+    cutoff,
     drops_of,
     rival_field,
+    worst_bin,
 )
-from filtrun.models.evidence.kernels.largest_drops import affordable_blocks, cutoff
-from filtrun.models.evidence.kernels.ranking import best_in, between, still_near, within_reach
+from filtrun.models.evidence.kernels.scores import best_in, between, still_near, within_reach
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel
+from filtrun.simd.vectors import load
 
 
 @inlined
@@ -170,3 +176,167 @@ def lowest_leads(
                 taken = cutoff(buffers[DROPS], exposure.changeable, top, budget)[2]
                 lowest = v.smaller(lowest, lead - lost_drop - taken)
         out[row] = lowest
+
+
+class Leads(NamedTuple):
+    """The second component's lead over the first, in a summed model that has only those two.
+
+    Each term is a block of its own there, so one table gives both the margin and the drops.
+    """
+
+    by_slot: Array  # int16: what a bin adds to the lead, beyond what its term's first bin does
+    extremes: Array  # int16 (2, terms): the highest of those for each term, and the lowest
+    start: int  # the lead with every term in its first bin
+    changeable: int  # how many terms can change
+
+
+@inlined
+def _margin(codes: Array, leads: Leads, layout: Layout, by_term: Array) -> int:
+    """A row's lead. `by_term` gets what each term adds to it."""
+    total = v.cast(v.full(by_term, 0), np.int32)
+    slot = 0
+    for chunk in range(len(layout.starts) - 1):
+        code = v.load_as(by_term, codes, chunk * CHUNK)
+        lead = here = v.full(by_term, 0)
+        slot += CHUNK
+        stop = layout.starts[chunk + 1]
+        while slot < stop:
+            here += 1
+            lead += v.where(code == here, load(leads.by_slot, slot), 0)
+            slot += CHUNK
+        v.store(by_term, chunk * CHUNK, lead)
+        total += lead
+    return leads.start + v.lane_sum(total)
+
+
+@inlined
+def _drops(
+    by_term: Array, leads: Leads, second: bool, states: Array, any_lost: bool, drops: Array
+) -> tuple[int, int]:
+    """Write what each term can take from the first or `second` component. A lost one gets 0.
+
+    Returns the largest drop, and the sum of the lost terms' drops.
+    """
+    worst = leads.extremes[int(second)]
+    sign = 1 if second else -1
+    top = v.full(by_term, 0)
+    lost_drop = v.cast(top, np.int32)
+    for first in range(0, len(states), CHUNK):
+        drop = (load(by_term, first) - load(worst, first)) * sign
+        state = load(states, first)
+        if any_lost:
+            lost_drop += v.where(state == LOST, drop, 0)
+        drop = v.where(state == OPEN, drop, 0)
+        top = v.maximum(top, drop)
+        v.store(drops, first, drop)
+    return int(v.lane_max(top)), int(v.lane_sum(lost_drop))
+
+
+@kernel
+def duel_rows(
+    codes: Array,
+    states: Array,
+    any_lost: bool,
+    leads: Leads,
+    layout: Layout,
+    by_term: Array,
+    buffers: Array,
+    out: Array,
+) -> None:
+    """Write each row's margin and, if `out` has room, its radius: −1 if lost terms undo it."""
+    drops = buffers[DROPS]
+    for row in range(len(codes)):
+        margin = _margin(codes[row], leads, layout, by_term)
+        out[0, row] = margin
+        if len(out) > 1:
+            state = states[v.smaller(row, len(states) - 1)]
+            top, lost_drop = _drops(by_term, leads, margin > 0, state, any_lost, drops)
+            slack = abs(margin) - (margin > 0) - lost_drop  # A tie goes to the first component.
+            out[1, row] = affordable_blocks(drops, len(state), top, slack, leads.changeable)
+
+
+@kernel
+def duel_bands(
+    codes: Array,
+    states: Array,
+    any_lost: bool,
+    leads: Leads,
+    layout: Layout,
+    by_term: Array,
+    buffers: Array,
+    budget: int,
+    out: Array,
+) -> None:
+    """Write each row's margin, and how far `budget` changed terms can raise it and lower it."""
+    drops = buffers[DROPS]
+    for row in range(len(codes)):
+        out[0, row] = _margin(codes[row], leads, layout, by_term)
+        state = states[v.smaller(row, len(states) - 1)]
+        for component in range(2):
+            top, lost_drop = _drops(by_term, leads, component == 1, state, any_lost, drops)
+            out[1 + component, row] = lost_drop + cutoff(drops, len(state), top, budget)[2]
+
+
+@kernel
+def greedy_attack(
+    rows: Scored,
+    rivals: Array,
+    budget: int,
+    bins: Array,
+    components: Components,
+    by_slot: Array,
+    layout: Layout,
+    exposure: Exposure,
+    buffers: Array,
+    taken: Array,
+) -> None:
+    """Change summed rows one block at a time, until the label moves or the budget is spent.
+
+    Each change does the most for the row's rival against the label's best component at that time,
+    which is the exact worst case when a class has one. A term may take its first `bins` bins.
+    """
+    everyone = between(0, len(components.owner))
+    block_drops = drops_of(components)
+    drops = buffers[DROPS]
+    for row in range(len(rows.codes)):
+        scores = rows.scores[row]
+        label = components.owner[best_in(scores, everyone)]
+        q = rivals[row]
+        last = -1
+        for step in range(budget):
+            p = best_in(scores, everyone)
+            if components.owner[p] != label:
+                break
+            if p != last:
+                block_drops(rows, row, p, q, components, layout, exposure, buffers)
+                for i in range(step):
+                    drops[taken[i]] = -1
+                last = p
+            block = best_in(drops, between(0, exposure.changeable))
+            if drops[block] <= 0:
+                break
+            taken[step] = block
+            drops[block] = -1
+            mine, theirs = components.tables[p], components.tables[q]
+            codes = rows.codes[row]
+            for i in range(exposure.bounds[block], exposure.bounds[block + 1]):
+                term = exposure.members[i]
+                way = exposure.ways[term]
+                worst = worst_bin(mine, theirs, layout, way, term, codes[term], bins[term])
+                old = layout.first[term] + codes[term] * CHUNK
+                new = layout.first[term] + worst * CHUNK
+                if mine[new] - theirs[new] < mine[old] - theirs[old]:
+                    codes[term] = worst
+                    _move_scores(scores, by_slot, old, new)
+
+
+@inlined
+def _move_scores(scores: Array, by_slot: Array, old: int, new: int) -> None:
+    """Update every component's score for a term that has gone from one slot to another."""
+    for chunk in range(len(by_slot)):
+        table = by_slot[chunk]
+        for part in range(0, CHUNK, v.width(scores)):
+            gained = v.load_as(scores, table, np.intp(new) * CHUNK + part)
+            given_up = v.load_as(scores, table, np.intp(old) * CHUNK + part)
+            at = chunk * CHUNK + part
+            v.store(scores, at, load(scores, at) + gained - given_up)

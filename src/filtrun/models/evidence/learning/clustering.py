@@ -7,12 +7,12 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.models.evidence.binning import Bins, Listed
-from filtrun.models.evidence.kernels.coding import CHUNK
+from filtrun.models.evidence.kernels.binning import CHUNK
+from filtrun.models.evidence.kernels.scores import LEVELS
 from filtrun.models.evidence.kernels.summed_descent import cluster_shares
-from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.models.evidence.learning.problem import Binned
 from filtrun.models.evidence.learning.training_set import with_no_rare_class
-from filtrun.models.evidence.summed_scorer import SummedScorer
+from filtrun.models.evidence.scorers import SummedScorer
 
 # Descent moves the components far from their start, so a rough clustering of a sample will do.
 _ROUNDS = 4

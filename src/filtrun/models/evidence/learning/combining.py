@@ -8,12 +8,12 @@ from scipy import sparse
 from filtrun.arrays import Array, frozen
 from filtrun.data import limits
 from filtrun.data.schema import Schema
-from filtrun.models.evidence.kernels.coding import hash_rows
+from filtrun.models.evidence.binning import Terms
+from filtrun.models.evidence.kernels.binning import hash_rows
 from filtrun.models.evidence.learning.cutting import cut_terms
 from filtrun.models.evidence.learning.problem import Binned
 from filtrun.models.evidence.learning.screening import association
 from filtrun.models.evidence.learning.training_set import Sample
-from filtrun.models.evidence.score_terms import Terms
 from filtrun.threat.threat_model import Threat
 
 # Sums are learned from values within these percentiles, so that a wild cell cannot steer them.

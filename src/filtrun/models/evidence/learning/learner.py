@@ -9,7 +9,7 @@ from filtrun.arrays import Array
 from filtrun.models.evidence.kernels.drops import Scored
 from filtrun.models.evidence.kernels.loss import Loss, Slopes
 from filtrun.models.evidence.learning.problem import Problem
-from filtrun.models.evidence.scorer import Scorer
+from filtrun.models.evidence.scorers import Scorer
 
 
 class Moment(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.data.targets import rows_by_class
 from filtrun.models.evidence.binning import padded
-from filtrun.models.evidence.kernels.varying import move_rows, swap_blocks
+from filtrun.models.evidence.kernels.binning import move_rows, swap_blocks
 from filtrun.models.evidence.learning.problem import Problem
 
 # Neighbours are sought among runs of this many rows of a class, on at most this many terms.

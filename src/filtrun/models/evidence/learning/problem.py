@@ -7,14 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.evidence.binning import Bins, padded
-from filtrun.models.evidence.blocks import Blocks
+from filtrun.models.evidence.binning import Bins, Blocks, Terms, padded
 from filtrun.models.evidence.learning.cutting import cut_terms
 from filtrun.models.evidence.learning.pooling import category_cuts
 from filtrun.models.evidence.learning.recipe import Recipe
 from filtrun.models.evidence.learning.training_set import Sample, TrainingSet
-from filtrun.models.evidence.saturating_scorer import MOST_BLOCKS
-from filtrun.models.evidence.score_terms import Terms
+from filtrun.models.evidence.scorers import MOST_BLOCKS
 from filtrun.threat.threat_model import Threat
 
 

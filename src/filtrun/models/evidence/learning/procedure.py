@@ -8,6 +8,7 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.models.calibration import fit_temperature
 from filtrun.models.certified_model import automatic_budget
+from filtrun.models.evidence.binning import Terms
 from filtrun.models.evidence.learning.alarms import alarm_threshold, rows_for_threshold
 from filtrun.models.evidence.learning.combining import with_axes, with_differences
 from filtrun.models.evidence.learning.model_search import Found, Search
@@ -16,7 +17,6 @@ from filtrun.models.evidence.learning.recipe import Recipe
 from filtrun.models.evidence.learning.screening import informative_blocks
 from filtrun.models.evidence.learning.training_set import TrainingSet
 from filtrun.models.evidence.learning.trials import Outcome, held_out_splits
-from filtrun.models.evidence.score_terms import Terms
 from filtrun.threat.threat_model import Threat
 
 # A class is no better off than under a constant answer if its rows are given it less than this

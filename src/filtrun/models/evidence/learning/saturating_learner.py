@@ -17,11 +17,11 @@ from filtrun.models.evidence.kernels.saturating_descent import (
     descend_saturating,
     gather_pulls,
 )
-from filtrun.models.evidence.kernels.table_sums import LEVELS
+from filtrun.models.evidence.kernels.scores import LEVELS
 from filtrun.models.evidence.learning.clustering import clustered
 from filtrun.models.evidence.learning.learner import AT_REST, Learner, Moment
 from filtrun.models.evidence.learning.problem import Problem
-from filtrun.models.evidence.saturating_scorer import (
+from filtrun.models.evidence.scorers import (
     MOST_WEIGHT,
     USUAL_WEIGHT,
     SaturatingScorer,

@@ -5,7 +5,7 @@ from scipy.special import chdtrc, xlogy
 
 from filtrun.arrays import Array
 from filtrun.models.evidence.binning import Bins
-from filtrun.models.evidence.kernels.coding import count_bins
+from filtrun.models.evidence.kernels.binning import count_bins
 from filtrun.models.evidence.learning.problem import Binned
 from filtrun.models.evidence.learning.training_set import observations_a_weight
 

@@ -8,20 +8,20 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.data.batching import equal_runs, in_threads
 from filtrun.models.evidence.binning import Listed
-from filtrun.models.evidence.kernels.coding import CHUNK, unusual_slots
+from filtrun.models.evidence.kernels.binning import CHUNK, unusual_slots
 from filtrun.models.evidence.kernels.drops import Scored
 from filtrun.models.evidence.kernels.loss import Loss, Slopes, empty_slopes
+from filtrun.models.evidence.kernels.scores import LEVELS
 from filtrun.models.evidence.kernels.summed_descent import (
     SummedStep,
     SummedWeights,
     descend_summed,
 )
-from filtrun.models.evidence.kernels.table_sums import LEVELS
 from filtrun.models.evidence.learning.clustering import Start, clustered
 from filtrun.models.evidence.learning.kernels.few_scores import scores_by_component
 from filtrun.models.evidence.learning.learner import AT_REST, Learner, Moment
 from filtrun.models.evidence.learning.problem import Problem
-from filtrun.models.evidence.summed_scorer import SummedScorer
+from filtrun.models.evidence.scorers import SummedScorer
 from filtrun.simd.selection import scratch
 
 # Looking up one unusual term for all components takes as long as reading this many slots of one.

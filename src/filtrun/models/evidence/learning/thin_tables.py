@@ -11,7 +11,7 @@ from filtrun.arrays import Array
 from filtrun.data.batching import Nonzero, column_counts, nonzero_hashes
 from filtrun.data.schema import Schema
 from filtrun.data.tables import SparseTable, Table
-from filtrun.models.evidence.kernels.coding import hash_rows
+from filtrun.models.evidence.kernels.binning import hash_rows
 
 # Up to this many columns cost little enough to read them all, however empty they are.
 NARROW_COLUMNS = 1024

@@ -10,13 +10,13 @@ from filtrun.data.batching import equal_runs, in_threads, thread_count
 from filtrun.data.targets import rows_by_class
 from filtrun.models.evidence.kernels.drops import Scored
 from filtrun.models.evidence.kernels.loss import Slopes, empty_slopes, row_slopes
-from filtrun.models.evidence.kernels.ranking import OUT
+from filtrun.models.evidence.kernels.scores import OUT
 from filtrun.models.evidence.learning.learner import Learner, Moment
 from filtrun.models.evidence.learning.made_up_rows import RowMaker, Variation
 from filtrun.models.evidence.learning.problem import Problem
 from filtrun.models.evidence.learning.saturating_learner import SaturatingLearner
 from filtrun.models.evidence.learning.summed_learner import SummedLearner
-from filtrun.models.evidence.stored_arrays import reading_arrays
+from filtrun.models.evidence.rule import reading_arrays
 
 # A step with less work than this does not repay starting threads.
 _THREAD_WORK = 2**20

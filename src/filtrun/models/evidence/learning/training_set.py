@@ -13,6 +13,7 @@ from filtrun.data.batching import Nonzero, blocks, column_counts, equal_runs
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.data.targets import rows_by_class
+from filtrun.models.evidence.binning import Terms
 from filtrun.models.evidence.learning.recurring import is_crowded, with_recurring_copies
 from filtrun.models.evidence.learning.shortlisting import column_worth, shortlist
 from filtrun.models.evidence.learning.thin_tables import (
@@ -21,7 +22,6 @@ from filtrun.models.evidence.learning.thin_tables import (
     common_columns,
     row_hashes,
 )
-from filtrun.models.evidence.score_terms import Terms
 
 # Training draws fewer rows than this in all, so more would only take memory.
 _MOST_ROWS = 2**19

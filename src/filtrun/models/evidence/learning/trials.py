@@ -13,7 +13,7 @@ from filtrun.models.evidence.learning.alarms import alarm_threshold
 from filtrun.models.evidence.learning.problem import Problem
 from filtrun.models.evidence.learning.recipe import Searching
 from filtrun.models.evidence.learning.training import Plan, Trainer
-from filtrun.models.evidence.scorer import Scorer
+from filtrun.models.evidence.scorers import Scorer
 
 # However few the rows, a trial is not judged at a false alarm rate that no detector would have.
 _HIGHEST_TRIAL_RATE = 0.05

@@ -1,4 +1,4 @@
-"""From encoded rows to terms, and from terms to bins.
+"""From encoded rows to terms and their bins, and counting and varying the bins for training.
 
 Terms come in chunks of `CHUNK`, and a chunk has a slab of `CHUNK` *slots* for each bin, up to the
 most bins that one of its terms has. So term j's bin b is the slot first[j] + b·CHUNK, and one
@@ -135,3 +135,44 @@ def hash_rows(X: Array, hashes: Array) -> None:
             bits = np.float64(x if x == x else np.nan).view(np.uint64)
             mixed = (hashes[row] ^ bits) * _HASH_FACTOR
             hashes[row] = mixed ^ (mixed >> _HASH_SHIFT)
+
+
+@kernel
+def swap_blocks(
+    codes: Array, everyone: Array, donors: Array, block_of_term: Array, share: float, luck: Array
+) -> None:
+    """Give each row about a `share` of the blocks of its donor, which is a row of `everyone`.
+
+    `luck` is random numbers in [0, 1). Each row reads them from its own place on, which is far
+    cheaper than a number for each code.
+    """
+    for row in range(len(codes)):
+        own = codes[row]
+        donor = everyone[donors[row]]
+        own_luck = luck[row:]
+        for term in range(len(block_of_term)):
+            # Both codes are read first, so that the choice needs no branch.
+            mine = own[term]
+            theirs = donor[term]
+            own[term] = theirs if own_luck[np.uintp(block_of_term[term])] < share else mine
+
+
+@kernel
+def move_rows(
+    codes: Array, everyone: Array, ends: Array, lengths: Array, ordered_bins: Array
+) -> None:
+    """Add to each row its length times the difference of its two `ends`, to the nearest bin.
+
+    `ordered_bins` is each term's number of bins of values, or 0 if they have no order. A term
+    stays as it is if one of the three rows is not in such a bin.
+    """
+    for row in range(len(codes)):
+        for term in range(0, codes.shape[1], v.width(lengths)):
+            code = v.load_as(lengths, codes[row], term)
+            to = v.load_as(lengths, everyone[ends[0, row]], term)
+            away = v.load_as(lengths, everyone[ends[1, row]], term)
+            bins = load(ordered_bins, term)
+            moved = code + (to - away) * lengths[row] + 0.5
+            moved = v.maximum(v.minimum(moved, bins - 1), 0)
+            movable = v.maximum(v.maximum(to, away), code) < bins
+            v.store(codes[row], term, v.cast(v.where(movable, moved, code), np.int32))

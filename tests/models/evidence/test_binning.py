@@ -10,7 +10,7 @@ from filtrun import EvidenceClassifier, EvidenceRegressor
 from filtrun.arrays import frozen
 from filtrun.data.batching import csr_batches
 from filtrun.data.tables import SparseTable
-from filtrun.models.evidence.score_terms import Terms
+from filtrun.models.evidence.binning import Terms
 
 WIDTH = 90
 SHAPES = {

@@ -4,20 +4,15 @@ import numba
 import numpy as np
 import pytest
 
-from filtrun.models.evidence.kernels import largest_drops, ranking
+from filtrun.models.evidence.kernels import drops as kernels
 from filtrun.simd.selection import scratch
 
 
 @numba.njit
 def searched(drops, blocks, top, slack, cap, work):
-    level = largest_drops.cutoff(drops, blocks, top, cap)
-    from_few = largest_drops.cutoff_level(drops, blocks, top, cap, work)
-    return level, from_few, largest_drops.affordable_blocks(drops, blocks, top, slack, cap)
-
-
-@numba.njit
-def best_in(scores, field):
-    return ranking.best_in(scores, field)
+    level = kernels.cutoff(drops, blocks, top, cap)
+    from_few = kernels.cutoff_level(drops, blocks, top, cap, work)
+    return level, from_few, kernels.affordable_blocks(drops, blocks, top, slack, cap)
 
 
 @pytest.mark.parametrize("blocks", [1, 5, 16, 57, 511, 512, 3000])
@@ -40,14 +35,3 @@ def test_the_search_agrees_with_sorting(blocks, highest):
         for each_level, each_tied in ((level, tied), from_few):
             assert np.count_nonzero(drops > each_level) + each_tied == cap
             assert 0 <= each_tied <= np.count_nonzero(drops == each_level)
-
-
-def test_the_first_of_the_highest_scores_in_a_field_is_the_best():
-    rng = np.random.default_rng(0)
-    for _ in range(500):
-        scores = rng.choice([ranking.OUT, -1, 0, 2**31 - 1], 64, p=[0.7, 0.2, 0.08, 0.02])
-        start, skip_from, skip_to, stop = np.sort(rng.integers(65, size=4)).tolist()
-        places = np.r_[start:skip_from, skip_to:stop]
-        if len(places):
-            found = best_in(scores.astype(np.int32), (start, stop, skip_from, skip_to))
-            assert found == places[scores[places].argmax()]

@@ -7,9 +7,8 @@ import pytest
 from evidence_rules import random_rule, scores_by_lookup
 
 from filtrun.arrays import frozen
-from filtrun.models.evidence import scorer
-from filtrun.models.evidence.evidence_rule import EvidenceRule
-from filtrun.models.evidence.score_terms import Terms
+from filtrun.models.evidence.binning import Terms
+from filtrun.models.evidence.rule import EvidenceRule
 
 SIZES = [2, 3, 1, 2, 2]
 EVERY_ROW = frozen(list(product(*([*range(size), np.nan] for size in SIZES))), float)
@@ -146,17 +145,16 @@ def test_wide_models_match_the_sorted_formula(classes, each):
 
 
 @pytest.mark.parametrize("shape", [{}, {"groups": np.arange(40) // 2}], ids=["columns", "groups"])
-@pytest.mark.parametrize("remembered", [2**24, 1000])
-def test_what_is_remembered_of_duels_changes_no_answer(shape, remembered, monkeypatch):
-    monkeypatch.setattr(scorer, "_REMEMBERED", remembered)
+@pytest.mark.parametrize(("count", "rows"), [(90, 300), (4500, 60)], ids=["all fit", "too many"])
+def test_cached_bounds_on_pairs_of_components_change_no_answer(shape, count, rows):
     rng = np.random.default_rng(2)
-    rule = random_rule(rng, [3] * 40, np.repeat(np.arange(3), 30).tolist(), 255, **shape)
+    rule = random_rule(rng, [3] * 40, np.repeat(np.arange(3), count // 3).tolist(), 255, **shape)
     # Components that differ in contrast have spans that differ, and each row suits one of them.
-    T = (rule.arrays["tables"] * rng.uniform(0.3, 1, (90, 1))).astype(np.uint8)
+    T = (rule.arrays["tables"] * rng.uniform(0.3, 1, (count, 1))).astype(np.uint8)
     arrays = rule.arrays | {"tables": T, "bias": -T.sum(axis=1, dtype=np.int64) // 4}
     rule = EvidenceRule(arrays, rule.schema, rule.threat, 3)
-    T = T.astype(int).reshape(90, 40, 4)
-    liked = T[rng.integers(90, size=300), :, :3].argmax(axis=2)
+    T = T.astype(int).reshape(count, 40, 4)
+    liked = T[rng.integers(count, size=rows), :, :3].argmax(axis=2)
     X = frozen(np.where(rng.random(liked.shape) < 0.9, liked, 0), float)
     expected = []
     for row, scores in zip(X.astype(int), scores_by_lookup(rule, X), strict=True):
