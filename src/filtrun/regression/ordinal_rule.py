@@ -11,7 +11,7 @@ from filtrun.data.schema import Schema
 from filtrun.models.classifier_rule import RegressorRule
 from filtrun.models.evidence.binning import Bins, Blocks, RowCoder
 from filtrun.models.evidence.kernels.drops import LOST, OPEN
-from filtrun.models.evidence.rule import stored_bins, stored_terms
+from filtrun.models.evidence.rule import checked_bins, checked_terms
 from filtrun.models.rule import Tile
 from filtrun.regression.kernels.cutpoint_pushes import Climb, block_shares
 from filtrun.regression.kernels.cutpoints import (
@@ -61,8 +61,8 @@ class OrdinalRule(RegressorRule):
 
     def __init__(self, arrays: Mapping[str, Array], schema: Schema, threat: Threat) -> None:
         super().__init__(arrays, schema, threat)
-        self.terms = stored_terms(arrays, self._checked, schema)
-        self.bins = stored_bins(self._checked, self.terms, schema)
+        self.terms = checked_terms(arrays, self._checked, schema)
+        self.bins = checked_bins(self._checked, self.terms, schema)
         self.blocks = Blocks(self.terms, threat)
         self.coder = RowCoder(self.terms, self.bins, self.blocks)
         self.rows_at_once = self.least_rows = 1 + _TILE_CODES // len(self.terms)

@@ -122,16 +122,16 @@ class SaturatingAttack:
             scorer = self.scorer
             bins = scorer.bins
             others = np.flatnonzero(scorer.owner != scorer.owner[component])
-            liking = scorer.tables[:, component] - scorer.tables[:, others].mean(axis=1)
-            by_liking = np.lexsort((np.where(bins.is_value, -liking, np.inf), bins.term))
-            best_values = bins.entry_values[by_liking[bins.offsets]]
+            preference = scorer.tables[:, component] - scorer.tables[:, others].mean(axis=1)
+            by_preference = np.lexsort((np.where(bins.is_value, -preference, np.inf), bins.term))
+            best_values = bins.entry_values[by_preference[bins.offsets]]
             row = self.schema.low.copy()
             row[self.terms.first[self._own_terms]] = best_values[self._own_terms]
-            self._ideal_rows[component] = self._improved(row, liking)
+            self._ideal_rows[component] = self._improved(row, preference)
         return self._ideal_rows[component]
 
-    def _improved(self, row: Array, liking: Array) -> Array:
-        """Try each bin of each column that is in a sum. `liking` is the worth of each entry."""
+    def _improved(self, row: Array, preference: Array) -> Array:
+        """Try each bin of each column that is in a sum. `preference` scores each entry."""
         bins, blocks = self.scorer.bins, self.scorer.blocks
         for terms in self._rounds() * _SWEEPS:
             columns = self.terms.first[terms]
@@ -140,8 +140,8 @@ class SaturatingAttack:
             entries = bins.offsets[terms] + np.minimum(bin_numbers, bins.sizes[terms] - 1)
             trials = np.tile(row, (len(bin_numbers), 1))
             trials[:, columns] = bins.entry_values[entries]
-            worth = blocks.total(liking[bins.offsets + self._codes(trials)[:, : len(bins)]])
-            best_trial = worth[:, blocks.of_term[terms]].argmax(axis=0)
+            score = blocks.total(preference[bins.offsets + self._codes(trials)[:, : len(bins)]])
+            best_trial = score[:, blocks.of_term[terms]].argmax(axis=0)
             row[columns] = trials[best_trial, columns]
         return row
 

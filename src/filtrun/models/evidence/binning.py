@@ -21,9 +21,9 @@ from filtrun.arrays import Array, frozen
 from filtrun.data.batching import CsrBatch
 from filtrun.models.evidence.kernels.binning import (
     CHUNK,
-    Layout,
+    SlotLayout,
+    bin_csr,
     bin_rows,
-    bin_stored,
     combine_columns,
     unusual_slots,
 )
@@ -147,11 +147,11 @@ class Bins:
         return len(self.sizes)
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> SlotLayout:
         """Where the kernels keep each entry."""
         depth = padded(self.sizes + 1, 1).reshape(-1, CHUNK).max(axis=1)
         starts = CHUNK * np.append(0, np.cumsum(depth))
-        return Layout(
+        return SlotLayout(
             starts=frozen(starts, np.intp),
             first=frozen((starts[:-1, None] + np.arange(CHUNK)).ravel(), np.int32),
             usual=frozen(padded(self.usual, 0), np.int32),
@@ -247,7 +247,7 @@ class Bins:
         return frozen(places, np.intp), frozen(np.concatenate([[], *lists]), np.uint8)
 
 
-class Losses(NamedTuple):
+class LostCells(NamedTuple):
     """What lost cells do to some rows."""
 
     states: Array  # the terms' states in each row, or one row of them that stands for all
@@ -333,12 +333,12 @@ class Blocks:
         share = read / np.maximum(sharers[of_unit], 1)
         return by_block.take(of_unit, axis=-1) * share
 
-    def no_losses(self, count: int) -> Losses:
+    def no_losses(self, count: int) -> LostCells:
         """The losses of `count` rows that have lost nothing. The states are `states` itself."""
         none = np.zeros(count, np.intp)
-        return Losses(self.states, none, none)
+        return LostCells(self.states, none, none)
 
-    def losses(self, count: int, rows: Array, columns: Array) -> Losses:
+    def losses(self, count: int, rows: Array, columns: Array) -> LostCells:
         """What these lost cells do to `count` rows."""
         if not len(rows):
             return self.no_losses(count)
@@ -349,7 +349,7 @@ class Blocks:
         states = self.states.repeat(count, axis=0)
         states[:, : len(self.of_term)][lost_blocks.take(self.of_term, axis=1)] = LOST
         units = len(self.units)
-        return Losses(frozen(states), lost[:, :units].sum(axis=1), lost[:, units:].sum(axis=1))
+        return LostCells(frozen(states), lost[:, :units].sum(axis=1), lost[:, units:].sum(axis=1))
 
 
 class RowCoder:
@@ -370,13 +370,13 @@ class RowCoder:
     def codes(self, X: Tile) -> Array:
         """Each term's bin in each row, padded to whole chunks."""
         if isinstance(X, CsrBatch):
-            return self._stored_codes(X)
+            return self._csr_codes(X)
         return self.bins.codes(self.terms.read(X))[0]
 
-    def codes_and_losses(self, X: Tile, watched: Array) -> tuple[Array, Losses]:
+    def codes_and_losses(self, X: Tile, watched: Array) -> tuple[Array, LostCells]:
         """The codes, and what the gaps in the `watched` columns do to the rows."""
         if isinstance(X, CsrBatch):
-            codes = self._stored_codes(X)
+            codes = self._csr_codes(X)
             rows, columns = X.gaps()
         else:
             codes, has_gap = self.bins.codes(self.terms.read(X))
@@ -387,10 +387,10 @@ class RowCoder:
         lost = watched[columns]
         return codes, self.blocks.losses(len(X), rows[lost], columns[lost])
 
-    def _stored_codes(self, X: CsrBatch) -> Array:
+    def _csr_codes(self, X: CsrBatch) -> Array:
         codes = self._codes_of_zeros.repeat(len(X), axis=0)
         terms = frozen(self._term_of_column.take(X.columns))
-        bin_stored(X.starts, terms, X.values, self.bins.edges_by_slot[8], self.bins.layout, codes)
+        bin_csr(X.starts, terms, X.values, self.bins.edges_by_slot[8], self.bins.layout, codes)
         return codes
 
     @cached_property

@@ -52,11 +52,11 @@ class EvidenceRule(ScoreRule):
     ) -> None:
         super().__init__(arrays, schema, threat, classes, threshold)
         self.trained_budget = int(self._checked("trained_budget", np.int64, 1)[0])
-        self.terms = stored_terms(arrays, self._checked, schema)
-        self.bins = stored_bins(self._checked, self.terms, schema)
+        self.terms = checked_terms(arrays, self._checked, schema)
+        self.bins = checked_bins(self._checked, self.terms, schema)
         self.blocks = Blocks(self.terms, threat)
         self.coder = RowCoder(self.terms, self.bins, self.blocks)
-        self.scorer = stored_scorer(arrays, self._checked, self.bins, self.blocks, classes)
+        self.scorer = checked_scorer(arrays, self._checked, self.bins, self.blocks, classes)
         self.shift = self._whole_threshold()  # taken from the second class's biases
         if self.shift:
             self.scorer.lower_second_class(self.shift)
@@ -147,7 +147,7 @@ def reading_arrays(terms: Terms, bins: Bins) -> dict[str, Array]:
     }
 
 
-def stored_terms(arrays: Mapping[str, Array], checked: Checked, schema: Schema) -> Terms:
+def checked_terms(arrays: Mapping[str, Array], checked: Checked, schema: Schema) -> Terms:
     """The terms, if each is one column as it is, or a sum of numeric ones."""
     starts = checked("term_starts", np.int64, len(arrays["sizes"]) + 1)
     _require(starts[0] == 0 and len(starts) > 1 and (np.diff(starts) > 0).all(), "terms")
@@ -160,7 +160,7 @@ def stored_terms(arrays: Mapping[str, Array], checked: Checked, schema: Schema) 
     return terms
 
 
-def stored_bins(checked: Checked, terms: Terms, schema: Schema) -> Bins:
+def checked_bins(checked: Checked, terms: Terms, schema: Schema) -> Bins:
     """The bins, if every code that they can give has an entry."""
     sizes = checked("sizes", np.int64, len(terms))
     usual = checked("usual", np.int64, len(terms))
@@ -178,7 +178,7 @@ def stored_bins(checked: Checked, terms: Terms, schema: Schema) -> Bins:
     return bins
 
 
-def stored_scorer(
+def checked_scorer(
     arrays: Mapping[str, Array], checked: Checked, bins: Bins, blocks: Blocks, classes: int
 ) -> Scorer:
     """The components, if each class has some and no score can overflow."""

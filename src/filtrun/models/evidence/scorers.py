@@ -35,8 +35,8 @@ from filtrun.models.evidence.kernels.scores import (
 )
 from filtrun.simd.selection import scratch
 
-# About this many bounds on duels are remembered, in 32 MB, and at most this many for each duel.
-_REMEMBERED = 2**24
+# About this many pair bounds are cached, in 32 MB, and at most this many for each pair.
+_CACHED_BOUNDS = 2**24
 _MOST_PLANES = 7
 # A tile of rows with this many codes and scores stays in the processor's cache.
 _TILE_NUMBERS = 2**18
@@ -75,7 +75,7 @@ class Scorer(ABC):
         self.starts = frozen(np.searchsorted(owner, np.arange(owner[-1] + 2)), np.intp)
         self.rows_at_once = max(_FEWEST_ROWS, _TILE_NUMBERS // (len(bins) + numbers_a_row))
         self.least_rows = self.rows_at_once
-        self._narrowing: Array | None = None
+        self._bound_cache: Array | None = None
 
     @abstractmethod
     def scored(self, codes: Array) -> Scored:
@@ -111,7 +111,7 @@ class Scorer(ABC):
         With `any_rival`, which is faster, the choice among such rivals may differ between calls.
         """
         out = np.empty((3, len(rows.codes)), np.intp)
-        worst_case.verdicts(rows, self._any_lost(rows), any_rival, *self._duelling(), out)
+        worst_case.verdicts(rows, self._any_lost(rows), any_rival, *self._duel_arguments(), out)
         return out
 
     def scores_of(self, codes: Array) -> Array:
@@ -133,11 +133,13 @@ class Scorer(ABC):
         rows = self.scored(codes)._replace(states=states)
         scores = self.class_scores(rows.scores)
         budget = min(budget, self.blocks.changeable)
-        given = self._duelling()
+        arguments = self._duel_arguments()
 
         def lowest_lead(own: tuple[int, int], others: tuple[int, int]) -> Array:
             out = np.empty(len(rows.codes))
-            worst_case.lowest_leads(rows, self._any_lost(rows), own, others, budget, *given, out)
+            worst_case.lowest_leads(
+                rows, self._any_lost(rows), own, others, budget, *arguments, out
+            )
             return out
 
         classes = list(pairwise(self.starts.tolist()))
@@ -150,8 +152,8 @@ class Scorer(ABC):
         return scores, low, high
 
     def forget_duels(self) -> None:
-        """Drop what is remembered of the components, which no longer holds once they change."""
-        self._narrowing = None
+        """Empty the cache of pair bounds, which no longer hold once the components change."""
+        self._bound_cache = None
 
     def buffers(self) -> Array:
         """Work space for one thread's calls of the kernels."""
@@ -160,15 +162,15 @@ class Scorer(ABC):
     def _any_lost(self, rows: Scored) -> bool:
         return rows.states is not self.blocks.states
 
-    def _duelling(self) -> tuple[object, ...]:
+    def _duel_arguments(self) -> tuple[object, ...]:
         """What the kernels need besides the rows."""
-        if self._narrowing is None:
+        if self._bound_cache is None:
             with_null = len(self.owner) + 1
-            planes = int(np.clip(_REMEMBERED // with_null**2, 1, _MOST_PLANES))
-            remembered = min(with_null, _REMEMBERED // with_null)
-            self._narrowing = np.zeros((planes, remembered + 1, with_null + LANES), np.uint16)
+            planes = int(np.clip(_CACHED_BOUNDS // with_null**2, 1, _MOST_PLANES))
+            cached = min(with_null, _CACHED_BOUNDS // with_null)
+            self._bound_cache = np.zeros((planes, cached + 1, with_null + LANES), np.uint16)
         model = (self.components, self.bins.layout, self.blocks.exposure)
-        return *model, self._narrowing, self.buffers()
+        return *model, self._bound_cache, self.buffers()
 
 
 class SummedScorer(Scorer):
@@ -283,16 +285,18 @@ class DuelScorer(SummedScorer):
 
     def band_of(self, codes: Array, states: Array, budget: int) -> tuple[Array, Array, Array]:
         out = np.empty((3, len(codes)))
-        worst_case.duel_bands(*self._given(codes, states), min(budget, self.blocks.changeable), out)
+        worst_case.duel_bands(
+            *self._arguments(codes, states), min(budget, self.blocks.changeable), out
+        )
         margin, rise, fall = out
         return margin, margin - fall, margin + rise
 
     def _duel(self, codes: Array, states: Array, fields: int) -> Array:
         out = np.empty((fields, len(codes)), np.int64)
-        worst_case.duel_rows(*self._given(codes, states), out)
+        worst_case.duel_rows(*self._arguments(codes, states), out)
         return out
 
-    def _given(self, codes: Array, states: Array) -> tuple[object, ...]:
+    def _arguments(self, codes: Array, states: Array) -> tuple[object, ...]:
         """The first arguments of both kernels."""
         by_term = scratch(1, codes.shape[1], np.int16)[0]
         any_lost = states is not self.blocks.states

@@ -5,11 +5,11 @@ from filtrun.models.evidence.kernels import scores as kernels
 
 
 @numba.njit
-def best_in(scores, field):
-    return kernels.best_in(scores, field)
+def best_in(scores, candidates):
+    return kernels.best_in(scores, candidates)
 
 
-def test_the_first_of_the_highest_scores_in_a_field_is_the_best():
+def test_the_first_of_the_highest_scores_among_the_candidates_is_the_best():
     rng = np.random.default_rng(0)
     for _ in range(500):
         scores = rng.choice([kernels.OUT, -1, 0, 2**31 - 1], 64, p=[0.7, 0.2, 0.08, 0.02])

@@ -20,7 +20,7 @@ _HASH_FACTOR = np.uint64(0x100000001B3)
 _HASH_SHIFT = np.uint64(32)
 
 
-class Layout(NamedTuple):
+class SlotLayout(NamedTuple):
     """Where each term's bins are. The arrays by term are padded to whole chunks."""
 
     starts: Array  # (chunks + 1,): each chunk's first slot
@@ -45,7 +45,7 @@ def combine_columns(X: Array, starts: Array, columns: Array, weights: Array, out
 def bin_rows(
     X: Array,
     edges: Array,
-    layout: Layout,
+    layout: SlotLayout,
     categorical: Array,
     category_bins: Array,
     codes: Array,
@@ -82,7 +82,7 @@ def bin_rows(
 
 
 @inlined
-def _bin_of(value: float, term: int, edges: Array, layout: Layout) -> int:
+def _bin_of(value: float, term: int, edges: Array, layout: SlotLayout) -> int:
     """The bin that `bin_rows` gives one value of a numeric term."""
     code = layout.missing[term] - (value == value)
     for edge in range(1, layout.missing[term]):
@@ -91,8 +91,8 @@ def _bin_of(value: float, term: int, edges: Array, layout: Layout) -> int:
 
 
 @kernel
-def bin_stored(
-    starts: Array, terms: Array, values: Array, edges: Array, layout: Layout, codes: Array
+def bin_csr(
+    starts: Array, terms: Array, values: Array, edges: Array, layout: SlotLayout, codes: Array
 ) -> None:
     """Write the bins of the values of CSR rows over those of zeros. A term of −1 is not read."""
     for row in range(len(codes)):
@@ -103,7 +103,7 @@ def bin_stored(
 
 
 @kernel
-def unusual_slots(codes: Array, layout: Layout, slots: Array, counts: Array) -> None:
+def unusual_slots(codes: Array, layout: SlotLayout, slots: Array, counts: Array) -> None:
     """List each row's slots, leaving out the terms that are in their usual bin."""
     for row in range(len(codes)):
         count = 0
@@ -117,7 +117,7 @@ def unusual_slots(codes: Array, layout: Layout, slots: Array, counts: Array) -> 
 
 @kernel
 def count_bins(
-    codes: Array, rows: Array, y: Array, weight: Array, layout: Layout, counts: Array
+    codes: Array, rows: Array, y: Array, weight: Array, layout: SlotLayout, counts: Array
 ) -> None:
     """Add the weight of some rows to `counts`, by class and slot."""
     for row in rows:
@@ -139,27 +139,27 @@ def hash_rows(X: Array, hashes: Array) -> None:
 
 @kernel
 def swap_blocks(
-    codes: Array, everyone: Array, donors: Array, block_of_term: Array, share: float, luck: Array
+    codes: Array, all_codes: Array, donors: Array, block_of_term: Array, share: float, draws: Array
 ) -> None:
-    """Give each row about a `share` of the blocks of its donor, which is a row of `everyone`.
+    """Give each row about a `share` of the blocks of its donor, which is a row of `all_codes`.
 
-    `luck` is random numbers in [0, 1). Each row reads them from its own place on, which is far
+    `draws` are uniform in [0, 1). Each row reads them from its own place on, which is far
     cheaper than a number for each code.
     """
     for row in range(len(codes)):
         own = codes[row]
-        donor = everyone[donors[row]]
-        own_luck = luck[row:]
+        donor = all_codes[donors[row]]
+        own_draws = draws[row:]
         for term in range(len(block_of_term)):
             # Both codes are read first, so that the choice needs no branch.
             mine = own[term]
             theirs = donor[term]
-            own[term] = theirs if own_luck[np.uintp(block_of_term[term])] < share else mine
+            own[term] = theirs if own_draws[np.uintp(block_of_term[term])] < share else mine
 
 
 @kernel
 def move_rows(
-    codes: Array, everyone: Array, ends: Array, lengths: Array, ordered_bins: Array
+    codes: Array, all_codes: Array, ends: Array, lengths: Array, ordered_bins: Array
 ) -> None:
     """Add to each row its length times the difference of its two `ends`, to the nearest bin.
 
@@ -169,8 +169,8 @@ def move_rows(
     for row in range(len(codes)):
         for term in range(0, codes.shape[1], v.width(lengths)):
             code = v.load_as(lengths, codes[row], term)
-            to = v.load_as(lengths, everyone[ends[0, row]], term)
-            away = v.load_as(lengths, everyone[ends[1, row]], term)
+            to = v.load_as(lengths, all_codes[ends[0, row]], term)
+            away = v.load_as(lengths, all_codes[ends[1, row]], term)
             bins = load(ordered_bins, term)
             moved = code + (to - away) * lengths[row] + 0.5
             moved = v.maximum(v.minimum(moved, bins - 1), 0)

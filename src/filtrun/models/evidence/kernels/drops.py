@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.evidence.kernels.binning import CHUNK, Layout
-from filtrun.models.evidence.kernels.scores import LEVELS, Field, best_in, between
+from filtrun.models.evidence.kernels.binning import CHUNK, SlotLayout
+from filtrun.models.evidence.kernels.scores import LEVELS, Candidates, best_in, between
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import by_class, inlined, kernel, routine
 from filtrun.simd.selection import affordable, keep_above, sum_by_unit
@@ -79,13 +79,13 @@ class Scored(NamedTuple):
 
 
 @inlined
-def own_field(components: Components, label: int) -> Field:
+def own_components(components: Components, label: int) -> Candidates:
     """The components of a class."""
     return between(components.starts[label], components.starts[label + 1])
 
 
 @inlined
-def rival_field(components: Components, label: int) -> Field:
+def rival_components(components: Components, label: int) -> Candidates:
     """The components outside a class."""
     return 0, len(components.owner), components.starts[label], components.starts[label + 1]
 
@@ -97,7 +97,7 @@ def _summed_drops(
     p: int,
     q: int,
     components: Components,
-    layout: Layout,
+    layout: SlotLayout,
     exposure: Exposure,
     buffers: Array,
 ) -> tuple[int, int]:
@@ -136,7 +136,7 @@ def _summed_drops(
 
 @inlined
 def _lowest_in_reach(
-    code: Any, now: Any, mine: Array, theirs: Array, chunk: int, layout: Layout, ways: Array
+    code: Any, now: Any, mine: Array, theirs: Array, chunk: int, layout: SlotLayout, ways: Array
 ) -> Any:
     """For a chunk of terms, the lowest of mine − theirs in the bins that their directions allow.
 
@@ -170,7 +170,7 @@ def _saturating_drops(
     p: int,
     q: int,
     components: Components,
-    layout: Layout,
+    layout: SlotLayout,
     exposure: Exposure,
     buffers: Array,
 ) -> tuple[int, int]:
@@ -202,7 +202,7 @@ drops_of = by_class({SummedComponents: _summed_drops, SaturatingComponents: _sat
 
 @inlined
 def worst_bin(
-    mine: Array, theirs: Array, layout: Layout, way: int, term: int, code: int, bins: int
+    mine: Array, theirs: Array, layout: SlotLayout, way: int, term: int, code: int, bins: int
 ) -> int:
     """Among a term's first `bins` bins, the first in reach at which mine − theirs is lowest."""
     size = layout.missing[term]
@@ -293,7 +293,7 @@ def closest_duels(scores: Array, components: Components, out: Array) -> None:
     """Write each row's best component, the best outside its class, and the lead of the first."""
     for row in range(len(scores)):
         p = best_in(scores[row], between(0, len(components.owner)))
-        q = best_in(scores[row], rival_field(components, components.owner[p]))
+        q = best_in(scores[row], rival_components(components, components.owner[p]))
         out[0, row] = p
         out[1, row] = q
         out[2, row] = scores[row, p] - scores[row, q]
@@ -301,7 +301,13 @@ def closest_duels(scores: Array, components: Components, out: Array) -> None:
 
 @kernel
 def term_leads(
-    codes: Array, p: Array, q: Array, tables: Array, usual_levels: Array, layout: Layout, out: Array
+    codes: Array,
+    p: Array,
+    q: Array,
+    tables: Array,
+    usual_levels: Array,
+    layout: SlotLayout,
+    out: Array,
 ) -> None:
     """Write what each term of a summed model adds to the lead of each row's p over its q."""
     for row in range(len(codes)):

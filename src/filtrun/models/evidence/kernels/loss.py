@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.evidence.kernels.binning import CHUNK, Layout
+from filtrun.models.evidence.kernels.binning import CHUNK, SlotLayout
 from filtrun.models.evidence.kernels.drops import (
     DROPS,
     LISTED,
@@ -28,8 +28,8 @@ from filtrun.models.evidence.kernels.drops import (
     Scored,
     cutoff_level,
     drops_of,
-    own_field,
-    rival_field,
+    own_components,
+    rival_components,
     worst_bin,
 )
 from filtrun.models.evidence.kernels.scores import LANES, OUT, best_in, places
@@ -130,7 +130,7 @@ def _worst_attack(
     budget: int,
     turn: int,
     components: Components,
-    layout: Layout,
+    layout: SlotLayout,
     exposure: Exposure,
     buffers: Array,
     moves: Array,
@@ -168,7 +168,7 @@ def row_slopes(
     turns: Array,
     loss: Loss,
     components: Components,
-    layout: Layout,
+    layout: SlotLayout,
     exposure: Exposure,
     buffers: Array,
     out: Slopes,
@@ -181,13 +181,13 @@ def row_slopes(
         scores = rows.scores[row]
         clean, robust = out.clean[row], out.robust[row]
         attacked = loss.budget > 0 and robust_weight[label] > 0
-        p = best_in(scores, own_field(components, label))
+        p = best_in(scores, own_components(components, label))
         out.pairs[row, 0] = p
         for i in range(RIVALS):
             clean[i] = robust[i] = np.inf
             out.moved[row, i] = 0
         for i in range(RIVALS):
-            q = best_in(scores, rival_field(components, label))
+            q = best_in(scores, rival_components(components, label))
             if scores[q] == OUT:
                 break
             out.pairs[row, 1 + i] = q

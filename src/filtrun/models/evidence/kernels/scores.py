@@ -29,7 +29,7 @@ _LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
 _PAST_EVERY_PLACE = 2**31 - 1
 
 # The places from `start` to `stop`, but for those from `skip_from` to `skip_to`.
-Field = tuple[int, int, int, int]
+Candidates = tuple[int, int, int, int]
 
 
 @kernel
@@ -106,44 +106,50 @@ def places(first: int) -> Any:
 
 
 @inlined
-def _in_field(place: Any, field: Field) -> Any:
-    start, stop, skip_from, skip_to = field
+def _is_candidate(place: Any, candidates: Candidates) -> Any:
+    start, stop, skip_from, skip_to = candidates
     return (place >= start) & (place < stop) & ((place < skip_from) | (place >= skip_to))
 
 
 @routine
-def best_in(scores: Array, field: Field) -> int:
-    """The place of the first of the highest scores in a field, which is not empty."""
-    start, stop, skip_from, skip_to = field
+def best_in(scores: Array, candidates: Candidates) -> int:
+    """The place of the first of the candidates with the highest score. There must be some."""
+    start, stop, skip_from, skip_to = candidates
     best = v.full(scores, OUT)
     found_at = v.full(scores, skip_to if start == skip_from else start)
     for first in range(start & -LANES, stop, LANES):
         place = places(first)
-        score = v.where(_in_field(place, field), load(scores, first), OUT)
+        score = v.where(_is_candidate(place, candidates), load(scores, first), OUT)
         found_at = v.where(score > best, place, found_at)
         best = v.maximum(best, score)
     return v.lane_min(v.where(best == v.lane_max(best), found_at, _PAST_EVERY_PLACE))
 
 
 @inlined
-def between(start: int, stop: int) -> Field:
-    """The field that skips nothing."""
+def between(start: int, stop: int) -> Candidates:
+    """The candidates in a range, of which none is skipped."""
     return start, stop, stop, stop
 
 
 @inlined
 def within_reach(
-    scores: Array, field: Field, level: int, reach: int, span: int, narrowing: Array, out: Array
+    scores: Array,
+    candidates: Candidates,
+    level: int,
+    reach: int,
+    span: int,
+    cached: Array,
+    out: Array,
 ) -> int:
-    """List the places in a field where score + reach · (span − narrowing) is at least `level`.
+    """List the candidates whose score + reach · (span − cached) is at least `level`.
 
     Returns their number. The caller makes sure that `level` − reach · span fits in 32 bits.
     """
     count = 0
-    for first in range(field[0] & -LANES, field[1], LANES):
+    for first in range(candidates[0] & -LANES, candidates[1], LANES):
         place = places(first)
-        needed = v.load_as(scores, narrowing, first) * reach + (level - reach * span)
-        near = _in_field(place, field) & (load(scores, first) >= needed)
+        needed = v.load_as(scores, cached, first) * reach + (level - reach * span)
+        near = _is_candidate(place, candidates) & (load(scores, first) >= needed)
         count = v.pack(out, count, place, near)
     return count
 
@@ -155,20 +161,20 @@ def still_near(
     stop: int,
     done: int,
     scores: Array,
-    narrowing: Array,
-    threat: tuple[int, int, int],
+    cached: Array,
+    limits: tuple[int, int, int],
     nearest_first: bool,
 ) -> int:
     """Move to a list's front those of a stretch that `within_reach` would list, but for `done`.
 
-    `threat` is that function's level, reach and span. Returns their number.
+    `limits` is that function's level, reach and span. Returns their number.
     """
-    level, reach, span = threat
+    level, reach, span = limits
     count = nearest = 0
     furthest_past = -1
     for i in range(np.uintp(start), np.uintp(stop)):
         place = np.uintp(listed[i])
-        past = scores[place] + reach * (span - narrowing[place]) - level
+        past = scores[place] + reach * (span - cached[place]) - level
         if past >= 0 and listed[i] != done:
             listed[count] = listed[i]
             nearest = count if past > furthest_past else nearest

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.evidence.kernels.binning import CHUNK, Layout
+from filtrun.models.evidence.kernels.binning import CHUNK, SlotLayout
 from filtrun.models.evidence.kernels.loss import RIVALS, Slopes
 from filtrun.models.evidence.kernels.scores import LEVELS
 from filtrun.simd import vectors as v
@@ -68,7 +68,7 @@ def _add_at(values: Array, places: Array, count: int, amount: float) -> None:
 
 
 @routine
-def _fill_usual(values: Array, total: float, layout: Layout) -> None:
+def _fill_usual(values: Array, total: float, layout: SlotLayout) -> None:
     """Add to each term's usual bin what makes its bins sum to `total`."""
     for j in range(0, len(layout.first), v.width(values)):
         stop = layout.starts[j // CHUNK + 1]
@@ -111,7 +111,7 @@ def cluster_shares(
     cluster: Array,
     sizes: Array,
     links: Array,
-    layout: Layout,
+    layout: SlotLayout,
     work: Array,
     shares: Array,
     smooth: Array,
@@ -158,7 +158,7 @@ def descend_summed(
     slopes: Slopes,
     step: SummedStep,
     weights: SummedWeights,
-    layout: Layout,
+    layout: SlotLayout,
     buffers: Array,
     start: int,
     stop: int,
@@ -198,7 +198,7 @@ def descend_summed(
 
 
 @routine
-def _rounded(table: Array, shares: Array, real: Array, layout: Layout, out: Array) -> float:
+def _rounded(table: Array, shares: Array, real: Array, layout: SlotLayout, out: Array) -> float:
     """Write a table in levels, less its usual bins, and return its mean score over `shares`."""
     mean = v.full(table, 0)
     for j in range(0, len(layout.first), v.width(table)):

@@ -1,9 +1,10 @@
 """The worst that a budget can do to a row: radii, bands and the summed form's attack.
 
 Most rivals can be ruled out by their scores alone: if 2ᵏ parts or more can change, they drop on
-average by no more than the mean of the duel's 2ᵏ widest spans. `narrowing[k, p, q]` remembers how
-far that mean is below `Components.span` + 1, and is 0 until p and q have met. Its last p stays 0,
-and stands for those that it has no room for. It changes no answer, so threads may share it.
+average by no more than the mean of the duel's 2ᵏ widest spans. That mean is the *pair bound*.
+`bound_cache[k, p, q]` is how far it lies below `Components.span` + 1, and is 0 until p and q have
+met. The last p stays 0, and stands for those that do not fit in the cache. The cache changes no
+answer, so threads may share it.
 """
 
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.evidence.kernels.binning import CHUNK, Layout
+from filtrun.models.evidence.kernels.binning import CHUNK, SlotLayout
 from filtrun.models.evidence.kernels.drops import (
     DROPS,
     LISTED,
@@ -24,7 +25,7 @@ from filtrun.models.evidence.kernels.drops import (
     affordable_blocks,
     cutoff,
     drops_of,
-    rival_field,
+    rival_components,
     worst_bin,
 )
 from filtrun.models.evidence.kernels.scores import best_in, between, still_near, within_reach
@@ -34,33 +35,33 @@ from filtrun.simd.vectors import load
 
 
 @inlined
-def _plane(narrowing: Array, reach: int) -> int:
-    """The last k that `narrowing` has for which 2ᵏ is at most `reach`, or else 0."""
+def _plane(bound_cache: Array, reach: int) -> int:
+    """The last k that `bound_cache` has for which 2ᵏ is at most `reach`, or else 0."""
     plane = 0
-    while plane + 1 < len(narrowing) and reach >> (plane + 1):
+    while plane + 1 < len(bound_cache) and reach >> (plane + 1):
         plane += 1
     return plane
 
 
 @inlined
-def _duels_of(narrowing: Array, p: int, reach: int) -> tuple[int, int]:
-    """Where `narrowing` has p's duels with each component, when `reach` parts can change."""
-    return _plane(narrowing, reach), v.smaller(p, narrowing.shape[1] - 1)
+def _bounds_of(bound_cache: Array, p: int, reach: int) -> tuple[int, int]:
+    """Where `bound_cache` has p's bounds against each component, when `reach` parts can change."""
+    return _plane(bound_cache, reach), v.smaller(p, bound_cache.shape[1] - 1)
 
 
 @inlined
-def _remember(
-    narrowing: Array, p: int, q: int, reach: int, components: Components, buffers: Array
+def _cache_bound(
+    bound_cache: Array, p: int, q: int, reach: int, components: Components, buffers: Array
 ) -> None:
-    """Learn from the spans that a duel has left in the buffers."""
-    plane = _plane(narrowing, reach)
-    remembered = narrowing.shape[1] - 1
-    if p < remembered and not narrowing[plane, p, q]:
+    """Cache a pair's bound, from the spans that its duel has left in the buffers."""
+    plane = _plane(bound_cache, reach)
+    cached = bound_cache.shape[1] - 1
+    if p < cached and not bound_cache[plane, p, q]:
         widest = cutoff(buffers[SPANS], components.all_parts, components.span, 1 << plane)[2]
         mean_rounded_up = -(-widest >> plane)
-        narrowing[plane, p, q] = components.span + 1 - mean_rounded_up
-        if q < remembered:
-            narrowing[plane, q, p] = narrowing[plane, p, q]
+        bound_cache[plane, p, q] = components.span + 1 - mean_rounded_up
+        if q < cached:
+            bound_cache[plane, q, p] = bound_cache[plane, p, q]
 
 
 @inlined
@@ -83,9 +84,9 @@ def verdicts(
     any_lost: bool,
     any_rival: bool,
     components: Components,
-    layout: Layout,
+    layout: SlotLayout,
     exposure: Exposure,
-    narrowing: Array,
+    bound_cache: Array,
     buffers: Array,
     out: Array,
 ) -> None:
@@ -94,7 +95,7 @@ def verdicts(
     The radius is −1 if the lost terms alone could move the label.
     The closest rival goes first, since a low radius rules out most others. Then come the likeliest
     to lower it, if `any_rival` that sets the radius will do. Otherwise they keep their order, so
-    that the choice does not depend on what is remembered.
+    that the choice does not depend on what is cached.
     """
     drops, waiting = buffers[DROPS], buffers[LISTED]
     block_drops = drops_of(components)
@@ -102,7 +103,7 @@ def verdicts(
     for row in range(len(rows.codes)):
         scores = rows.scores[row]
         p = best_in(scores, between(0, len(components.owner)))
-        rivals = rival_field(components, components.owner[p])
+        rivals = rival_components(components, components.owner[p])
         rival = closest = q = best_in(scores, rivals)
         lost = _lost_terms(rows, row, any_lost)
         radius = exposure.changeable
@@ -117,15 +118,15 @@ def verdicts(
             if radius < 0:
                 break
             reach = _parts_in_reach(radius, lost, components)
-            known = narrowing[_duels_of(narrowing, p, reach)]
+            bounds = bound_cache[_bounds_of(bound_cache, p, reach)]
             if q == closest:
-                listed = within_reach(scores, rivals, scores[p], reach, ceiling, known, waiting)
+                listed = within_reach(scores, rivals, scores[p], reach, ceiling, bounds, waiting)
             else:
-                _remember(narrowing, p, q, reach, components, buffers)
+                _cache_bound(bound_cache, p, q, reach, components, buffers)
             if fell or q == closest:
-                threat = (scores[p], reach, ceiling)
+                limits = (scores[p], reach, ceiling)
                 listed = still_near(
-                    waiting, step, listed, closest, scores, known, threat, any_rival
+                    waiting, step, listed, closest, scores, bounds, limits, any_rival
                 )
                 step = np.intp(0)
             if step == listed:
@@ -145,9 +146,9 @@ def lowest_leads(
     others: tuple[int, int],
     budget: int,
     components: Components,
-    layout: Layout,
+    layout: SlotLayout,
     exposure: Exposure,
-    narrowing: Array,
+    bound_cache: Array,
     buffers: Array,
     out: Array,
 ) -> None:
@@ -162,16 +163,16 @@ def lowest_leads(
         p = null if own[0] == null else best_in(scores, between(own[0], own[1]))
         closest = null if others[0] == null else best_in(scores, between(others[0], others[1]))
         reach = _parts_in_reach(budget, _lost_terms(rows, row, any_lost), components)
-        known = narrowing[_duels_of(narrowing, p, reach)]
+        bounds = bound_cache[_bounds_of(bound_cache, p, reach)]
         lowest = np.iinfo(np.int64).max
         for step in range(others[0] - 1, others[1]):
             q = closest if step < others[0] else step  # The closest goes first, as in `verdicts`.
             lead = (0 if p == null else scores[p]) - (0 if q == null else scores[q])
-            if step == closest or lead - reach * (components.span + 1 - known[q]) >= lowest:
+            if step == closest or lead - reach * (components.span + 1 - bounds[q]) >= lowest:
                 continue
             top, lost_drop = block_drops(rows, row, p, q, components, layout, exposure, buffers)
             if q != closest:
-                _remember(narrowing, p, q, reach, components, buffers)
+                _cache_bound(bound_cache, p, q, reach, components, buffers)
             if lead - lost_drop - budget * top < lowest:
                 taken = cutoff(buffers[DROPS], exposure.changeable, top, budget)[2]
                 lowest = v.smaller(lowest, lead - lost_drop - taken)
@@ -191,7 +192,7 @@ class Leads(NamedTuple):
 
 
 @inlined
-def _margin(codes: Array, leads: Leads, layout: Layout, by_term: Array) -> int:
+def _margin(codes: Array, leads: Leads, layout: SlotLayout, by_term: Array) -> int:
     """A row's lead. `by_term` gets what each term adds to it."""
     total = v.cast(v.full(by_term, 0), np.int32)
     slot = 0
@@ -238,12 +239,15 @@ def duel_rows(
     states: Array,
     any_lost: bool,
     leads: Leads,
-    layout: Layout,
+    layout: SlotLayout,
     by_term: Array,
     buffers: Array,
     out: Array,
 ) -> None:
-    """Write each row's margin and, if `out` has room, its radius: −1 if lost terms undo it."""
+    """Write each row's margin and, if `out` has a second row, its radius.
+
+    The radius is −1 if the lost terms alone could move the label.
+    """
     drops = buffers[DROPS]
     for row in range(len(codes)):
         margin = _margin(codes[row], leads, layout, by_term)
@@ -261,7 +265,7 @@ def duel_bands(
     states: Array,
     any_lost: bool,
     leads: Leads,
-    layout: Layout,
+    layout: SlotLayout,
     by_term: Array,
     buffers: Array,
     budget: int,
@@ -285,7 +289,7 @@ def greedy_attack(
     bins: Array,
     components: Components,
     by_slot: Array,
-    layout: Layout,
+    layout: SlotLayout,
     exposure: Exposure,
     buffers: Array,
     taken: Array,
