@@ -223,6 +223,9 @@ def test_compilation_is_told_once_and_loading_from_the_cache_is_not(cache):
     assert [times_told(), times_told()] == [1, 0]
 
 
+ENDING = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+
+
 class SignalInFinalizer(event.Listener):
     """Sends a signal where Python discards exceptions, as it does in LLVM's callbacks."""
 
@@ -243,10 +246,8 @@ class SignalInFinalizer(event.Listener):
 
 @pytest.fixture
 def double(cache):
-    handlers = {
-        signal.SIGINT: signal.default_int_handler,
-        signal.SIGTERM: lambda number, _: sys.exit(number),
-    }
+    handlers = {signal.SIGINT: signal.default_int_handler}
+    handlers |= dict.fromkeys(ENDING, lambda number, _: sys.exit(number))
     before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
     yield kernel(lambda x: 2 * x)
     after = {number: signal.signal(number, handler) for number, handler in before.items()}
@@ -254,7 +255,8 @@ def double(cache):
 
 
 @pytest.mark.parametrize(
-    ("number", "stop"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)]
+    ("number", "stop"),
+    [(signal.SIGINT, KeyboardInterrupt), *((each, SystemExit) for each in ENDING)],
 )
 def test_a_signal_during_compilation_stops_the_call_at_once(double, number, stop):
     with event.install_listener("numba:compile", SignalInFinalizer(number)), pytest.raises(stop):

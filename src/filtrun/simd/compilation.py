@@ -1,7 +1,7 @@
 """How every kernel is compiled and cached.
 
-Two things here are outside Numba's documented interface: the option `_nrt`, and the classes of its
-cache. The tests of this module fail if either stops working.
+Three things here are outside Numba's documented interface: the option `_nrt`, the classes of its
+cache, and its description of the processor. The tests of this module fail if one stops working.
 """
 
 import hashlib
@@ -32,7 +32,10 @@ _FINGERPRINT_BYTES = 8
 # A kernel can share a helper with a function that counts references. Loading a call to Numba's
 # runtime before that is set up would crash the process.
 _RUNTIME_SYMBOL = b"NRT_"
-_STOPPING_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# Windows has no SIGHUP.
+_STOPPING_SIGNALS = [
+    each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")
+]
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -178,7 +181,7 @@ class _HeldSignals(event.Listener):
 
 @contextmanager
 def _signals_between_passes() -> Iterator[None]:
-    """Within this block, handle Ctrl-C and SIGTERM only before a compiler pass, or at the end.
+    """Within this block, handle a signal to stop only before a compiler pass, or at the end.
 
     LLVM calls back into Python, which discards whatever is raised in a callback or a finalizer.
     So a signal is only noted when it arrives.
