@@ -6,7 +6,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from filtrun.jobs.demonstrating import run_demo
+from filtrun.jobs.demo import run_demo
 from filtrun.report.plots import plot_accuracy
 
 EVIDENCE = np.array([1.0, 0.9, 0.9, 0.8, 0.7, 0.6, 0.4, -0.3])

@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 from filtrun import ClippedClassifier
-from filtrun.files import delimited, text_buffer
+from filtrun.files import delimited
 from filtrun.files.training_table import read_training
 
 HEADER = ["id", "heat", "load", "flow", "price", "wear", "spin", "tilt", "colour", "state"]
@@ -65,5 +65,5 @@ def fitted(path, target="state", options=None):
 
 def set_block_size(monkeypatch, size):
     """Have text read that many bytes at a time, however wide it is."""
-    monkeypatch.setattr(text_buffer, "BLOCK_BYTES", size)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", size)
     monkeypatch.setattr(delimited, "_BYTES_A_COLUMN", 0)

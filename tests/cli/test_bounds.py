@@ -57,7 +57,7 @@ def test_a_table_with_shared_factors_gets_their_narrow_bracket_by_default(tmp_pa
 def test_a_table_too_wide_for_factors_is_told_that_its_columns_count_as_independent(
     tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr("filtrun.jobs.bounding._FACTOR_COLUMNS", 6)
+    monkeypatch.setattr("filtrun.jobs.bounds._FACTOR_COLUMNS", 6)
     assert run(["bounds", *table(tmp_path, 60), "--budget", "0"]) == 0
     assert "as independent, since factors are fitted only" in capsys.readouterr().out
 

@@ -13,7 +13,7 @@ from helpers import blobs, mixed_frame, mixed_readings
 import filtrun
 from filtrun import ClippedClassifier, FilTrunClassifier, FilTrunRegressor, theory
 from filtrun.cli.app import run
-from filtrun.files import text_buffer
+from filtrun.files import delimited
 
 SAVED = Path(__file__).parent.parent / "models" / "format2"
 
@@ -169,7 +169,7 @@ def test_a_one_way_change_keeps_its_direction_for_rows_of_either_class(capsys):
 
 def test_a_search_that_fails_says_that_it_proves_nothing(capsys, monkeypatch):
     nothing = filtrun.threat.enforcement.Changes.none()
-    monkeypatch.setattr("filtrun.jobs.change_search.mildest_proposal", lambda *_: nothing)
+    monkeypatch.setattr("filtrun.jobs.explanation.mildest_proposal", lambda *_: nothing)
     text = of_row(capsys, ClippedClassifier.from_mixture(theory.uniform(5), 1), [1.0] * 5)
     assert "No change that moves the label was found. That is no proof" in text
 
@@ -200,7 +200,7 @@ def test_the_rows_other_cells_are_shown_and_users_text_stays_text(capsys):
 
 
 def test_a_long_input_is_read_only_as_far_as_the_row(capsys, monkeypatch):
-    monkeypatch.setattr(text_buffer, "BLOCK_BYTES", 4096)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 4096)
     filtrun.save(ClippedClassifier.from_mixture(theory.uniform(3), 1), "model")
     lines = ["id,x0,x1,x2", *(f"r{i},1,2,3" for i in range(20_000)), "cut,short"]
     stream = io.BytesIO("\n".join(lines).encode())
@@ -210,7 +210,7 @@ def test_a_long_input_is_read_only_as_far_as_the_row(capsys, monkeypatch):
 
 
 def test_a_ragged_row_in_the_next_block_does_not_stop_the_answer(capsys, monkeypatch):
-    monkeypatch.setattr(text_buffer, "BLOCK_BYTES", 8192)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 8192)
     filtrun.save(ClippedClassifier.from_mixture(theory.uniform(3), 1), "model")
     Path("data.csv").write_text("x0,x1,x2\n" + "1,2,3\n" * 3500 + "1,2\n")
     assert "Label: 1\n" in explained(capsys, 1500)

@@ -10,8 +10,8 @@ from helpers import blobs, mixed_frame, mixed_readings
 import filtrun
 from filtrun import ClippedClassifier, theory
 from filtrun.cli.app import run
-from filtrun.cli.inspect_report import show_model
-from filtrun.jobs.inspecting import model_facts
+from filtrun.cli.model_report import show_model
+from filtrun.jobs.inspection import model_facts
 
 ROOT = Path(__file__).parent.parent.parent
 SAVED = sorted((ROOT / "tests" / "models").glob("format[12]/*.filtrun"))

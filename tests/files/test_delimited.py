@@ -8,8 +8,8 @@ from sheets import as_csv, set_block_size
 
 from filtrun.data import limits
 from filtrun.files import delimited
-from filtrun.files.headers import Wanted
 from filtrun.files.read_options import ReadOptions
+from filtrun.files.sources import Wanted
 
 HEADER = ["a", "b", "c"]
 CHARACTERS = [*'a1 ,;\t""\r\n\\é\ufeff', "\0", "a" * 20]

@@ -8,10 +8,9 @@ from pyarrow import parquet
 from sheets import FEATURES, fitted, log_frame, log_rows, saved, unchecked_text
 
 from filtrun import ClippedClassifier
-from filtrun.files.headers import Wanted
 from filtrun.files.read_options import ReadOptions
-from filtrun.files.reading import read_rows
-from filtrun.files.sources import open_table
+from filtrun.files.reading import open_table, read_rows
+from filtrun.files.sources import Wanted
 from filtrun.files.training_table import read_training
 from filtrun.files.writing import check_output
 

@@ -1,8 +1,7 @@
-"""The same table, however it was saved."""
-
 import csv
 import io
 import sys
+import unicodedata
 from zipfile import ZipFile
 
 import numpy as np
@@ -11,7 +10,7 @@ import pytest
 import xlsxwriter
 from sheets import FEATURES, as_csv, fitted, log_frame, log_rows, saved, set_block_size, with_commas
 
-from filtrun.files import parquet, text_buffer, workbooks
+from filtrun.files import delimited, parquet, sources, workbooks
 from filtrun.files.read_options import ReadOptions
 from filtrun.files.reading import read_rows
 from filtrun.files.training_table import read_training
@@ -204,7 +203,7 @@ def test_a_malformed_row_is_an_error_with_its_line(
 
 def test_an_open_quote_does_not_pull_the_rest_of_a_file_into_memory(tmp_path, model, monkeypatch):
     set_block_size(monkeypatch, 97)
-    monkeypatch.setattr(text_buffer, "ROW_BYTES", 500)
+    monkeypatch.setattr(delimited, "ROW_BYTES", 500)
     with pytest.raises(ValueError, match="line 2, has a row of over"):
         read_rows(model, saved(tmp_path, TEXT.replace("000,", '"000,', 1) + TEXT * 10))
 
@@ -225,3 +224,12 @@ def test_rows_that_r_has_named_are_read_by_the_model_that_was_fitted_on_such(tmp
     assert_is_the_table(saved(tmp_path, TEXT, "clean.csv"), fitted(path))
     with pytest.raises(ValueError, match=r"line 2.*starts with its name"):
         read_rows(model, path)
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFKC"])
+def test_a_long_run_of_accents_is_normalized_without_pythons_quadratic_sort(monkeypatch, form):
+    text = "ﬁe" + "\u0301" * 400 + "\u0316" * 400
+    expected = unicodedata.normalize(form, text)
+    monkeypatch.setattr(sources, "unicodedata", None)
+    assert sources.normalized(text, form) == expected != text
+    assert sources.folded(text) == sources.folded(expected)

@@ -4,7 +4,7 @@ import pytest
 from sheets import FEATURES, as_csv, log_rows, saved, with_commas
 
 from filtrun.data import limits
-from filtrun.files.features import likely_code
+from filtrun.files.columns import likely_code
 from filtrun.files.read_options import ReadOptions
 from filtrun.files.training_table import read_training
 

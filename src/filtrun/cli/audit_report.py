@@ -3,8 +3,7 @@
 from itertools import islice
 from typing import Any
 
-from filtrun.cli import terminal
-from filtrun.cli.prose import paragraph
+from filtrun.cli.renderer import paragraph, say, show_table
 from filtrun.estimates import Estimate
 from filtrun.phrases import listed
 from filtrun.report.audit_result import Audit, percent
@@ -20,19 +19,19 @@ def show_audit(report: BaseAudit[Any]) -> None:
     paragraph(report.finding)
     paragraph(f"{report.scope} Brackets hold 95% intervals.")
     for model in report.models:
-        terminal.say()
+        say()
         paragraph(report.worst_case(model))
-        terminal.say()
+        say()
         _show_budgets(report, model)
         if isinstance(report, Audit):
-            terminal.say()
+            say()
             _show_classes(report, model)
-            terminal.say()
+            say()
             paragraph(report.lasting(model))
-            terminal.say()
+            say()
             _show_lasting_faults(report, model)
         elif used := [report.units.names[unit] for unit in model.most_used(_WORST_UNITS)]:
-            terminal.say()
+            say()
             paragraph(f"Attacks changed these most often: {listed(used)}.")
 
 
@@ -47,7 +46,7 @@ def _show_budgets(report: BaseAudit[Any], model: Findings) -> None:
         for budget in report.budgets
     ]
     header = [report.units.noun, report.proof_name, "attacked", *model.faults]
-    terminal.show_table([name.capitalize() for name in header], rows)
+    show_table([name.capitalize() for name in header], rows)
 
 
 def _show_classes(report: Audit, model: LabelFindings) -> None:
@@ -60,7 +59,7 @@ def _show_classes(report: Audit, model: LabelFindings) -> None:
         for label, members in report.classes.items()
     ]
     header = [f"Class, at {report.threat.describe()}", "Rows", "Clean", "Certified", "Attacked"]
-    terminal.show_table(header, rows)
+    show_table(header, rows)
 
 
 def _show_lasting_faults(report: Audit, model: LabelFindings) -> None:
@@ -73,7 +72,7 @@ def _show_lasting_faults(report: Audit, model: LabelFindings) -> None:
         bad_days = [percent(day.accuracy.value) for day in model.lasting.bad_days]
         rows.append([f"The worst {report.budget} together", *bad_days])
     header = ["Broken in every row", *(fault.capitalize() for fault in model.faults)]
-    terminal.show_table(header, rows)
+    show_table(header, rows)
 
 
 def _figure(report: BaseAudit[Any], estimate: Estimate | None) -> str:

@@ -5,11 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.cli.prose import paragraph, show_columns
-from filtrun.cli.terminal import say
-from filtrun.jobs.change_search import Change
-from filtrun.jobs.explaining import ExplainedLabel, ExplainedValue, lost_columns
-from filtrun.jobs.single_row import SingleRow
+from filtrun.cli.renderer import paragraph, say, show_columns
+from filtrun.jobs.explanation import Change, ExplainedLabel, ExplainedValue, SingleRow, lost_columns
 from filtrun.models.label_predictor import ScorePredictor
 from filtrun.models.predictor import Predictor
 from filtrun.models.results import Breakdown, Explanation

@@ -1,16 +1,27 @@
-"""Arguments that several commands share."""
+"""The arguments and options that several commands share."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import wraps
 from inspect import Signature, signature
+from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from filtrun.files.read_options import ReadOptions
 
+if TYPE_CHECKING:
+    from filtrun.selection.settings import TrainingOptions
+
+    _ModelName = str
+
+
 Command = Callable[..., None]
+
+_PREFIX_OPTION = "--group-by-prefix"
 
 
 def repeatable(text: str, metavar: str = "COL") -> Any:
@@ -74,7 +85,7 @@ def _reading(
     return ReadOptions(no_header, encoding, sheet, separator, decimal)
 
 
-def shared(options: Callable[..., object], name: str) -> Callable[[Command], Command]:
+def _shared(options: Callable[..., object], name: str) -> Callable[[Command], Command]:
     """A decorator that adds the parameters of `options`, whose result is the argument `name`."""
     added = signature(options).parameters
 
@@ -86,11 +97,115 @@ def shared(options: Callable[..., object], name: str) -> Callable[[Command], Com
             gathered = options(**{option: given.pop(option) for option in added})
             command(**given, **{name: gathered})
 
-        # Typer takes a command's options from its signature.
-        with_options.__dict__["__signature__"] = Signature([*own, *added.values()])
+        # Typer takes a command's options from its signature and its annotations.
+        parameters = [*own, *added.values()]
+        with_options.__dict__["__signature__"] = Signature(parameters)
+        with_options.__annotations__ = {each.name: each.annotation for each in parameters}
         return with_options
 
     return decorate
 
 
-reads_tables = shared(_reading, "reading")
+reads_tables = _shared(_reading, "reading")
+
+
+def _training(
+    *,
+    model: Annotated[
+        _ModelName,
+        typer.Option(help="With auto, fit chooses on held-out rows, and sweep takes evidence."),
+    ] = "auto",
+    task: Task = None,
+    split_by: Annotated[
+        str | None,
+        typer.Option(metavar="COL", help="Hold out whole subjects, machines or batches."),
+    ] = None,
+    class_weight: Annotated[
+        Literal["balanced"] | None, typer.Option(help="Give each class the same weight.")
+    ] = None,
+    weight: Annotated[
+        str | None, typer.Option(metavar="COL", help="How much each row counts.")
+    ] = None,
+    ignore: Ignore = None,
+    use: Use = None,
+    missing: Annotated[
+        list[str] | None, repeatable("What stands for a missing cell, as -999.", "CODE")
+    ] = None,
+    categorical: Annotated[
+        list[str] | None, repeatable("One whose numbers name categories.")
+    ] = None,
+    trust: Annotated[list[str] | None, repeatable("One that cannot be changed.")] = None,
+    group: Annotated[
+        list[str] | None, repeatable("Columns that fail together.", "NAME=COL,COL")
+    ] = None,
+    group_by_prefix: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="[N]", help="Group columns by the first N parts of their names, or 1."
+        ),
+    ] = None,
+    up: Annotated[list[str] | None, repeatable("One that can only be raised.")] = None,
+    down: Annotated[list[str] | None, repeatable("One that can only be lowered.")] = None,
+    protect: Annotated[
+        str | None,
+        typer.Option(metavar="CLASS", help="The class that an attacker wants to escape."),
+    ] = None,
+    false_alarms: Annotated[
+        str | None,
+        typer.Option(metavar="RATE", help="The share of other rows that may get it: 0.01 or 1%."),
+    ] = None,
+    trees: Annotated[
+        bool | None,
+        typer.Option(
+            "--trees/--no-trees", help="Compare with boosted trees. By default, unless slow."
+        ),
+    ] = None,
+    seed: Annotated[
+        int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="For the split and the fit.")
+    ] = 0,
+) -> "TrainingOptions":
+    from filtrun.selection.settings import TrainingOptions
+
+    return TrainingOptions(
+        model=model,
+        task=task,
+        class_weight=class_weight,
+        weight=weight,
+        split_by=split_by,
+        ignore=ignore or (),
+        use=use or (),
+        missing=missing or (),
+        categorical=categorical or (),
+        trust=trust or (),
+        group=group or (),
+        group_by_prefix=group_by_prefix,
+        up=up or (),
+        down=down or (),
+        protect=protect,
+        false_alarms=None if false_alarms is None else _rate(false_alarms),
+        trees=trees,
+        seed=seed,
+    )
+
+
+trains_models = _shared(_training, "training")
+
+
+def _rate(typed: str) -> float:
+    number = typed.strip().replace(",", ".")
+    rate = math.nan
+    with suppress(ValueError):
+        rate = float(number[:-1]) / 100 if number.endswith("%") else float(number)
+    if not 0 < rate < 1:
+        raise ValueError(
+            f"--false-alarms takes a share between 0 and 1, such as 0.01 or 1%, and got {typed!r}."
+        )
+    return rate
+
+
+def with_prefix_length(arguments: Sequence[str]) -> list[str]:
+    """The arguments, with 1 after a bare --group-by-prefix. Typer has no optional values."""
+    return [
+        f"{word}=1" if word == _PREFIX_OPTION and not following.isdecimal() else word
+        for word, following in pairwise([*arguments, ""])
+    ]

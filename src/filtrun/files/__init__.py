@@ -1,1 +1,1 @@
-"""Tables and model files."""
+"""Tables on disk: reading and writing them, and nothing else."""

@@ -1,42 +1,52 @@
-"""CSV and its kin. Python's `csv` reads the first rows, to find the table, and PyArrow the rest."""
+"""CSV and its kin. Python's `csv` reads the first rows, to find the table, and PyArrow the rest.
 
+PyArrow checks no quotes: one that never closes would swallow the rows below it without a word. So
+it gets the file in pieces, which end where a record does and have valid quoting (RFC 4180).
+"""
+
+import codecs
 import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
+import polars as pl
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from filtrun.files import text_buffer
-from filtrun.files.headers import TITLE_ROWS, Wanted, numbered
 from filtrun.files.read_options import ReadOptions
-from filtrun.files.row_blocks import Source
-from filtrun.files.text_buffer import ROW_BYTES, TextBuffer, without_padding_before_quotes
+from filtrun.files.sources import TITLE_ROWS, Source, Wanted, numbered
 from filtrun.phrases import counted
 
-ROW_NAME = "row_name"
+BLOCK_BYTES = 2**21
+ROW_BYTES = 2**25
+_QUOTED = '"(?:[^"]|"")*"'
+_LINE_END = re.compile("\n|\r(?=[^\n])")
+# What the decoder leaves for a byte that is not text.
+_BAD_BYTE = re.compile("[\ud800-\udfff]")
+# Python's "replace" looks like a real U+FFFD, and its "surrogateescape" loses its place in UTF-16.
+_MARK_BAD_BYTES = "filtrun.mark"
+
+_ROW_NAME = "row_name"
 _USUAL_SEPARATORS = "\t;,|"
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|\Z)")
 # PyArrow pays for each column of each block, so a wide table needs longer blocks.
 _BYTES_A_COLUMN = 1024
 
-csv.field_size_limit(max(csv.field_size_limit(), 4 * ROW_BYTES))
 
-
-class _Record(NamedTuple):
-    cells: list[str]
-    start: int
-    end: int
+codecs.register_error(
+    _MARK_BAD_BYTES, lambda error: ("\udcff", cast(UnicodeDecodeError, error).end)
+)
 
 
 def open_delimited(
     stream: BinaryIO, name: str, size: int, wanted: Wanted, options: ReadOptions
 ) -> Source:
     """The table in a stream of `size` bytes, or of 0 if that is not known."""
-    buffer = TextBuffer(stream, name, options.encoding)
+    buffer = _TextBuffer(stream, name, options.encoding)
     while buffer.line_at(len(buffer.text)) <= TITLE_ROWS:
         if buffer.ended or len(buffer.text) >= ROW_BYTES:
             break
@@ -54,7 +64,7 @@ def open_delimited(
     source = Source(name, columns, iter(()), separator=separator)
     if width == len(columns) + 1 and _have_names(rows, wanted):
         source.row_names = True
-        source.columns = [ROW_NAME, *columns]
+        source.columns = [_ROW_NAME, *columns]
         source.remarks.append("The header is one cell short, so each row starts with its name.")
     elif width == len(columns) - 1 and columns[-1] == f"unnamed_{len(columns)}":
         source.columns = columns[:-1]
@@ -63,6 +73,107 @@ def open_delimited(
     if size:
         source.share = lambda: stream.tell() / size
     return source
+
+
+class _TextBuffer:
+    """The part of a file that has been read and not yet used: `text`, which starts on `line`."""
+
+    def __init__(self, stream: BinaryIO, name: str, encoding: str) -> None:
+        raw = iter(partial(stream.read, BLOCK_BYTES), b"")
+        self._pieces = codecs.iterdecode(raw, encoding, _MARK_BAD_BYTES)
+        self._encoding = encoding
+        self._line_end: str | None = None
+        self.name = name
+        self.text = ""
+        self.line = 1
+        self.ended = False
+        self.bad_line: int | None = None  # the first with a byte that is not text
+        self.fill(1)
+        self.text = self.text.removeprefix("\ufeff")
+
+    def fill(self, size: int) -> None:
+        """Read until `text` has that many characters, or the file ends."""
+        while len(self.text) < size and not self.ended:
+            try:
+                piece = next(self._pieces, None)
+            except UnicodeError:
+                raise ValueError(self.not_text(self.line_at(len(self.text)))) from None
+            self.ended = piece is None
+            start = len(self.text)
+            self.text += "\n" if piece is None else piece
+            if not self.text.isascii() and (bad := _BAD_BYTE.search(self.text, start)):
+                self.bad_line = self.bad_line or self.line_at(bad.start())
+                self.text = _BAD_BYTE.sub("\ufffd", self.text)
+
+    def whole_records(self, separator: str, size: int) -> str:
+        """The records in about `size` characters of `text`. None are left if this is empty."""
+        self.fill(size)
+        while self.text and not (end := _end_of_records(self.text, separator)):
+            if self.ended or len(self.text) > ROW_BYTES:
+                long_row = "" if self.ended else f"a row of over {ROW_BYTES >> 20} MB, "
+                raise ValueError(
+                    f"{self.name}, line {self.line}, has {long_row}a quote that never closes or "
+                    "text after a closing quote. Double any quote inside a quoted cell."
+                )
+            self.fill(2 * len(self.text))
+        return self.text and self.text[:end]
+
+    def drop(self, size: int) -> None:
+        """Forget the first `size` characters."""
+        self.line = self.line_at(size)
+        self.text = self.text[size:]
+
+    def line_at(self, place: int) -> int:
+        """The file's line at a place in `text`."""
+        if self._line_end is None and (first := _LINE_END.search(self.text)):
+            self._line_end = first[0]
+        return self.line + self.text.count(self._line_end or "\n", 0, place)
+
+    def not_text(self, line: int) -> str:
+        """A message on a line that cannot be decoded."""
+        return (
+            f"{self.name}, line {line}, is not {self._encoding} text. "
+            "Name its encoding, such as --encoding cp1252 or --encoding utf-16."
+        )
+
+
+def _end_of_records(text: str, separator: str) -> int:
+    """Where the whole, validly quoted records at the start of some text end."""
+    if '"' not in text:
+        last_feed = text.rfind("\n")
+        return max(last_feed, text.rfind("\r", last_feed + 1)) + 1
+    padding = "" if separator == " " else " *"
+    cell = f"{padding}(?:{_QUOTED}{padding}|{_unquoted(separator)})?"
+    records = f"^(?:{cell}(?:{_escaped(separator)}{cell})*[\r\n])*"
+    # Polars matches a pattern in one pass, several times as fast as Python does.
+    rest = pl.Series([text]).str.replace(records, "")
+    return len(text) - rest.str.len_chars().item()
+
+
+def _without_padding_before_quotes(records: str, separator: str) -> str:
+    """Records in which `a, "b"` is `a,"b"`, since PyArrow would keep those quotes as text."""
+    if separator == " " or '"' not in records or ' "' not in records:
+        return records
+    cell = f" *({_QUOTED})|( *{_unquoted(separator)})"
+    return pl.Series([records]).str.replace_all(cell, "${1}${2}").item()
+
+
+def _unquoted(separator: str) -> str:
+    ends = f"{_escaped(separator)}\r\n"
+    return f'[^ "{ends}][^{ends}]*'
+
+
+def _escaped(separator: str) -> str:
+    return rf"\x{ord(separator):02x}"
+
+
+csv.field_size_limit(max(csv.field_size_limit(), 4 * ROW_BYTES))
+
+
+class _Record(NamedTuple):
+    cells: list[str]
+    start: int
+    end: int
 
 
 def _records(text: str, separator: str) -> Iterator[_Record]:
@@ -101,7 +212,7 @@ def _splitting(text: str) -> str:
     return ","
 
 
-def _take_header(buffer: TextBuffer, separators: str, wanted: Wanted) -> tuple[str, list[str]]:
+def _take_header(buffer: _TextBuffer, separators: str, wanted: Wanted) -> tuple[str, list[str]]:
     """The separator and the columns. The header that ends first wins, so no cell can forge one."""
     present = [each for each in separators if each in (",", separators) or each in buffer.text]
     found = {}
@@ -130,11 +241,11 @@ def _have_names(rows: list[list[str]], wanted: Wanted) -> bool:
 
 
 def _blocks(
-    buffer: TextBuffer, source: Source, separator: str, trailing: bool
+    buffer: _TextBuffer, source: Source, separator: str, trailing: bool
 ) -> Iterator[pa.RecordBatch]:
     """The rows. With `trailing`, each ends in a separator that the header does not have."""
     width = len(source.columns)
-    size = min(max(text_buffer.BLOCK_BYTES, _BYTES_A_COLUMN * width), ROW_BYTES)
+    size = min(max(BLOCK_BYTES, _BYTES_A_COLUMN * width), ROW_BYTES)
     while records := buffer.whole_records(separator, size):
         table = _split_evenly(records, separator, width, trailing)
         # The rows above a ragged one come first, for a reader that needs no more. With `trailing`
@@ -173,7 +284,7 @@ def _split(records: str, separator: str, width: int) -> pa.Table:
         return "skip" if row.actual_columns == 1 and not row.text.strip() else "error"
 
     # A first line of our own keeps PyArrow from taking the start of a cell for a BOM.
-    data = f"\n{without_padding_before_quotes(records, separator)}".encode()
+    data = f"\n{_without_padding_before_quotes(records, separator)}".encode()
     names = list(map(str, range(width)))
     return arrow_csv.read_csv(
         pa.BufferReader(data),
@@ -191,7 +302,7 @@ def _split(records: str, separator: str, width: int) -> pa.Table:
 
 
 def _ragged(
-    buffer: TextBuffer, records: str, separator: str, width: int, trailing: bool
+    buffer: _TextBuffer, records: str, separator: str, width: int, trailing: bool
 ) -> ValueError:
     """The error for the first record that does not fit the table."""
     for cells, start, _ in _records(records, separator):

@@ -15,9 +15,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 from pyarrow import parquet, types
 
-from filtrun.files.headers import Wanted, locate, numbered
 from filtrun.files.read_options import ReadOptions
-from filtrun.files.row_blocks import BLOCK_CELLS, Source
+from filtrun.files.sources import BLOCK_CELLS, Source, Wanted, locate, numbered
 from filtrun.phrases import listed
 
 # So that wide rows, or long text, neither crawl nor fill the memory.

@@ -1,8 +1,15 @@
-"""Reading a table for a fitted model, whole or a batch at a time."""
+"""Opening a table, and reading it for a fitted model, whole or a batch at a time.
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+A cell's meaning depends on itself and on the model's schema alone.
+"""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,20 +17,45 @@ import polars as pl
 import pyarrow as pa
 
 from filtrun.arrays import Array
+from filtrun.data import cells
 from filtrun.data.batching import one_ahead
+from filtrun.data.cells import read_number
 from filtrun.data.file_form import FileForm
 from filtrun.data.schema import Schema
-from filtrun.files.decoding import DecodedTable, Decoder
-from filtrun.files.headers import Wanted, distinct_names, locate
-from filtrun.files.numbers import Notation, without_codes
+from filtrun.data.tables import ArrayTable, Distinct, Edit, as_table
+from filtrun.files.columns import Notation, without_codes, without_words
+from filtrun.files.delimited import open_delimited
 from filtrun.files.read_options import Place, ReadOptions
-from filtrun.files.row_blocks import Source, as_text, empty_block, without_padding
-from filtrun.files.sources import open_table
-from filtrun.files.target_column import known_labels, locate_target, skipped_targets
-from filtrun.files.target_numbers import far_target, target_numbers
+from filtrun.files.sources import (
+    Source,
+    Wanted,
+    as_text,
+    distinct_names,
+    empty_block,
+    locate,
+    normalized,
+    stacked,
+    without_padding,
+)
+from filtrun.files.targets import (
+    far_target,
+    known_labels,
+    locate_target,
+    skipped_targets,
+    target_numbers,
+)
+from filtrun.files.writing import defused
 from filtrun.models.label_predictor import LabelPredictor
 from filtrun.models.predictor import Predictor
-from filtrun.phrases import counted, listed
+from filtrun.phrases import clipped, counted, listed
+
+_PARQUET = {".parquet", ".pq", ".parq"}
+_WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+_COMPRESSED = {".gz", ".bz2", ".xz", ".zst", ".zip"}
+_FOREIGN = {".arff", ".json", ".jsonl", ".npz", ".npy", ".pkl", ".feather", ".h5", ".safetensors"}
+
+_COLUMNS_SHOWN = 4
+_NAME_LENGTH = 28
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +75,38 @@ class Rows:
         return self.features if self.named else self.features.to_numpy()
 
 
+class DecodedTable(ArrayTable):
+    """A model's columns in one array, in which a categorical cell is an index into `values`.
+
+    A frame would cost some Python for each column of each block.
+    """
+
+    def __init__(self, data: Array, values: dict[int, list[Any]], schema: Schema) -> None:
+        self.data = data
+        self.values = values
+        self.names = schema.names
+        self.keys = schema.keys
+        self.labels = schema.labels
+        self.declared = schema.categorical
+        self.numeric = ~schema.categorical
+
+    def distinct(self, column: int) -> Distinct:
+        if column not in self.values:
+            return super().distinct(column)
+        return self.data[:, column].astype(np.intp), self.values[column]
+
+    def edited(self, edits: Iterable[Edit]) -> Any:
+        return as_table(self.frame()).edited(edits)
+
+    def frame(self) -> pl.DataFrame:
+        """The columns as Float64, or as String for categories."""
+        text = (
+            pl.Series(self.labels[j], values, pl.String).gather(self.distinct(j)[0])
+            for j, values in self.values.items()
+        )
+        return pl.DataFrame(dict(zip(self.labels, self.data.T, strict=True))).with_columns(text)
+
+
 @dataclass(frozen=True, eq=False)
 class Batch:
     """Some of a file's rows."""
@@ -51,6 +115,126 @@ class Batch:
     undecoded: pa.RecordBatch  # the same cells, as the file has them
     others: pl.DataFrame
     share: float | None  # of the file, up to these rows
+
+
+@dataclass
+class _Trouble:
+    """The cells of one kind, by column. `{}` in the sentence stands for the first of them."""
+
+    sentence: str
+    counts: Counter[str] = field(default_factory=Counter)
+    example: str = ""
+
+    def add(self, counts: dict[str, int], example: str = "") -> None:
+        self.counts.update(counts)
+        self.example = self.example or example
+
+
+class _Tally:
+    """What has been read of a file so far."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self.gaps = _Trouble("Missing")
+        self.words = _Trouble("Not a number, such as {}, and so missing")
+        self.unseen = _Trouble("Not a known category, such as {}, and so missing")
+        self.doubts = _Trouble("Decimals or thousands, such as {} (--decimal settles it)")
+
+    @property
+    def missing(self) -> Counter[str]:
+        """By column, the cells that reached the model as missing."""
+        return self.gaps.counts + self.words.counts + self.unseen.counts
+
+    def lines(self) -> list[str]:
+        """A sentence for each kind of trouble that there was."""
+        lines = [
+            f"{kind.sentence.format(repr(clipped(kind.example)))}: {by_column(kind.counts)}."
+            for kind in (self.gaps, self.words, self.unseen, self.doubts)
+            if kind.counts.total()
+        ]
+        if dead := [name for name, count in self.missing.items() if count == self.rows > 1]:
+            lines.append(f"No reading at all in: {listed(dead)}.")
+        return lines
+
+
+class _Decoder:
+    """Turns blocks into a model's columns, and counts in `tally` what it could not use."""
+
+    def __init__(self, schema: Schema, notation: Notation) -> None:
+        self.schema = schema
+        self.notation = notation
+        self.tally = _Tally()
+        self._spellings = {j: _spellings(each) for j, each in schema.categories.items()}
+
+    def table(self, block: pa.RecordBatch) -> DecodedTable:
+        """A block that has the model's columns, in the model's order."""
+        data = np.empty(block.shape, order="F")
+        values = {}
+        spelled = {}
+        for j, column in enumerate(block.columns):
+            if j in self._spellings:
+                data[:, j], values[j] = self._categories(j, as_text(column))
+            elif pa.types.is_string(column.type):
+                spelled[j] = column
+            else:
+                data[:, j] = pl.Series(column).cast(pl.Float64).to_numpy()
+        gaps = -self._read_numbers(spelled, data)
+        if codes := self.schema.missing.numbers:
+            data[np.isin(data, codes) & ~self.schema.categorical] = np.nan
+        gaps += np.count_nonzero(np.isnan(data), axis=0)
+        self.tally.gaps.add(self._by_name(gaps))
+        self.tally.rows += block.num_rows
+        return DecodedTable(data, values, self.schema)
+
+    def _read_numbers(self, columns: dict[int, pa.Array], data: Array) -> Array:
+        """Read numeric columns of text into `data`, and return each column's count of words."""
+        height, width = data.shape
+        if not columns:
+            return np.zeros(width, int)
+        text = without_words(stacked(columns.values()), self.schema.missing)
+        places = np.array(list(columns))
+        numbers = self.notation.read(text)
+        data.T[places] = numbers.values.reshape(len(places), height)
+        for trouble, at in ((self.tally.words, numbers.words), (self.tally.doubts, numbers.doubts)):
+            if len(at):
+                trouble.add(self._by_name(np.bincount(places[at // height])), text[int(at[0])])
+        return np.bincount(places[numbers.words // max(1, height)], minlength=width)
+
+    def _categories(self, column: int, text: pl.Series) -> Distinct:
+        """A categorical column's distinct cells, as text, which the model will look up itself."""
+        text = without_codes(text, self.schema.missing, self.notation)
+        distinct = text.drop_nulls().unique(maintain_order=True)
+        codes = text.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64)
+        index = codes.fill_null(len(distinct)).to_numpy()
+        values = [*(self._category(column, cell) for cell in distinct.to_list()), None]
+        name = self.schema.labels[column]
+        sizes = np.bincount(index, minlength=len(values))
+        for i in np.flatnonzero(np.isnan(self.schema.codes(column, values)) & (sizes > 0)):
+            trouble = self.tally.gaps if cells.meaning(values[i]) is None else self.tally.unseen
+            trouble.add({name: int(sizes[i])}, values[i] or "")
+        return index, values
+
+    def _category(self, column: int, cell: str) -> str:
+        """A cell as the model spells it, if it is another spelling of a category."""
+        known = self._spellings[column]
+        if found := known.get(cell) or known.get(normalized(cell)):
+            return found
+        # A tick box of 1 and blanks was read as numbers in training, perhaps from "1,0".
+        ticked = self.schema.categories[column][0]
+        if isinstance(ticked, float) and read_number(cell, self.notation.decimal) == ticked:
+            return repr(ticked)
+        return cell
+
+    def _by_name(self, counts: Array) -> dict[str, int]:
+        return {self.schema.labels[j]: int(counts[j]) for j in np.flatnonzero(counts)}
+
+
+def _spellings(categories: Sequence[object]) -> dict[str, str]:
+    """Each category by its other spellings: as `write_csv` writes it, and with joined accents."""
+    text = [each for each in categories if isinstance(each, str)]
+    written = dict(zip(defused(pl.Series(text, dtype=pl.String)), text, strict=True))
+    composed = {normalized(each): each for each in text}
+    return written | composed | {each: each for each in text}
 
 
 class ModelReader:
@@ -96,7 +280,7 @@ class ModelReader:
             self.name = source.name
             source.padded &= not sparse
             self.notation = self._notation(source)
-            decoder = Decoder(self._schema, self.notation)
+            decoder = _Decoder(self._schema, self.notation)
             yield from self._batches(source, decoder)
         tally = decoder.tally
         if self._options.decimal or (form.grouped and decoder.notation == Notation(form.decimal)):
@@ -105,7 +289,7 @@ class ModelReader:
         if not sparse and tally.missing.total() == tally.rows * self._schema.width > 0:
             raise ValueError(f"No feature of {self.name} can be read. {' '.join(self.remarks)}")
 
-    def _batches(self, source: Source, decoder: Decoder) -> Iterator[Batch]:
+    def _batches(self, source: Source, decoder: _Decoder) -> Iterator[Batch]:
         labels = self._schema.labels
         names = self._names_by_width(source) if self._options.no_header else source.columns
         features = locate(labels, names, source.name)
@@ -155,11 +339,33 @@ class ModelReader:
         raise ValueError(f"{problem}. The model reads {widths}: {listed(whole)}.")
 
 
-def _can_be_empty(schema: Schema) -> bool:
-    """Whether a real row can be empty: most columns are tick boxes, or were often empty."""
-    blank_is_usual = schema.often_missing.copy()
-    blank_is_usual[[j for j, each in schema.categories.items() if None in each]] = True
-    return bool(2 * blank_is_usual.sum() >= schema.width)
+@contextmanager
+def open_table(place: Place, wanted: Wanted, options: ReadOptions) -> Iterator[Source]:
+    """The table in a file, in a folder of Parquet files, or on standard input for "-"."""
+    path = Path(place)
+    name = str(place)
+    suffix = path.suffix.lower()
+    if name == "-":
+        yield open_delimited(sys.stdin.buffer, "standard input", 0, wanted, options)
+    # These two formats load libraries of some 20 MB, which a text file has no use for.
+    elif path.is_dir() or suffix in _PARQUET:
+        from filtrun.files.parquet import open_parquet
+
+        yield open_parquet(path, wanted, options)
+    elif suffix in _WORKBOOKS:
+        from filtrun.files.workbooks import open_workbook
+
+        yield open_workbook(path.read_bytes(), name, wanted, options)
+    elif suffix in _COMPRESSED:
+        raise ValueError(f"{name} is compressed. Unpack it, or pipe it in and give - as DATA.")
+    elif suffix in _FOREIGN:
+        raise ValueError(
+            f"{name} is a {suffix} file, which filtrun does not read. "
+            "Save it as CSV, TSV, Parquet or an Excel workbook."
+        )
+    else:
+        with path.open("rb") as stream:
+            yield open_delimited(stream, name, path.stat().st_size, wanted, options)
 
 
 def read_rows(
@@ -223,3 +429,16 @@ def _labelled(rows: Rows, target: str, model: Predictor, reader: ModelReader) ->
         remarks.append(f"Labels that the model does not know count as wrong: {listed(unknown)}.")
     kept = Rows(rows.features.filter(present), rows.others.filter(present), rows.named)
     return replace(kept, labels=labels, remarks=tuple(remarks), file_rows=np.flatnonzero(present))
+
+
+def by_column(counts: Counter[str]) -> str:
+    """A count of cells, and where most of them are."""
+    where = [f"{clipped(name, _NAME_LENGTH)} ({n:,})" for name, n in counts.most_common() if n]
+    return f"{counted(counts.total(), 'cell')}, in {listed(where, _COLUMNS_SHOWN)}"
+
+
+def _can_be_empty(schema: Schema) -> bool:
+    """Whether a real row can be empty: most columns are tick boxes, or were often empty."""
+    blank_is_usual = schema.often_missing.copy()
+    blank_is_usual[[j for j, each in schema.categories.items() if None in each]] = True
+    return bool(2 * blank_is_usual.sum() >= schema.width)

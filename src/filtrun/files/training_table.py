@@ -10,21 +10,39 @@ import pyarrow as pa
 from filtrun.arrays import Array
 from filtrun.data.file_form import FileForm
 from filtrun.data.schema import MissingCodes
-from filtrun.files.features import likely_code, matching, unfit_numbers, unfit_text
-from filtrun.files.headers import Wanted, distinct_names, locate, numbered
-from filtrun.files.numbers import Notation, without_codes
+from filtrun.files.columns import (
+    Notation,
+    TrainingColumns,
+    likely_code,
+    matching,
+    unfit_numbers,
+    unfit_text,
+    without_codes,
+)
 from filtrun.files.read_options import Place, ReadOptions
-from filtrun.files.row_blocks import Source, as_text, stacked, without_padding
-from filtrun.files.side_columns import side_column, subjects_of, weights_of
-from filtrun.files.sources import open_table
-from filtrun.files.target_column import lookalikes, skipped_targets, training_labels
-from filtrun.files.target_numbers import (
+from filtrun.files.reading import open_table
+from filtrun.files.sources import (
+    Source,
+    Wanted,
+    as_text,
+    distinct_names,
+    locate,
+    numbered,
+    stacked,
+    without_padding,
+)
+from filtrun.files.targets import (
     could_be_quantity,
     far_target,
     holds_quantity,
+    lookalikes,
+    side_column,
+    skipped_targets,
+    subjects_of,
     target_numbers,
+    training_labels,
+    weights_of,
 )
-from filtrun.files.training_columns import TrainingColumns
 from filtrun.phrases import clipped, counted, listed
 
 # The reasons that the two side columns are no features.

@@ -9,9 +9,8 @@ import fastexcel
 import polars as pl
 import pyarrow as pa
 
-from filtrun.files.headers import TITLE_ROWS, Row, Wanted, numbered
 from filtrun.files.read_options import ReadOptions
-from filtrun.files.row_blocks import Source
+from filtrun.files.sources import TITLE_ROWS, Row, Source, Wanted, numbered
 from filtrun.phrases import listed
 
 # The library gives up a whole sheet for an error that it does not know, such as #SPILL!, and for

@@ -1,1 +1,1 @@
-"""Whole jobs on files: fitting, choosing, predicting and attacking."""
+"""The work of the commands other than `fit` and `sweep`, which `selection` does."""

@@ -18,15 +18,12 @@ from filtrun.attacks.black_box import classes_of, refuse_regressor
 from filtrun.auditing.auditor import audit, stated_task
 from filtrun.auditing.model_inputs import fitted_names
 from filtrun.auditing.sparse_attack import our_model_of
-from filtrun.files.features import matching
-from filtrun.files.headers import Wanted, distinct_names
+from filtrun.files.columns import matching
 from filtrun.files.read_options import Place, ReadOptions
-from filtrun.files.reading import ModelReader, read_rows
-from filtrun.files.row_blocks import without_padding
-from filtrun.files.sources import open_table
-from filtrun.files.target_column import known_labels
+from filtrun.files.reading import ModelReader, open_table, read_rows
+from filtrun.files.sources import Wanted, distinct_names, without_padding
+from filtrun.files.targets import known_labels
 from filtrun.files.training_table import TrainingTable, read_training
-from filtrun.jobs.model_settings import unit_settings
 from filtrun.jobs.own_model import (
     FileCells,
     Imported,
@@ -37,6 +34,7 @@ from filtrun.jobs.own_model import (
 from filtrun.models.certified_model import CertifiedModel
 from filtrun.phrases import listed
 from filtrun.report.audit_result import Audit, RegressionAudit
+from filtrun.selection.settings import unit_settings
 
 
 @dataclass(frozen=True)

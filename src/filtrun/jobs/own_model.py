@@ -25,7 +25,7 @@ from filtrun.auditing.model_inputs import (
     require_known_category,
 )
 from filtrun.data import cells
-from filtrun.files.headers import folded
+from filtrun.files.sources import folded
 from filtrun.phrases import listed
 
 _ADDRESS = re.compile(r"(?P<module>[\w.]+|.+\.py):(?P<name>[A-Za-z_][\w.]*)")

@@ -10,11 +10,10 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.files import training_table
-from filtrun.files.headers import Wanted, locate
 from filtrun.files.read_options import Place, ReadOptions
-from filtrun.files.reading import read_rows
-from filtrun.files.sources import open_table
-from filtrun.files.target_column import locate_target
+from filtrun.files.reading import open_table, read_rows
+from filtrun.files.sources import Wanted, locate
+from filtrun.files.targets import locate_target
 from filtrun.files.training_table import TrainingTable
 from filtrun.progress import Progress, silent
 from filtrun.selection.choice import Choice, choose_model

@@ -1,4 +1,4 @@
-"""`filtrun audit`."""
+"""`filtrun audit` and `filtrun demo`: the commands that measure a model under faults."""
 
 import json
 import sys
@@ -8,11 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from filtrun.cli import options, terminal
+from filtrun.cli import options
+from filtrun.cli.renderer import note, progress, say
 from filtrun.files.read_options import ReadOptions
 
 if TYPE_CHECKING:
     from filtrun.jobs.file_audit import AuditRows, ColumnChoices
+
+
+_COMPILING = "Compiling for this machine. Only the first run needs to."
 
 
 @options.reads_tables
@@ -114,7 +118,31 @@ def audit(
     else:
         show_audit(report)
     if output is not None:
-        terminal.note(f"Wrote {output}.")
+        note(f"Wrote {output}.")
+
+
+def demo(
+    output: Annotated[
+        Path | None, options.output_file("REPORT.html", "By default, a new file in this folder.")
+    ] = None,
+) -> None:
+    """Fit, certify and attack on real data, with no download."""
+    from filtrun.cli.audit_report import show_audit
+    from filtrun.cli.renderer import paragraph
+    from filtrun.files.writing import check_output
+    from filtrun.jobs.demo import ABOUT, run_demo, unused_path
+    from filtrun.simd.compilation import on_compilation
+
+    check_output(output)
+    paragraph(ABOUT)
+    with on_compilation(lambda: note(_COMPILING)), progress("Fitting") as update:
+        report = run_demo(update)
+    say()
+    show_audit(report)
+    page = output or unused_path()
+    report.to_html(page)
+    say()
+    say(f"Wrote {page}. Open it in a browser for the plots and some attacked rows.")
 
 
 def _read(
@@ -129,7 +157,7 @@ def _read(
     from filtrun.jobs.file_audit import ColumnChoices, rows_for_imported, rows_for_ours
     from filtrun.jobs.own_model import Imported
 
-    with terminal.progress("Reading"):
+    with progress("Reading"):
         if isinstance(model, Imported):
             if target is None:
                 raise ValueError(f"Name the column of labels for {model.address}: --target COL.")
@@ -144,7 +172,7 @@ def _read(
             if task not in (None, rows.task):
                 raise ValueError(f"This model was fitted to {rows.task}. Drop --task {task}.")
     for remark in rows.remarks:
-        terminal.note(remark)
+        note(remark)
     return rows
 
 
@@ -155,10 +183,10 @@ def _boosted_trees(
     from filtrun.jobs.file_audit import rows_for_ours
     from filtrun.trees import BoostedRegressionTrees, BoostedTrees
 
-    with terminal.progress("Fitting boosted trees"):
+    with progress("Fitting boosted trees"):
         rows = rows_for_ours(model, train, target, reading)
         kind = BoostedRegressionTrees if rows.task == "regress" else BoostedTrees
         trees = kind(model, rows.X, rows.labels)
     for remark in rows.remarks:
-        terminal.note(f"{train}: {remark}")
+        note(f"{train}: {remark}")
     return trees, rows.X

@@ -1,16 +1,18 @@
-"""`filtrun bounds`."""
+"""`filtrun bounds` and `filtrun reproduce`: the commands on the paper's Gaussian model."""
 
 import json
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from filtrun.cli import options, terminal
+from filtrun.cli import options
+from filtrun.cli.renderer import progress, say, show_table
 from filtrun.files.read_options import ReadOptions
 
 if TYPE_CHECKING:
-    from filtrun.jobs.bounding import Bounds
+    from filtrun.jobs.bounds import Bounds
 
 
 @options.reads_tables
@@ -55,20 +57,20 @@ def bounds(
             "Give either --example NAME --dim D, or DATA --target COL with any options for tables."
         )
 
-    from filtrun.cli.training_report import show_reading
+    from filtrun.cli.fit_report import show_reading
     from filtrun.files.training_table import read_training
-    from filtrun.jobs.bounding import example_bounds, table_bounds
+    from filtrun.jobs.bounds import example_bounds, table_bounds
 
     if data and target:
-        with terminal.progress("Reading"):
+        with progress("Reading"):
             table = read_training(data, target, reading, ignore or (), use or ())
         if not as_json:
             show_reading(table)
-            terminal.say()
-        with terminal.progress("Bounding"):
+            say()
+        with progress("Bounding"):
             found = table_bounds(table, budget, covariance, seed)
     elif example and dim:
-        with terminal.progress("Bounding"):
+        with progress("Bounding"):
             found = example_bounds(example, dim, budget, seed)
     if as_json:
         print(json.dumps(asdict(found), indent=2))
@@ -76,11 +78,35 @@ def bounds(
         _show(found)
 
 
+def reproduce(
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where the files go.")
+    ],
+    only: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="figure2, figure3, figure4, figure5, transition, tradeoff, filtration, linear, "
+            "bracket or factors. Can be repeated.",
+        ),
+    ] = None,
+) -> None:
+    """Redraw the paper's figures, and measure its examples.
+
+    Each figure is written as NAME.png and NAME.pdf, with its numbers in NAME.csv.
+    """
+    from filtrun.paper.reproduction import reproduce
+
+    with progress("Reproducing") as update:
+        names = reproduce(output, only or (), progress=update)
+    say(f"Wrote PNG, PDF and CSV files to {output}: {', '.join(names)}.")
+
+
 def _show(found: "Bounds") -> None:
-    terminal.say(f"Model: {found.model}, {found.covariance} covariance, ‖ν‖₂ = {found.norm:.4g}.")
+    say(f"Model: {found.model}, {found.covariance} covariance, ‖ν‖₂ = {found.norm:.4g}.")
     budget = f"{found.budget} of {found.columns} columns"
-    terminal.say(f"The lowest robust error of any classifier, with {budget} changed:")
-    terminal.say()
+    say(f"The lowest robust error of any classifier, with {budget} changed:")
+    say()
     bracket = found.bracket
     ends = {
         f"Bracket, {bracket.confidence:.0%} confidence": bracket,
@@ -91,8 +117,8 @@ def _show(found: "Bounds") -> None:
     for name, each in ends.items():
         lower, upper = each.rounded()
         rows.append((name, f"{lower:.4f}", f"{upper:.4f}"))
-    terminal.show_table(["", "At least", "At most"], rows)
+    show_table(["", "At least", "At most"], rows)
     if found.remarks:
-        terminal.say()
+        say()
     for remark in found.remarks:
-        terminal.say(remark)
+        say(remark)

@@ -29,7 +29,7 @@ from filtrun import EvidenceClassifier
 from filtrun.files.read_options import ReadOptions
 from filtrun.files.reading import read_rows
 from filtrun.files.training_table import read_training
-from filtrun.jobs.predicting import predict_file
+from filtrun.jobs.prediction import predict_file
 
 TRIALS = 15
 HOSTILE_TEXT = [

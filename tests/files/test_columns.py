@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from filtrun.data.cells import read_number
-from filtrun.files.numbers import Notation
+from filtrun.files.columns import Notation
 
 PIECES = ["0", "1", "12", "234", "234", ".", ".", ",", ",", "-", "+", "e", " ", "<", "$", "inf"]
 

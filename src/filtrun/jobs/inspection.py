@@ -13,10 +13,10 @@ from filtrun.threat.threat_model import ANY_WAY, DOWN, TRUSTED, UP
 
 Facts = dict[str, Any]
 
-NUMBER = "number"
-WHOLE_NUMBER = "whole number"
-CATEGORY = "category"
-TICK_BOX = "tick box"
+_NUMBER = "number"
+_WHOLE_NUMBER = "whole number"
+_CATEGORY = "category"
+_TICK_BOX = "tick box"
 _DIRECTIONS = {ANY_WAY: None, UP: "up", DOWN: "down"}
 
 
@@ -71,10 +71,10 @@ def _columns(model: Predictor) -> list[Facts]:
     for j, name in enumerate(schema.labels):
         categories = schema.categories.get(j)
         if categories is None:
-            kind = WHOLE_NUMBER if schema.integer[j] else NUMBER
+            kind = _WHOLE_NUMBER if schema.integer[j] else _NUMBER
             values = {"low": _strict(low[j]), "high": _strict(high[j]), "categories": None}
         else:
-            kind = TICK_BOX if None in categories else CATEGORY
+            kind = _TICK_BOX if None in categories else _CATEGORY
             values = {"low": None, "high": None, "categories": list(map(_strict, categories))}
         columns.append(
             {

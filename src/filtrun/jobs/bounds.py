@@ -1,10 +1,13 @@
 """Every bound for one Gaussian model: an example, or the one fitted to a two-class table."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import polars as pl
+from sklearn.decomposition import FactorAnalysis
+from sklearn.exceptions import ConvergenceWarning
 
 from filtrun import theory
 from filtrun.arrays import Array
@@ -14,7 +17,6 @@ from filtrun.data.tables import as_table
 from filtrun.data.targets import encode_labels
 from filtrun.files.training_table import TrainingTable
 from filtrun.gaussian.class_pairs import pairs_of
-from filtrun.jobs.factor_fitting import with_factors
 from filtrun.phrases import listed
 from filtrun.theory.asymptotics import example
 from filtrun.threat.threat_model import Units
@@ -27,6 +29,16 @@ _NOISY = 0.1
 _FACTOR_CELLS = 2**24
 # With factors, the paper's upper bound takes time in proportion to d², and minutes past this d.
 _FACTOR_COLUMNS = 2**14
+
+# The numbers of factors to try, until one brings no gain. Past these the bracket is wide anyway.
+_COUNTS = (1, 2, 3, 4, 6, 8, 10, 13, 16)
+# A cell this many standard deviations from its class's mean is wild, and counts as missing.
+_WILD = 6.4
+# A fit ends after this many steps, or once a step gains this little log-likelihood a column.
+_MOST_STEPS = 40
+_LEAST_GAIN = 0.01
+# A copy of another column would have no noise of its own, and gets this share of its variance.
+_LEAST_NOISE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -118,7 +130,7 @@ def _fitted(
     with np.errstate(all="ignore"):  # A cell that overflows is wild, and is left out.
         standardised = (numeric[chosen].to_numpy() - pair.centre) * pair.scale
     class_means = np.outer(2.0 * y[chosen] - 1, pair.mix.mean)
-    return with_factors(pair.mix.mean, standardised - class_means)
+    return _with_factors(pair.mix.mean, standardised - class_means)
 
 
 def _share_from_chance(mix: theory.GaussianMixture, y: Array) -> float:
@@ -146,3 +158,43 @@ def _bounds(
         bracket=theory.optimal_error(mix, budget, random_state=random_state),
         remarks=tuple(remarks),
     )
+
+
+def _with_factors(nu: Array, residuals: Array) -> theory.GaussianMixture:
+    """The model with the mean `nu`, the variances 1, and the factors that the residuals show.
+
+    `residuals` holds rows less their class's mean, in standard deviations, with NaN for a missing
+    cell. The Bayesian information criterion chooses the number of factors, which may be 0.
+    """
+    residuals = np.where(np.abs(residuals) < _WILD, residuals, 0)
+    spread = residuals.std(axis=0)
+    varied = spread > 0
+    best = _best_fit(residuals[:, varied] / spread[varied])
+    if best is None:
+        return theory.GaussianMixture(nu)
+    noise = np.ones(len(nu))
+    noise[varied] = np.maximum(best.noise_variance_, _LEAST_NOISE)
+    loadings = np.zeros((len(nu), best.n_components))
+    loadings[varied] = best.components_.T
+    return theory.factor_mixture(nu, noise, loadings)
+
+
+def _best_fit(standardised: Array) -> FactorAnalysis | None:
+    """The fit with the best criterion, or None if independent columns are better."""
+    rows, d = standardised.shape
+    best = None
+    best_score = -rows * d * (np.log(2 * np.pi) + 1) / 2
+    for count in _COUNTS:
+        # Beyond these, the factors could reproduce the rows, or any covariance at all.
+        if 2 * count >= rows or (d - count) ** 2 < d + count or count >= d:
+            break
+        fit = FactorAnalysis(count, tol=_LEAST_GAIN * d, max_iter=_MOST_STEPS, random_state=0)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            fit.fit(standardised)
+        parameters = count * d - count * (count - 1) / 2
+        score = fit.loglike_[-1] - parameters * np.log(rows) / 2
+        if score <= best_score:
+            break
+        best = fit
+        best_score = score
+    return best

@@ -1,0 +1,231 @@
+"""`filtrun predict`, `explain` and `attack`: the commands that give a model a table's rows."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from filtrun.cli import options
+from filtrun.cli.renderer import note, progress, say, show_table
+from filtrun.files.read_options import ReadOptions
+from filtrun.phrases import clipped, counted
+
+if TYPE_CHECKING:
+    from filtrun.jobs.prediction import Predicted
+
+
+_SUSPECTS_SHOWN = 20
+
+
+@options.reads_tables
+def predict(
+    model: options.Model,
+    data: options.Data,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="OUT", help="By default, standard output."),
+    ] = None,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add each class's probability.")
+    ] = False,
+    suspects: Annotated[
+        bool,
+        typer.Option("--suspects", help="Add the cells (or groups) that look broken in each row."),
+    ] = False,
+    *,
+    reading: ReadOptions,
+) -> None:
+    """Give each row a label and a radius, or a value and its band.
+
+    The output is CSV: the columns that are not features, then label and radius. No change to as
+    many of a row's cells (or groups) as its radius can move its label. A regressor writes value,
+    low and high: no change within its budget can take the value past those bounds.
+    """
+    from filtrun.files.writing import check_output
+    from filtrun.jobs.prediction import predict_bands, predict_file
+    from filtrun.model_files import load_predictor
+    from filtrun.models.value_predictor import ValuePredictor
+
+    check_output(output, model, data)
+    fitted = load_predictor(model)
+    to_file = output is not None and str(output) != "-"
+    bar = progress("Predicting", shown=to_file or not sys.stdout.isatty())
+    if isinstance(fitted, ValuePredictor):
+        if probabilities or suspects:
+            option = "--probabilities" if probabilities else "--suspects"
+            raise ValueError(f"{option} is for classifiers, and {model} is a regressor. Drop it.")
+        with bar as update:
+            done = predict_bands(fitted, data, output, reading, update)
+        for remark in done.remarks:
+            note(remark)
+        if to_file:
+            note(
+                f"Wrote {output}. Rows: {done.rows:,}. The bands hold for any change to "
+                f"{fitted.threat_.describe()}, besides lost cells."
+            )
+        return
+
+    with bar as update:
+        done = predict_file(
+            fitted,
+            data,
+            output,
+            reading,
+            update,
+            probabilities=probabilities,
+            suspects=suspects,
+        )
+    for remark in done.remarks:
+        note(remark)
+    if done.with_lost_cells:
+        note(
+            f"{counted(done.with_lost_cells, 'row')} had lost cells, which count against the "
+            f"radius. That left {done.without_guarantee:,} without a guarantee (radius 0)."
+        )
+    if to_file:
+        note(
+            f"Wrote {output}. Rows: {done.rows:,}. With a radius of at least "
+            f"{fitted.threat_.describe()}: {done.certified:,}."
+        )
+    elif fitted.threat_.one_way:
+        note(f"The radii are for the model's threat: {fitted.threat_.describe()}.")
+    if suspects:
+        _note_suspects(done)
+
+
+@options.reads_tables
+def explain(
+    model: options.Model,
+    data: options.Data,
+    row: Annotated[
+        int,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="The row, counted from 0 as in an audit and in Python. The header is no row.",
+        ),
+    ],
+    *,
+    reading: ReadOptions,
+) -> None:
+    """Explain one row's answer, and show what would move it.
+
+    It prints the label, the runner-up and the radius, the readings that speak most for and
+    against, and the smallest change found that moves the label. For a regressor it prints the
+    value and its band, what pushes it up and down, and the worst change found.
+    """
+    from filtrun.cli.explain_report import show_label, show_value
+    from filtrun.files.writing import check_output
+    from filtrun.jobs.explanation import explain_label, explain_value, read_row
+    from filtrun.model_files import load_predictor
+    from filtrun.models.value_predictor import ValuePredictor
+
+    check_output(None, model, data)
+    fitted = load_predictor(model)
+    with progress("Reading"):
+        found = read_row(fitted, data, row, reading)
+    if isinstance(fitted, ValuePredictor):
+        show_value(fitted, found, explain_value(fitted, found))
+    else:
+        show_label(fitted, found, explain_label(fitted, found))
+
+
+@options.reads_tables
+def attack(
+    model: options.Model,
+    data: options.Data,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="OUT", help="The CSV file to write.")
+    ],
+    budget: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="K",
+            help="Cells (or groups) to change in a row. By default, the model's.",
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the counts as JSON.")] = False,
+    *,
+    reading: ReadOptions,
+) -> None:
+    """Change a few cells of each row to move its label.
+
+    The changes keep to the model's threat: its groups, trusted columns, directions and protected
+    class. The output is DATA with those cells changed, then label_before, label_after and changed:
+    the number of cells (or groups). `filtrun predict` reads it back to label_after.
+    """
+    from filtrun.files.writing import check_output
+    from filtrun.jobs.prediction import attack_file
+    from filtrun.model_files import load_predictor
+    from filtrun.models.value_predictor import ValuePredictor
+
+    if as_json and str(output) == "-":
+        raise ValueError("--json needs standard output for itself. Give -o the name of a file.")
+    check_output(output, model, data)
+    to_file = str(output) != "-"
+    classifier = load_predictor(model)
+    if isinstance(classifier, ValuePredictor):
+        raise ValueError(
+            f"{model} is a regressor, which has no label to move. `filtrun audit` attacks it and "
+            "measures its error, `filtrun explain` shows one row's worst change, and in Python "
+            "its `attack` gives the changed rows."
+        )
+    if budget is None:
+        budget = classifier.budget_
+    with progress("Attacking", shown=to_file) as update:
+        done = attack_file(classifier, data, output, budget, reading, update)
+    for remark in done.remarks:
+        note(remark)
+
+    threat = classifier.threat_.with_budget(budget)
+    attacked = threat.exposes(classifier.classes_)
+    by_class = {"rows": done.rows, "safe": done.safe, "moved": done.moved}
+    counts = {name: count[attacked] for name, count in by_class.items()}
+    total = {name: int(count.sum()) for name, count in counts.items()}
+    classes = [
+        {"class": str(label)} | {name: int(count[i]) for name, count in counts.items()}
+        for i, label in enumerate(classifier.classes_[attacked])
+    ]
+    if as_json:
+        summary = {
+            "budget": budget,
+            "units": len(threat.units),
+            "unit": threat.units.noun,
+            "threat": threat.describe(),
+            "protect": None if threat.protect is None else str(threat.protect),
+        }
+        print(json.dumps(summary | total | {"classes": classes}, indent=2))
+    elif to_file:
+        pause = "," if threat.one_way else ""
+        say(
+            f"Changing up to {threat.describe()}{pause} moved {total['moved']:,} of "
+            f"{total['rows']:,} labels. {total['safe']:,} are proved safe."
+        )
+        if threat.protect is not None:
+            say(
+                f"Only the rows labelled {threat.protect} were attacked. "
+                f"The other {done.rows[~attacked].sum():,} were written as they were."
+            )
+        header = ["Label before", "Rows", "Proved safe", "Moved"]
+        show_table(header, [list(each.values()) for each in classes])
+        say(f"Wrote {output}.")
+
+
+def _note_suspects(done: "Predicted") -> None:
+    """How often each unit was flagged, with the commonest first."""
+    note(
+        f"Rows with a suspect: {done.with_suspects:,} of {done.rows:,}. About 1% of clean rows "
+        "have one. This is a diagnosis, and no proof covers it."
+    )
+    for unit, count in done.tops.most_common(1):
+        note(
+            f"Flagged or not, {clipped(unit)} fits worst most often: in {count / done.rows:.1%} "
+            "of the rows."
+        )
+    for unit, count in done.flags.most_common(_SUSPECTS_SHOWN):
+        note(f"  {clipped(unit)}: {counted(count, 'row')} ({count / done.rows:.1%})")
+    if len(done.flags) > _SUSPECTS_SHOWN:
+        note(f"  and {len(done.flags) - _SUSPECTS_SHOWN:,} more, none flagged more often")
