@@ -12,11 +12,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from filtrun.files.read_options import ReadOptions
+from filtrun.registry import NAMES
 
 if TYPE_CHECKING:
     from filtrun.selection.settings import TrainingOptions
 
     _ModelName = str
+else:
+    _ModelName = Literal["auto", *NAMES]
 
 
 Command = Callable[..., None]
