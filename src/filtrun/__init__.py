@@ -16,13 +16,13 @@ if TYPE_CHECKING:
     from filtrun.model_files import load as load
     from filtrun.model_files import save as save
     from filtrun.models.evidence.evidence_classifier import EvidenceClassifier as EvidenceClassifier
+    from filtrun.models.metrics import Roc as Roc
+    from filtrun.models.metrics import certified_roc as certified_roc
+    from filtrun.models.metrics import certified_scorer as certified_scorer
     from filtrun.models.results import Band as Band
     from filtrun.models.results import Breakdown as Breakdown
     from filtrun.models.results import Certificate as Certificate
     from filtrun.models.results import Explanation as Explanation
-    from filtrun.models.roc import Roc as Roc
-    from filtrun.models.roc import certified_roc as certified_roc
-    from filtrun.models.scoring import certified_scorer as certified_scorer
     from filtrun.regression.evidence_regressor import EvidenceRegressor as EvidenceRegressor
     from filtrun.regression.filtrun_regressor import FilTrunRegressor as FilTrunRegressor
     from filtrun.report.audit_result import Audit as Audit
@@ -48,12 +48,12 @@ _HOMES = {
     "FilTrunClassifier": "gaussian.filtrun_classifier",
     "FilTrunRegressor": "regression.filtrun_regressor",
     "RegressionAudit": "report.audit_result",
-    "Roc": "models.roc",
+    "Roc": "models.metrics",
     "Suspects": "suspects.detector",
     "Sweep": "selection.sweep",
     "audit": "auditing.auditor",
-    "certified_roc": "models.roc",
-    "certified_scorer": "models.scoring",
+    "certified_roc": "models.metrics",
+    "certified_scorer": "models.metrics",
     "export_c": "export.c_files",
     "load": "model_files",
     "save": "model_files",

@@ -27,9 +27,7 @@ from filtrun.suspects.detector import Detector
 from filtrun.threat.threat_model import ANY_WAY, DOWN, TRUSTED, UP, Threat, Units
 
 if TYPE_CHECKING:
-    from filtrun.models.certified_classifier import CertifiedClassifier
-    from filtrun.models.certified_model import CertifiedModel
-    from filtrun.models.certified_regressor import CertifiedRegressor
+    from filtrun.models.estimators import CertifiedClassifier, CertifiedModel, CertifiedRegressor
 
 
 Description = dict[str, Any]

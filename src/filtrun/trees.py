@@ -8,8 +8,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from filtrun.arrays import Array
 from filtrun.data.tables import as_table
-from filtrun.models.certified_classifier import CertifiedClassifier
-from filtrun.models.certified_model import CertifiedModel
+from filtrun.models.estimators import CertifiedClassifier, CertifiedModel
 
 # The trees take no more; a column with more categories is split by their order.
 _MOST_CATEGORIES = 255

@@ -8,10 +8,13 @@ from helpers import blobs, neighbours, readings
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import filtrun
-from filtrun.models.certified_classifier import CertifiedClassifier, ScoreClassifier
-from filtrun.models.certified_model import CertifiedModel
-from filtrun.models.certified_regressor import CertifiedRegressor
-from filtrun.models.classifier_rule import ClassifierRule, RegressorRule, ScoreRule, Verdicts
+from filtrun.models.estimators import (
+    CertifiedClassifier,
+    CertifiedModel,
+    CertifiedRegressor,
+    ScoreClassifier,
+)
+from filtrun.models.rule import ClassifierRule, RegressorRule, ScoreRule, Verdicts
 
 X, Y = blobs(60, 5, shift=2)
 

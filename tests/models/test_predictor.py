@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 
 from filtrun import ClippedClassifier, FilTrunClassifier
-from filtrun.models import tiling
+from filtrun.models import predictor
 
 
 @pytest.mark.parametrize("kind", [ClippedClassifier, FilTrunClassifier])
@@ -20,7 +20,7 @@ def test_thin_rows_that_share_one_array_get_their_dense_forms_answers(kind, dtyp
     matrix = sparse.csr_array(X)
     assert model._tiling._is_mostly_zeros(model._table(matrix))
     # Tiles of seven rows leave a shorter one at the end.
-    monkeypatch.setattr(tiling, "_CELLS_TO_FILL", 6 * X.shape[1])
+    monkeypatch.setattr(predictor, "_CELLS_TO_FILL", 6 * X.shape[1])
 
     found = model.certify(matrix)
     expected = model.certify(X)

@@ -16,7 +16,7 @@ from filtrun.attacks.faults import Strikes
 from filtrun.auditing.sparse_attack import OwnThreat, chosen_directions, our_model_of
 from filtrun.data import cells, limits
 from filtrun.data.tables import Table, factorize
-from filtrun.models.certified_model import automatic_budget
+from filtrun.models.estimators import automatic_budget
 from filtrun.models.pipelines import certify_through, steps_of
 from filtrun.models.results import Band
 from filtrun.phrases import listed

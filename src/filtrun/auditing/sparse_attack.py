@@ -12,7 +12,7 @@ from filtrun.attacks.driver import CHECKING_QUERIES, check_queries, search_attac
 from filtrun.data.limits import whole_number
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table, as_table
-from filtrun.models.certified_model import CertifiedModel
+from filtrun.models.estimators import CertifiedModel
 from filtrun.models.pipelines import passed_through, reordering_step, steps_of
 from filtrun.threat.enforcement import Attack
 from filtrun.threat.threat_model import ANY_WAY, TRUSTED, Threat, Units, column_directions

@@ -15,9 +15,8 @@ from filtrun.export.category_spellings import Spellings
 from filtrun.export.component_tables import ComponentTables
 from filtrun.export.ladder_tables import LadderTables
 from filtrun.export.reading_tables import ReadingTables
-from filtrun.models.classifier_rule import RegressorRule
 from filtrun.models.evidence.rule import EvidenceRule
-from filtrun.models.rule import Rule
+from filtrun.models.rule import RegressorRule, Rule
 from filtrun.regression.ordinal_rule import OrdinalRule
 
 # Macros have the prefix in capitals, so capitals in it would let two prefixes clash. C and C++

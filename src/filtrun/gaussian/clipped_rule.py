@@ -7,7 +7,7 @@ from filtrun.gaussian.gaussian_rule import GaussianRule
 from filtrun.gaussian.kernels import plain_duel
 from filtrun.gaussian.kernels.clipped_duel import Clipping
 from filtrun.gaussian.kernels.duel_terms import SATURATION
-from filtrun.models.classifier_rule import Verdicts
+from filtrun.models.rule import Verdicts
 
 
 class ClippedRule(GaussianRule):

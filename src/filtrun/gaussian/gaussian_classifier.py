@@ -18,8 +18,8 @@ from filtrun.gaussian.gaussian_rule import GaussianRule
 from filtrun.gaussian.held_out_scores import held_out_temperature
 from filtrun.gaussian.pair_model import Pair, PairSample
 from filtrun.models.calibration import fit_temperature
-from filtrun.models.certified_classifier import ScoreClassifier
-from filtrun.models.classifier_rule import ScoreRule
+from filtrun.models.estimators import ScoreClassifier
+from filtrun.models.rule import ScoreRule
 from filtrun.theory.bounds import keep_by_bound, keep_by_rule
 from filtrun.theory.mixture import GaussianMixture
 from filtrun.threat.threat_model import TRUSTED, Threat, Units, select_columns

@@ -22,7 +22,7 @@ from filtrun.gaussian.kernels.forms import Form
 from filtrun.gaussian.kernels.lost_terms import Watch
 from filtrun.gaussian.kernels.tournament import LABEL, LOST, RADIUS, RIVAL, VERDICT_FIELDS
 from filtrun.gaussian.kernels.unit_evidence import Accounts, Contests
-from filtrun.models.classifier_rule import Duel, ScoreRule, Verdicts
+from filtrun.models.rule import Duel, ScoreRule, Verdicts
 from filtrun.simd.selection import SPARE, scratch
 from filtrun.threat.enforcement import Changes
 from filtrun.threat.threat_model import Threat, Units, reachable

@@ -11,7 +11,7 @@ from filtrun.gaussian.class_pairs import ClassPairs
 from filtrun.gaussian.moments import FOLDS
 from filtrun.gaussian.pair_model import Pair
 from filtrun.models.calibration import fit_temperature
-from filtrun.models.classifier_rule import ScoreRule
+from filtrun.models.rule import ScoreRule
 
 # A temperature from n rows adds about 1 / 2n to the log loss, so more than these gain little.
 _ROWS = 1000

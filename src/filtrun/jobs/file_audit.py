@@ -31,7 +31,7 @@ from filtrun.jobs.own_model import (
     find_columns,
     with_file_categories,
 )
-from filtrun.models.certified_model import CertifiedModel
+from filtrun.models.estimators import CertifiedModel
 from filtrun.phrases import listed
 from filtrun.report.audit_result import Audit, RegressionAudit
 from filtrun.selection.settings import unit_settings

@@ -9,10 +9,10 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.models.calibration import probabilities
-from filtrun.models.classifier_rule import ClassifierRule, ScoreRule
 from filtrun.models.predictor import Predictor
 from filtrun.models.proposals import mildest_proposal
 from filtrun.models.results import Band, Certificate, Explanation
+from filtrun.models.rule import ClassifierRule, ScoreRule
 from filtrun.suspects.detector import Detector, Suspects
 from filtrun.threat.enforcement import Attack, Changes, carry_out
 

@@ -16,7 +16,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from filtrun.data.tables import is_frame
-from filtrun.models.certified_model import CertifiedModel
+from filtrun.models.estimators import CertifiedModel
 
 # Each maps a column to one column, or drops it. A subclass might not, so types must match exactly.
 _CELLWISE = (

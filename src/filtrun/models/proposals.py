@@ -9,8 +9,7 @@ import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.batching import CsrBatch
-from filtrun.models.classifier_rule import ClassifierRule
-from filtrun.models.rule import FAR_REACH, Tile
+from filtrun.models.rule import FAR_REACH, ClassifierRule, Tile
 from filtrun.threat.enforcement import Changes, differ, run_starts
 
 # An attack tries the training range first, and goes further only for rows that need it.

@@ -6,10 +6,9 @@ import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.targets import checked_targets
-from filtrun.models.classifier_rule import RegressorRule
 from filtrun.models.predictor import Predictor
 from filtrun.models.results import Band, Breakdown
-from filtrun.models.rule import FAR_REACH
+from filtrun.models.rule import FAR_REACH, RegressorRule
 from filtrun.threat.enforcement import Attack, Changes, carry_out
 
 

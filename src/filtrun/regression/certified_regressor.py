@@ -10,9 +10,8 @@ from sklearn.utils import check_random_state
 
 from filtrun.arrays import Array
 from filtrun.data.tables import Table
-from filtrun.models.certified_model import automatic_budget
-from filtrun.models.certified_regressor import CertifiedRegressor
-from filtrun.models.classifier_rule import RegressorRule
+from filtrun.models.estimators import CertifiedRegressor, automatic_budget
+from filtrun.models.rule import RegressorRule
 from filtrun.regression.target_rows import Examples
 
 # A model has learned nothing if its error on its own training rows is this share of a constant's.

@@ -11,7 +11,7 @@ import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
-from filtrun.models.classifier_rule import RegressorRule
+from filtrun.models.rule import RegressorRule
 from filtrun.regression.ensemble import Ensemble, coded, first_categories
 from filtrun.regression.ensemble_attack import EnsembleAttack
 from filtrun.regression.kernels.ensemble_votes import Coding

@@ -8,11 +8,10 @@ import numpy as np
 from filtrun.arrays import Array, frozen
 from filtrun.data import limits
 from filtrun.data.schema import Schema
-from filtrun.models.classifier_rule import RegressorRule
 from filtrun.models.evidence.binning import Bins, Blocks, RowCoder
 from filtrun.models.evidence.kernels.drops import LOST, OPEN
 from filtrun.models.evidence.rule import checked_bins, checked_terms
-from filtrun.models.rule import Tile
+from filtrun.models.rule import RegressorRule, Tile
 from filtrun.regression.kernels.cutpoint_pushes import Climb, block_shares
 from filtrun.regression.kernels.cutpoints import (
     CLEAN,

@@ -12,7 +12,7 @@ from sklearn.base import clone
 from filtrun.data.limits import whole_number
 from filtrun.data.schema import Schema
 from filtrun.data.tables import as_table, is_frame
-from filtrun.models.certified_model import CertifiedModel
+from filtrun.models.estimators import CertifiedModel
 from filtrun.phrases import counted, printable
 from filtrun.progress import Progress, silent
 from filtrun.selection.figures import Figures

@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from filtrun.arrays import Array
 from filtrun.data import limits
 from filtrun.data.tables import Table
-from filtrun.models.certified_classifier import ScoreClassifier
+from filtrun.models.estimators import ScoreClassifier
 from filtrun.models.evidence.binning import MOST_BINS
 from filtrun.models.evidence.learning.procedure import Request, learn
 from filtrun.models.evidence.learning.recipe import Recipe

@@ -9,7 +9,6 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.data import limits
 from filtrun.data.schema import Schema
-from filtrun.models.classifier_rule import Duel, ScoreRule, Verdicts
 from filtrun.models.evidence.attacks import SaturatingAttack, SummedAttack
 from filtrun.models.evidence.binning import MOST_BINS, Bins, Blocks, RowCoder, Terms
 from filtrun.models.evidence.kernels.binning import CHUNK
@@ -25,7 +24,7 @@ from filtrun.models.evidence.scorers import (
     SummedScorer,
     is_single_duel,
 )
-from filtrun.models.rule import Tile
+from filtrun.models.rule import Duel, ScoreRule, Tile, Verdicts
 from filtrun.threat.enforcement import Changes
 from filtrun.threat.threat_model import Threat
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.models.calibration import fit_temperature
-from filtrun.models.certified_model import automatic_budget
+from filtrun.models.estimators import automatic_budget
 from filtrun.models.evidence.binning import Terms
 from filtrun.models.evidence.learning.alarms import alarm_threshold, rows_for_threshold
 from filtrun.models.evidence.learning.combining import with_axes, with_differences
