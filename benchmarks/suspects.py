@@ -17,7 +17,7 @@ import numpy as np
 from filtrun.data.tables import as_table
 from filtrun.data.training_rows import TrainingRows
 from filtrun.registry import estimators
-from filtrun.suspects.detector_fit import fit_detector
+from filtrun.suspects.training import fit_detector
 
 SETS = ["daily_sports", "hydraulic", "gas"]
 BUDGET = 2

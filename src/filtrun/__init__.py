@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from filtrun.auditing.auditor import audit as audit
     from filtrun.auditing.sparse_attack import sparse_attack as sparse_attack
     from filtrun.export.c_files import export_c as export_c
-    from filtrun.gaussian.clipped_classifier import ClippedClassifier as ClippedClassifier
-    from filtrun.gaussian.filtrun_classifier import FilTrunClassifier as FilTrunClassifier
+    from filtrun.gaussian.classifiers import ClippedClassifier as ClippedClassifier
+    from filtrun.gaussian.classifiers import FilTrunClassifier as FilTrunClassifier
     from filtrun.model_files import load as load
     from filtrun.model_files import save as save
     from filtrun.models.evidence.evidence_classifier import EvidenceClassifier as EvidenceClassifier
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from filtrun.models.results import Breakdown as Breakdown
     from filtrun.models.results import Certificate as Certificate
     from filtrun.models.results import Explanation as Explanation
-    from filtrun.regression.evidence_regressor import EvidenceRegressor as EvidenceRegressor
-    from filtrun.regression.filtrun_regressor import FilTrunRegressor as FilTrunRegressor
+    from filtrun.regression.regressors import EvidenceRegressor as EvidenceRegressor
+    from filtrun.regression.regressors import FilTrunRegressor as FilTrunRegressor
     from filtrun.report.audit_result import Audit as Audit
     from filtrun.report.audit_result import RegressionAudit as RegressionAudit
     from filtrun.selection.sweep import ErrorSweep as ErrorSweep
@@ -40,13 +40,13 @@ _HOMES = {
     "Band": "models.results",
     "Breakdown": "models.results",
     "Certificate": "models.results",
-    "ClippedClassifier": "gaussian.clipped_classifier",
+    "ClippedClassifier": "gaussian.classifiers",
     "ErrorSweep": "selection.sweep",
     "EvidenceClassifier": "models.evidence.evidence_classifier",
-    "EvidenceRegressor": "regression.evidence_regressor",
+    "EvidenceRegressor": "regression.regressors",
     "Explanation": "models.results",
-    "FilTrunClassifier": "gaussian.filtrun_classifier",
-    "FilTrunRegressor": "regression.filtrun_regressor",
+    "FilTrunClassifier": "gaussian.classifiers",
+    "FilTrunRegressor": "regression.regressors",
     "RegressionAudit": "report.audit_result",
     "Roc": "models.metrics",
     "Suspects": "suspects.detector",

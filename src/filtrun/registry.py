@@ -54,25 +54,25 @@ KINDS = (
     Kind(
         "clipped",
         "classify",
-        "filtrun.gaussian.clipped_classifier:ClippedClassifier",
-        "filtrun.gaussian.clipped_rule:ClippedRule",
+        "filtrun.gaussian.classifiers:ClippedClassifier",
+        "filtrun.gaussian.rules:ClippedRule",
     ),
     Kind(
         "filtrun",
         "classify",
-        "filtrun.gaussian.filtrun_classifier:FilTrunClassifier",
-        "filtrun.gaussian.truncated_rule:TruncatedRule",
+        "filtrun.gaussian.classifiers:FilTrunClassifier",
+        "filtrun.gaussian.rules:TruncatedRule",
     ),
     Kind(
         "evidence",
         "regress",
-        "filtrun.regression.evidence_regressor:EvidenceRegressor",
+        "filtrun.regression.regressors:EvidenceRegressor",
         "filtrun.regression.ordinal_rule:OrdinalRule",
     ),
     Kind(
         "filtrun",
         "regress",
-        "filtrun.regression.filtrun_regressor:FilTrunRegressor",
+        "filtrun.regression.regressors:FilTrunRegressor",
         "filtrun.regression.ensemble_rule:EnsembleRule",
     ),
 )

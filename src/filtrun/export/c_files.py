@@ -11,10 +11,7 @@ import numpy as np
 
 from filtrun.atomic import replacing
 from filtrun.export import c_text
-from filtrun.export.category_spellings import Spellings
-from filtrun.export.component_tables import ComponentTables
-from filtrun.export.ladder_tables import LadderTables
-from filtrun.export.reading_tables import ReadingTables
+from filtrun.export.tables import ComponentTables, LadderTables, ReadingTables, Spellings
 from filtrun.models.evidence.rule import EvidenceRule
 from filtrun.models.rule import RegressorRule, Rule
 from filtrun.regression.ordinal_rule import OrdinalRule

@@ -16,7 +16,7 @@ from filtrun.data.schema import Schema
 from filtrun.data.tables import as_table
 from filtrun.data.targets import encode_labels
 from filtrun.files.training_table import TrainingTable
-from filtrun.gaussian.class_pairs import pairs_of
+from filtrun.gaussian.pairs import pairs_of
 from filtrun.phrases import listed
 from filtrun.theory.asymptotics import example
 from filtrun.threat.threat_model import Units

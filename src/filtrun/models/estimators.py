@@ -27,7 +27,7 @@ from filtrun.models.predictor import Predictor
 from filtrun.models.provenance import Provenance
 from filtrun.models.rule import ClassifierRule, RegressorRule
 from filtrun.models.value_predictor import ValuePredictor
-from filtrun.suspects.detector_fit import fit_detector
+from filtrun.suspects.training import fit_detector
 from filtrun.threat.threat_model import Threat, Units, select_columns
 from filtrun.version import VERSION
 

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from filtrun import theory
-from filtrun.gaussian.clipped_classifier import ClippedClassifier
-from filtrun.gaussian.filtrun_classifier import FilTrunClassifier
+from filtrun.gaussian.classifiers import ClippedClassifier, FilTrunClassifier
 from filtrun.theory.asymptotics import EXAMPLES, example, shared_factors
 from filtrun.theory.clipping import best_level, clipped_error_bound, density
 

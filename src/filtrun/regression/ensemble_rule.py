@@ -1,22 +1,30 @@
 """The fitted ensemble: linear models on disjoint sets of units, and their trimmed mean.
 
-One changed unit changes one vote, so the order statistics of the votes give the band.
+One changed unit changes one vote, so the order statistics of the votes give the band. The attack
+writes the units of an ideal row, the most telling first.
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
 from filtrun.models.rule import RegressorRule
-from filtrun.regression.ensemble import Ensemble, coded, first_categories
-from filtrun.regression.ensemble_attack import EnsembleAttack
-from filtrun.regression.kernels.ensemble_votes import Coding
-from filtrun.threat.enforcement import Changes
-from filtrun.threat.threat_model import TRUSTED, Threat
+from filtrun.regression.kernels.ensemble import (
+    NUMERIC,
+    Coding,
+    Levers,
+    code_cells,
+    linear_votes,
+    shifted_means,
+    telling_units,
+)
+from filtrun.threat.enforcement import Changes, run_starts
+from filtrun.threat.threat_model import DOWN, TRUSTED, UP, Threat, Units, reachable
 
 # Slopes and coded cells are no larger than this, so that no vote can overflow.
 _LARGEST_NUMBER = 1e100
@@ -24,6 +32,153 @@ _LARGEST_NUMBER = 1e100
 _EFFORT = 4
 # A tile of rows with this many coded cells stays in the processor's cache.
 _TILE_CELLS = 2**16
+
+
+def first_categories(schema: Schema) -> Array:
+    """Where each column starts in a list of all categories, or `NUMERIC`."""
+    first = np.full(schema.width, NUMERIC, np.intp)
+    first[list(schema.categories)] = schema.category_starts[:-1]
+    return first
+
+
+def coded(X: Array, coding: Coding) -> Array:
+    """A tile of encoded rows as finite numbers."""
+    out = np.empty(X.shape)
+    code_cells(X, coding, out)
+    return frozen(out)
+
+
+def trimmed_means(ordered: Array, trim: int, shift: int, limits: tuple[float, float]) -> Array:
+    """What the kernel `shifted_means` finds, for votes that lie within limits."""
+    out = np.empty(len(ordered))
+    shifted_means(ordered, trim, shift, *limits, out)
+    return out
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Ensemble:
+    """The members, whose *entries* are listed member after member."""
+
+    coding: Coding
+    intercepts: Array
+    starts: Array  # (members + 1,): each member's first entry
+    columns: Array  # by entry, as are the slopes
+    slopes: Array
+    limits: tuple[float, float]  # of a vote
+    trim: int
+    centre: float
+    scale: float
+
+    def __len__(self) -> int:
+        return len(self.intercepts)
+
+    @cached_property
+    def members(self) -> Array:
+        """The member of each entry."""
+        return np.repeat(np.arange(len(self)), np.diff(self.starts))
+
+    def sums(self, cells: Array) -> Array:
+        """Each member's intercept + Σ slope · cell, for coded rows."""
+        sums = np.empty((len(cells), len(self)))
+        linear_votes(cells, self.starts, self.columns, self.slopes, self.intercepts, sums)
+        return sums
+
+    def ordered_votes(self, sums: Array) -> Array:
+        """Each row's votes, from the lowest up."""
+        votes = sums.clip(*self.limits)
+        votes.sort(axis=1)
+        return votes
+
+    def prediction(self, ordered: Array, shift: int = 0) -> Array:
+        """What ordered votes come to, with `shift` as `shifted_means` takes it."""
+        return self.centre + self.scale * trimmed_means(ordered, self.trim, shift, self.limits)
+
+
+class EnsembleAttack:
+    """Proposals for one ensemble, whose members share no unit."""
+
+    def __init__(self, ensemble: Ensemble, schema: Schema, units: Units) -> None:
+        self.ensemble = ensemble
+        self.schema = schema
+        self.units = units
+        unit_of_entry = units.of_column[ensemble.columns]
+        entries = np.flatnonzero(~units.trusted[ensemble.columns])
+        entries = entries[np.lexsort((unit_of_entry[entries], ensemble.members[entries]))]
+        starts = run_starts(unit_of_entry[entries])
+        # The units that are read, member by member, and the fields that `Levers` has of them.
+        self._units_read = unit_of_entry[entries[starts]]
+        self._columns = ensemble.columns[entries]
+        self._unit_starts = np.append(starts, len(entries))
+        self._member_starts = ensemble.members[entries[starts]].searchsorted(
+            np.arange(len(ensemble) + 1)
+        )
+        self._slopes = np.zeros(schema.width)
+        self._slopes[self._columns] = ensemble.slopes[entries]
+
+    def propose(self, X: Array, budget: int, reach: float, anchor: Array | None) -> Changes:
+        """For each row, the mildest changes that end farthest from its anchor, or its start."""
+        ensemble = self.ensemble
+        cells = coded(X, ensemble.coding)
+        sums = ensemble.sums(cells)
+        ordered = ensemble.ordered_votes(sums)
+        value = ensemble.prediction(ordered)
+        anchor = value if anchor is None else anchor
+        # No push ends past the band, so one is tried only where the band's edge would gain.
+        shift = min(budget, len(ensemble))
+        hope = {
+            way: np.abs(ensemble.prediction(ordered, way * shift) - anchor) for way in (DOWN, UP)
+        }
+        farthest = np.abs(value - anchor)
+        winner = np.full(len(X), -1)
+        tried: list[Changes] = []
+        for each_reach, way in product(sorted({0.0, reach}), (DOWN, UP)):
+            rows = np.flatnonzero(hope[way] > farthest)
+            changes, reached = self._push(
+                frozen(cells[rows]), sums[rows], ordered[rows], budget, way, each_reach
+            )
+            distance = np.abs(reached - anchor[rows])
+            winner[rows[distance > farthest[rows]]] = len(tried)
+            farthest[rows] = np.maximum(farthest[rows], distance)
+            tried.append(changes._replace(rows=rows[changes.rows]))
+        kept = [each.where(winner[each.rows] == place) for place, each in enumerate(tried)]
+        return Changes.join(kept)
+
+    def _push(
+        self, cells: Array, sums: Array, ordered: Array, budget: int, way: int, reach: float
+    ) -> tuple[Changes, Array]:
+        """Changes that move coded rows `UP` or `DOWN`, and about where their predictions end."""
+        ensemble = self.ensemble
+        units = self._units_read
+        slopes = way * self._slopes
+        ideal = self._ideal_row(slopes, reach)
+        ideal_cells = coded(frozen(ideal[None]), ensemble.coding)[0]
+        floor, ceiling = sorted(way * limit for limit in ensemble.limits)
+        layout = (self._columns, self._unit_starts, self._member_starts)
+        levers = Levers(ideal_cells, slopes, *layout, floor, ceiling, ensemble.trim)
+
+        sums = way * sums
+        ordered = way * ordered[:, ::way]  # Negated votes are in order from the other end.
+        chosen = np.full((len(cells), min(budget, len(units))), -1)
+        work = (np.empty(len(units)), np.empty(len(ensemble), np.intp))
+        telling_units(cells, sums, ordered, levers, *work, chosen)
+
+        rows, steps = np.nonzero(chosen >= 0)
+        rows, written = self.units.cells(rows, units[chosen[rows, steps]])
+        gains = (ideal_cells[written] - cells[rows, written]) * slopes[written]
+        standard = way * trimmed_means(ordered, ensemble.trim, 0, (floor, ceiling))
+        changes = Changes(rows, written, ideal[written]).where(gains > 0)
+        return changes, ensemble.centre + ensemble.scale * standard
+
+    def _ideal_row(self, wanted: Array, reach: float) -> Array:
+        """The row whose coded cells are highest where `wanted` is positive, and else lowest."""
+        schema = self.schema
+        low, high = reachable(schema, reach)
+        row = np.nan_to_num(np.where(wanted > 0, high, low))
+        row = np.where(schema.integer, np.trunc(row), row)
+        values = np.split(self.ensemble.coding.category_values, schema.category_starts[1:-1])
+        for column, own in zip(schema.categories, values, strict=False):
+            row[column] = np.argmax(wanted[column] * own)
+        return row
 
 
 class EnsembleRule(RegressorRule):

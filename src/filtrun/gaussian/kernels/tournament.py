@@ -1,6 +1,9 @@
 """Labels, scores, radii and bands of a block of rows, from the duels between all pairs of classes.
 
 A class's score is its margin in its worst duel, and the class with the best score wins.
+
+The *plain* kernels serve one clipped duel in which each column is numeric and is its own unit. That
+is so cheap that calls would take most of its time. They leave rows with lost cells to the others.
 """
 
 from typing import Any
@@ -8,21 +11,35 @@ from typing import Any
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.gaussian.kernels.duel_terms import (
-    SATURATION,
-    Duels,
-    column_terms,
-    pair_of,
+from filtrun.gaussian.kernels.margins import (
+    Form,
+    Need,
+    bounds_of,
+    clip_terms,
+    clipped_bounds,
+    clipped_radius,
+    clipped_rounding,
+    count_saturated,
+    exact_outside,
+    lead_of,
+    only_the_sign,
+    radius_of,
 )
-from filtrun.gaussian.kernels.forms import Form, bounds_of, lead_of, radius_of
-from filtrun.gaussian.kernels.lost_terms import (
+from filtrun.gaussian.kernels.terms import (
+    SATURATION,
+    TERMS,
+    WORK,
+    Duels,
     Lost,
     Watch,
+    beyond_threshold,
+    cell_terms,
+    column_terms,
     list_lost,
     may_have_lost,
+    pair_of,
     sum_worst_units,
 )
-from filtrun.gaussian.kernels.needs import Need, exact_outside, only_the_sign
 from filtrun.simd.compilation import inlined, kernel
 
 # A bound past this rests on a saturated term, which stands for an infinite one.
@@ -34,6 +51,8 @@ LABEL, RIVAL, RADIUS, LOST = range(VERDICT_FIELDS)
 UP_TO_LABEL, UP_TO_RIVAL, UP_TO_RADIUS = range(3)
 # These rows meet a duel together, so that its weights come from memory once for all of them.
 _ROWS_TO_A_DUEL = 32
+
+UNANSWERED = -1
 
 
 @inlined
@@ -187,3 +206,68 @@ def bands(
                 _record(scores, row, a, b, margin, -margin)
                 _record(lows, row, a, b, low, -high)
                 _record(highs, row, a, b, high, -low)
+
+
+@kernel
+def plain_margins(X: Array, duels: Duels, buffers: Array, margins: Array) -> None:
+    """Write each row's margin."""
+    z = buffers[TERMS]
+    level = duels.limits[0]
+    offset = duels.offsets[0]
+    for row in range(len(X)):
+        total, _ = cell_terms(X, row, duels.weights, duels.centres, 0, level, z)
+        margins[row] = offset + total
+
+
+@inlined
+def _radius(z: Array, n: int, margin: float, level: float, sign: float) -> int:
+    # Usually enough terms are at the level for every change to cost exactly twice that.
+    steps = (margin - clipped_rounding(n, level, margin)) / (2 * level)
+    if steps < count_saturated(z, n, level, sign):
+        return int(max(steps, 0))
+    clip_terms(z, n, level, sign)
+    return clipped_radius(z, n, margin, level, -level, n)
+
+
+@kernel
+def plain_verdicts(X: Array, duels: Duels, watched: Array, buffers: Array, out: Array) -> bool:
+    """Write each row's label and its radius, or `UNANSWERED`, and say whether all have a radius.
+
+    Every column must be in F.
+    """
+    all_answered = True
+    z = buffers[TERMS]
+    level = duels.limits[0]
+    offset = duels.offsets[0]
+    for row in range(len(X)):
+        total, has_gaps = cell_terms(X, row, duels.weights, duels.centres, 0, level, z)
+        label = offset + total > duels.threshold
+        out[0, row] = label
+        if has_gaps and may_have_lost(X, row, watched):
+            out[1, row] = UNANSWERED
+            all_answered = False
+        else:
+            sign = 1.0 if label else -1.0
+            margin = beyond_threshold(offset + total, duels.threshold, sign)
+            out[1, row] = _radius(z, X.shape[1], margin, level, sign)
+    return all_answered
+
+
+@kernel
+def plain_bands(
+    X: Array, duels: Duels, budget: int, watched: Array, buffers: Array, out: Array
+) -> None:
+    """Write each row's margin and its two bounds, or NaN for those. Every column must be in F."""
+    z = buffers[TERMS]
+    work = buffers[WORK]
+    level = duels.limits[0]
+    offset = duels.offsets[0]
+    for row in range(len(X)):
+        total, has_gaps = cell_terms(X, row, duels.weights, duels.centres, 0, level, z)
+        out[0, row] = offset + total
+        if has_gaps and may_have_lost(X, row, watched):
+            out[1, row] = out[2, row] = np.nan
+        else:
+            low, high = clipped_bounds(z, X.shape[1], offset, total, level, budget, work)
+            out[1, row] = low
+            out[2, row] = high

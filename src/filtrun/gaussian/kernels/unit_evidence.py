@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.gaussian.kernels.clipped_sums import clip_terms
-from filtrun.gaussian.kernels.duel_terms import (
+from filtrun.gaussian.kernels.margins import clip_terms
+from filtrun.gaussian.kernels.terms import (
     CELLS,
     TERMS,
     WORK,

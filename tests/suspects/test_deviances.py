@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from filtrun.data.schema import Schema
-from filtrun.suspects.kernels.inverses import invert
-from filtrun.suspects.layout import Layout
-from filtrun.suspects.profiles import Profiles
+from filtrun.suspects.detector import Layout, Profiles
+from filtrun.suspects.kernels.deviances import invert
 from filtrun.threat.threat_model import Units
 
 

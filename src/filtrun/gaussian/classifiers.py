@@ -1,7 +1,8 @@
-"""What the two Gaussian classifiers share: fitting one duel for each pair of classes."""
+"""The paper's classifier and the clipped one: tuning each duel, and calibrating the scores."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
@@ -10,18 +11,20 @@ import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data import limits
+from filtrun.data.batching import kernel_type
 from filtrun.data.schema import Schema
 from filtrun.data.tables import ArrayTable, SparseTable, Table
 from filtrun.data.training_rows import TrainingRows
-from filtrun.gaussian.class_pairs import ClassPairs
-from filtrun.gaussian.gaussian_rule import GaussianRule
-from filtrun.gaussian.held_out_scores import held_out_temperature
-from filtrun.gaussian.pair_model import Pair, PairSample
+from filtrun.gaussian.moments import FOLDS
+from filtrun.gaussian.pairs import ClassPairs, Pair, PairSample
+from filtrun.gaussian.rules import ClippedRule, GaussianRule, TruncatedRule, weighted_units
 from filtrun.models.calibration import fit_temperature
 from filtrun.models.estimators import ScoreClassifier
 from filtrun.models.rule import ScoreRule
-from filtrun.theory.bounds import keep_by_bound, keep_by_rule
+from filtrun.theory.bounds import keep_by_bound, keep_by_rule, nested_sets
+from filtrun.theory.clipping import best_level
 from filtrun.theory.mixture import GaussianMixture
+from filtrun.theory.tuning import LARGEST_BUDGET_AT_ONCE, Margins, keep_by_error, most_robust
 from filtrun.threat.threat_model import TRUSTED, Threat, Units, select_columns
 
 _KEEP_RULES = ("search", "bound", "rule", "all")
@@ -34,6 +37,22 @@ _VERY_WIDE = 2**16
 _BY_COLUMN = ("low", "high", "integer", "gaps", "often_missing")
 # A duel is tuned for each pair of classes, which takes too long for a trial past this many.
 _DUELLING_CLASSES = 40
+
+# Equal numbers of terms at +c and −c are a common tie. This share of c gives it to the lower class
+# by more than the certificate's allowance for rounding.
+_TIE_BREAK = 2.0**-36
+
+# A temperature from n rows adds about 1 / 2n to the log loss, so more than these gain little.
+_ROWS = 1000
+# A very wide table lends fewer, which fit in 8 MB, but no fewer than the least.
+_CELLS = 2**20
+_LEAST_ROWS = 100
+# So does a table with very many classes, since a row has a term for each column in each duel.
+_TERMS = 2**28
+# A rare class lends at least this part of an equal share of the rows, at a lower weight each.
+_RARE_SHARE = 1 / 4
+# If the Gaussian model is true and nothing is cut, a margin is half the log-odds.
+_LOG_ODDS_TEMPERATURE = 0.5
 
 
 class _Draw(NamedTuple):
@@ -282,3 +301,198 @@ class GaussianClassifier(ScoreClassifier):
             plain = self.units_.plain and not self.schema_.categories
             return keep_by_bound(pair.unit_strength, self.budget_, pair.mix if plain else None)
         return None
+
+
+class ClippedClassifier(GaussianClassifier):
+    """sgn Σ clip(wᵢ(xᵢ − mᵢ), −c, c), with c tuned to the budget.
+
+    The margin also has the trusted terms and half the log of the prior ratio. A radius may pass
+    the budget. It is exact for two classes, and otherwise a lower bound.
+
+    Parameters
+    ----------
+    budget : int or "auto", default "auto"
+        The number of changed units to withstand. "auto" is √units / 2, rounded down.
+    keep : "search", "bound", "rule", "all" or columns, default "search"
+        How to choose the units F that count, as for `FilTrunClassifier`. Under a diagonal
+        covariance "search" keeps every unit, since clipping already limits the strong ones that
+        filtration would drop.
+    covariance : "diagonal" or "full", default "diagonal"
+        The pooled covariance of each pair of classes. "full" has Ledoit–Wolf shrinkage.
+    groups : a label for each column, or a dict of name → columns, optional
+        Columns that fail together, and so count as one unit.
+    trusted : names, indices or a mask, optional
+        Columns that cannot be changed.
+    class_weight : "balanced" or dict, optional
+        Multiplies the prior of each class.
+    n_jobs : int, optional
+        The number of threads. None takes every core.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels, sorted.
+    budget_ : int
+        The budget as a number.
+    coef_ : ndarray, shape (pairs of classes, columns)
+        The weights w of each duel.
+    keep_ : ndarray of bool, shape (pairs of classes, units)
+        The units F that count in each duel.
+    clip_ : ndarray, shape (pairs of classes,)
+        The level c of each duel.
+    threshold_ : float
+        With two classes, the margin above which the answer is `classes_[1]`.
+    temperature_ : float
+        What `predict_proba` divides the scores by.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> model = ClippedClassifier(budget=2).fit(X, y)
+    >>> model.certify(X).certified_accuracy(y, budget=2) > 0.8
+    True
+    """
+
+    rule_type = ClippedRule
+
+    @property
+    def clip_(self) -> Array:
+        """c, for each pair of classes."""
+        return self.rule_.arrays["limits"]
+
+    def _tune(self, pair: Pair, sample: PairSample | None, kept: Array | None) -> Tuning:
+        chosen = pair.unit_strength > 0 if kept is None else kept
+        if sample is None:
+            return Tuning(chosen, best_level(pair.unit_strength[chosen], self.budget_))
+        level = sample.terms(chosen).best_level(self.budget_, sample.side, sample.weight)
+
+        def margins(units: Array) -> Margins:
+            return sample.terms(units).clipped(self.budget_, level)
+
+        if kept is None and not pair.is_diagonal:
+            sets = nested_sets(pair.unit_strength, self.budget_)
+            chosen = most_robust(sets, margins, sample.side, sample.weight, patience=1)
+        return Tuning(chosen, level)
+
+    def _duel(self, pair: Pair, tuning: Tuning) -> DuelRow:
+        duel = super()._duel(pair, tuning)
+        return duel._replace(offsets=duel.offsets - _TIE_BREAK * tuning.limit)
+
+
+class FilTrunClassifier(GaussianClassifier):
+    """sgn ⟨w(F), x_F − m_F⟩_k: filtration, then truncation (Algorithm 3.1).
+
+    The margin is the sum of the kept units' terms without the `budget` largest and smallest, plus
+    the trusted terms and half the log of the prior ratio. A radius is at most the budget. It is
+    exact for two classes and numeric columns, and otherwise a lower bound.
+
+    Parameters
+    ----------
+    budget : int or "auto", default "auto"
+        The number of changed units to withstand. "auto" is √units / 2, rounded down.
+    keep : "search", "bound", "rule", "all" or columns, default "search"
+        How to choose the units F that count. "search" takes the set with the lowest measured
+        robust error, "bound" the one with the lowest upper bound (Remark 3.4), and "rule" that of
+        Remark 3.15. "all" takes every unit, and a list of columns takes their units.
+    covariance : "diagonal" or "full", default "diagonal"
+        The pooled covariance of each pair of classes. "full" has Ledoit–Wolf shrinkage.
+    groups : a label for each column, or a dict of name → columns, optional
+        Columns that fail together, and so count as one unit.
+    trusted : names, indices or a mask, optional
+        Columns that cannot be changed.
+    class_weight : "balanced" or dict, optional
+        Multiplies the prior of each class.
+    n_jobs : int, optional
+        The number of threads. None takes every core.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels, sorted.
+    budget_ : int
+        The budget as a number.
+    coef_ : ndarray, shape (pairs of classes, columns)
+        The weights w of each duel.
+    keep_ : ndarray of bool, shape (pairs of classes, units)
+        The units F that count in each duel.
+    threshold_ : float
+        With two classes, the margin above which the answer is `classes_[1]`.
+    temperature_ : float
+        What `predict_proba` divides the scores by.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> model = FilTrunClassifier(budget=2).fit(X, y)
+    >>> int(model.certify(X).radius.max())
+    2
+    """
+
+    rule_type = TruncatedRule
+
+    def _tune(self, pair: Pair, sample: PairSample | None, kept: Array | None) -> Tuning:
+        if kept is not None:
+            return Tuning(kept, self.budget_)
+        if sample is None:
+            return Tuning(keep_by_error(pair.unit_strength, self.budget_), self.budget_)
+        if pair.is_diagonal and self.budget_ <= LARGEST_BUDGET_AT_ONCE:
+            terms = sample.terms(np.ones(len(pair.units), bool))
+            kept = terms.best_set(pair.unit_strength, self.budget_, sample.side, sample.weight)
+            return Tuning(kept, self.budget_)
+
+        def margins(units: Array) -> Margins:
+            return sample.terms(units).truncated(self._cut(units))
+
+        sets = nested_sets(pair.unit_strength, self.budget_)
+        return Tuning(most_robust(sets, margins, sample.side, sample.weight), self.budget_)
+
+    def _duel(self, pair: Pair, tuning: Tuning) -> DuelRow:
+        duel = super()._duel(pair, tuning)
+        units = weighted_units(duel.weights, duel.evidence, pair.schema, pair.units)
+        return duel._replace(limits=self._cut(units))
+
+    def _cut(self, units: Array) -> int:
+        """t: the budget, unless two classes differ in too few units for that."""
+        most = (int(units.sum()) - 1) // 2
+        return max(0, min(self.budget_, most))
+
+
+def held_out_temperature(
+    pairs: ClassPairs, rule_of: Callable[[Iterable[Pair]], ScoreRule]
+) -> float:
+    """Score each fold with the rule that `rule_of` makes from the other folds, and calibrate.
+
+    It stops once every class has lent half of its quota of rows, so a large table pays for one
+    fold.
+    """
+    training = pairs.training
+    cells = min(_CELLS, _TERMS // math.comb(len(pairs.prior), 2))
+    rows_wanted = min(_ROWS, max(cells // training.schema.width, _LEAST_ROWS))
+    shares = np.maximum(pairs.prior / pairs.prior.sum(), _RARE_SHARE / len(pairs.prior))
+    quota = np.ceil(rows_wanted * shares).astype(int)
+    room = quota.copy()
+    scores = []
+    labels = []
+    for fold in range(FOLDS):
+        if (2 * room <= quota).all():
+            break
+        samples = {}
+        for label, members in enumerate(training.members):
+            inside = members[pairs.moments.fold[members] == fold]
+            # A class that is all in one fold has to stay, or nothing would be known of it.
+            if room[label] and 0 < len(inside) < len(members):
+                samples[label] = training.spread_out(inside, room[label])
+                room[label] -= len(samples[label])
+        if samples:
+            rule = rule_of(pairs.without(fold, np.array(list(samples))))
+            rows = np.concatenate(list(samples.values()))
+            X = training.schema.encode(training.table.take(rows))
+            scores.append(rule.scores(frozen(X, kernel_type(X.dtype))))
+            labels.append(training.y[rows])
+    if not scores:
+        return _LOG_ODDS_TEMPERATURE
+    y = np.concatenate(labels)
+    weight = pairs.prior[y] / np.bincount(y)[y]
+    return fit_temperature(np.concatenate(scores), y, weight / weight.mean())

@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import filtrun
 from filtrun import EvidenceRegressor, FilTrunRegressor, certified_scorer
 from filtrun.data.targets import fences
-from filtrun.regression import ensemble_fitting
+from filtrun.regression import ensemble_training
 
 X, Y = readings(200, 11)
 NEW, NEW_Y = readings(200, 11, seed=1)
@@ -106,7 +106,7 @@ def test_fences_keep_a_rare_level_and_drop_a_repeated_fill_value():
 
 
 def test_ridge_models_read_only_the_most_filled_columns_of_a_thin_table(monkeypatch):
-    monkeypatch.setattr(ensemble_fitting, "_MOST_CELLS", 20 * ensemble_fitting._FEWEST_ROWS)
+    monkeypatch.setattr(ensemble_training, "_MOST_CELLS", 20 * ensemble_training._FEWEST_ROWS)
     rare = sparse.random(len(X), 3000, density=0.002, random_state=0)
     rows = sparse.hstack([rare, X], format="csr")
     model = FilTrunRegressor(budget=1).fit(rows, Y)

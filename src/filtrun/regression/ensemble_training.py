@@ -1,4 +1,7 @@
-"""Choosing an ensemble of ridge models. Every choice is judged by leaving each row out in turn."""
+"""Learning an ensemble of ridge models, and the coding that makes any column a standard number.
+
+Every choice is judged by leaving each row out in turn.
+"""
 
 from collections.abc import Iterator
 from itertools import product
@@ -6,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filtrun.arrays import Array
+from filtrun.arrays import Array, frozen
 from filtrun.data.batching import column_counts
-from filtrun.data.targets import quantiles
+from filtrun.data.schema import Schema
+from filtrun.data.targets import quantiles, usual_range
 from filtrun.models.evidence.learning.training_set import TrainingSet
-from filtrun.regression.column_coding import learn_coding
-from filtrun.regression.ensemble import trimmed_means
-from filtrun.regression.kernels.ensemble_votes import Coding
+from filtrun.regression.ensemble_rule import coded, first_categories, trimmed_means
+from filtrun.regression.kernels.ensemble import Coding
 from filtrun.regression.target_rows import Examples, row_losses
 from filtrun.threat.threat_model import Threat
 
@@ -31,6 +34,16 @@ _TAILS = (0.0, 0.02, 0.1)
 # A row that decides its own fit has no answer without itself. This keeps that error finite.
 _LEAST_FREEDOM = 1e-9
 
+# A new cell may lie this share of its column's range beyond it, before it is fenced in.
+_ROOM = 0.5
+# A category's mean target is shrunk towards the table's, by the weight of this many rows.
+_PRIOR_ROWS = 5.0
+_FOLDS = 5
+# Numbers are first brought within this size, so that their differences cannot overflow.
+_LARGEST_CELL = 1e290
+# A column that hardly varies is not blown up to the size of the others.
+_LEAST_SPREAD = 1e-7
+
 
 class Ridge(NamedTuple):
     """A linear model on some columns, and its answer to each row when fitted without it."""
@@ -41,7 +54,7 @@ class Ridge(NamedTuple):
     left_out: Array
 
 
-class Ensemble(NamedTuple):
+class _Candidate(NamedTuple):
     """Ridge models, how their votes are joined, and the error of that."""
 
     error: float
@@ -64,7 +77,7 @@ def fit_ensemble(examples: Examples, threat: Threat, rng: np.random.Generator) -
     weight = examples.weight[kept]
     regime = examples.regime[kept]
 
-    def best_within(depth: int) -> tuple[float, Ensemble, Coding, float]:
+    def best_within(depth: int) -> tuple[float, _Candidate, Coding, float]:
         """The comparable loss, ensemble, coding and target's scale for one depth of regimes."""
         near = examples.within(depth)
         y = near.y[kept]
@@ -145,7 +158,7 @@ def _ridge(cells: Array, columns: Array, y: Array, weight: Array) -> Ridge:
     return Ridge(columns, own, float(mean_y - means @ own), y - errors[:, best])
 
 
-def _best_vote(members: list[Ridge], y: Array, weight: Array, budget: int) -> Ensemble:
+def _best_vote(members: list[Ridge], y: Array, weight: Array, budget: int) -> _Candidate:
     """The gain, trim and limits that do best with these members."""
     ordered = np.sort(np.column_stack([each.left_out for each in members]), axis=1)
     median = (len(members) - 1) // 2
@@ -160,5 +173,88 @@ def _best_vote(members: list[Ridge], y: Array, weight: Array, budget: int) -> En
                 trimmed_means(votes, trim, shift, (low, high)) for shift in (0, -budget, budget)
             )
             errors = row_losses(value, lowest, highest, y)
-            ensembles.append(Ensemble(float(weight @ errors), members, gain, trim, (low, high)))
+            ensembles.append(_Candidate(float(weight @ errors), members, gain, trim, (low, high)))
     return min(ensembles, key=lambda ensemble: ensemble.error)
+
+
+def learn_coding(
+    X: Array,
+    columns: Array,
+    y: Array,
+    weight: Array,
+    by_regime: list[Array],
+    schema: Schema,
+    rng: np.random.Generator,
+) -> tuple[Coding, Array]:
+    """The coding that gives each column the mean 0 and the variance 1, and the rows to train on.
+
+    X has the cells of `columns`. `by_regime` has a mask of rows for each regime of the target whose
+    usual cells must be told apart.
+
+    A category stands for its rows' mean target. In the rows to train on, that mean comes from other
+    rows. A row's own target would otherwise leak into it, and IDs would look like perfect evidence.
+    """
+    numbers = np.zeros((4, schema.width))
+    for place in np.flatnonzero((schema.varies & ~schema.categorical)[columns]).tolist():
+        numbers[:, columns[place]] = _standard_form(X[:, place], weight, by_regime)
+    residual = y - np.average(y, weights=weight)
+    fold = rng.permutation(len(y)) % _FOLDS
+    first = first_categories(schema)
+    category_values = np.zeros(schema.category_starts[-1])
+    held_out = {}
+    for place in np.flatnonzero(schema.categorical[columns]).tolist():
+        count = len(schema.categories[columns[place]])
+        values, held_out[place] = _target_means(X[:, place], count, residual, weight, fold)
+        start = first[columns[place]]
+        category_values[start : start + count] = values
+    of_columns = Coding(*map(frozen, [*numbers[:, columns], first[columns], category_values]))
+    cells = coded(frozen(X), of_columns).copy()
+    for place, own in held_out.items():
+        cells[:, place] = own
+    return Coding(*map(frozen, [*numbers, first, category_values])), cells
+
+
+def _standard_form(
+    cells: Array, weight: Array, by_regime: list[Array]
+) -> tuple[float, float, float, float]:
+    """A numeric column's centre, its scale, and the fences on the result. Wild cells are fenced."""
+    present = np.isfinite(cells)
+    if not present.any():
+        return 0, 0, 0, 0
+    cells = cells[present].clip(-_LARGEST_CELL, _LARGEST_CELL)
+    shares = weight[present] / weight[present].sum()
+    weight = weight[present]
+    low, high = usual_range(cells, weight)
+    # Far cells are no faults where they come with far targets.
+    for own in (rows[present] for rows in by_regime):
+        if own.any():
+            least, most = usual_range(cells[own], weight[own])
+            low = min(low, least)
+            high = max(high, most)
+    span = high - low
+    if span < 1 / _LARGEST_CELL:
+        return 0, 0, 0, 0
+    place = ((cells - low).clip(-_ROOM * span, (1 + _ROOM) * span)) / span
+    mean = shares @ place
+    spread = max(float(np.sqrt(shares @ (place - mean) ** 2)), _LEAST_SPREAD)
+    least = (-_ROOM - mean) / spread
+    most = (1 + _ROOM - mean) / spread
+    return low + span * mean, 1 / span / spread, least, most
+
+
+def _target_means(
+    cells: Array, count: int, residual: Array, weight: Array, fold: Array
+) -> tuple[Array, Array]:
+    """Each category's standard value, and each cell's as the other folds would give it."""
+    category = np.where(np.isnan(cells), count, cells).astype(np.intp)
+    keys = fold * (count + 1) + category
+    sums, rows = (
+        np.bincount(keys, each, _FOLDS * (count + 1)).reshape(_FOLDS, -1)
+        for each in (weight * residual, weight)
+    )
+    sums[:, count] = 0  # A missing cell is at the centre.
+    means = sums.sum(axis=0) / (rows.sum(axis=0) + _PRIOR_ROWS)
+    elsewhere = (sums.sum(axis=0) - sums) / (rows.sum(axis=0) - rows + _PRIOR_ROWS)
+    spread = np.sqrt(np.average(means[category] ** 2, weights=weight))
+    spread = max(spread, _LEAST_SPREAD)
+    return means[:count] / spread, elsewhere[fold, category] / spread

@@ -5,7 +5,7 @@ import pytest
 
 from filtrun.arrays import frozen
 from filtrun.models.evidence.kernels.drops import OPEN
-from filtrun.regression.kernels.cutpoints import CUTPOINTS, Cutpoints, gather_pulls
+from filtrun.regression.kernels.ordinal import CUTPOINTS, Cutpoints, gather_pulls
 from filtrun.regression.ordinal_rule import cutpoint_margins
 
 TERMS = 14

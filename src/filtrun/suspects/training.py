@@ -1,0 +1,378 @@
+"""Learning a detector: profiles from a sample of the rows, and limits from its held-out folds."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.data.batching import TILE_CELLS, equal_runs
+from filtrun.data.schema import Schema
+from filtrun.data.training_rows import TrainingRows, stretch_folds
+from filtrun.suspects.detector import LARGEST_PANEL, Detector, Layout, Profiles, panel_size_for
+from filtrun.suspects.kernels.deviances import invert
+from filtrun.threat.threat_model import Units
+
+_FOLDS = 3
+# Twenty rows past the limit place it well enough.
+_MOST_HELD_OUT = 2048
+# Scoring a row costs a multiplication for each entry of the matrices. This bounds their total.
+_MOST_MULTIPLICATIONS = 2**30
+
+# A sample has this many rows for each class and column of a panel, within the bounds below.
+_ROWS_A_COLUMN = 4
+_USUAL_ROWS = (1536, 4096)
+# A table that is wider than a panel has fewer rows, to stay within these cells.
+_MOST_CELLS_IN_PANELS = 2**19
+_FEWEST_ROWS = 32
+# Even that many would fill 256 MB at the limit of 2²⁰ columns.
+_VERY_WIDE = 2**17
+_FEWEST_ROWS_IF_VERY_WIDE = 12
+# A median only has to be roughly right, so it is taken from about this many rows.
+_ROWS_FOR_A_MEDIAN = 64
+# Columns are measured a few at a time, in the cache.
+_CELLS_AT_ONCE = 2**17
+# One row for each fold, and a median that one wild cell cannot move.
+_FEWEST_OF_A_CLASS = 3
+# A column's *reach* is this quantile of its cells' distances from their classes' medians.
+_REACH_QUANTILE = 0.95
+# A training cell is wild beyond this many reaches, which is 30σ for a normal column.
+_WILD_REACHES = 15
+# A class may be wider than the others by this much, and its squares still fit a float32.
+_WIDEST_CLASS = 1e6
+# The least variance of a column, in reaches squared.
+_LEAST_VARIANCE = 1e-4
+# A column that mostly has one value moves in steps, and rounding to a step has this variance.
+_STEP_VARIANCE = 1 / 12
+_MOSTLY = 0.5
+FLOAT = np.finfo(np.float64)
+
+# Each class's covariance is blended with as many rows of all the classes' pooled covariance.
+_POOLED_ROWS = 30
+# Correlations shrink by at least this share, which keeps their inverse accurate in float32.
+_LEAST_SHRINKAGE = 3e-4
+# The usual intensity aims at the covariance. Its inverse needs the small directions of highly
+# correlated columns, so a low intensity is lowered further, and one near 1 is left alone.
+_SHRINKAGE_POWER = 1.5
+# Each class is given as many rows of the categories' overall frequencies, so that none is 0.
+_PRIOR_ROWS = 1.0
+
+# The share of clean rows that should get a flag.
+FLAG_RATE = 0.01
+# One normal column is further out than this in 1% of rows, so no limit needs to be lower.
+LOWEST_LIMIT = 2.5
+# With too few held-out rows to measure anything, only a gross departure is flagged.
+_FEWEST_HELD_OUT = 4
+_BLIND_LIMIT = 10.0
+# A unit's level rests on at least this many of its highest scores.
+_FEWEST_PEAKS = 3
+# A tail is extended from this many of its highest values.
+_TAIL_VALUES = 10
+# From this many units on, a pass for each row is quicker than a sort for each unit.
+_MANY_UNITS = 2048
+
+
+def fit_detector(training: TrainingRows, units: Units) -> Detector:
+    """The detector for these rows. Its cost is bounded, however many they are."""
+    schema = training.schema
+    classes = len(training.members)
+    layout = Layout.of(schema, units, panel_size_for(schema, units, classes))
+    # Cells near the ends of float64 overflow. They come out as wild, or are clipped.
+    with np.errstate(all="ignore"):
+        sample = ProfileSample.draw(training, layout)
+        limits = flag_limits(_held_out_scores(sample, layout, schema, units), len(units))
+        arrays = estimate(sample, np.ones(len(sample.y), bool), schema)
+    return Detector(arrays | {"limits": limits}, schema, units, classes)
+
+
+@dataclass(frozen=True, eq=False)
+class ProfileSample:
+    """Training rows, class by class and otherwise in their order."""
+
+    X: Array  # encoded, with NaN for wild cells
+    y: Array
+    median: Array  # (classes, measured columns)
+    reach: Array  # (measured columns,)
+    offsets: Array  # (panels, size, rows): reaches from the class's median, and 0 for a gap
+    filled: Array  # (measured columns,): the share of cells that are neither gaps nor wild
+    least_variance: Array  # (measured columns,)
+
+    @classmethod
+    def draw(cls, training: TrainingRows, layout: Layout) -> Self:
+        by_class = _chosen_rows(training, layout)
+        sizes = [len(rows) for rows in by_class]
+        y = np.repeat(np.arange(len(sizes)), sizes)
+        X = training.schema.sample(training.table, np.concatenate(by_class))
+        parts = [slice(*ends) for ends in pairwise(np.cumsum([0, *sizes]))]
+
+        width = len(layout.columns)
+        median = np.empty((len(sizes), width))
+        reach = np.empty(width)
+        filled = np.empty(width)
+        least_variance = np.empty(width)
+        offsets = np.zeros((layout.panels * layout.panel_size, len(y)), np.float32)
+        step = max(_CELLS_AT_ONCE // len(y), 1)
+        for start in range(0, width, step):
+            some = slice(start, min(start + step, width))
+            columns = layout.columns[some]
+            cells = X.T[columns]
+            median[:, some], middle_half = _centre(cells, parts)
+            reach[some], is_stepped = _reach(cells, training.schema, columns)
+            cells /= reach[some, None]
+            fence = _WILD_REACHES * np.fmin(np.fmax(middle_half / reach[some], 1), _WIDEST_CLASS)
+            tame = np.abs(cells) <= np.repeat(fence.T, sizes, axis=1)
+            np.copyto(offsets[some], cells, where=tame)
+            odd_columns, odd_rows = np.divmod(np.flatnonzero(~tame), len(y))
+            X[odd_rows, columns[odd_columns]] = np.nan
+            filled[some] = np.maximum(np.count_nonzero(tame, axis=1), 1) / len(y)
+            least_variance[some] = np.where(is_stepped, _STEP_VARIANCE, _LEAST_VARIANCE)
+        by_panel = offsets.reshape(layout.panels, layout.panel_size, len(y))
+        return cls(X, y, median, reach, by_panel, filled, least_variance)
+
+
+def _held_out_scores(
+    sample: ProfileSample, layout: Layout, schema: Schema, units: Units
+) -> list[Array]:
+    """The scores of some rows of each fold, under profiles that never saw that fold."""
+    fold = stretch_folds(sample.y, _FOLDS)
+    entries = max(sample.median.size * layout.panel_size, 1)
+    per_fold = max(min(_MOST_HELD_OUT, _MOST_MULTIPLICATIONS // entries) // _FOLDS, 1)
+    # The worst unit is set aside wherever it could be flagged, as it will be in new rows.
+    limits = np.full(len(units), LOWEST_LIMIT, np.float32)
+    by_fold = []
+    for held_out in range(_FOLDS):
+        rows = np.flatnonzero(fold == held_out)
+        if not len(rows):
+            continue
+        rows = rows[[run.start for run in equal_runs(len(rows), per_fold)]]
+        profiles = Profiles(estimate(sample, fold != held_out, schema), layout, schema, units)
+        scores = np.empty((len(rows), len(units)), np.float32)
+        for run in equal_runs(len(rows), len(rows) * schema.width // TILE_CELLS):
+            scores[run] = profiles.scores(sample.X[rows[run]], limits, rounds=1)
+        by_fold.append(scores)
+    return by_fold
+
+
+def _chosen_rows(training: TrainingRows, layout: Layout) -> list[Array]:
+    """Rows of each class, evenly spread and in proportion to their weights."""
+    total = _sample_size(training.schema.width, len(training.members), layout.panel_size)
+    sizes = training.class_sizes()
+    return [
+        training.spread_out(rows, max(math.ceil(total * share), _FEWEST_OF_A_CLASS))
+        for rows, share in zip(training.members, sizes / sizes.sum(), strict=True)
+    ]
+
+
+def _sample_size(width: int, classes: int, panel_size: int) -> int:
+    if width > _VERY_WIDE:
+        return _FEWEST_ROWS_IF_VERY_WIDE
+    rows = int(np.clip(_ROWS_A_COLUMN * classes * panel_size, *_USUAL_ROWS))
+    if width <= LARGEST_PANEL:
+        return rows
+    return min(rows, max(_MOST_CELLS_IN_PANELS // width, _FEWEST_ROWS))
+
+
+def _centre(cells: Array, parts: list[slice]) -> tuple[Array, Array]:
+    """Subtract each class's median from its part of some columns, which are the rows of `cells`.
+
+    Returns the medians and the interquartile ranges, with a row for each class.
+    """
+    gaps = ~np.isfinite(cells)
+    has_gaps = gaps.any()
+    cells[gaps] = np.nan
+    each = np.arange(len(cells)) if has_gaps else slice(None)
+    median = np.empty((len(parts), len(cells)))
+    middle_half = np.empty_like(median)
+    for c, part in enumerate(parts):
+        of_class = cells[:, part]
+        # A mostly empty column needs every cell that it has.
+        step = 1 if has_gaps else max(of_class.shape[1] // _ROWS_FOR_A_MEDIAN, 1)
+        ordered = np.sort(of_class[:, ::step], axis=1)
+        last = np.maximum(_count_numbers(ordered) - 1, 0) if has_gaps else ordered.shape[1] - 1
+        quarter = (last + 3) // 4  # Rounded up, so that a small class's extremes have no say.
+        median[c] = ordered[each, last // 2]
+        middle_half[c] = ordered[each, last - quarter] - ordered[each, quarter]
+        of_class -= median[c, :, None]
+    # A class that never has a column filled borrows another's median.
+    borrowed = np.nan_to_num(np.fmax.reduce(median, axis=0))
+    return np.where(np.isnan(median), borrowed, median), middle_half
+
+
+def _reach(centred: Array, schema: Schema, columns: Array) -> tuple[Array, Array]:
+    """Each column's reach among the cells that are off the median, and whether most are on it."""
+    distance = np.abs(centred)
+    distance.sort(axis=1)
+    count = _count_numbers(distance)
+    ties = np.count_nonzero(distance == 0, axis=1)
+    place = ties + (_REACH_QUANTILE * (count - ties - 1)).astype(np.intp)
+    reach = distance[np.arange(len(distance)), np.minimum(place, distance.shape[1] - 1)]
+    whole_range = schema.high[columns] - schema.low[columns]
+    reach = np.where(count > ties, reach, whole_range)
+    return reach.clip(FLOAT.tiny, FLOAT.max), ties >= _MOSTLY * count
+
+
+def _count_numbers(ordered: Array) -> Array:
+    """How many cells of each sorted row come before its NaNs."""
+    count = np.full(len(ordered), ordered.shape[1])
+    has_gaps = np.isnan(ordered[:, -1])
+    count[has_gaps] -= np.isnan(ordered[has_gaps]).sum(axis=1)
+    return count
+
+
+def estimate(sample: ProfileSample, chosen: Array, schema: Schema) -> dict[str, Array]:
+    """The arrays of `Profiles`, from the rows of a mask that has some of each class."""
+    return _normals(sample, chosen) | {"surprise": _surprise(sample, chosen, schema)}
+
+
+def _normals(sample: ProfileSample, chosen: Array) -> dict[str, Array]:
+    classes, width = sample.median.shape
+    centre, covariance, rows = _moments(sample, chosen)
+
+    variance = np.einsum("cpii->cpi", covariance).reshape(classes, -1).copy()
+    variance[:, :width] += sample.least_variance
+    variance[:, width:] = 1
+    deviation = np.sqrt(variance)
+    by_panel = deviation.reshape(covariance.shape[:-1])
+    matrices = covariance  # One array is the covariances, the correlations and then their inverses.
+    matrices /= by_panel[..., :, None]
+    matrices /= by_panel[..., None, :]
+    _shrink(matrices, rows)
+    log_determinant = _invert(matrices)
+
+    # Gaps stood at the median, which made their columns look narrower than they are.
+    deviation = deviation[:, :width] / np.sqrt(sample.filled)
+    mean = sample.median + centre.reshape(classes, -1)[:, :width] * sample.reach
+    return {
+        "mean": mean.clip(FLOAT.min, FLOAT.max),
+        "spread": (deviation * sample.reach).clip(FLOAT.tiny, FLOAT.max),
+        "precision": matrices,
+        "log_volume": log_determinant + 2 * np.log(deviation).sum(axis=1),
+    }
+
+
+def _moments(sample: ProfileSample, chosen: Array) -> tuple[Array, Array, Array]:
+    """Each class's mean offset and covariance by panel, and how many rows those rest on."""
+    panels, size, _ = sample.offsets.shape
+    counts = np.bincount(sample.y[chosen])
+    centre = np.empty((len(counts), panels, size), np.float32)
+    scatter = np.empty((len(counts), panels, size, size), np.float32)
+    for c, rows in enumerate(np.split(np.flatnonzero(chosen), np.cumsum(counts)[:-1])):
+        offsets = sample.offsets.take(rows, axis=2)
+        centre[c] = np.einsum("pir->pi", offsets) / len(rows)
+        offsets -= centre[c, :, :, None]
+        np.matmul(offsets, offsets.transpose(0, 2, 1), out=scatter[c])
+    freedom = counts - 1
+    pooled_freedom = max(int(freedom.sum()), 1)
+    scatter += scatter.sum(axis=0) * (_POOLED_ROWS / pooled_freedom)
+    scatter /= (freedom + _POOLED_ROWS).astype(np.float32)[:, None, None, None]
+    return centre, scatter, np.minimum(freedom + _POOLED_ROWS, pooled_freedom)
+
+
+def _shrink(correlation: Array, rows: Array) -> None:
+    """Move each matrix towards the identity, by as much as chance could explain of it.
+
+    The intensity starts from the oracle approximation (tr S² + tr² S) / (n (tr S² − tr² S / p)).
+    """
+    size = correlation.shape[-1]
+    diagonal = np.einsum("cpii->cpi", correlation)
+    diagonal[...] = 0
+    off_diagonal = np.einsum("cpij,cpij->cp", correlation, correlation)
+    intensity = (off_diagonal + size + size**2) / (rows[:, None] * off_diagonal)
+    intensity = (intensity**_SHRINKAGE_POWER).clip(_LEAST_SHRINKAGE, 1)
+    correlation *= (1 - intensity).astype(np.float32)[..., None, None]
+    diagonal[...] = 1
+
+
+def _invert(matrices: Array) -> Array:
+    """Invert each class's panels in place. Returns the log of the determinant of each class."""
+    classes, panels, size, _ = matrices.shape
+    logs = np.empty(classes * panels)
+    invert(matrices.reshape(-1, size, size), logs, np.empty((size, size)), np.empty(size))
+    return logs.reshape(classes, panels).sum(axis=1)
+
+
+def _surprise(sample: ProfileSample, chosen: Array, schema: Schema) -> Array:
+    """−2 log of each category's frequency among each class's filled cells of its column."""
+    starts = schema.category_starts
+    counts = np.zeros((len(sample.median), starts[-1]), np.float32)
+    if not schema.categories:
+        return counts
+    places = sample.X[:, schema.categorical][chosen] + starts[:-1]
+    rows, columns = np.nonzero(~np.isnan(places))
+    np.add.at(counts, (sample.y[chosen][rows], places[rows, columns].astype(np.intp)), 1)
+
+    def frequencies(counts: Array) -> Array:
+        totals = np.add.reduceat(counts, starts[:-1], axis=-1)
+        return counts / np.repeat(totals, np.diff(starts), axis=-1)
+
+    overall = frequencies(counts.sum(axis=0) + 1)
+    return -2 * np.log(frequencies(counts + _PRIOR_ROWS * overall))
+
+
+def flag_limits(folds: list[Array], units: int) -> Array:
+    """Limits that about `FLAG_RATE` of new rows will pass in some unit, from each fold's scores.
+
+    The limits are the units' levels times one factor. The factor comes from judging each fold by
+    the levels of the others, as new rows will be judged by levels that they had no part in.
+    """
+    if len(folds) < 2 or sum(map(len, folds)) < _FEWEST_HELD_OUT or not units:
+        return np.full(units, _BLIND_LIMIT, np.float32)
+    summaries = [_Summary.of(scores, _peaks(sum(map(len, folds)))) for scores in folds]
+    ratios = []
+    for i, scores in enumerate(folds):
+        others = summaries[:i] + summaries[i + 1 :]
+        ratios.append((scores / _levels(others)).max(axis=1))
+    factor = _rarely_passed(np.concatenate(ratios))
+    return np.maximum(factor * _levels(summaries), LOWEST_LIMIT).astype(np.float32)
+
+
+class _Summary(NamedTuple):
+    """What the levels need of a fold's scores."""
+
+    row_peaks: Array  # each row's highest score
+    unit_peaks: Array  # (peaks, units): each unit's highest scores
+
+    @classmethod
+    def of(cls, scores: Array, peaks: int) -> "_Summary":
+        return cls(scores.max(axis=1), _highest(scores, peaks))
+
+
+def _peaks(rows: int) -> int:
+    """How many of a unit's scores in so many rows reach its level."""
+    return min(max(math.ceil(FLAG_RATE * rows), _FEWEST_PEAKS), rows)
+
+
+def _highest(scores: Array, count: int) -> Array:
+    """Each column's `count` highest scores, from the top down. No score is below 0."""
+    if scores.shape[1] < _MANY_UNITS:
+        return np.sort(scores, axis=0)[::-1][:count]
+    highest = np.zeros((count, scores.shape[1]), scores.dtype)
+    for row in scores:
+        # A row's score takes its place in the list, and pushes the lower ones down.
+        np.maximum(highest[1:], np.minimum(highest[:-1], row), out=highest[1:])
+        np.maximum(highest[0], row, out=highest[0])
+    return highest
+
+
+def _levels(folds: list[_Summary]) -> Array:
+    """The score that each unit reaches in `FLAG_RATE` of rows, or a typical row's highest if more.
+
+    With a level of its own, one erratic unit does not blunt the flags of the others.
+    """
+    row_peaks = np.concatenate([fold.row_peaks for fold in folds])
+    typical = max(float(np.median(row_peaks)), 1.0)
+    unit_peaks = np.concatenate([fold.unit_peaks for fold in folds])
+    return np.maximum(_highest(unit_peaks, _peaks(len(row_peaks)))[-1], typical)
+
+
+def _rarely_passed(values: Array) -> float:
+    """The value that a new one passes with the chance `FLAG_RATE`."""
+    chance_of_record = 1 / (len(values) + 1)
+    if chance_of_record <= FLAG_RATE:
+        return float(np.quantile(values, 1 - FLAG_RATE, method="weibull"))
+    # Too few to have seen it, so the tail is taken to be exponential.
+    tail = np.sort(values)[-_TAIL_VALUES:]
+    decay = (tail[1:] - tail[0]).mean()
+    return float(tail[-1] + decay * math.log(chance_of_record / FLAG_RATE))
