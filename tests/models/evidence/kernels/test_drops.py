@@ -9,29 +9,27 @@ from filtrun.simd.selection import scratch
 
 
 @numba.njit
-def searched(drops, blocks, top, slack, cap, work):
+def searched(drops, blocks, top, slack, cap):
     level = kernels.cutoff(drops, blocks, top, cap)
-    from_few = kernels.cutoff_level(drops, blocks, top, cap, work)
-    return level, from_few, kernels.affordable_blocks(drops, blocks, top, slack, cap)
+    return level, kernels.affordable_blocks(drops, blocks, top, slack, cap)
 
 
-@pytest.mark.parametrize("blocks", [1, 5, 16, 57, 511, 512, 3000])
+@pytest.mark.parametrize("blocks", [1, 5, 16, 57, 127, 128, 3000])
 @pytest.mark.parametrize("highest", [0, 1, 510, 600_000])
 def test_the_search_agrees_with_sorting(blocks, highest):
     rng = np.random.default_rng(blocks)
-    buffers = scratch(2, blocks, np.int32)
+    (buffer,) = scratch(1, blocks, np.int32)
     for _ in range(60):
         drops = (rng.integers(highest + 1, size=blocks) * rng.random() ** 2).astype(int)
         drops[rng.random(blocks) < rng.random()] = rng.choice([0, highest])
         sums = np.append(0, np.sort(drops)[::-1].cumsum())
         cap = int((blocks + 1) * rng.random() ** 3)
         slack = int(sums[int((blocks + 1) * rng.random() ** 3)] + rng.integers(-1, 2))
-        buffers[0] = 0
-        buffers[0, :blocks] = drops
-        found = searched(buffers[0], blocks, int(drops.max()), slack, cap, buffers[1])
-        (level, tied, total), from_few, affordable = found
+        buffer[:] = 0
+        buffer[:blocks] = drops
+        found = searched(buffer, blocks, int(drops.max()), slack, cap)
+        (level, tied, total), affordable = found
         assert affordable == min(np.count_nonzero(sums <= slack) - 1, cap)
         assert total == sums[cap]
-        for each_level, each_tied in ((level, tied), from_few):
-            assert np.count_nonzero(drops > each_level) + each_tied == cap
-            assert 0 <= each_tied <= np.count_nonzero(drops == each_level)
+        assert np.count_nonzero(drops > level) + tied == cap
+        assert 0 <= tied <= np.count_nonzero(drops == level)

@@ -17,7 +17,7 @@ from filtrun.models.evidence.kernels.binning import CHUNK, SlotLayout
 from filtrun.models.evidence.kernels.scores import LEVELS, Candidates, best_in, between
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import by_class, inlined, kernel, routine
-from filtrun.simd.selection import affordable, keep_above, sum_by_unit
+from filtrun.simd.selection import affordable, sum_by_unit
 from filtrun.simd.vectors import load
 
 BUFFERS = 4
@@ -30,9 +30,6 @@ _CODES = 256
 
 # The drops that matter are mostly near the top, so the first level is only this part below it.
 _FIRST_STEP = 8
-# So many drops are first cut down to a short list, by the largest of each so many.
-_MANY = 512
-_PART = 8
 
 
 class Exposure(NamedTuple):
@@ -242,19 +239,6 @@ def affordable_blocks(drops: Array, blocks: int, top: int, slack: int, cap: int)
     return affordable(drops, blocks, float(slack), float(top), cap) if slack >= 0 else -1
 
 
-@inlined
-def _largest_of_parts(drops: Array, blocks: int, out: Array) -> int:
-    """Write the largest drop of each of some disjoint parts, and count the parts."""
-    lanes = v.width(drops)
-    parts = blocks // (_PART * lanes) * lanes
-    for start in range(0, parts, lanes):
-        largest = load(drops, start)
-        for first in range(start + parts, blocks, parts):
-            largest = v.maximum(largest, load(drops, first))
-        v.store(out, start, largest)
-    return parts
-
-
 @routine
 def cutoff(drops: Array, blocks: int, top: int, budget: int) -> tuple[int, int, int]:
     """A level such that the `budget` largest drops are all those above it, and some equal to it.
@@ -271,21 +255,6 @@ def cutoff(drops: Array, blocks: int, top: int, budget: int) -> tuple[int, int, 
         else:
             low = level
     return high, budget - taken, spent + (budget - taken) * high
-
-
-@inlined
-def cutoff_level(drops: Array, blocks: int, top: int, budget: int, work: Array) -> tuple[int, int]:
-    """The level and the ties of `cutoff`, from a short list if there are many drops.
-
-    If `budget` disjoint parts each have a drop that reaches some floor, no lower drop matters.
-    """
-    if blocks < v.larger(_MANY, 2 * _PART * budget):
-        level, tied, _ = cutoff(drops, blocks, top, budget)
-        return level, tied
-    parts = _largest_of_parts(drops, blocks, work)
-    below_floor = v.larger(cutoff(work, parts, top, budget)[0] - 1, 0)
-    level, tied, _ = cutoff(work, keep_above(drops, blocks, below_floor, work), top, budget)
-    return v.larger(level, below_floor), tied  # No drop that is off the list may be above it.
 
 
 @kernel

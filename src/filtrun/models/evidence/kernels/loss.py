@@ -26,7 +26,7 @@ from filtrun.models.evidence.kernels.drops import (
     Components,
     Exposure,
     Scored,
-    cutoff_level,
+    cutoff,
     drops_of,
     own_components,
     rival_components,
@@ -107,7 +107,7 @@ def _choose_blocks(
     Among equal drops the choice starts at `turn`, so that training does not favour early columns.
     `candidates` is work space.
     """
-    least, tied_places = cutoff_level(drops, blocks, top, budget, chosen)
+    least, tied_places, _ = cutoff(drops, blocks, top, budget)
     listed = 0
     for first in range(0, blocks, LANES):
         listed = v.pack(candidates, listed, places(first), load(drops, first) >= max(least, 1))
