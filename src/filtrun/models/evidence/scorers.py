@@ -105,13 +105,10 @@ class Scorer(ABC):
         """Make the second of two classes win only where its margin was above `levels`."""
         self.bias[self.starts[1] : self.starts[2]] -= levels
 
-    def verdicts(self, rows: Scored, any_rival: bool = False) -> Array:
-        """Each row's best component, the rival that sets its radius, and its radius in blocks.
-
-        With `any_rival`, which is faster, the choice among such rivals may differ between calls.
-        """
+    def verdicts(self, rows: Scored) -> Array:
+        """Each row's best component, the rival that sets its radius, and its radius in blocks."""
         out = np.empty((3, len(rows.codes)), np.intp)
-        worst_case.verdicts(rows, self._any_lost(rows), any_rival, *self._duel_arguments(), out)
+        worst_case.verdicts(rows, self._any_lost(rows), *self._duel_arguments(), out)
         return out
 
     def scores_of(self, codes: Array) -> Array:
@@ -125,7 +122,7 @@ class Scorer(ABC):
     def radii_of(self, codes: Array, states: Array) -> tuple[Array, Array]:
         """The labels and the radii in blocks of binned rows, whose terms have these states."""
         rows = self.scored(codes)._replace(states=states)
-        winner, _, radius = self.verdicts(rows, any_rival=True)
+        winner, _, radius = self.verdicts(rows)
         return self.owner[winner], radius
 
     def band_of(self, codes: Array, states: Array, budget: int) -> tuple[Array, Array, Array]:

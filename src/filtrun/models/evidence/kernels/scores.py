@@ -163,23 +163,17 @@ def still_near(
     scores: Array,
     cached: Array,
     limits: tuple[int, int, int],
-    nearest_first: bool,
 ) -> int:
     """Move to a list's front those of a stretch that `within_reach` would list, but for `done`.
 
     `limits` is that function's level, reach and span. Returns their number.
     """
     level, reach, span = limits
-    count = nearest = 0
-    furthest_past = -1
+    count = 0
     for i in range(np.uintp(start), np.uintp(stop)):
         place = np.uintp(listed[i])
         past = scores[place] + reach * (span - cached[place]) - level
         if past >= 0 and listed[i] != done:
             listed[count] = listed[i]
-            nearest = count if past > furthest_past else nearest
-            furthest_past = v.larger(furthest_past, past)
             count += 1
-    if nearest_first:
-        listed[0], listed[nearest] = listed[nearest], listed[0]
     return count

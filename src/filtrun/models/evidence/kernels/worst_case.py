@@ -82,7 +82,6 @@ def _parts_in_reach(blocks: int, lost_terms: int, components: Components) -> int
 def verdicts(
     rows: Scored,
     any_lost: bool,
-    any_rival: bool,
     components: Components,
     layout: SlotLayout,
     exposure: Exposure,
@@ -93,9 +92,8 @@ def verdicts(
     """Write each row's best component, the rival that sets its radius, and the radius in blocks.
 
     The radius is −1 if the lost terms alone could move the label.
-    The closest rival goes first, since a low radius rules out most others. Then come the likeliest
-    to lower it, if `any_rival` that sets the radius will do. Otherwise they keep their order, so
-    that the choice does not depend on what is cached.
+    The closest rival goes first, since a low radius rules out most others. The rest keep their
+    order, so that the choice among them does not depend on what is cached.
     """
     drops, waiting = buffers[DROPS], buffers[LISTED]
     block_drops = drops_of(components)
@@ -125,9 +123,7 @@ def verdicts(
                 _cache_bound(bound_cache, p, q, reach, components, buffers)
             if fell or q == closest:
                 limits = (scores[p], reach, ceiling)
-                listed = still_near(
-                    waiting, step, listed, closest, scores, bounds, limits, any_rival
-                )
+                listed = still_near(waiting, step, listed, closest, scores, bounds, limits)
                 step = np.intp(0)
             if step == listed:
                 break
