@@ -1,3 +1,3 @@
 """The number of this release. The build reads it here, and importlib.metadata is slow to load."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"

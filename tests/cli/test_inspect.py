@@ -15,7 +15,7 @@ from filtrun.jobs.inspection import model_facts
 
 ROOT = Path(__file__).parent.parent.parent
 SAVED = sorted((ROOT / "tests" / "models").glob("format[12]/*.filtrun"))
-MANUAL = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
 QUICK = ["--budget", "1", "-o", "model", "--no-trees"]
 
 

@@ -1,4 +1,4 @@
-"""All that a model file says of its model, as plain data. docs/cli.md lists the fields."""
+"""All that a model file says of its model, as plain data. docs/reference.md lists the fields."""
 
 import math
 from typing import Any

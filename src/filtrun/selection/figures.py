@@ -1,6 +1,6 @@
 """A model's figures on rows that it was not fitted on, as the flat mapping that the model keeps.
 
-docs/cli.md names them.
+docs/reference.md names them.
 """
 
 from collections.abc import Mapping

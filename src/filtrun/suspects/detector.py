@@ -189,7 +189,7 @@ class Layout:
 class Profiles:
     """For each class, a normal distribution of the numbers and a frequency for each category.
 
-    docs/suspects.md lists the arrays. Their shapes must agree with the layout, since the kernels
+    docs/reference.md lists the arrays. Their shapes must agree with the layout, since the kernels
     check no bounds.
     """
 

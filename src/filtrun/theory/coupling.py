@@ -6,7 +6,7 @@ flip the signs on A. For R = Σ_{i∉A} ℓᵢ − log Z(ℓ) + log Z(−ℓ′)
     L*(k) ≥ ½ E min(1, e^(−R)) = E 1 / (1 + e^|R|).
 
 The second form has the lower variance. g and w may depend on the row's |ℓ|, which no flip changes.
-They are tuned on one sample, and the mean is measured on another. docs/bracket.md has the proof.
+They are tuned on one sample, and the mean is measured on another. docs/reference.md has the proof.
 """
 
 import math

@@ -5,7 +5,7 @@ It takes the sign of
     S(e) = Σᵢ φᵢ(eᵢ − Bᵢᵀẑ) + bᵀẑ,
 
 where e is the row in units of each column's own noise, ẑ is the robust estimate of its factors, and
-φᵢ is a soft clip that keeps the term within ±c. docs/bracket.md proves the certificate.
+φᵢ is a soft clip that keeps the term within ±c. docs/reference.md proves the certificate.
 
 The estimate ẑ is the one solution of
 

@@ -9,7 +9,7 @@ A classifier that is handed s, uncorrupted, can only do better. It then faces a 
 ν = D^(−1/2)(μ − Rv), beside trusted evidence of the strength √(vᵀRv). So the optimal error of that
 problem is a lower bound for every v, and for every D ⪯ Σ, which means that Σ − D is still a
 covariance. This module looks for a large D, and for the v that makes the bound highest.
-docs/bracket.md has the proof.
+docs/reference.md has the proof.
 
 Everything here is in standardised columns, where μ is `mix.u` and Σ is the correlation matrix.
 """
