@@ -10,7 +10,8 @@ from helpers import blobs, mixed_frame, mixed_readings
 import filtrun
 from filtrun import ClippedClassifier, theory
 from filtrun.cli.app import run
-from filtrun.cli.model_report import show_model
+from filtrun.cli.model_report import model_report
+from filtrun.cli.renderer import render
 from filtrun.jobs.inspection import model_facts
 
 ROOT = Path(__file__).parent.parent.parent
@@ -168,5 +169,5 @@ def test_the_budget_of_training_is_shown_only_if_it_was_lowered(capsys):
     model = filtrun.load(SAVED[0])
     facts = model_facts(model, file_bytes=1)
     for trained in (model.budget_, 0):
-        show_model(facts | {"trained_budget": trained}, model.threat_)
+        render(model_report(facts | {"trained_budget": trained}, model.threat_))
         assert ("aim at a lower budget: 0" in capsys.readouterr().out) == (trained == 0)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from filtrun.cli import options
-from filtrun.cli.renderer import note, progress, say
+from filtrun.cli.renderer import BLANK, note, progress, render
 from filtrun.files.read_options import ReadOptions
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def audit(
     DATA has labelled rows that the model was not fitted on. module:name imports that module, which
     runs its code, and takes a fitted model or a function from it.
     """
-    from filtrun.cli.audit_report import show_audit
+    from filtrun.cli.audit_report import audit_report
     from filtrun.files.writing import check_output
     from filtrun.jobs.file_audit import ColumnChoices, audit_rows, readable_twice, with_file_cells
     from filtrun.jobs.own_model import Imported, import_model, is_address
@@ -116,7 +116,7 @@ def audit(
     if as_json:
         print(json.dumps(report.to_dict(), indent=2))
     else:
-        show_audit(report)
+        render(audit_report(report))
     if output is not None:
         note(f"Wrote {output}.")
 
@@ -127,22 +127,19 @@ def demo(
     ] = None,
 ) -> None:
     """Fit, certify and attack on real data, with no download."""
-    from filtrun.cli.audit_report import show_audit
-    from filtrun.cli.renderer import paragraph
+    from filtrun.cli.audit_report import audit_report
     from filtrun.files.writing import check_output
     from filtrun.jobs.demo import ABOUT, run_demo, unused_path
     from filtrun.simd.compilation import on_compilation
 
     check_output(output)
-    paragraph(ABOUT)
+    render([ABOUT])
     with on_compilation(lambda: note(_COMPILING)), progress("Fitting") as update:
         report = run_demo(update)
-    say()
-    show_audit(report)
+    render([BLANK, *audit_report(report)])
     page = output or unused_path()
     report.to_html(page)
-    say()
-    say(f"Wrote {page}. Open it in a browser for the plots and some attacked rows.")
+    render([BLANK, f"Wrote {page}. Open it in a browser for the plots and some attacked rows."])
 
 
 def _read(
@@ -171,8 +168,7 @@ def _read(
             rows = rows_for_ours(model, data, target, reading)
             if task not in (None, rows.task):
                 raise ValueError(f"This model was fitted to {rows.task}. Drop --task {task}.")
-    for remark in rows.remarks:
-        note(remark)
+    note(*rows.remarks)
     return rows
 
 

@@ -3,7 +3,7 @@
 from itertools import islice
 from typing import Any
 
-from filtrun.cli.renderer import paragraph, say, show_table
+from filtrun.cli.renderer import BLANK, Report, TextTable
 from filtrun.estimates import Estimate
 from filtrun.phrases import listed
 from filtrun.report.audit_result import Audit, percent
@@ -14,28 +14,28 @@ from filtrun.report.findings import Findings, LabelFindings
 _WORST_UNITS = 5
 
 
-def show_audit(report: BaseAudit[Any]) -> None:
-    """Print the finding, and each model's figures by budget, by class and by unit."""
-    paragraph(report.finding)
-    paragraph(f"{report.scope} Brackets hold 95% intervals.")
+def audit_report(report: BaseAudit[Any]) -> Report:
+    """The finding, and each model's figures by budget, by class and by unit."""
+    yield report.finding
+    yield f"{report.scope} Brackets hold 95% intervals."
     for model in report.models:
-        say()
-        paragraph(report.worst_case(model))
-        say()
-        _show_budgets(report, model)
+        yield BLANK
+        yield report.worst_case(model)
+        yield BLANK
+        yield _by_budget(report, model)
         if isinstance(report, Audit):
-            say()
-            _show_classes(report, model)
-            say()
-            paragraph(report.lasting(model))
-            say()
-            _show_lasting_faults(report, model)
+            yield BLANK
+            yield _by_class(report, model)
+            yield BLANK
+            yield report.lasting(model)
+            yield BLANK
+            yield _lasting_faults(report, model)
         elif used := [report.units.names[unit] for unit in model.most_used(_WORST_UNITS)]:
-            say()
-            paragraph(f"Attacks changed these most often: {listed(used)}.")
+            yield BLANK
+            yield f"Attacks changed these most often: {listed(used)}."
 
 
-def _show_budgets(report: BaseAudit[Any], model: Findings) -> None:
+def _by_budget(report: BaseAudit[Any], model: Findings) -> TextTable:
     rows = [
         [
             budget,
@@ -46,10 +46,10 @@ def _show_budgets(report: BaseAudit[Any], model: Findings) -> None:
         for budget in report.budgets
     ]
     header = [report.units.noun, report.proof_name, "attacked", *model.faults]
-    show_table([name.capitalize() for name in header], rows)
+    return TextTable([name.capitalize() for name in header], rows)
 
 
-def _show_classes(report: Audit, model: LabelFindings) -> None:
+def _by_class(report: Audit, model: LabelFindings) -> TextTable:
     rows = [
         [
             label,
@@ -59,10 +59,10 @@ def _show_classes(report: Audit, model: LabelFindings) -> None:
         for label, members in report.classes.items()
     ]
     header = [f"Class, at {report.threat.describe()}", "Rows", "Clean", "Certified", "Attacked"]
-    show_table(header, rows)
+    return TextTable(header, rows)
 
 
-def _show_lasting_faults(report: Audit, model: LabelFindings) -> None:
+def _lasting_faults(report: Audit, model: LabelFindings) -> TextTable:
     by_unit = model.lasting.by_unit
     rows = [
         [unit, *map(percent, accuracies.values())]
@@ -72,7 +72,7 @@ def _show_lasting_faults(report: Audit, model: LabelFindings) -> None:
         bad_days = [percent(day.accuracy.value) for day in model.lasting.bad_days]
         rows.append([f"The worst {report.budget} together", *bad_days])
     header = ["Broken in every row", *(fault.capitalize() for fault in model.faults)]
-    show_table(header, rows)
+    return TextTable(header, rows)
 
 
 def _figure(report: BaseAudit[Any], estimate: Estimate | None) -> str:

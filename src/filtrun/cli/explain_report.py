@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.cli.renderer import paragraph, say, show_columns
+from filtrun.cli.renderer import BLANK, Report, TextTable
 from filtrun.jobs.explanation import Change, ExplainedLabel, ExplainedValue, SingleRow, lost_columns
 from filtrun.models.label_predictor import ScorePredictor
 from filtrun.models.predictor import Predictor
@@ -32,35 +32,35 @@ _READING_DIGITS = 7
 _ID_LENGTH = 80
 
 
-def show_label(model: ScorePredictor, row: SingleRow, found: ExplainedLabel) -> None:
+def label_report(model: ScorePredictor, row: SingleRow, found: ExplainedLabel) -> Report:
     """A classifier's answer, its reasons, and the smallest change found."""
     duel = found.duel
     label = clipped(duel.label[0])
     rival = clipped(duel.rival[0])
     threat = model.threat_
-    _show_row(row)
-    say(f"Label: {label}")
-    say(f"Runner-up: {rival}, behind by {amount(duel.margin[0])}")
-    paragraph(f"Radius: {threat.describe(found.radius)}. {_promise(found, threat)}")
+    yield from _heading(row)
+    yield f"Label: {label}"
+    yield f"Runner-up: {rival}, behind by {amount(duel.margin[0])}"
+    yield f"Radius: {threat.describe(found.radius)}. {_promise(found, threat)}"
     if found.radius:
-        _show_lost(model, row, "The radius allows for any reading there.")
+        yield from _lost_cells(model, row, "The radius allows for any reading there.")
     else:
-        _show_lost(model, row, "Another reading there may give another label.")
-    _show_unreadable(model, row)
-    _show_trusted(model, row)
+        yield from _lost_cells(model, row, "Another reading there may give another label.")
+    yield from _unreadable_cells(model, row)
+    yield from _trusted_cells(model, row)
     if threat.protect is not None and not threat.exposes(duel.label)[0]:
-        paragraph(
+        yield (
             f"The model is built to protect the label {clipped(threat.protect)}, and not this "
             "one. The radius is true all the same."
         )
-    _show_evidence(model, row, duel, (f"For {label}", f"For {rival}"))
+    yield from _evidence(model, row, duel, (f"For {label}", f"For {rival}"))
     if not is_negligible(duel.base[0], duel.margin[0]):
-        paragraph(f"The rest of the lead, {signed(duel.base[0])}, is from {_base_of_duel(model)}.")
-        say()
-    _show_smallest_change(model, row, found)
+        yield f"The rest of the lead, {signed(duel.base[0])}, is from {_base_of_duel(model)}."
+        yield BLANK
+    yield from _smallest_change(model, row, found)
 
 
-def show_value(model: ValuePredictor, row: SingleRow, found: ExplainedValue) -> None:
+def value_report(model: ValuePredictor, row: SingleRow, found: ExplainedValue) -> Report:
     """A regressor's answer, its reasons, and the worst change found."""
     threat = model.threat_
     low = found.band.low[0]
@@ -72,28 +72,28 @@ def show_value(model: ValuePredictor, row: SingleRow, found: ExplainedValue) -> 
     promise = f"No change to {threat.describe()} can take the value out of it."
     if not threat.budget:
         promise = "The model's budget is 0, so it allows for no change."
-    _show_row(row)
-    say(f"Value: {amount(found.band.value[0], digits)}")
-    paragraph(f"Band: {band}. {promise} It bounds the prediction, and not the true value.")
-    _show_lost(model, row, "The band allows for any reading there.")
-    _show_unreadable(model, row)
-    _show_trusted(model, row)
-    _show_evidence(model, row, found.breakdown, ("Pushes it up", "Pushes it down"))
+    yield from _heading(row)
+    yield f"Value: {amount(found.band.value[0], digits)}"
+    yield f"Band: {band}. {promise} It bounds the prediction, and not the true value."
+    yield from _lost_cells(model, row, "The band allows for any reading there.")
+    yield from _unreadable_cells(model, row)
+    yield from _trusted_cells(model, row)
+    yield from _evidence(model, row, found.breakdown, ("Pushes it up", "Pushes it down"))
     base = amount(found.breakdown.base[0], digits)
     trusted = " with these trusted readings" if threat.units.trusted.any() else ""
-    paragraph(f"The evidence is added to {base}, the value of an average row{trusted}.")
+    yield f"The evidence is added to {base}, the value of an average row{trusted}."
     if threat.budget:
-        say()
-        _show_worst_change(model, row, found, digits)
+        yield BLANK
+        yield from _worst_change(model, row, found, digits)
 
 
-def _show_row(row: SingleRow) -> None:
-    say(f"Row {row.number} of {row.source}, counted from 0")
+def _heading(row: SingleRow) -> Report:
+    yield f"Row {row.number} of {row.source}, counted from 0"
     for name, text in list(row.others.items())[:_OTHER_CELLS_SHOWN]:
-        say(f"  {clipped(name)}: {clipped(text, _ID_LENGTH)}")
+        yield f"  {clipped(name)}: {clipped(text, _ID_LENGTH)}"
     if (rest := len(row.others) - _OTHER_CELLS_SHOWN) > 0:
-        say(f"  and {rest:,} more that the model does not take")
-    say()
+        yield f"  and {rest:,} more that the model does not take"
+    yield BLANK
 
 
 def _promise(found: ExplainedLabel, threat: Threat) -> str:
@@ -105,42 +105,42 @@ def _promise(found: ExplainedLabel, threat: Threat) -> str:
     return f"No {change} to {_counted_units(found.radius, threat)} can move the label."
 
 
-def _show_lost(model: Predictor, row: SingleRow, allowance: str) -> None:
+def _lost_cells(model: Predictor, row: SingleRow, allowance: str) -> Report:
     lost = [model.schema_.labels[j] for j in np.flatnonzero(lost_columns(model, row))]
     if lost:
-        paragraph(
+        yield (
             f"Lost: {counted(len(lost), 'cell')}, missing or unreadable, in {listed(lost)}. "
             f"{allowance}"
         )
 
 
-def _show_unreadable(model: Predictor, row: SingleRow) -> None:
+def _unreadable_cells(model: Predictor, row: SingleRow) -> Report:
     """The text that the model could not use, which its unit's evidence may be too weak to show."""
     columns = np.array(sorted(row.unreadable), np.intp)
     read = columns[model.columns_read_[columns]]
     if len(read):
-        paragraph(f"Unreadable: {_readings(row, read)}.")
+        yield f"Unreadable: {_readings(row, read)}."
 
 
-def _show_trusted(model: Predictor, row: SingleRow) -> None:
+def _trusted_cells(model: Predictor, row: SingleRow) -> Report:
     """The trusted readings, which all else rests on. A lost one is taken at its worst instead."""
     trusted = np.flatnonzero(model.units_.trusted & ~lost_columns(model, row))
     if len(trusted):
-        paragraph(f"Trusted, and so taken to be right: {_readings(row, trusted)}.")
+        yield f"Trusted, and so taken to be right: {_readings(row, trusted)}."
 
 
-def _show_evidence(
+def _evidence(
     model: Predictor, row: SingleRow, why: Explanation | Breakdown, titles: Sequence[str]
-) -> None:
+) -> Report:
     """The units that say most on each side, and those that were given no say."""
     units = model.units_
     evidence = why.evidence[0]
     cut = why.cut[0]
     for title, strength in zip(titles, (evidence, -evidence), strict=True):
         speakers = np.argsort(-strength, kind="stable")[: np.count_nonzero(strength > 0)]
-        say()
+        yield BLANK
         if not len(speakers):
-            say(f"{title}: nothing.")
+            yield f"{title}: nothing."
             continue
         lines = [
             [
@@ -152,11 +152,11 @@ def _show_evidence(
         ]
         if len(rest := speakers[_UNITS_SHOWN:]):
             lines.append([f"{len(rest):,} more", signed(evidence[rest].sum()), ""])
-        show_columns([title, "Evidence", "Reading"], lines, figures=[1])
-    say()
+        yield TextTable([title, "Evidence", "Reading"], lines, figures=[1])
+    yield BLANK
     if silenced := [units.names[unit] for unit in np.flatnonzero(cut & (evidence == 0))]:
-        paragraph(f"Cut to 0, so that no extreme reading can decide: {listed(silenced)}.")
-        say()
+        yield f"Cut to 0, so that no extreme reading can decide: {listed(silenced)}."
+        yield BLANK
 
 
 def _base_of_duel(model: ScorePredictor) -> str:
@@ -168,57 +168,55 @@ def _base_of_duel(model: ScorePredictor) -> str:
     return " and ".join(parts)
 
 
-def _show_smallest_change(model: ScorePredictor, row: SingleRow, found: ExplainedLabel) -> None:
+def _smallest_change(model: ScorePredictor, row: SingleRow, found: ExplainedLabel) -> Report:
     threat = model.threat_
     change = found.change
     within = _within(threat)
     if found.immovable:
-        paragraph(f"No change that moves the label exists{within}. That is proved.")
+        yield f"No change that moves the label exists{within}. That is proved."
         return
     fewest = _counted_units(found.radius + 1, threat)
     if change is None:
-        paragraph(
+        yield (
             f"No change that moves the label was found{within}. That is no proof: one to {fewest} "
             "or more may exist."
         )
         return
-    paragraph(
+    yield (
         f"Smallest change found{within}: {_counted_units(change.units, threat)}. With these "
         f"readings the label is {clipped(change.answer)}."
     )
-    _show_change(model, row, change)
+    yield from _changed_cells(model, row, change)
     if change.units == found.radius + 1:
-        paragraph(f"No change to fewer {threat.units.noun} can do it. That is proved.")
+        yield f"No change to fewer {threat.units.noun} can do it. That is proved."
     else:
-        paragraph(
-            f"A smaller one may exist. The radius proves only that it needs {fewest} or more."
-        )
+        yield f"A smaller one may exist. The radius proves only that it needs {fewest} or more."
 
 
-def _show_worst_change(
+def _worst_change(
     model: ValuePredictor, row: SingleRow, found: ExplainedValue, digits: int
-) -> None:
+) -> Report:
     threat = model.threat_
     change = found.change
     value = found.band.value[0]
     farthest = max(found.band.high[0] - value, value - found.band.low[0])
     if not farthest:
-        paragraph("No change within the budget moves the value. That is proved.")
+        yield "No change within the budget moves the value. That is proved."
         return
     if change is None:
-        paragraph(f"No change to {threat.describe()} was found that moves the value.")
+        yield f"No change to {threat.describe()} was found that moves the value."
     else:
-        paragraph(
+        yield (
             f"Worst change found{_within(threat)}: {_counted_units(change.units, threat)}. With "
             f"these readings the value is {amount(change.answer, digits)}, a move of "
             f"{signed(change.answer - value)}."
         )
-        _show_change(model, row, change)
+        yield from _changed_cells(model, row, change)
     most = bound(farthest, upper=True)
-    paragraph(f"The band proves that no change within the budget moves it by over {most}.")
+    yield f"The band proves that no change within the budget moves it by over {most}."
 
 
-def _show_change(model: Predictor, row: SingleRow, change: Change) -> None:
+def _changed_cells(model: Predictor, row: SingleRow, change: Change) -> Report:
     units = model.units_
     header = ["Column", "Reading", "Changed to"]
     columns = sorted(change.typed, key=lambda column: units.of_column[column])
@@ -231,11 +229,11 @@ def _show_change(model: Predictor, row: SingleRow, change: Change) -> None:
         header.insert(0, "Group")
         for line, column in zip(lines, columns, strict=True):
             line.insert(0, clipped(units.names[units.of_column[column]]))
-    say()
-    show_columns(header, lines)
-    say()
+    yield BLANK
+    yield TextTable(header, lines, figures=())
+    yield BLANK
     if change.beyond_training:
-        paragraph("It takes a number from outside the range that training saw.")
+        yield "It takes a number from outside the range that training saw."
 
 
 def _within(threat: Threat) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from filtrun.cli.model_report import figures_report, held_out_as
-from filtrun.cli.renderer import BLANK, Report, TextTable, in_option_terms, say
+from filtrun.cli.renderer import BLANK, Report, TextTable, in_option_terms
 from filtrun.data.cells import spelled
 from filtrun.data.schema import Schema
 from filtrun.data.tables import as_table
@@ -50,18 +50,18 @@ _LOWER_BUDGET = "a lower --budget (filtrun sweep shows what each one costs)"
 _SPARE_COLUMNS = "Give a lower --budget, or --trust the columns that cannot be changed."
 
 
-def show_reading(table: TrainingTable) -> None:
+def reading_report(table: TrainingTable) -> Report:
     """How the training table was read."""
     frame = table.features
     mark = ", with a decimal comma" if table.form.decimal == "," else ""
     if table.maybe_quantity:
-        say(
+        yield (
             f"The target {table.form.target!r} is read as {len(set(table.labels)):,} classes, and "
             "they are numbers. If it is a quantity, give --task regress."
         )
-        say()
-    say(f"Read {frame.height:,} labelled rows and {counted(frame.width, 'feature')}{mark}.")
-    say(f"  Target {table.form.target}, {_target_summary(table)}")
+        yield BLANK
+    yield f"Read {frame.height:,} labelled rows and {counted(frame.width, 'feature')}{mark}."
+    yield f"  Target {table.form.target}, {_target_summary(table)}"
     boxes = _tick_boxes(frame)
     plain = [column for column in frame if column.name not in boxes]
     kinds = {
@@ -71,36 +71,36 @@ def show_reading(table: TrainingTable) -> None:
     }
     for title, names in kinds.items():
         if names:
-            say(f"  {title}, {len(names):,}: {listed(names, _FEATURES_SHOWN)}")
+            yield f"  {title}, {len(names):,}: {listed(names, _FEATURES_SHOWN)}"
     for reason in dict.fromkeys(table.left_out.values()):
         names = _left_out_as(table, reason)
         if reason == SPLIT_BY:
-            say(f"  Split by {names[0]}, which is no feature.")
+            yield f"  Split by {names[0]}, which is no feature."
         elif reason == WEIGHT:
-            say(f"  Weighted by {names[0]}, which is no feature.")
+            yield f"  Weighted by {names[0]}, which is no feature."
         else:
             way_back = "" if reason in ("--ignore", "empty") else " (--use keeps a column)"
-            say(f"  Ignored, {reason}: {listed(names, _CHOICES_SHOWN)}{way_back}")
+            yield f"  Ignored, {reason}: {listed(names, _CHOICES_SHOWN)}{way_back}"
     gaps = Counter({column.name: column.null_count() for column in plain})
-    say(f"  Missing: {by_column(gaps) if gaps.total() else 'no cells'}")
+    yield f"  Missing: {by_column(gaps) if gaps.total() else 'no cells'}"
     if table.words:
-        say(f"  Of those, words in numeric columns: {by_column(Counter(table.words))}")
+        yield f"  Of those, words in numeric columns: {by_column(Counter(table.words))}"
     if table.form.missing:
-        say(f"  Codes that are read as missing: {listed(table.form.missing)}")
-    _show_likely_codes(table)
+        yield f"  Codes that are read as missing: {listed(table.form.missing)}"
+    yield from _likely_codes(table)
     if table.unlabelled:
-        say(f"  Rows without a label, skipped: {table.unlabelled:,}")
+        yield f"  Rows without a label, skipped: {table.unlabelled:,}"
     for remark in table.remarks:
-        say(f"  {remark}")
+        yield f"  {remark}"
 
 
-def _show_likely_codes(table: TrainingTable) -> None:
+def _likely_codes(table: TrainingTable) -> Report:
     codes = dict(table.likely_codes)
     if table.numeric:  # The user has said that the target's is real, or the fit would have stopped.
         codes.pop(table.form.target, None)
     for code, _ in Counter(codes.values()).most_common(_CODES_SHOWN):
         names = [name for name, each in codes.items() if each == code]
-        say(
+        yield (
             f"  {spelled(code)} is repeated and far from the other values, in {listed(names)}. "
             f"If it stands for a missing cell, give --missing {spelled(code)}."
         )

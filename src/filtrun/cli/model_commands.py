@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from filtrun.cli import options
-from filtrun.cli.renderer import say
+from filtrun.cli.renderer import BLANK, Report, render
 from filtrun.phrases import counted
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def inspect(
     That is its columns and groups, its classes, its budget, its held-out figures, its number of
     training rows, and the version that made it.
     """
-    from filtrun.cli.model_report import show_model
+    from filtrun.cli.model_report import model_report
     from filtrun.files.writing import check_output
     from filtrun.jobs.inspection import model_facts
     from filtrun.model_files import load_predictor
@@ -36,7 +36,7 @@ def inspect(
     if as_json:
         print(json.dumps(facts, indent=2, allow_nan=False))
     else:
-        show_model(facts, fitted.threat_)
+        render(model_report(facts, fitted.threat_))
 
 
 def export(
@@ -70,29 +70,28 @@ def export(
             "exported. Run filtrun fit with --model evidence, and export that."
         )
     export_c(fitted, output, prefix=prefix)
-    say(f"Wrote {output} and {header}. Compile the first as C, and call it so:")
-    say()
-    for line in _example(fitted, header.name, prefix):
-        say(f"    {line}".rstrip())
-    say()
-    say(f"The cells are the model's features, in the order of {prefix}_column_names.")
-    if categorical := len(fitted.schema_.categories):
-        say(
+    render(_export_report(fitted, output, header, prefix))
+
+
+def _export_report(model: "Predictor", output: Path, header: Path, prefix: str) -> Report:
+    """What was written, with lines of C that answer one row."""
+    from filtrun.models.label_predictor import LabelPredictor
+
+    yield f"Wrote {output} and {header}. Compile the first as C, and call it so:"
+    yield BLANK
+    yield f'    #include "{header.name}"'
+    yield BLANK
+    yield f"    double cells[{prefix.upper()}_COLUMNS];  /* one row, with NAN for a missing cell */"
+    if isinstance(model, LabelPredictor):
+        yield "    int radius;"
+        yield f"    const char *label = {prefix}_class_names[{prefix}_certify(cells, &radius)];"
+    else:
+        yield "    double low, high;"
+        yield f"    double value = {prefix}_certify(cells, &low, &high);"
+    yield BLANK
+    yield f"The cells are the model's features, in the order of {prefix}_column_names."
+    if categorical := len(model.schema_.categories):
+        yield (
             f"The model has {counted(categorical, 'categorical column')}. The cell for a "
             f"category is {prefix}_category(column, text)."
         )
-
-
-def _example(model: "Predictor", header: str, prefix: str) -> list[str]:
-    """Lines of C that answer one row."""
-    from filtrun.models.label_predictor import LabelPredictor
-
-    lines = [
-        f'#include "{header}"',
-        "",
-        f"double cells[{prefix.upper()}_COLUMNS];  /* one row, with NAN for a missing cell */",
-    ]
-    if isinstance(model, LabelPredictor):
-        call = f"const char *label = {prefix}_class_names[{prefix}_certify(cells, &radius)];"
-        return [*lines, "int radius;", call]
-    return [*lines, "double low, high;", f"double value = {prefix}_certify(cells, &low, &high);"]

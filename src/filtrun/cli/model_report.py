@@ -9,7 +9,7 @@ from typing import Any
 
 from rich import filesize
 
-from filtrun.cli.renderer import BLANK, Report, TextTable, paragraph, render, say, show_columns
+from filtrun.cli.renderer import BLANK, Report, TextTable
 from filtrun.data.cells import spelled
 from filtrun.jobs.inspection import Facts
 from filtrun.phrases import amount, clipped, counted, listed
@@ -29,33 +29,33 @@ _RANGE_DIGITS = 6
 _SEPARATORS = {"\t": "tabs", " ": "spaces"}
 
 
-def show_model(facts: Facts, threat: Threat) -> None:
-    """Print what `model_facts` gave."""
-    _show_making(facts)
-    say()
-    _show_threat(facts)
-    say()
-    _show_columns(facts)
-    say()
-    _show_figures(facts, threat)
+def model_report(facts: Facts, threat: Threat) -> Report:
+    """What `model_facts` gave, in words."""
+    yield from _making(facts)
+    yield BLANK
+    yield from _threat(facts)
+    yield BLANK
+    yield from _columns(facts)
+    yield BLANK
+    yield from _held_out(facts, threat)
 
 
-def _show_making(facts: Facts) -> None:
+def _making(facts: Facts) -> Report:
     role = "classifier" if facts["task"] == "classify" else "regressor"
     version = facts["version"] and f"filtrun {facts['version']}"
     rows = facts["training_rows"] and f"{facts['training_rows']:,}"
     size = f"{filesize.decimal(facts['bytes'])}, in format {facts['format']}"
     if facts["components"]:
         size += f", with {counted(sum(facts['components']), 'component')}"
-    say(f"Model: the {facts['kind']} {role}")
-    say(f"Size: {size}")
-    say(f"Made by: {version or _NOT_RECORDED}")
-    say(f"Training rows: {rows or _NOT_RECORDED}")
-    paragraph(f"Training file: {_file_form(facts['training_file'])}")
+    yield f"Model: the {facts['kind']} {role}"
+    yield f"Size: {size}"
+    yield f"Made by: {version or _NOT_RECORDED}"
+    yield f"Training rows: {rows or _NOT_RECORDED}"
+    yield f"Training file: {_file_form(facts['training_file'])}"
     if classes := facts["classes"]:
-        paragraph(f"Classes, {len(classes):,}: {listed(classes, _NAMES_SHOWN)}")
+        yield f"Classes, {len(classes):,}: {listed(classes, _NAMES_SHOWN)}"
     if facts["threshold"] is not None:
-        say(f"Threshold: a score above {spelled(facts['threshold'])} gives {clipped(classes[1])}")
+        yield f"Threshold: a score above {spelled(facts['threshold'])} gives {clipped(classes[1])}"
 
 
 def _file_form(form: Facts | None) -> str:
@@ -77,24 +77,26 @@ def _file_form(form: Facts | None) -> str:
     return "; ".join(parts)
 
 
-def _show_threat(facts: Facts) -> None:
+def _threat(facts: Facts) -> Report:
     columns = facts["columns"]
-    say(f"Budget: {facts['threat']}")
+    yield f"Budget: {facts['threat']}"
     if facts["trained_budget"] < facts["budget"]:
-        paragraph(
+        yield (
             f"Training had to aim at a lower budget: {facts['trained_budget']:,}. The radii are "
             "true all the same."
         )
     if facts["protect"] is not None:
-        say(f"Protected class: {clipped(facts['protect'])}")
+        yield f"Protected class: {clipped(facts['protect'])}"
     if facts["unit"] == "groups":
-        _show_groups(facts)
-    _show_list("Trusted", [column["name"] for column in columns if column["trusted"]])
+        yield from _groups(facts)
+    yield from _titled_list("Trusted", [column["name"] for column in columns if column["trusted"]])
     for title, way in (("Can only rise", "up"), ("Can only fall", "down")):
-        _show_list(title, [column["name"] for column in columns if column["direction"] == way])
+        yield from _titled_list(
+            title, [column["name"] for column in columns if column["direction"] == way]
+        )
 
 
-def _show_groups(facts: Facts) -> None:
+def _groups(facts: Facts) -> Report:
     sizes = Counter(column["unit"] for column in facts["columns"])
     groups = [
         f"{clipped(name, _GROUP_NAME_LENGTH)} ({sizes[unit]:,})"
@@ -103,19 +105,21 @@ def _show_groups(facts: Facts) -> None:
     ]
     alone = len(facts["units"]) - len(groups)
     rest = f"; and {counted(alone, 'column')} alone" if alone else ""
-    paragraph(f"Groups, with their sizes: {listed(groups, _NAMES_SHOWN)}{rest}")
+    yield f"Groups, with their sizes: {listed(groups, _NAMES_SHOWN)}{rest}"
 
 
-def _show_columns(facts: Facts) -> None:
+def _columns(facts: Facts) -> Report:
     columns = facts["columns"]
     kinds = Counter(column["kind"] for column in columns)
-    say(f"Columns, {len(columns):,}: {', '.join(f'{kind} ({n:,})' for kind, n in kinds.items())}")
-    _show_list("Left unread", [column["name"] for column in columns if not column["read"]])
+    yield f"Columns, {len(columns):,}: {', '.join(f'{kind} ({n:,})' for kind, n in kinds.items())}"
+    yield from _titled_list(
+        "Left unread", [column["name"] for column in columns if not column["read"]]
+    )
     if form := facts["training_file"]:
         taken = {form["target"], *(column["name"] for column in columns)}
         others = [name for name in form["columns"] if name not in taken]
-        _show_list("In the training file, and not features", others)
-    say()
+        yield from _titled_list("In the training file, and not features", others)
+    yield BLANK
     shown = columns
     if len(columns) > _COLUMNS_SHOWN:
         shown = sorted(columns, key=lambda column: not column["read"])[:_FIRST_COLUMNS]
@@ -124,9 +128,11 @@ def _show_columns(facts: Facts) -> None:
         for column in shown
     ]
     has_notes = any(line[-1] for line in lines)
-    show_columns(["Column", "Kind", "Values in training", "Notes" if has_notes else ""], lines)
+    yield TextTable(
+        ["Column", "Kind", "Values in training", "Notes" if has_notes else ""], lines, figures=()
+    )
     if rest := len(columns) - len(shown):
-        say(f"and {rest:,} more, which --json lists")
+        yield f"and {rest:,} more, which --json lists"
 
 
 def _values(column: Facts) -> str:
@@ -150,26 +156,26 @@ def _notes(column: Facts, units: Sequence[str]) -> str:
     return ", ".join(notes)
 
 
-def _show_figures(facts: Facts, threat: Threat) -> None:
+def _held_out(facts: Facts, threat: Threat) -> Report:
     record = Figures.of(facts["held_out"])
     if record is None:
         # Figures that a program stored have no known meaning, so they are only listed.
         own = [f"{name} = {figure}" for name, figure in (facts["held_out"] or {}).items()]
-        paragraph(f"Held-out figures: {listed(own, _NAMES_SHOWN) or _NOT_RECORDED}")
+        yield f"Held-out figures: {listed(own, _NAMES_SHOWN) or _NOT_RECORDED}"
         return
     measured_at = record.get("threshold")
     if facts["threshold"] not in (None, measured_at):
-        paragraph(
+        yield (
             f"Held-out figures: none for this threshold. It was {spelled(measured_at)} when the "
             "model was measured, and `filtrun audit` can measure it again."
         )
         return
-    render(figures_report(record, TASKS[facts["task"]], facts["kind"], threat))
+    yield from figures_report(record, TASKS[facts["task"]], facts["kind"], threat)
 
 
-def _show_list(title: str, names: Sequence[str]) -> None:
+def _titled_list(title: str, names: Sequence[str]) -> Report:
     if names:
-        paragraph(f"{title}, {len(names):,}: {listed(names, _NAMES_SHOWN)}")
+        yield f"{title}, {len(names):,}: {listed(names, _NAMES_SHOWN)}"
 
 
 def held_out_as(split_by: str | None, task: Task) -> str:

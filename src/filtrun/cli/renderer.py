@@ -9,11 +9,12 @@ import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple, TextIO
 
 from filtrun.phrases import printable
+from filtrun.progress import Progress, silent
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -57,6 +58,57 @@ def render(report: Iterable[Block]) -> None:
             print(_wrapped(printable(block)), flush=True)
 
 
+def note(*lines: str) -> None:
+    """Print lines on standard error. The work goes on if nothing reads that any more."""
+    try:
+        for line in lines:
+            print(printable(line), file=sys.stderr)
+    except OSError:
+        discard(sys.stderr)
+
+
+def discard(stream: TextIO) -> None:
+    """Keep Python from failing again when it flushes a broken stream on its way out."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def in_option_terms(message: str) -> str:
+    """A classifier's message, with its settings written as the options that give them.
+
+    Examples
+    --------
+    >>> in_option_terms('Use budget=3, or class_weight="balanced".')
+    'Use --budget 3, or --class-weight balanced.'
+    """
+    text = _SETTING.sub(lambda found: f"--{found[1].replace('_', '-')} {found[2]}", message)
+    return text.replace("a lower budget", "a lower --budget")
+
+
+@contextmanager
+def progress(title: str, shown: bool = True) -> Iterator[Progress]:
+    """A bar on standard error, if that is a terminal.
+
+    It yields `update(share, text)`, where the share runs from 0 to 1, or is None if it is unknown.
+    """
+    if not shown or not sys.stderr.isatty():
+        yield silent
+        return
+    from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
+    from rich.progress import Progress as Bar
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    screen = _console(stderr=True)
+    with Bar(*columns, console=screen, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(printable(title), total=None)
+
+        def update(share: float | None, text: str) -> None:
+            total = None if share is None else 1
+            bar.update(task, total=total, completed=share, description=printable(f"{title} {text}"))
+
+        yield update
+
+
 def _wrapped(line: str) -> str:
     if not sys.stdout.isatty():
         return line
@@ -82,37 +134,6 @@ def _print_table(table: TextTable) -> None:
     _console().print(drawn)
 
 
-def say(text: object = "") -> None:
-    """Print a line of the result."""
-    print(printable(text), flush=True)
-
-
-def note(text: object) -> None:
-    """Print a line on standard error. The work goes on if nothing reads that any more."""
-    try:
-        print(printable(text), file=sys.stderr)
-    except OSError:
-        discard(sys.stderr)
-
-
-def discard(stream: TextIO) -> None:
-    """Keep Python from failing again when it flushes a broken stream on its way out."""
-    with suppress(OSError):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-
-
-def in_option_terms(message: str) -> str:
-    """A classifier's message, with its settings written as the options that give them.
-
-    Examples
-    --------
-    >>> in_option_terms('Use budget=3, or class_weight="balanced".')
-    'Use --budget 3, or --class-weight balanced.'
-    """
-    text = _SETTING.sub(lambda found: f"--{found[1].replace('_', '-')} {found[2]}", message)
-    return text.replace("a lower budget", "a lower --budget")
-
-
 def _console(stderr: bool = False) -> "Console":
     """A Rich console that reads no markup. Pass users' text through `printable` first."""
     from rich.console import Console
@@ -120,59 +141,3 @@ def _console(stderr: bool = False) -> "Console":
     stream = sys.stderr if stderr else sys.stdout
     width = None if stream.isatty() else _WIDTH_OF_A_FILE
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
-
-
-def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print a table, with its first column to the left and the others to the right."""
-    from rich.table import Table
-
-    table = Table(box=None, pad_edge=False)
-    for place, name in enumerate(header):
-        table.add_column(printable(name), justify="right" if place else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(printable, row))
-    _console().print(table)
-
-
-@contextmanager
-def progress(title: str, shown: bool = True) -> Iterator[Callable[[float | None, str], None]]:
-    """A bar on standard error, if that is a terminal.
-
-    It yields `update(share, text)`, where the share runs from 0 to 1, or is None if it is unknown.
-    """
-    if not shown or not sys.stderr.isatty():
-        yield lambda share, text: None
-        return
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    screen = _console(stderr=True)
-    with Progress(*columns, console=screen, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(printable(title), total=None)
-
-        def update(share: float | None, text: str) -> None:
-            total = None if share is None else 1
-            bar.update(task, total=total, completed=share, description=printable(f"{title} {text}"))
-
-        yield update
-
-
-def paragraph(text: str) -> None:
-    """Print text, wrapped to the terminal."""
-    screen = _console()
-    screen.print(printable(text), soft_wrap=not screen.is_terminal)
-
-
-def show_columns(
-    header: Sequence[str], rows: Iterable[Sequence[object]], figures: Collection[int] = ()
-) -> None:
-    """Print a table of text. The columns whose places are in `figures` line up on the right."""
-    from rich.table import Table
-
-    table = Table(box=None, pad_edge=False)
-    for place, name in enumerate(header):
-        is_figure = place in figures
-        table.add_column(printable(name), justify="right" if is_figure else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(printable, row))
-    _console().print(table)

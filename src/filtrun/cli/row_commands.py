@@ -2,18 +2,20 @@
 
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from filtrun.cli import options
-from filtrun.cli.renderer import note, progress, say, show_table
+from filtrun.cli.renderer import Report, TextTable, note, progress, render
 from filtrun.files.read_options import ReadOptions
 from filtrun.phrases import clipped, counted
 
 if TYPE_CHECKING:
     from filtrun.jobs.prediction import Predicted
+    from filtrun.threat.threat_model import Threat
 
 
 _SUSPECTS_SHOWN = 20
@@ -44,55 +46,38 @@ def predict(
     low and high: no change within its budget can take the value past those bounds.
     """
     from filtrun.files.writing import check_output
-    from filtrun.jobs.prediction import predict_bands, predict_file
+    from filtrun.jobs.prediction import predict_file
     from filtrun.model_files import load_predictor
     from filtrun.models.value_predictor import ValuePredictor
 
     check_output(output, model, data)
     fitted = load_predictor(model)
     to_file = output is not None and str(output) != "-"
-    bar = progress("Predicting", shown=to_file or not sys.stdout.isatty())
-    if isinstance(fitted, ValuePredictor):
-        if probabilities or suspects:
-            option = "--probabilities" if probabilities else "--suspects"
-            raise ValueError(f"{option} is for classifiers, and {model} is a regressor. Drop it.")
-        with bar as update:
-            done = predict_bands(fitted, data, output, reading, update)
-        for remark in done.remarks:
-            note(remark)
-        if to_file:
-            note(
-                f"Wrote {output}. Rows: {done.rows:,}. The bands hold for any change to "
-                f"{fitted.threat_.describe()}, besides lost cells."
-            )
-        return
-
-    with bar as update:
+    is_regressor = isinstance(fitted, ValuePredictor)
+    if is_regressor and (probabilities or suspects):
+        option = "--probabilities" if probabilities else "--suspects"
+        raise ValueError(f"{option} is for classifiers, and {model} is a regressor. Drop it.")
+    with progress("Predicting", shown=to_file or not sys.stdout.isatty()) as update:
         done = predict_file(
-            fitted,
-            data,
-            output,
-            reading,
-            update,
-            probabilities=probabilities,
-            suspects=suspects,
+            fitted, data, output, reading, update, probabilities=probabilities, suspects=suspects
         )
-    for remark in done.remarks:
-        note(remark)
+
+    threat = fitted.threat_.describe()
+    note(*done.remarks)
     if done.with_lost_cells:
         note(
             f"{counted(done.with_lost_cells, 'row')} had lost cells, which count against the "
             f"radius. That left {done.without_guarantee:,} without a guarantee (radius 0)."
         )
     if to_file:
-        note(
-            f"Wrote {output}. Rows: {done.rows:,}. With a radius of at least "
-            f"{fitted.threat_.describe()}: {done.certified:,}."
-        )
+        guarantee = f"With a radius of at least {threat}: {done.certified:,}."
+        if is_regressor:
+            guarantee = f"The bands hold for any change to {threat}, besides lost cells."
+        note(f"Wrote {output}. Rows: {done.rows:,}. {guarantee}")
     elif fitted.threat_.one_way:
-        note(f"The radii are for the model's threat: {fitted.threat_.describe()}.")
+        note(f"The radii are for the model's threat: {threat}.")
     if suspects:
-        _note_suspects(done)
+        note(*_suspect_counts(done))
 
 
 @options.reads_tables
@@ -116,7 +101,7 @@ def explain(
     against, and the smallest change found that moves the label. For a regressor it prints the
     value and its band, what pushes it up and down, and the worst change found.
     """
-    from filtrun.cli.explain_report import show_label, show_value
+    from filtrun.cli.explain_report import label_report, value_report
     from filtrun.files.writing import check_output
     from filtrun.jobs.explanation import explain_label, explain_value, read_row
     from filtrun.model_files import load_predictor
@@ -127,9 +112,9 @@ def explain(
     with progress("Reading"):
         found = read_row(fitted, data, row, reading)
     if isinstance(fitted, ValuePredictor):
-        show_value(fitted, found, explain_value(fitted, found))
+        render(value_report(fitted, found, explain_value(fitted, found)))
     else:
-        show_label(fitted, found, explain_label(fitted, found))
+        render(label_report(fitted, found, explain_label(fitted, found)))
 
 
 @options.reads_tables
@@ -177,55 +162,43 @@ def attack(
         budget = classifier.budget_
     with progress("Attacking", shown=to_file) as update:
         done = attack_file(classifier, data, output, budget, reading, update)
-    for remark in done.remarks:
-        note(remark)
+    note(*done.remarks)
 
     threat = classifier.threat_.with_budget(budget)
-    attacked = threat.exposes(classifier.classes_)
-    by_class = {"rows": done.rows, "safe": done.safe, "moved": done.moved}
-    counts = {name: count[attacked] for name, count in by_class.items()}
-    total = {name: int(count.sum()) for name, count in counts.items()}
-    classes = [
-        {"class": str(label)} | {name: int(count[i]) for name, count in counts.items()}
-        for i, label in enumerate(classifier.classes_[attacked])
-    ]
+    facts = done.facts(threat, classifier.classes_)
     if as_json:
-        summary = {
-            "budget": budget,
-            "units": len(threat.units),
-            "unit": threat.units.noun,
-            "threat": threat.describe(),
-            "protect": None if threat.protect is None else str(threat.protect),
-        }
-        print(json.dumps(summary | total | {"classes": classes}, indent=2))
+        print(json.dumps(facts, indent=2))
     elif to_file:
-        pause = "," if threat.one_way else ""
-        say(
-            f"Changing up to {threat.describe()}{pause} moved {total['moved']:,} of "
-            f"{total['rows']:,} labels. {total['safe']:,} are proved safe."
+        render([*_attack_report(facts, threat, int(done.rows.sum())), f"Wrote {output}."])
+
+
+def _attack_report(facts: dict[str, Any], threat: "Threat", all_rows: int) -> Report:
+    pause = "," if threat.one_way else ""
+    yield (
+        f"Changing up to {threat.describe()}{pause} moved {facts['moved']:,} of "
+        f"{facts['rows']:,} labels. {facts['safe']:,} are proved safe."
+    )
+    if threat.protect is not None:
+        yield (
+            f"Only the rows labelled {threat.protect} were attacked. "
+            f"The other {all_rows - facts['rows']:,} were written as they were."
         )
-        if threat.protect is not None:
-            say(
-                f"Only the rows labelled {threat.protect} were attacked. "
-                f"The other {done.rows[~attacked].sum():,} were written as they were."
-            )
-        header = ["Label before", "Rows", "Proved safe", "Moved"]
-        show_table(header, [list(each.values()) for each in classes])
-        say(f"Wrote {output}.")
+    header = ["Label before", "Rows", "Proved safe", "Moved"]
+    yield TextTable(header, [list(each.values()) for each in facts["classes"]])
 
 
-def _note_suspects(done: "Predicted") -> None:
+def _suspect_counts(done: "Predicted") -> Iterator[str]:
     """How often each unit was flagged, with the commonest first."""
-    note(
+    yield (
         f"Rows with a suspect: {done.with_suspects:,} of {done.rows:,}. About 1% of clean rows "
         "have one. This is a diagnosis, and no proof covers it."
     )
     for unit, count in done.tops.most_common(1):
-        note(
+        yield (
             f"Flagged or not, {clipped(unit)} fits worst most often: in {count / done.rows:.1%} "
             "of the rows."
         )
     for unit, count in done.flags.most_common(_SUSPECTS_SHOWN):
-        note(f"  {clipped(unit)}: {counted(count, 'row')} ({count / done.rows:.1%})")
+        yield f"  {clipped(unit)}: {counted(count, 'row')} ({count / done.rows:.1%})"
     if len(done.flags) > _SUSPECTS_SHOWN:
-        note(f"  and {len(done.flags) - _SUSPECTS_SHOWN:,} more, none flagged more often")
+        yield f"  and {len(done.flags) - _SUSPECTS_SHOWN:,} more, none flagged more often"

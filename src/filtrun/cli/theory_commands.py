@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from filtrun.cli import options
-from filtrun.cli.renderer import progress, say, show_table
+from filtrun.cli.renderer import BLANK, Report, TextTable, progress, render
 from filtrun.files.read_options import ReadOptions
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def bounds(
             "Give either --example NAME --dim D, or DATA --target COL with any options for tables."
         )
 
-    from filtrun.cli.fit_report import show_reading
+    from filtrun.cli.fit_report import reading_report
     from filtrun.files.training_table import read_training
     from filtrun.jobs.bounds import example_bounds, table_bounds
 
@@ -65,8 +65,7 @@ def bounds(
         with progress("Reading"):
             table = read_training(data, target, reading, ignore or (), use or ())
         if not as_json:
-            show_reading(table)
-            say()
+            render([*reading_report(table), BLANK])
         with progress("Bounding"):
             found = table_bounds(table, budget, covariance, seed)
     elif example and dim:
@@ -75,7 +74,7 @@ def bounds(
     if as_json:
         print(json.dumps(asdict(found), indent=2))
     else:
-        _show(found)
+        render(_bounds_report(found))
 
 
 def reproduce(
@@ -99,14 +98,14 @@ def reproduce(
 
     with progress("Reproducing") as update:
         names = reproduce(output, only or (), progress=update)
-    say(f"Wrote PNG, PDF and CSV files to {output}: {', '.join(names)}.")
+    render([f"Wrote PNG, PDF and CSV files to {output}: {', '.join(names)}."])
 
 
-def _show(found: "Bounds") -> None:
-    say(f"Model: {found.model}, {found.covariance} covariance, ‖ν‖₂ = {found.norm:.4g}.")
+def _bounds_report(found: "Bounds") -> Report:
+    yield f"Model: {found.model}, {found.covariance} covariance, ‖ν‖₂ = {found.norm:.4g}."
     budget = f"{found.budget} of {found.columns} columns"
-    say(f"The lowest robust error of any classifier, with {budget} changed:")
-    say()
+    yield f"The lowest robust error of any classifier, with {budget} changed:"
+    yield BLANK
     bracket = found.bracket
     ends = {
         f"Bracket, {bracket.confidence:.0%} confidence": bracket,
@@ -117,8 +116,7 @@ def _show(found: "Bounds") -> None:
     for name, each in ends.items():
         lower, upper = each.rounded()
         rows.append((name, f"{lower:.4f}", f"{upper:.4f}"))
-    show_table(["", "At least", "At most"], rows)
+    yield TextTable(["", "At least", "At most"], rows)
     if found.remarks:
-        say()
-    for remark in found.remarks:
-        say(remark)
+        yield BLANK
+        yield from found.remarks

@@ -141,7 +141,7 @@ def _read_table(
     data: str, target: str, training: "TrainingOptions", reading: ReadOptions
 ) -> tuple["TrainingTable", dict[str, Any]]:
     """Read a training table, and say how. The settings are a model's, but for its budget."""
-    from filtrun.cli.fit_report import show_reading
+    from filtrun.cli.fit_report import reading_report
     from filtrun.files.targets import NotClassesError
     from filtrun.files.training_table import read_training
     from filtrun.selection.settings import model_settings
@@ -169,7 +169,7 @@ def _read_table(
     _refuse_ambiguous_target(table, training.use)
     settings = model_settings(table, training)
     with suppress(BrokenPipeError):  # A reader that has had enough must not cost the output file.
-        show_reading(table)
+        render(reading_report(table))
     return table, settings
 
 

@@ -1,10 +1,10 @@
 """From a table of any length to its answers, or to its attacked copy, in constant memory."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import compress
-from typing import NamedTuple, TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -20,25 +20,15 @@ from filtrun.models.label_predictor import ScorePredictor
 from filtrun.models.results import Band, Certificate
 from filtrun.models.value_predictor import ValuePredictor
 from filtrun.progress import Progress, silent
-from filtrun.suspects.detector import Suspects
 from filtrun.threat.enforcement import Attack
-
-T = TypeVar("T")
+from filtrun.threat.threat_model import Threat
 
 _ANSWERS = ("label_before", "label_after", "changed")
 
 
-class _Answers(NamedTuple):
-    """What a model says of a batch, and the columns that it adds to the output."""
-
-    certificate: Certificate
-    columns: dict[str, pl.Series]
-    suspects: Suspects | None
-
-
 @dataclass
 class Predicted:
-    """What `predict_file` did.
+    """What `predict_file` did. For a regressor, only `rows` and `remarks` are set.
 
     Attributes
     ----------
@@ -69,26 +59,9 @@ class Predicted:
     tops: Counter[str] = field(default_factory=Counter)
     remarks: list[str] = field(default_factory=list)
 
-    def count(self, certificate: Certificate, budget: int) -> None:
-        """Add some rows' answers."""
-        lost = certificate.lost > 0
-        self.rows += len(certificate)
-        self.certified += int(np.sum(certificate.radius >= budget))
-        self.with_lost_cells += int(np.sum(lost))
-        self.without_guarantee += int(np.sum(lost & (certificate.radius == 0)))
-
-    def count_suspects(self, found: Suspects) -> None:
-        """Add some rows' flags, and their highest scores."""
-        self.with_suspects += int(np.count_nonzero(found.flagged.any(axis=1)))
-        flags = np.count_nonzero(found.flagged, axis=0)
-        tops = np.bincount(found.score.argmax(axis=1)) if found.units else flags
-        for counter, by_unit in ((self.flags, flags), (self.tops, tops)):
-            for unit in np.flatnonzero(by_unit).tolist():
-                counter[found.units[unit]] += int(by_unit[unit])
-
 
 def predict_file(
-    model: ScorePredictor,
+    model: ScorePredictor | ValuePredictor,
     data: Place,
     output: Place | None,
     options: ReadOptions | None = None,
@@ -97,12 +70,12 @@ def predict_file(
     probabilities: bool = False,
     suspects: bool = False,
 ) -> Predicted:
-    """Write a row for each row of `data`: the columns that are not features, label and radius.
+    """Write a row for each row of `data`: the columns that are not features, and the answer.
 
     Parameters
     ----------
-    model : ScorePredictor
-        A fitted classifier.
+    model : ScorePredictor or ValuePredictor
+        A classifier, which answers with label and radius, or a regressor: value, low and high.
     data, output : str or path
         The table to read and the file to write. "-" is standard input or output.
     options : ReadOptions, optional
@@ -121,55 +94,23 @@ def predict_file(
     reader = ModelReader(model, data, options)
     done = Predicted()
 
-    def work(table: Table) -> _Answers:
-        certificate = _certificate(model, table)
-        columns = {
-            "label": _label_text(model, certificate.label),
-            "radius": pl.Series(certificate.radius),
-        }
-        if probabilities:
-            columns |= _probability_columns(model, table)
-        found = model.suspects(table) if suspects and len(table) else None
-        if suspects:
-            columns["suspects"] = _flagged_text(found)
-        return _Answers(certificate, columns, found)
+    def answered(batch: Batch) -> tuple[pl.DataFrame, float | None]:
+        if isinstance(model, ValuePredictor):
+            columns = _band_columns(model, batch.table)
+        else:
+            columns = _label_columns(model, batch.table, done)
+            if probabilities:
+                columns |= _probability_columns(model, batch.table)
+            if suspects:
+                columns["suspects"] = _suspect_column(model, batch.table, done)
+        return pl.DataFrame(_carried(batch.others, columns) | columns), batch.share
 
     def frames() -> Iterator[pl.DataFrame]:
-        for batch, answers in _answered(work, reader):
-            done.count(answers.certificate, model.budget_)
-            if answers.suspects is not None:
-                done.count_suspects(answers.suspects)
-            yield pl.DataFrame(_carried(batch.others, answers.columns) | answers.columns)
-            progress(batch.share, f"{done.rows:,} rows")
-
-    write_csv(frames(), output)
-    done.remarks = reader.remarks
-    return done
-
-
-def predict_bands(
-    model: ValuePredictor,
-    data: Place,
-    output: Place | None,
-    options: ReadOptions | None = None,
-    progress: Progress = silent,
-) -> Predicted:
-    """Write a row for each row of `data`: the columns that are not features, value, low and high.
-
-    The arguments are those of `predict_file`. Only `rows` and `remarks` of the result are set.
-    """
-    reader = ModelReader(model, data, options)
-    done = Predicted()
-
-    def work(table: Table) -> dict[str, pl.Series]:
-        band = model.certify(table) if len(table) else Band(*np.zeros((3, 0)))
-        return {name: pl.Series(getattr(band, name)) for name in ("value", "low", "high")}
-
-    def frames() -> Iterator[pl.DataFrame]:
-        for batch, columns in _answered(work, reader):
-            done.rows += len(batch.table)
-            yield pl.DataFrame(_carried(batch.others, columns) | columns)
-            progress(batch.share, f"{done.rows:,} rows")
+        # A thread answers while the next batch is read, so a short file fails before any output.
+        for frame, share in one_ahead(answered, reader):
+            done.rows += frame.height
+            yield frame
+            progress(share, f"{done.rows:,} rows")
 
     write_csv(frames(), output)
     done.remarks = reader.remarks
@@ -196,6 +137,23 @@ class Attacked:
     safe: Array
     moved: Array
     remarks: list[str] = field(default_factory=list)
+
+    def facts(self, threat: Threat, classes: Array) -> dict[str, Any]:
+        """The threat, and the counts in the classes that it attacks, in the types of JSON."""
+        attacked = np.flatnonzero(threat.exposes(classes))
+        counts = {"rows": self.rows, "safe": self.safe, "moved": self.moved}
+        return {
+            "budget": threat.budget,
+            "units": len(threat.units),
+            "unit": threat.units.noun,
+            "threat": threat.describe(),
+            "protect": None if threat.protect is None else str(threat.protect),
+            **{name: int(count[attacked].sum()) for name, count in counts.items()},
+            "classes": [
+                {"class": str(classes[i])} | {name: int(count[i]) for name, count in counts.items()}
+                for i in attacked
+            ],
+        }
 
 
 def attack_file(
@@ -264,22 +222,20 @@ def _label_text(model: ScorePredictor, labels: Array) -> pl.Series:
     return names.gather(model.classes_.searchsorted(labels))
 
 
-def _answered(work: Callable[[Table], T], batches: Iterable[Batch]) -> Iterator[tuple[Batch, T]]:
-    """Each batch's answers, which a thread works out while the next batch is read.
-
-    Reading ahead also lets a short file fail before any of it has been answered.
-    """
-
-    def answer(batch: Batch) -> tuple[Batch, T]:
-        return batch, work(batch.table)
-
-    return one_ahead(answer, batches)
+def _band_columns(model: ValuePredictor, table: Table) -> dict[str, pl.Series]:
+    band = model.certify(table) if len(table) else Band(*np.zeros((3, 0)))
+    return {name: pl.Series(getattr(band, name)) for name in ("value", "low", "high")}
 
 
-def _certificate(model: ScorePredictor, table: Table) -> Certificate:
-    if len(table):
-        return model.certify(table)
-    return Certificate(model.classes_[:0], np.zeros(0, int), np.zeros(0, int))
+def _label_columns(model: ScorePredictor, table: Table, done: Predicted) -> dict[str, pl.Series]:
+    """The labels and the radii, which are counted in `done`."""
+    no_answers = Certificate(model.classes_[:0], *np.zeros((2, 0), int))
+    found = model.certify(table) if len(table) else no_answers
+    lost = found.lost > 0
+    done.certified += int(np.sum(found.radius >= model.budget_))
+    done.with_lost_cells += int(np.sum(lost))
+    done.without_guarantee += int(np.sum(lost & (found.radius == 0)))
+    return {"label": _label_text(model, found.label), "radius": pl.Series(found.radius)}
 
 
 def _probability_columns(model: ScorePredictor, table: Table) -> dict[str, pl.Series]:
@@ -291,12 +247,19 @@ def _probability_columns(model: ScorePredictor, table: Table) -> dict[str, pl.Se
     }
 
 
-def _flagged_text(found: Suspects | None) -> pl.Series:
-    """Each row's flagged units, with the likeliest culprit first. None stands for no rows."""
-    text = pl.Series(dtype=pl.String)
-    if found is None:
+def _suspect_column(model: ScorePredictor, table: Table, done: Predicted) -> pl.Series:
+    """Each row's flagged units, with the likeliest culprit first. They are counted in `done`."""
+    text = pl.Series(dtype=pl.String).extend_constant(None, len(table))
+    if not len(table):
         return text
-    text = text.extend_constant(None, len(found.flagged))
+    found = model.suspects(table)
+    done.with_suspects += int(np.count_nonzero(found.flagged.any(axis=1)))
+    counts = np.count_nonzero(found.flagged, axis=0)
+    tops = np.bincount(found.score.argmax(axis=1)) if found.units else counts
+    for counter, by_unit in ((done.flags, counts), (done.tops, tops)):
+        for unit in np.flatnonzero(by_unit).tolist():
+            counter[found.units[unit]] += int(by_unit[unit])
+
     rows, units = np.nonzero(found.flagged)
     names = pl.Series(found.units, dtype=pl.String).gather(units)
     flags = pl.DataFrame({"row": rows, "unit": names, "score": found.score[rows, units]})
