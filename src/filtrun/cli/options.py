@@ -167,28 +167,13 @@ def _training(
         int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="For the split and the fit.")
     ] = 0,
 ) -> "TrainingOptions":
+    given: dict[str, Any] = {name: each for name, each in locals().items() if each is not None}
+    if false_alarms is not None:
+        given["false_alarms"] = _rate(false_alarms)
+
     from filtrun.selection.settings import TrainingOptions
 
-    return TrainingOptions(
-        model=model,
-        task=task,
-        class_weight=class_weight,
-        weight=weight,
-        split_by=split_by,
-        ignore=ignore or (),
-        use=use or (),
-        missing=missing or (),
-        categorical=categorical or (),
-        trust=trust or (),
-        group=group or (),
-        group_by_prefix=group_by_prefix,
-        up=up or (),
-        down=down or (),
-        protect=protect,
-        false_alarms=None if false_alarms is None else _rate(false_alarms),
-        trees=trees,
-        seed=seed,
-    )
+    return TrainingOptions(**given)
 
 
 trains_models = _shared(_training, "training")

@@ -402,10 +402,10 @@ class _Survey(NamedTuple):
     seen_once: Array  # how many categories were in one row only
 
 
-def _reader(table: Table, categories: Categories) -> Schema:
+def _reader(table: Table, categories: Categories, codes: MissingCodes = _NO_CODES) -> Schema:
     """A schema that can encode a table, and knows nothing else of it."""
     zeros = np.zeros(table.width)
-    return replace(Schema.of_numbers(zeros, zeros), categories=categories)
+    return replace(Schema.of_numbers(zeros, zeros), categories=categories, missing=codes)
 
 
 def _survey(table: Table, categories: Categories, codes: MissingCodes = _NO_CODES) -> _Survey:
@@ -414,7 +414,7 @@ def _survey(table: Table, categories: Categories, codes: MissingCodes = _NO_CODE
     fraction = np.zeros(table.width, bool)
     gaps = np.zeros(table.width, bool)
     missing = np.zeros(table.width, np.int64)
-    reader = replace(_reader(table, categories), missing=codes)
+    reader = _reader(table, categories, codes)
     categorical = list(categories)
     starts = reader.category_starts[:-1]
     seen = np.zeros(reader.category_starts[-1], np.int64)

@@ -342,10 +342,8 @@ class PolarsTable(Table):
         series = self.data.to_series(column)
         if series.dtype != pl.String and not self.declared[column]:
             return _distinct_cells(series.to_list())
-        series = series.cast(pl.String)
-        values = series.drop_nulls().unique(maintain_order=True)
-        index = series.cast(pl.Enum(values)).to_physical().cast(pl.Int64).fill_null(len(values))
-        return index.to_numpy(), [*values.to_list(), None]
+        index, values = factorize_text(series.cast(pl.String))
+        return index, [*values, None]
 
     def edited(self, edits: Iterable[Edit]) -> Any:
         return self.data.with_columns(
@@ -405,6 +403,14 @@ def factorize(values: list[Any]) -> Distinct:
     except TypeError:  # Lists and dicts have no hash.
         return np.arange(len(values)), values
     return np.fromiter(map(index.__getitem__, values), np.intp, len(values)), list(index)
+
+
+def factorize_text(text: Any) -> Distinct:
+    """`factorize` for a Polars column of text. A null's index is one past the end of the list."""
+    pl = sys.modules["polars"]
+    values = text.drop_nulls().unique(maintain_order=True)
+    index = text.cast(pl.Enum(values)).to_physical().cast(pl.Int64).fill_null(len(values))
+    return index.to_numpy(), values.to_list()
 
 
 def _distinct_cells(column: list[Any]) -> Distinct:

@@ -19,6 +19,7 @@ from filtrun.data import cells, limits
 from filtrun.data.cells import read_number
 from filtrun.data.column_kinds import are_codes, is_numeric
 from filtrun.data.schema import MissingCodes
+from filtrun.data.tables import factorize_text
 from filtrun.files.sources import BLOCK_CELLS, Source, as_text, folded, nearest, stacked
 from filtrun.phrases import clipped, listed
 
@@ -132,10 +133,8 @@ class Notation:
         places = np.flatnonzero(left | doubts if self.thousands else left)
         if not len(places):
             return Numbers(values, places, np.flatnonzero(doubts))
-        leftovers = text.gather(places)
-        distinct = leftovers.unique()
-        index = leftovers.cast(pl.Enum(distinct)).to_physical().to_numpy()
-        readings = np.array([self._read_cell(cell) for cell in distinct.to_list()], float)
+        index, distinct = factorize_text(text.gather(places))
+        readings = np.array([self._read_cell(cell) for cell in distinct], float)
         values[places], is_word, doubts[places] = readings[index].T
         return Numbers(values, places[is_word > 0], np.flatnonzero(doubts))
 

@@ -22,7 +22,7 @@ from filtrun.data.batching import one_ahead
 from filtrun.data.cells import read_number
 from filtrun.data.file_form import FileForm
 from filtrun.data.schema import Schema
-from filtrun.data.tables import ArrayTable, Distinct, Edit, as_table
+from filtrun.data.tables import ArrayTable, Distinct, Edit, as_table, factorize_text
 from filtrun.files.columns import Notation, without_codes, without_words
 from filtrun.files.delimited import open_delimited
 from filtrun.files.read_options import Place, ReadOptions
@@ -202,11 +202,8 @@ class _Decoder:
 
     def _categories(self, column: int, text: pl.Series) -> Distinct:
         """A categorical column's distinct cells, as text, which the model will look up itself."""
-        text = without_codes(text, self.schema.missing, self.notation)
-        distinct = text.drop_nulls().unique(maintain_order=True)
-        codes = text.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64)
-        index = codes.fill_null(len(distinct)).to_numpy()
-        values = [*(self._category(column, cell) for cell in distinct.to_list()), None]
+        index, distinct = factorize_text(without_codes(text, self.schema.missing, self.notation))
+        values = [*(self._category(column, cell) for cell in distinct), None]
         name = self.schema.labels[column]
         sizes = np.bincount(index, minlength=len(values))
         for i in np.flatnonzero(np.isnan(self.schema.codes(column, values)) & (sizes > 0)):
@@ -348,7 +345,7 @@ def open_table(place: Place, wanted: Wanted, options: ReadOptions) -> Iterator[S
     if name == "-":
         yield open_delimited(sys.stdin.buffer, "standard input", 0, wanted, options)
     # These two formats load libraries of some 20 MB, which a text file has no use for.
-    elif path.is_dir() or suffix in _PARQUET:
+    elif is_parquet(path):
         from filtrun.files.parquet import open_parquet
 
         yield open_parquet(path, wanted, options)
@@ -366,6 +363,11 @@ def open_table(place: Place, wanted: Wanted, options: ReadOptions) -> Iterator[S
     else:
         with path.open("rb") as stream:
             yield open_delimited(stream, name, path.stat().st_size, wanted, options)
+
+
+def is_parquet(path: Path) -> bool:
+    """Whether a table is read as Parquet, as any folder is."""
+    return path.is_dir() or path.suffix.lower() in _PARQUET
 
 
 def read_rows(

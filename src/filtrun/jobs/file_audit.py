@@ -20,7 +20,7 @@ from filtrun.auditing.model_inputs import fitted_names
 from filtrun.auditing.sparse_attack import our_model_of
 from filtrun.files.columns import matching
 from filtrun.files.read_options import Place, ReadOptions
-from filtrun.files.reading import ModelReader, open_table, read_rows
+from filtrun.files.reading import ModelReader, is_parquet, open_table, read_rows
 from filtrun.files.sources import Wanted, distinct_names, without_padding
 from filtrun.files.targets import known_labels
 from filtrun.files.training_table import TrainingTable, read_training
@@ -184,8 +184,7 @@ def _file_cells(
 ) -> FileCells:
     """Some rows of a file's blocks."""
     frames = [pl.DataFrame(block.rename_columns(names)) for block in blocks]
-    is_parquet = Path(data).is_dir() or Path(data).suffix.lower() in (".parquet", ".pq", ".parq")
-    return FileCells(pl.concat(frames, how="vertical_relaxed")[rows], typed=is_parquet)
+    return FileCells(pl.concat(frames, how="vertical_relaxed")[rows], typed=is_parquet(Path(data)))
 
 
 def _only(names: list[str], table: TrainingTable, imported: Imported, data: Place) -> TrainingTable:
