@@ -18,7 +18,7 @@ def test_the_fast_cast_reads_every_cell_as_the_grammar_does(mark):
 
 
 @pytest.mark.parametrize(
-    ("notation", "values", "doubts"),
+    ("notation", "values", "ambiguous"),
     [
         (Notation("."), [1234, -1.234, 1234], [0, 2]),
         (Notation(","), [1.234, -1234, 1.234], [1]),
@@ -26,10 +26,10 @@ def test_the_fast_cast_reads_every_cell_as_the_grammar_does(mark):
         (Notation(",", thousands=False), [1.234, -1.234, 1.234], [1]),
     ],
 )
-def test_the_notation_settles_a_number_with_two_readings(notation, values, doubts):
+def test_the_notation_settles_a_number_with_two_readings(notation, values, ambiguous):
     numbers = notation.read(pl.Series(["1,234", "-1.234", "$1,234", "0,125", "0.125"]))
     assert numbers.values.tolist() == [*values, 0.125, 0.125]
-    assert numbers.doubts.tolist() == doubts
+    assert numbers.ambiguous.tolist() == ambiguous
 
 
 def test_words_are_told_from_ways_to_say_missing():

@@ -69,16 +69,16 @@ class Numbers(NamedTuple):
 
     values: Array  # NaN for anything but a number
     words: Array  # the places of the cells that are neither numbers nor missing
-    doubts: Array  # the places of the cells like 1,234 whose mark is not the decimal one
+    ambiguous: Array  # the places of the cells like 1,234 whose mark is not the decimal one
 
     def by_column(self, height: int) -> Iterator["Numbers"]:
         """The parts of columns of that height, which were read end to end."""
         for start in range(0, len(self.values), height):
-            words, doubts = (
+            words, ambiguous = (
                 places[slice(*places.searchsorted([start, start + height]))] - start
-                for places in (self.words, self.doubts)
+                for places in (self.words, self.ambiguous)
             )
-            yield Numbers(self.values[start : start + height], words, doubts)
+            yield Numbers(self.values[start : start + height], words, ambiguous)
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class Notation:
             return Numbers(values, places, places)
         rest = self._read_odd(text.gather(places))
         values[places] = rest.values
-        return Numbers(values, places[rest.words], places[rest.doubts])
+        return Numbers(values, places[rest.words], places[rest.ambiguous])
 
     def _read_odd(self, text: pl.Series) -> Numbers:
         """Cells that have padding or the other mark, or that only the grammar can read."""
@@ -128,18 +128,18 @@ class Notation:
         cast = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         values = cast.to_numpy(writable=True)
         two_readings = rf"^[+-]?[1-9][0-9]{{0,2}}[{_OTHER_MARK[self.decimal]}][0-9]{{3}}$"
-        doubts = text.str.contains(two_readings).to_numpy(writable=True)
+        ambiguous = text.str.contains(two_readings).to_numpy(writable=True)
         left = cast.is_null().to_numpy()
-        places = np.flatnonzero(left | doubts if self.thousands else left)
+        places = np.flatnonzero(left | ambiguous if self.thousands else left)
         if not len(places):
-            return Numbers(values, places, np.flatnonzero(doubts))
+            return Numbers(values, places, np.flatnonzero(ambiguous))
         index, distinct = factorize_text(text.gather(places))
         readings = np.array([self._read_cell(cell) for cell in distinct], float)
-        values[places], is_word, doubts[places] = readings[index].T
-        return Numbers(values, places[is_word > 0], np.flatnonzero(doubts))
+        values[places], is_word, ambiguous[places] = readings[index].T
+        return Numbers(values, places[is_word > 0], np.flatnonzero(ambiguous))
 
     def _read_cell(self, cell: str) -> tuple[float, bool, bool]:
-        """A cell's value, whether it is a word, and whether it is in doubt."""
+        """A cell's value, whether it is a word, and whether it has two readings."""
         value = read_number(cell, self.decimal)
         if value is None:
             return np.nan, cell.strip().lower() not in cells.MISSING, False
@@ -209,7 +209,7 @@ class TrainingColumns:
             for name, column in some.items():
                 if name in numbers and _holds_numbers(column, numbers[name]):
                     self.words[name] = len(numbers[name].words)
-                    self.grouped |= notation.thousands and len(numbers[name].doubts) > 0
+                    self.grouped |= notation.thousands and len(numbers[name].ambiguous) > 0
                     yield name, numbers[name].values
                 elif name in numbers or name in self._declared:
                     yield name, _categories(column)
@@ -239,15 +239,17 @@ class TrainingColumns:
         text, owners = self._voters()
         as_point, as_comma = (Notation(mark).read(text) for mark in ".,")
         # Only a file with semicolons is likely to write a thousand as 1.234.
-        doubtful = np.union1d(as_point.doubts, as_comma.doubts) if european else as_point.doubts
+        ambiguous = (
+            np.union1d(as_point.ambiguous, as_comma.ambiguous) if european else as_point.ambiguous
+        )
         votes = np.where(text.str.contains(_SHOWS_COMMA).to_numpy(), -1, 1)
         votes[np.isnan(as_point.values)] = 0
-        votes[doubtful] = 0
+        votes[ambiguous] = 0
         if abs(votes.sum()) >= _LEAD:
             return "." if votes.sum() > 0 else ","
-        if len(doubtful) < _LEAD:
+        if len(ambiguous) < _LEAD:
             return "," if european else "."
-        first = int(doubtful[0])
+        first = int(ambiguous[0])
         raise ValueError(
             f"{clipped(text[first])} in column {owners[first]!r} of {self._source.name} could have "
             "decimals or thousands, and the other cells do not tell. Say which mark is the decimal "

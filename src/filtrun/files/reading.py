@@ -138,7 +138,7 @@ class _Tally:
         self.gaps = _Trouble("Missing")
         self.words = _Trouble("Not a number, such as {}, and so missing")
         self.unseen = _Trouble("Not a known category, such as {}, and so missing")
-        self.doubts = _Trouble("Decimals or thousands, such as {} (--decimal settles it)")
+        self.ambiguous = _Trouble("Decimals or thousands, such as {} (--decimal settles it)")
 
     @property
     def missing(self) -> Counter[str]:
@@ -149,7 +149,7 @@ class _Tally:
         """A sentence for each kind of trouble that there was."""
         lines = [
             f"{kind.sentence.format(repr(clipped(kind.example)))}: {by_column(kind.counts)}."
-            for kind in (self.gaps, self.words, self.unseen, self.doubts)
+            for kind in (self.gaps, self.words, self.unseen, self.ambiguous)
             if kind.counts.total()
         ]
         if dead := [name for name, count in self.missing.items() if count == self.rows > 1]:
@@ -195,7 +195,10 @@ class _Decoder:
         places = np.array(list(columns))
         numbers = self.notation.read(text)
         data.T[places] = numbers.values.reshape(len(places), height)
-        for trouble, at in ((self.tally.words, numbers.words), (self.tally.doubts, numbers.doubts)):
+        for trouble, at in (
+            (self.tally.words, numbers.words),
+            (self.tally.ambiguous, numbers.ambiguous),
+        ):
             if len(at):
                 trouble.add(self._by_name(np.bincount(places[at // height])), text[int(at[0])])
         return np.bincount(places[numbers.words // max(1, height)], minlength=width)
@@ -281,7 +284,7 @@ class ModelReader:
             yield from self._batches(source, decoder)
         tally = decoder.tally
         if self._options.decimal or (form.grouped and decoder.notation == Notation(form.decimal)):
-            tally.doubts.counts.clear()
+            tally.ambiguous.counts.clear()
         self.remarks = [*source.remarks, *filter(None, [source.bad_bytes]), *tally.lines()]
         if not sparse and tally.missing.total() == tally.rows * self._schema.width > 0:
             raise ValueError(f"No feature of {self.name} can be read. {' '.join(self.remarks)}")
