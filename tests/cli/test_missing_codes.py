@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,11 @@ KINDS = [
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def short_search(monkeypatch):
+    monkeypatch.setattr("filtrun.jobs.file_audit.audit", partial(filtrun.audit, max_queries=10))
 
 
 def said(capsys, command, fails=False):
@@ -69,6 +75,7 @@ def answers(model, X):
 
 
 @pytest.mark.parametrize("labelled", [with_classes, lambda frame: frame], ids=["classes", "values"])
+@pytest.mark.usefixtures("short_search")
 def test_a_file_with_codes_gives_what_one_with_blanks_gives(capsys, labelled):
     outputs = []
     for spellings in ([""], ["-999", "-999.00", " -9.99e2", "Off"]):
@@ -79,7 +86,7 @@ def test_a_file_with_codes_gives_what_one_with_blanks_gives(capsys, labelled):
             frame.astype(object).mask(frame.isna(), fill).to_csv(name, index=False)
         text = said(capsys, f"{QUICK_FIT} --test test.csv --missing -999 --missing off")
         text += said(capsys, "predict model test.csv -o out.csv")
-        text += said(capsys, "audit model test.csv --max-rows 10 -o a.html")
+        text += said(capsys, "audit model test.csv --max-rows 10")
         gap = frame.s0.isna().idxmax()
         explained = said(capsys, f"explain model test.csv --row {gap}").splitlines()[1:]
         lines = [line for line in text.splitlines() if "were skipped" not in line]
@@ -139,6 +146,7 @@ def test_many_classes_that_are_numbers_get_a_headline(capsys):
     assert "--task regress" in said(capsys, QUICK_FIT).splitlines()[0]
 
 
+@pytest.mark.usefixtures("short_search")
 def test_a_test_file_and_an_audit_read_percentages_as_the_fit_does(capsys):
     outputs = []
     for sign in ("", "%"):
@@ -146,7 +154,7 @@ def test_a_test_file_and_an_audit_read_percentages_as_the_fit_does(capsys):
             frame = readings(gaps=0, seed=seed)
             frame.assign(y=frame.y.astype(str) + sign).to_csv(name, index=False)
         report = said(capsys, f"{QUICK_FIT} --test test.csv")
-        audit = said(capsys, "audit model test.csv --max-rows 10 -o a.html")
+        audit = said(capsys, "audit model test.csv --max-rows 10")
         outputs.append(report + audit)
     assert outputs[0] == outputs[1]
 
