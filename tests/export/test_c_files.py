@@ -13,8 +13,8 @@ from filtrun import EvidenceClassifier, EvidenceRegressor, export_c, load
 from filtrun.export import c_text
 from filtrun.model_files import load_predictor
 
-SAVED = Path(__file__).parent.parent / "format2"
-PAGE = Path(__file__).parents[3] / "docs" / "export.md"
+SAVED = Path(__file__).parent.parent / "models" / "format2"
+PAGE = Path(__file__).parents[2] / "docs" / "export.md"
 
 
 @pytest.fixture(scope="module")

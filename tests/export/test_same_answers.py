@@ -16,7 +16,7 @@ from filtrun.regression.ordinal_rule import OrdinalRule
 
 pytestmark = needs_compiler
 
-MODELS = Path(__file__).parent.parent
+MODELS = Path(__file__).parent.parent / "models"
 SAVED = ["format1/evidence", "format2/evidence", "format2/saturating", "format2/evidence_regressor"]
 # More terms, and more blocks, than the stack keeps.
 WIDE = 4200
