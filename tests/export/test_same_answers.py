@@ -42,7 +42,7 @@ def with_sums():
     return Terms.join([Terms.of_columns(np.arange(7, 11)), differences, three])
 
 
-def ladder(columns, budget, **units):
+def ordinal(columns, budget, **units):
     rng = np.random.default_rng(columns)
     like = rule_of(columns, [0, 1], 1, **units)
     blocks = len(like.blocks)
@@ -93,9 +93,9 @@ RULES = {
     "wide_saturating": lambda: leaning(
         rule_of(WIDE, [0, 1], 127, saturating=True, groups=pairs(WIDE)), 4 * 10**6
     ),
-    "ladder": lambda: ladder(20, 2, groups=pairs(20), trusted=[4]),
-    "ladder_without_budget": lambda: ladder(5, 0),
-    "ladder_with_a_large_budget": lambda: ladder(300, 40),
+    "ordinal": lambda: ordinal(20, 2, groups=pairs(20), trusted=[4]),
+    "ordinal_without_budget": lambda: ordinal(5, 0),
+    "ordinal_with_a_large_budget": lambda: ordinal(300, 40),
 }
 
 
@@ -145,7 +145,7 @@ def test_fast_math_is_harmless_to_lookups_and_refused_for_arithmetic(tmp_path):
     exported = Exported(model_of(rule), tmp_path, "-O2", "-ffast-math")
     rows = hostile_rows(rule, np.random.default_rng(0))
     np.testing.assert_array_equal(exported.answers(rows), python_answers(rule, rows))
-    for name in ("sums", "ladder"):
+    for name in ("sums", "ordinal"):
         export_c(model_of(RULES[name]()), tmp_path / "exact.c")
         with pytest.raises(AssertionError, match="without -ffast-math"):
             compile_c("-ffast-math", "-fsyntax-only", tmp_path / "exact.c")

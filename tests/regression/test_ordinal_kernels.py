@@ -5,7 +5,7 @@ import pytest
 
 from filtrun.arrays import frozen
 from filtrun.models.evidence.kernels.drops import OPEN
-from filtrun.regression.kernels.ordinal import CUTPOINTS, Cutpoints, gather_pulls
+from filtrun.regression.kernels.ordinal import CUTPOINTS, Cutpoints, backpropagate
 from filtrun.regression.ordinal_rule import cutpoint_margins
 
 TERMS = 14
@@ -43,12 +43,12 @@ def test_margins_move_by_the_largest_falls_and_rises(budget):
     np.testing.assert_allclose(found[:, :3], oracle(TABLES, WEIGHTS, budget), atol=1e-4)
 
 
-def test_pulls_are_the_gradient_of_the_margins():
-    pulls = RNG.normal(size=(len(CODES), 3, CUTPOINTS)).astype(np.float32)
+def test_backpropagation_gives_the_gradient_of_the_margins():
+    on_margins = RNG.normal(size=(len(CODES), 3, CUTPOINTS)).astype(np.float32)
     on_tables = np.zeros_like(TABLES)
     on_weights = np.zeros_like(WEIGHTS)
     found = cutpoint_margins(CODES, STATES, ORDINAL_MODEL, 3)
-    gather_pulls(CODES, ORDINAL_MODEL, TERMS, found, pulls, on_tables, on_weights)
+    backpropagate(CODES, ORDINAL_MODEL, TERMS, found, on_margins, on_tables, on_weights)
 
     table_step = 1e-8 * RNG.normal(size=TABLES.shape)
     weight_step = 1e-8 * RNG.normal(size=WEIGHTS.shape)
@@ -56,4 +56,4 @@ def test_pulls_are_the_gradient_of_the_margins():
     before = oracle(TABLES.astype(float), WEIGHTS.astype(float), 3)
     expected = (on_tables * WEIGHTS.repeat(BINS, 0) * table_step).sum()
     expected += (on_weights * weight_step).sum()
-    assert (pulls * (after - before)).sum() == pytest.approx(expected, rel=1e-3)
+    assert (on_margins * (after - before)).sum() == pytest.approx(expected, rel=1e-3)

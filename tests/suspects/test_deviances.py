@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from filtrun.data.schema import Schema
-from filtrun.suspects.detector import Layout, Profiles
+from filtrun.suspects.detector import BlockLayout, Profiles
 from filtrun.suspects.kernels.deviances import invert
 from filtrun.threat.threat_model import Units
 
@@ -29,18 +29,18 @@ def test_inverses_and_determinants_are_numpys(size):
     np.testing.assert_allclose(logs, np.linalg.slogdet(matrices).logabsdet, atol=1e-4)
 
 
-@pytest.mark.parametrize(("width", "panel", "group"), [(5, 5, 1), (23, 10, 4), (70, 70, 9)])
-def test_a_deviance_is_what_the_distance_loses_without_the_unit(width, panel, group):
+@pytest.mark.parametrize(("width", "block", "group"), [(5, 5, 1), (23, 10, 4), (70, 70, 9)])
+def test_a_deviance_is_what_the_distance_loses_without_the_unit(width, block, group):
     rng = np.random.default_rng(width)
     schema = Schema.of_numbers(-np.ones(width), np.ones(width))
     units = Units.build(schema.labels, np.arange(width) // group)
-    layout = Layout.of(schema, units, panel)
-    covariance = np.eye(layout.panels * panel)
-    precision = np.empty((1, layout.panels, panel, panel), np.float32)
-    for i in range(layout.panels):
-        real = slice(i * panel, min((i + 1) * panel, width))
+    layout = BlockLayout.of(schema, units, block)
+    covariance = np.eye(layout.blocks * block)
+    precision = np.empty((1, layout.blocks, block, block), np.float32)
+    for i in range(layout.blocks):
+        real = slice(i * block, min((i + 1) * block, width))
         covariance[real, real] = covariances(1, real.stop - real.start, rng)[0]
-        whole = slice(i * panel, (i + 1) * panel)
+        whole = slice(i * block, (i + 1) * block)
         precision[0, i] = np.linalg.inv(covariance[whole, whole])
     arrays = {
         "mean": np.full((1, width), 5.0),

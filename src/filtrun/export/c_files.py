@@ -11,7 +11,7 @@ import numpy as np
 
 from filtrun.atomic import replacing
 from filtrun.export import c_text
-from filtrun.export.tables import ComponentTables, LadderTables, ReadingTables, Spellings
+from filtrun.export.tables import ComponentTables, OrdinalTables, ReadingTables, Spellings
 from filtrun.models.evidence.rule import EvidenceRule
 from filtrun.models.rule import RegressorRule, Rule
 from filtrun.regression.ordinal_rule import OrdinalRule
@@ -158,7 +158,7 @@ def _template_values(model: Any, rule: EvidenceRule | OrdinalRule, prefix: str) 
         "spellings": Spellings.of(model.schema_),
     }
     if isinstance(rule, OrdinalRule):
-        return values | {"kind": "regressor", "ladder": LadderTables(rule, reading)}
+        return values | {"kind": "regressor", "ordinal": OrdinalTables(rule, reading)}
     return values | {
         "kind": "classifier",
         "components": ComponentTables.of(rule, reading),

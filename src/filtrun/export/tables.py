@@ -39,29 +39,29 @@ _MOST_SPAN_WORK = 2**33
 _MOST_SPAN_NUMBERS = 2**26
 _BYTE_MAX = np.iinfo(np.uint8).max
 
-# A rung keeps its `budget` largest falls and rises. This many of each fill 2 KB of the stack.
+# A cutpoint keeps its `budget` largest falls and rises. This many of each fill 2 KB of the stack.
 _MOST_RANKED = 256
 
 # A number has a key if it has at most this many characters, and its exponent this many digits.
-LONGEST_NUMBER = 64
-EXPONENT_DIGITS = 4
+_LONGEST_NUMBER = 64
+_EXPONENT_DIGITS = 4
 _NUMBER = re.compile(
     r"(?P<sign>[+-]?)(?=\.?[0-9])(?P<whole>[0-9]*)\.?(?P<fraction>[0-9]*)"
-    rf"(?:[eE](?P<exponent>[+-]?[0-9]{{1,{EXPONENT_DIGITS}}}))?"
+    rf"(?:[eE](?P<exponent>[+-]?[0-9]{{1,{_EXPONENT_DIGITS}}}))?"
 )
 _TO_SMALL = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _TO_CAPITALS = str.maketrans(string.ascii_lowercase, string.ascii_uppercase)
 _INFINITIES = ("inf", "+inf", "-inf", "infinity", "+infinity", "-infinity")
 
 
-def starts_of(sizes: Array) -> Array:
+def _starts_of(sizes: Array) -> Array:
     """Where each of some lists starts when they are joined, and then where the last one ends."""
     return np.append(0, np.cumsum(sizes))
 
 
 def _regrouped(sizes: Array, order: Array) -> Array:
     """The positions of the items of joined lists, with the lists in another order."""
-    moves = starts_of(sizes)[order] - starts_of(sizes[order])[:-1]
+    moves = _starts_of(sizes)[order] - _starts_of(sizes[order])[:-1]
     return np.repeat(moves, sizes[order]) + np.arange(sizes[order].sum())
 
 
@@ -82,10 +82,10 @@ class ReadingTables:
         self.terms = len(self.order)
         self.blocks = len(blocks)
         self.changeable = blocks.changeable
-        self.block_starts = starts_of(np.bincount(blocks.of_term))
+        self.block_starts = _starts_of(np.bincount(blocks.of_term))
         self.sizes = rule.bins.sizes[self.order]
         self.entries = _regrouped(rule.bins.sizes + 1, self.order)
-        self.entry_starts = starts_of(self.sizes + 1)
+        self.entry_starts = _starts_of(self.sizes + 1)
         self.directions = rule.threat.directions[rule.terms.first[self.order]]
         self._set_columns(rule)
         self._set_bins(rule)
@@ -95,7 +95,7 @@ class ReadingTables:
         terms = rule.terms
         places = _regrouped(terms.sizes, self.order)
         self.has_sums = len(places) > self.terms
-        self.term_starts = starts_of(terms.sizes[self.order])
+        self.term_starts = _starts_of(terms.sizes[self.order])
         self.term_columns = terms.columns[places]
         self.term_weights = terms.weights[places]
         self.in_order = np.array_equal(self.term_columns, np.arange(self.terms))
@@ -108,7 +108,7 @@ class ReadingTables:
         is_even = most > 1 and most * len(numeric_sizes) <= _MOST_PADDING * numeric_sizes.sum()
         # The size that every numeric term is padded to, or 0 if each keeps its own.
         self.common_size = most if is_even else 0
-        first_edges = starts_of(bins.sizes)
+        first_edges = _starts_of(bins.sizes)
         edges: list[float] = []
         self.category_bins: list[int] = []
         self.lookup_starts = []
@@ -137,7 +137,7 @@ class ReadingTables:
         order = np.lexsort((units, blocks))
         self.watched_columns = columns[order]
         self.watched_units = units[order]
-        self.watched_starts = starts_of(np.bincount(blocks, minlength=self.blocks))
+        self.watched_starts = _starts_of(np.bincount(blocks, minlength=self.blocks))
 
     def by_block(self, by_term: Array) -> Array:
         """Sum the first axis, which has the terms, by block."""
@@ -183,7 +183,7 @@ class ComponentTables(ABC):
         self._levels = rule.arrays["tables"].T[reading.entries]
         self.owner = rule.arrays["owner"]
         self.count = len(self.owner)
-        self.class_starts = starts_of(np.bincount(self.owner))
+        self.class_starts = _starts_of(np.bincount(self.owner))
         self.width = self.count if self.count <= _FEW_COMPONENTS else _whole_lanes(self.count)
         self.padded_terms = _whole_lanes(reading.terms)
         self.padded_blocks = _whole_lanes(reading.blocks)
@@ -196,7 +196,7 @@ class ComponentTables(ABC):
     @staticmethod
     def of(rule: EvidenceRule, reading: ReadingTables) -> "ComponentTables":
         """The tables for the rule's form of the score."""
-        form = SaturatingTables if "block_weights" in rule.arrays else SummedTables
+        form = _SaturatingTables if "block_weights" in rule.arrays else _SummedTables
         return form(rule, reading)
 
     @property
@@ -255,7 +255,7 @@ class ComponentTables(ABC):
         """By (block, rival), the largest drop in any row of a duel with p, whichever leads."""
 
 
-class SummedTables(ComponentTables):
+class _SummedTables(ComponentTables):
     """What `summed.c.jinja` needs."""
 
     form = "summed"
@@ -266,10 +266,10 @@ class SummedTables(ComponentTables):
         self.most_drop = 2 * LEVELS * int(np.diff(reading.block_starts).max())
         # A term that only fills the last chunk has one entry, which is all zeros.
         sizes = _padded(reading.sizes, self.padded_terms)
-        self.entry_starts = starts_of(sizes + 1)
+        self.entry_starts = _starts_of(sizes + 1)
         self.by_entry = _padded(_padded(self._levels, self.entry_starts[-1]), self.width, axis=1)
         depths = sizes.reshape(-1, _LANES).max(axis=1) + 1
-        self.chunk_starts = starts_of(depths)
+        self.chunk_starts = _starts_of(depths)
         chunk = np.repeat(np.arange(len(depths)), depths)
         terms = chunk[:, None] * _LANES + np.arange(_LANES)
         bins = np.arange(len(chunk)) - self.chunk_starts[chunk]
@@ -296,7 +296,7 @@ class SummedTables(ComponentTables):
         return self._reading.by_block(by_term) if self.grouped else by_term
 
 
-class SaturatingTables(ComponentTables):
+class _SaturatingTables(ComponentTables):
     """What `saturating.c.jinja` needs. The last axis of each table has the components."""
 
     form = "saturating"
@@ -319,8 +319,8 @@ class SaturatingTables(ComponentTables):
         return self._vote_ranges[:, rivals] + self._vote_ranges[:, p, None]
 
 
-class LadderTables:
-    """What `regressor.c.jinja` needs. The last axis of each table has the rungs."""
+class OrdinalTables:
+    """What `regressor.c.jinja` needs. The last axis of each table has the cutpoints."""
 
     level = LEVEL
 
@@ -335,10 +335,10 @@ class LadderTables:
         self.foot = float(arrays["foot"][0])
         self.centre, self.scale = arrays["target_scale"].tolist()
         self.ranked = min(rule.threat.budget, reading.changeable)
-        self.rungs = len(self.steps)
-        self.rungs_at_once = self.rungs
-        while self.rungs_at_once > 1 and self.rungs_at_once * self.ranked > _MOST_RANKED:
-            self.rungs_at_once //= 2
+        self.cutpoints = len(self.steps)
+        self.cutpoints_at_once = self.cutpoints
+        while self.cutpoints_at_once > 1 and self.cutpoints_at_once * self.ranked > _MOST_RANKED:
+            self.cutpoints_at_once //= 2
 
 
 @dataclass(frozen=True)
@@ -356,8 +356,8 @@ class Spellings:
     texts: list[str]
     codes: list[int]
 
-    longest_number = LONGEST_NUMBER
-    exponent_digits = EXPONENT_DIGITS
+    longest_number = _LONGEST_NUMBER
+    exponent_digits = _EXPONENT_DIGITS
 
     @classmethod
     def of(cls, schema: Schema) -> Self:
@@ -415,7 +415,7 @@ def _key(text: str) -> str:
     >>> [_key(text) for text in ("+007", "-1.50", "-0.0", "2E3", "Red")]
     ['7e0', '-15e-1', '0e0', '2e3', 'red']
     """
-    number = _NUMBER.fullmatch(text) if len(text) <= LONGEST_NUMBER else None
+    number = _NUMBER.fullmatch(text) if len(text) <= _LONGEST_NUMBER else None
     if number is None:
         return text.translate(_TO_SMALL)
     digits = (number["whole"] + number["fraction"]).lstrip("0")
@@ -429,7 +429,7 @@ def _key(text: str) -> str:
 
 def _spellings_of(key: str) -> Iterator[str]:
     """Some texts with this key. If none is free, no other text with it is a category."""
-    number = re.fullmatch(rf"(-?)([0-9]+)e(-?[0-9]{{1,{EXPONENT_DIGITS}}})", key)
+    number = re.fullmatch(rf"(-?)([0-9]+)e(-?[0-9]{{1,{_EXPONENT_DIGITS}}})", key)
     if number is None:
         yield from (key, key.translate(_TO_CAPITALS))
         return

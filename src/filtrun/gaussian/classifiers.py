@@ -30,7 +30,7 @@ from filtrun.threat.threat_model import TRUSTED, Threat, Units, select_columns
 _KEEP_RULES = ("search", "bound", "rule", "all")
 # What a known mixture's rows nearly all stay within, in σ. Attacks try that range first.
 _MIXTURE_RANGE = 4
-# A fit makes some hundred rows dense. Past this width, as after hashing, that is worth avoiding for
+# A fit makes some hundred rows dense. Past this width, as after hashing, that costs too much for
 # the columns that are constant.
 _VERY_WIDE = 2**16
 # The arrays of a schema that have an entry for each column.
@@ -43,12 +43,12 @@ _DUELLING_CLASSES = 40
 _TIE_BREAK = 2.0**-36
 
 # A temperature from n rows adds about 1 / 2n to the log loss, so more than these gain little.
-_ROWS = 1000
+_HELD_OUT_ROWS = 1000
 # A very wide table lends fewer, which fit in 8 MB, but no fewer than the least.
-_CELLS = 2**20
-_LEAST_ROWS = 100
+_HELD_OUT_CELLS = 2**20
+_LEAST_HELD_OUT_ROWS = 100
 # So does a table with very many classes, since a row has a term for each column in each duel.
-_TERMS = 2**28
+_HELD_OUT_TERMS = 2**28
 # A rare class lends at least this part of an equal share of the rows, at a lower weight each.
 _RARE_SHARE = 1 / 4
 # If the Gaussian model is true and nothing is cut, a margin is half the log-odds.
@@ -75,14 +75,14 @@ _TUNING_DRAW = _Draw(cells=2**24, least_rows=32, most_rows=20_000, seed=20210405
 _CALIBRATION_DRAW = _Draw(cells=2**18, least_rows=32, most_rows=4096, seed=20210406)
 
 
-class Tuning(NamedTuple):
+class _Tuning(NamedTuple):
     """The choices for one duel."""
 
     kept: Array  # F, as a mask of the units
     limit: float  # t or c
 
 
-class DuelRow(NamedTuple):
+class _DuelRow(NamedTuple):
     """One duel's row of each of a rule's arrays, which have these names."""
 
     weights: Array
@@ -179,15 +179,15 @@ class GaussianClassifier(ScoreClassifier):
         return self.rule_.duels.kept > 0
 
     @abstractmethod
-    def _tune(self, pair: Pair, sample: PairSample | None, kept: Array | None) -> Tuning:
+    def _tune(self, pair: Pair, sample: PairSample | None, kept: Array | None) -> _Tuning:
         """A duel's limit, and its F if `kept` is None.
 
         Without a sample, the terms are known to be independent Gaussians.
         """
 
-    def _duel(self, pair: Pair, tuning: Tuning) -> DuelRow:
+    def _duel(self, pair: Pair, tuning: _Tuning) -> _DuelRow:
         """What the rule holds of one duel."""
-        return DuelRow(
+        return _DuelRow(
             weights=pair.weights(tuning.kept),
             centres=pair.centre,
             evidence=pair.kept_evidence(tuning.kept),
@@ -211,7 +211,7 @@ class GaussianClassifier(ScoreClassifier):
         pairs = ClassPairs.measure(training, self.units_, class_weight, self.covariance == "full")
         tunings = []
 
-        def tuned_duel(pair: Pair, sample: PairSample) -> DuelRow:
+        def tuned_duel(pair: Pair, sample: PairSample) -> _DuelRow:
             tunings.append(self._tune(pair, sample, self._kept(pair)))
             return self._duel(pair, tunings[-1])
 
@@ -219,7 +219,7 @@ class GaussianClassifier(ScoreClassifier):
             return self._rule(map(self._duel, other_pairs, tunings))
 
         rule = self._rule(tuned_duel(pair, sample) for pair, sample in pairs.with_samples())
-        self.temperature_ = held_out_temperature(pairs, rule_with_same_tuning)
+        self.temperature_ = _held_out_temperature(pairs, rule_with_same_tuning)
         return rule
 
     def _fit_varying_columns(
@@ -268,7 +268,7 @@ class GaussianClassifier(ScoreClassifier):
     def _duel_count(self) -> int:
         return len(self.classes_) * (len(self.classes_) - 1) // 2
 
-    def _rule(self, duels: Iterable[DuelRow]) -> ScoreRule:
+    def _rule(self, duels: Iterable[_DuelRow]) -> ScoreRule:
         """The rule of all the duels, which are taken one at a time to spare memory."""
         count = self._duel_count
         arrays = {
@@ -361,10 +361,10 @@ class ClippedClassifier(GaussianClassifier):
         """c, for each pair of classes."""
         return self.rule_.arrays["limits"]
 
-    def _tune(self, pair: Pair, sample: PairSample | None, kept: Array | None) -> Tuning:
+    def _tune(self, pair: Pair, sample: PairSample | None, kept: Array | None) -> _Tuning:
         chosen = pair.unit_strength > 0 if kept is None else kept
         if sample is None:
-            return Tuning(chosen, best_level(pair.unit_strength[chosen], self.budget_))
+            return _Tuning(chosen, best_level(pair.unit_strength[chosen], self.budget_))
         level = sample.terms(chosen).best_level(self.budget_, sample.side, sample.weight)
 
         def margins(units: Array) -> Margins:
@@ -373,9 +373,9 @@ class ClippedClassifier(GaussianClassifier):
         if kept is None and not pair.is_diagonal:
             sets = nested_sets(pair.unit_strength, self.budget_)
             chosen = most_robust(sets, margins, sample.side, sample.weight, patience=1)
-        return Tuning(chosen, level)
+        return _Tuning(chosen, level)
 
-    def _duel(self, pair: Pair, tuning: Tuning) -> DuelRow:
+    def _duel(self, pair: Pair, tuning: _Tuning) -> _DuelRow:
         duel = super()._duel(pair, tuning)
         return duel._replace(offsets=duel.offsets - _TIE_BREAK * tuning.limit)
 
@@ -432,23 +432,23 @@ class FilTrunClassifier(GaussianClassifier):
 
     rule_type = TruncatedRule
 
-    def _tune(self, pair: Pair, sample: PairSample | None, kept: Array | None) -> Tuning:
+    def _tune(self, pair: Pair, sample: PairSample | None, kept: Array | None) -> _Tuning:
         if kept is not None:
-            return Tuning(kept, self.budget_)
+            return _Tuning(kept, self.budget_)
         if sample is None:
-            return Tuning(keep_by_error(pair.unit_strength, self.budget_), self.budget_)
+            return _Tuning(keep_by_error(pair.unit_strength, self.budget_), self.budget_)
         if pair.is_diagonal and self.budget_ <= LARGEST_BUDGET_AT_ONCE:
             terms = sample.terms(np.ones(len(pair.units), bool))
             kept = terms.best_set(pair.unit_strength, self.budget_, sample.side, sample.weight)
-            return Tuning(kept, self.budget_)
+            return _Tuning(kept, self.budget_)
 
         def margins(units: Array) -> Margins:
             return sample.terms(units).truncated(self._cut(units))
 
         sets = nested_sets(pair.unit_strength, self.budget_)
-        return Tuning(most_robust(sets, margins, sample.side, sample.weight), self.budget_)
+        return _Tuning(most_robust(sets, margins, sample.side, sample.weight), self.budget_)
 
-    def _duel(self, pair: Pair, tuning: Tuning) -> DuelRow:
+    def _duel(self, pair: Pair, tuning: _Tuning) -> _DuelRow:
         duel = super()._duel(pair, tuning)
         units = weighted_units(duel.weights, duel.evidence, pair.schema, pair.units)
         return duel._replace(limits=self._cut(units))
@@ -459,7 +459,7 @@ class FilTrunClassifier(GaussianClassifier):
         return max(0, min(self.budget_, most))
 
 
-def held_out_temperature(
+def _held_out_temperature(
     pairs: ClassPairs, rule_of: Callable[[Iterable[Pair]], ScoreRule]
 ) -> float:
     """Score each fold with the rule that `rule_of` makes from the other folds, and calibrate.
@@ -468,23 +468,23 @@ def held_out_temperature(
     fold.
     """
     training = pairs.training
-    cells = min(_CELLS, _TERMS // math.comb(len(pairs.prior), 2))
-    rows_wanted = min(_ROWS, max(cells // training.schema.width, _LEAST_ROWS))
+    cells = min(_HELD_OUT_CELLS, _HELD_OUT_TERMS // math.comb(len(pairs.prior), 2))
+    rows_wanted = min(_HELD_OUT_ROWS, max(cells // training.schema.width, _LEAST_HELD_OUT_ROWS))
     shares = np.maximum(pairs.prior / pairs.prior.sum(), _RARE_SHARE / len(pairs.prior))
     quota = np.ceil(rows_wanted * shares).astype(int)
-    room = quota.copy()
+    unfilled = quota.copy()
     scores = []
     labels = []
     for fold in range(FOLDS):
-        if (2 * room <= quota).all():
+        if (2 * unfilled <= quota).all():
             break
         samples = {}
         for label, members in enumerate(training.members):
             inside = members[pairs.moments.fold[members] == fold]
             # A class that is all in one fold has to stay, or nothing would be known of it.
-            if room[label] and 0 < len(inside) < len(members):
-                samples[label] = training.spread_out(inside, room[label])
-                room[label] -= len(samples[label])
+            if unfilled[label] and 0 < len(inside) < len(members):
+                samples[label] = training.spread_out(inside, unfilled[label])
+                unfilled[label] -= len(samples[label])
         if samples:
             rule = rule_of(pairs.without(fold, np.array(list(samples))))
             rows = np.concatenate(list(samples.values()))

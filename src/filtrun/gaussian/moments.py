@@ -26,7 +26,7 @@ from filtrun.threat.enforcement import stays_sparse
 
 # A cell is wild, and counts as missing, if it is this many times further from its class's median
 # than four in five of the column's deviations. For a Gaussian that is 6.4 σ.
-FENCE = 5.0
+_FENCE = 5.0
 # As in scikit-learn's cross-validation.
 FOLDS = 5
 
@@ -64,13 +64,13 @@ class Moments:
     def measure(cls, training: TrainingRows) -> Self:
         """The moments of all the training rows."""
         schema = training.schema
-        median, scale = medians_and_scales(training)
+        median, scale = _medians_and_scales(training)
         salt = np.random.default_rng(0).uniform(1, 2, schema.width)
-        to_u = Standardiser(median, scale, FENCE, np.tile(salt * scale, (len(median), 1)))
+        to_u = Standardiser(median, scale, _FENCE, np.tile(salt * scale, (len(median), 1)))
         parts = (FOLDS, len(median))
         category_sums = np.zeros((*parts, schema.category_starts[-1]))
         if stays_sparse(training.table, schema):
-            fold, sums = stored_moments(training, to_u, FOLDS)
+            fold, sums = _sparse_moments(training, to_u, FOLDS)
         else:
             fold, sums = _dense_moments(training, to_u, category_sums)
         sums = _with_zeros(sums, fold, training, to_u)
@@ -114,10 +114,10 @@ class Moments:
     def tamed(self, X: Array, label: int) -> Array:
         """Encoded rows of one class, with NaN for their wild cells."""
         with np.errstate(all="ignore"):
-            return np.where(np.abs(X - self.median[label]) * self.scale <= FENCE, X, np.nan)
+            return np.where(np.abs(X - self.median[label]) * self.scale <= _FENCE, X, np.nan)
 
 
-class Cells(NamedTuple):
+class _Cells(NamedTuple):
     """The cells that are not 0, row by row, with their rows' classes and weights."""
 
     row: Array
@@ -168,7 +168,7 @@ def _with_zeros(sums: Array, fold: Array, training: TrainingRows, to_u: Standard
     return moments
 
 
-def medians_and_scales(training: TrainingRows) -> tuple[Array, Array]:
+def _medians_and_scales(training: TrainingRows) -> tuple[Array, Array]:
     """Each class's medians, and the inverse of each column's typical deviation from them."""
     schema = training.schema
     with np.errstate(all="ignore"):
@@ -216,7 +216,7 @@ def _scarce_deviations(training: TrainingRows, median: Array, scarce: Array) -> 
     if training.weight is not None:
         training = replace(training, weight=np.ceil(training.weight / _WEIGHT_STEP) * _WEIGHT_STEP)
     sparse = stays_sparse(training.table, training.schema)
-    parts = (_stored_deviations if sparse else _dense_deviations)(training, median, scarce)
+    parts = (_sparse_deviations if sparse else _dense_deviations)(training, median, scarce)
     # One NaN for each column sorts last, and is the answer where no cell differs.
     last = (np.arange(len(scarce)), np.full(len(scarce), np.nan), np.ones(len(scarce)))
     column, size, weight = map(np.concatenate, zip(last, *parts, strict=True))
@@ -239,10 +239,10 @@ def _dense_deviations(
         yield column, deviation[row, column], training.weights(rows)[row]
 
 
-def _stored_deviations(
+def _sparse_deviations(
     training: TrainingRows, median: Array, scarce: Array
 ) -> Iterator[_Deviations]:
-    cells = nonzero_cells(training)
+    cells = _nonzero_cells(training)
     deviation = np.abs(cells.value - median[cells.label, cells.column])
     wanted = (deviation > 0) & (deviation < np.inf) & np.isin(cells.column, scarce)
     yield scarce.searchsorted(cells.column[wanted]), deviation[wanted], cells.weight[wanted]
@@ -255,18 +255,18 @@ def _stored_deviations(
     yield column, deviation[label, column], zeros[label, column]
 
 
-def nonzero_cells(training: TrainingRows) -> Cells:
+def _nonzero_cells(training: TrainingRows) -> _Cells:
     """The cells of sparse rows that have no categorical column."""
     matrix = nonzero_copy(training.table.data)
     row = np.repeat(np.arange(len(training.y)), np.diff(matrix.indptr))
     weight = training.weights(slice(0, len(training.y)))
-    return Cells(row, matrix.indices, matrix.data, training.y[row].astype(np.intp), weight[row])
+    return _Cells(row, matrix.indices, matrix.data, training.y[row].astype(np.intp), weight[row])
 
 
-def stored_moments(training: TrainingRows, to_u: Standardiser, folds: int) -> tuple[Array, Array]:
+def _sparse_moments(training: TrainingRows, to_u: Standardiser, folds: int) -> tuple[Array, Array]:
     """The folds and the sums that `add_moments` would give for the dense rows."""
     classes, width = to_u.centre.shape
-    cells = nonzero_cells(training)
+    cells = _nonzero_cells(training)
     fingerprints = _fingerprints(cells, training.y, to_u)
     fold = (np.abs(fingerprints) * MAGNIFICATION).astype(np.intp) % folds
     with np.errstate(all="ignore"):
@@ -282,14 +282,14 @@ def stored_moments(training: TrainingRows, to_u: Standardiser, folds: int) -> tu
     return fold.astype(np.uint8), sums
 
 
-def _fingerprints(cells: Cells, y: Array, to_u: Standardiser) -> Array:
+def _fingerprints(cells: _Cells, y: Array, to_u: Standardiser) -> Array:
     """Each row's fingerprint: that of a row of zeros, and what its other cells add to that."""
     at = cells.label, cells.column
-    of_zeros = _terms(0.0, to_u.centre, to_u.salted)
-    added = _terms(cells.value, to_u.centre[at], to_u.salted[at]) - of_zeros[at]
+    of_zeros = _fingerprint_terms(0.0, to_u.centre, to_u.salted)
+    added = _fingerprint_terms(cells.value, to_u.centre[at], to_u.salted[at]) - of_zeros[at]
     return of_zeros.sum(axis=1)[y] + np.bincount(cells.row, added, len(y))
 
 
-def _terms(values: Array | float, centre: Array, salted: Array) -> Array:
+def _fingerprint_terms(values: Array | float, centre: Array, salted: Array) -> Array:
     with np.errstate(all="ignore"):
         return np.nan_to_num(salted * (values - centre)).clip(-LARGEST_TERM, LARGEST_TERM)

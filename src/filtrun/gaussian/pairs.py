@@ -245,7 +245,7 @@ class ClassPairs:
 
     @cached_property
     def _frequencies(self) -> Array:
-        """Each class's category frequencies, pulled towards the overall ones by half a row each."""
+        """Each class's category frequencies, shrunk towards the overall ones by half a row each."""
         column = self._column_of_category
         overall = self.moments.category_sums.sum(axis=(0, 1))
         overall = overall / np.bincount(column, overall)[column]

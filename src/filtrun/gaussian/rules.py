@@ -33,7 +33,7 @@ _LARGEST_EVIDENCE = 1e3
 _LARGEST_THRESHOLD = SATURATION * 2**30
 
 
-def weighted_columns(weights: Array, evidence: Array, schema: Schema) -> Array:
+def _weighted_columns(weights: Array, evidence: Array, schema: Schema) -> Array:
     """For each duel, the columns that have a weight or a category's evidence other than 0."""
     counts = weights != 0
     if schema.categories:
@@ -43,12 +43,12 @@ def weighted_columns(weights: Array, evidence: Array, schema: Schema) -> Array:
 
 
 def weighted_units(weights: Array, evidence: Array, schema: Schema, units: Units) -> Array:
-    """F, for each duel: the units that have one of the `weighted_columns`."""
-    counts = weighted_columns(weights, evidence, schema)
+    """F, for each duel: the units that have one of the `_weighted_columns`."""
+    counts = _weighted_columns(weights, evidence, schema)
     return counts if units.plain else units.total(counts) > 0
 
 
-class WorstRows(NamedTuple):
+class _WorstRows(NamedTuple):
     """For some sides of some duels, the row that harms that side most."""
 
     rows: Array  # (sides, columns)
@@ -95,7 +95,7 @@ class GaussianRule(ScoreRule):
             column_buffer=TERMS if plain else CELLS,
             filtered=not kept.all(),
         )
-        self._worst_of_two: dict[float, WorstRows] = {}  # by reach, for two classes
+        self._worst_of_two: dict[float, _WorstRows] = {}  # by reach, for two classes
         self._complete()
 
     @abstractmethod
@@ -104,7 +104,7 @@ class GaussianRule(ScoreRule):
 
     @property
     def columns_read(self) -> Array:
-        by_duel = weighted_columns(self.duels.weights, self.duels.evidence, self.schema)
+        by_duel = _weighted_columns(self.duels.weights, self.duels.evidence, self.schema)
         return np.logical_or.reduce(by_duel, axis=0)
 
     def labels(self, X: Array) -> Array:
@@ -189,7 +189,7 @@ class GaussianRule(ScoreRule):
         found = self._tournament(X, wanted, count_lost=False)
         return Contests(found[LABEL], found[RIVAL])
 
-    def _worst_of_sides(self, contests: Contests, reach: float) -> tuple[WorstRows, Array]:
+    def _worst_of_sides(self, contests: Contests, reach: float) -> tuple[_WorstRows, Array]:
         """The worst rows of the sides that these contests have, and each contest's among them."""
         if self.classes == 2:
             if reach not in self._worst_of_two:
@@ -199,7 +199,7 @@ class GaussianRule(ScoreRule):
         sides, side = np.unique(contests.label * self.classes + contests.rival, return_inverse=True)
         return self._worst_rows(Contests(*np.divmod(sides, self.classes)), reach), side
 
-    def _worst_rows(self, contests: Contests, reach: float) -> WorstRows:
+    def _worst_rows(self, contests: Contests, reach: float) -> _WorstRows:
         """For each contest, the row that is worst for its label in every column."""
         pair = pair_index(*contests, self.classes)
         sign = _signs(contests)[:, None]
@@ -216,7 +216,7 @@ class GaussianRule(ScoreRule):
         floors = scratch(*terms.shape)
         floors.fill(np.nan)
         np.copyto(floors[:, : len(self.units)], terms, where=self.duels.kept[pair] > 0)
-        return WorstRows(rows, (weights != 0) | self.schema.categorical, floors)
+        return _WorstRows(rows, (weights != 0) | self.schema.categorical, floors)
 
 
 def _signs(contests: Contests) -> Array:

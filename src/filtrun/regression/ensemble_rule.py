@@ -16,8 +16,8 @@ from filtrun.data.schema import Schema
 from filtrun.models.rule import RegressorRule
 from filtrun.regression.kernels.ensemble import (
     NUMERIC,
+    AttackSpace,
     Coding,
-    Levers,
     code_cells,
     linear_votes,
     shifted_means,
@@ -56,7 +56,7 @@ def trimmed_means(ordered: Array, trim: int, shift: int, limits: tuple[float, fl
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Ensemble:
+class _Ensemble:
     """The members, whose *entries* are listed member after member."""
 
     coding: Coding
@@ -94,10 +94,10 @@ class Ensemble:
         return self.centre + self.scale * trimmed_means(ordered, self.trim, shift, self.limits)
 
 
-class EnsembleAttack:
+class _EnsembleAttack:
     """Proposals for one ensemble, whose members share no unit."""
 
-    def __init__(self, ensemble: Ensemble, schema: Schema, units: Units) -> None:
+    def __init__(self, ensemble: _Ensemble, schema: Schema, units: Units) -> None:
         self.ensemble = ensemble
         self.schema = schema
         self.units = units
@@ -105,7 +105,7 @@ class EnsembleAttack:
         entries = np.flatnonzero(~units.trusted[ensemble.columns])
         entries = entries[np.lexsort((unit_of_entry[entries], ensemble.members[entries]))]
         starts = run_starts(unit_of_entry[entries])
-        # The units that are read, member by member, and the fields that `Levers` has of them.
+        # The units that are read, member by member, and the fields that `AttackSpace` has of them.
         self._units_read = unit_of_entry[entries[starts]]
         self._columns = ensemble.columns[entries]
         self._unit_starts = np.append(starts, len(entries))
@@ -125,14 +125,14 @@ class EnsembleAttack:
         anchor = value if anchor is None else anchor
         # No push ends past the band, so one is tried only where the band's edge would gain.
         shift = min(budget, len(ensemble))
-        hope = {
+        bound = {
             way: np.abs(ensemble.prediction(ordered, way * shift) - anchor) for way in (DOWN, UP)
         }
         farthest = np.abs(value - anchor)
         winner = np.full(len(X), -1)
         tried: list[Changes] = []
         for each_reach, way in product(sorted({0.0, reach}), (DOWN, UP)):
-            rows = np.flatnonzero(hope[way] > farthest)
+            rows = np.flatnonzero(bound[way] > farthest)
             changes, reached = self._push(
                 frozen(cells[rows]), sums[rows], ordered[rows], budget, way, each_reach
             )
@@ -154,13 +154,13 @@ class EnsembleAttack:
         ideal_cells = coded(frozen(ideal[None]), ensemble.coding)[0]
         floor, ceiling = sorted(way * limit for limit in ensemble.limits)
         layout = (self._columns, self._unit_starts, self._member_starts)
-        levers = Levers(ideal_cells, slopes, *layout, floor, ceiling, ensemble.trim)
+        space = AttackSpace(ideal_cells, slopes, *layout, floor, ceiling, ensemble.trim)
 
         sums = way * sums
         ordered = way * ordered[:, ::way]  # Negated votes are in order from the other end.
         chosen = np.full((len(cells), min(budget, len(units))), -1)
         work = (np.empty(len(units)), np.empty(len(ensemble), np.intp))
-        telling_units(cells, sums, ordered, levers, *work, chosen)
+        telling_units(cells, sums, ordered, space, *work, chosen)
 
         rows, steps = np.nonzero(chosen >= 0)
         rows, written = self.units.cells(rows, units[chosen[rows, steps]])
@@ -198,7 +198,7 @@ class EnsembleRule(RegressorRule):
             raise ValueError("The model's members share a unit.")
         self._changeable_members = len(np.unique(members))
 
-    def _stored_ensemble(self) -> Ensemble:
+    def _stored_ensemble(self) -> _Ensemble:
         schema = self.schema
         coding = Coding(
             centre=self._checked("centre", np.float64, schema.width),
@@ -214,7 +214,7 @@ class EnsembleRule(RegressorRule):
         starts = self._checked("starts", np.int64, size + 1)
         floor, ceiling = self._checked("vote_limits", np.float64, 2).tolist()
         centre, scale = self._checked("target_scale", np.float64, 2).tolist()
-        return Ensemble(
+        return _Ensemble(
             coding=coding,
             intercepts=self._checked("intercepts", np.float64, size),
             starts=starts,
@@ -295,8 +295,8 @@ class EnsembleRule(RegressorRule):
         return self._attack.propose(X, budget, reach, anchor)
 
     @cached_property
-    def _attack(self) -> EnsembleAttack:
-        return EnsembleAttack(self._ensemble, self.schema, self.units)
+    def _attack(self) -> _EnsembleAttack:
+        return _EnsembleAttack(self._ensemble, self.schema, self.units)
 
     def _ordered_votes(self, X: Array) -> Array:
         ensemble = self._ensemble

@@ -35,7 +35,7 @@ _TAILS = (0.0, 0.02, 0.1)
 _LEAST_FREEDOM = 1e-9
 
 # A new cell may lie this share of its column's range beyond it, before it is fenced in.
-_ROOM = 0.5
+_HEADROOM = 0.5
 # A category's mean target is shrunk towards the table's, by the weight of this many rows.
 _PRIOR_ROWS = 5.0
 _FOLDS = 5
@@ -45,7 +45,7 @@ _LARGEST_CELL = 1e290
 _LEAST_SPREAD = 1e-7
 
 
-class Ridge(NamedTuple):
+class _Ridge(NamedTuple):
     """A linear model on some columns, and its answer to each row when fitted without it."""
 
     columns: Array
@@ -54,11 +54,11 @@ class Ridge(NamedTuple):
     left_out: Array
 
 
-class _Candidate(NamedTuple):
+class _RidgeEnsemble(NamedTuple):
     """Ridge models, how their votes are joined, and the error of that."""
 
     error: float
-    members: list[Ridge]
+    members: list[_Ridge]
     gain: float
     trim: int
     limits: tuple[float, float]
@@ -77,12 +77,12 @@ def fit_ensemble(examples: Examples, threat: Threat, rng: np.random.Generator) -
     weight = examples.weight[kept]
     regime = examples.regime[kept]
 
-    def best_within(depth: int) -> tuple[float, _Candidate, Coding, float]:
+    def best_within(depth: int) -> tuple[float, _RidgeEnsemble, Coding, float]:
         """The comparable loss, ensemble, coding and target's scale for one depth of regimes."""
         near = examples.within(depth)
         y = near.y[kept]
         by_regime = [regime == each for each in range(-depth, depth + 1) if depth]
-        coding, cells = learn_coding(X, columns, y, weight, by_regime, rows.schema, rng)
+        coding, cells = _learn_coding(X, columns, y, weight, by_regime, rows.schema, rng)
         deals = _partitions(cells, columns, y, weight, threat)
         ridges = ([_ridge(cells, each, y, weight) for each in dealt] for dealt in deals)
         ensembles = (_best_vote(members, y, weight, threat.budget) for members in ridges)
@@ -141,7 +141,7 @@ def _partitions(
             yield [np.flatnonzero((of_column == member) | trusted) for member in range(size)]
 
 
-def _ridge(cells: Array, columns: Array, y: Array, weight: Array) -> Ridge:
+def _ridge(cells: Array, columns: Array, y: Array, weight: Array) -> _Ridge:
     """The ridge model on some columns, with the penalty of least leave-one-out error."""
     shares = weight / weight.sum()
     means = shares @ cells[:, columns]
@@ -155,10 +155,10 @@ def _ridge(cells: Array, columns: Array, y: Array, weight: Array) -> Ridge:
     errors = ((y - mean_y)[:, None] - along @ slopes) / np.maximum(1 - leverage, _LEAST_FREEDOM)
     best = int(np.argmin(shares @ np.abs(errors)))
     own = axes.T @ slopes[:, best]
-    return Ridge(columns, own, float(mean_y - means @ own), y - errors[:, best])
+    return _Ridge(columns, own, float(mean_y - means @ own), y - errors[:, best])
 
 
-def _best_vote(members: list[Ridge], y: Array, weight: Array, budget: int) -> _Candidate:
+def _best_vote(members: list[_Ridge], y: Array, weight: Array, budget: int) -> _RidgeEnsemble:
     """The gain, trim and limits that do best with these members."""
     ordered = np.sort(np.column_stack([each.left_out for each in members]), axis=1)
     median = (len(members) - 1) // 2
@@ -173,11 +173,13 @@ def _best_vote(members: list[Ridge], y: Array, weight: Array, budget: int) -> _C
                 trimmed_means(votes, trim, shift, (low, high)) for shift in (0, -budget, budget)
             )
             errors = row_losses(value, lowest, highest, y)
-            ensembles.append(_Candidate(float(weight @ errors), members, gain, trim, (low, high)))
+            ensembles.append(
+                _RidgeEnsemble(float(weight @ errors), members, gain, trim, (low, high))
+            )
     return min(ensembles, key=lambda ensemble: ensemble.error)
 
 
-def learn_coding(
+def _learn_coding(
     X: Array,
     columns: Array,
     y: Array,
@@ -234,11 +236,11 @@ def _standard_form(
     span = high - low
     if span < 1 / _LARGEST_CELL:
         return 0, 0, 0, 0
-    place = ((cells - low).clip(-_ROOM * span, (1 + _ROOM) * span)) / span
+    place = ((cells - low).clip(-_HEADROOM * span, (1 + _HEADROOM) * span)) / span
     mean = shares @ place
     spread = max(float(np.sqrt(shares @ (place - mean) ** 2)), _LEAST_SPREAD)
-    least = (-_ROOM - mean) / spread
-    most = (1 + _ROOM - mean) / spread
+    least = (-_HEADROOM - mean) / spread
+    most = (1 + _HEADROOM - mean) / spread
     return low + span * mean, 1 / span / spread, least, most
 
 

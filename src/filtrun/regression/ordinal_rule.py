@@ -19,10 +19,10 @@ from filtrun.regression.kernels.ordinal import (
     HIGHEST,
     NO_ATTEMPT,
     NO_BLOCK,
+    AttackWork,
     Attempts,
-    Climb,
     Cutpoints,
-    PushWork,
+    Link,
     block_shares,
     farthest_swaps,
     heights,
@@ -64,26 +64,26 @@ def cutpoint_margins(codes: Array, states: Array, cutpoints: Cutpoints, budget: 
     return found
 
 
-class OrdinalAttack:
+class _OrdinalAttack:
     """Proposals for one ordinal model. Bins need no value from beyond their range."""
 
-    def __init__(self, coder: RowCoder, cutpoints: Cutpoints, climb: Climb) -> None:
+    def __init__(self, coder: RowCoder, cutpoints: Cutpoints, link: Link) -> None:
         self.coder = coder
         self.cutpoints = cutpoints
-        self.climb = climb
+        self.link = link
         distance = np.abs(np.arange(CUTPOINTS)[:, None] - np.arange(CUTPOINTS))
-        focus = frozen(climb.steps[:, None] * _NEIGHBOUR_SHARE**distance, np.float32)
+        focus = frozen(link.steps[:, None] * _NEIGHBOUR_SHARE**distance, np.float32)
         codes = np.array([self._ideal_codes(way * focus, gaps) for way, gaps in _ATTEMPTS])
         # An attempt that may write gaps repeats a milder one, unless some gap is ideal.
         writes_gaps = (codes[_WITHOUT_GAPS:] != codes[:_WITHOUT_GAPS]).any(axis=(1, 2))
         needed = np.append(np.ones(_WITHOUT_GAPS, bool), writes_gaps)
         codes = codes[needed]
         ways = frozen(np.array([way for way, _ in _ATTEMPTS])[needed], np.float32)
-        worth = [
-            way * np.column_stack(list(map(self._worth, ideal, focus.T)))
+        score = [
+            way * np.column_stack(list(map(self._block_scores, ideal, focus.T)))
             for way, ideal in zip(ways, codes, strict=True)
         ]
-        self._attempts = Attempts(focus, ways, frozen(codes), frozen(worth, np.float32))
+        self._attempts = Attempts(focus, ways, frozen(codes), frozen(score, np.float32))
 
     def propose(self, X: Array, budget: int, anchors: Array, with_gaps: bool) -> Changes:
         """For each row, the changes to `budget` blocks that end farthest from its anchor."""
@@ -93,7 +93,7 @@ class OrdinalAttack:
         attempts = self._attempts
         if not with_gaps:
             attempts = attempts._replace(ways=attempts.ways[:_WITHOUT_GAPS])
-        model = (self.cutpoints, self.climb, attempts, self._work(budget))
+        model = (self.cutpoints, self.link, attempts, self._work(budget))
         farthest_swaps(coder.codes(X), frozen(anchors, np.float64), *model, ideal, chosen)
 
         rows, places = np.nonzero(chosen != NO_BLOCK)
@@ -103,26 +103,26 @@ class OrdinalAttack:
         values = coder.bins.entry_values[coder.bins.offsets[terms] + codes]
         return Changes(rows, coder.terms.first[terms], values)
 
-    def _work(self, budget: int) -> PushWork:
+    def _work(self, budget: int) -> AttackWork:
         by_block = len(self.coder.blocks) * CUTPOINTS
         votes, candidates = scratch(2, by_block, np.int32)
-        worth, largest = scratch(2, by_block, np.float32)
+        score, largest = scratch(2, by_block, np.float32)
         margins = scratch(1, CUTPOINTS * CUTPOINTS, np.int32)[0]
         counts = np.empty(CUTPOINTS, np.intp)
         chosen = np.empty((CUTPOINTS, budget), np.intp)
-        return PushWork(votes, worth, largest, candidates, margins, counts, chosen)
+        return AttackWork(votes, score, largest, candidates, margins, counts, chosen)
 
     def _ideal_codes(self, focus: Array, with_gaps: bool) -> Array:
         """By (aim, term), the first bin with the highest sum of votes, weighted by `focus`."""
         bins, cutpoints = self.coder.bins, self.cutpoints
         weights = cutpoints.weights[self.coder.blocks.of_term[bins.term]]
-        worth = np.einsum("er,ra->ea", (cutpoints.tables * weights).astype(float), focus)
-        worth[~(bins.is_value | with_gaps)] = -np.inf
-        is_best = worth == np.maximum.reduceat(worth, bins.offsets)[bins.term]
+        score = np.einsum("er,ra->ea", (cutpoints.tables * weights).astype(float), focus)
+        score[~(bins.is_value | with_gaps)] = -np.inf
+        is_best = score == np.maximum.reduceat(score, bins.offsets)[bins.term]
         best_codes = np.where(is_best, bins.code[:, None], np.iinfo(np.uint8).max)
         return np.minimum.reduceat(best_codes, bins.offsets).T.astype(np.uint8)
 
-    def _worth(self, codes: Array, focus: Array) -> Array:
+    def _block_scores(self, codes: Array, focus: Array) -> Array:
         """Each changeable block's votes for one row of codes, weighted by `focus`."""
         blocks, cutpoints = self.coder.blocks, self.cutpoints
         sums = blocks.total(cutpoints.tables[self.coder.bins.offsets + codes].T)
@@ -230,9 +230,9 @@ class OrdinalRule(RegressorRule):
         return self._attack.propose(X, budget, anchor, with_gaps=reach > 0)
 
     @cached_property
-    def _attack(self) -> OrdinalAttack:
-        climb = Climb(self._width, self._foot, self._steps, self._centre, self._scale)
-        return OrdinalAttack(self.coder, self._cutpoints, climb)
+    def _attack(self) -> _OrdinalAttack:
+        link = Link(self._width, self._foot, self._steps, self._centre, self._scale)
+        return _OrdinalAttack(self.coder, self._cutpoints, link)
 
     def _votes(self, levels: Array, weights: Array) -> Array:
         """The blocks' votes, from levels whose last two axes are the cutpoints and the terms."""

@@ -26,7 +26,7 @@ from filtrun.regression.kernels.ordinal import (
     CUTPOINTS,
     HIGHEST,
     LOWEST,
-    gather_pulls,
+    backpropagate,
     smooth_entries,
 )
 from filtrun.regression.ordinal_rule import (
@@ -86,7 +86,7 @@ class OrdinalRecipe:
     corner: float = 0.5
     # The width is at most this many lengths of a row's own cutpoint, which may be very short.
     corner_cutpoints: float = 3.0
-    # Bins share their pull over `reach` / √rows of the rows, a cutpoint this much with the next.
+    # Bins share gradients over `reach` / √rows of the rows, a cutpoint this much with the next.
     reach: float = 6.5
     cutpoint_link: float = 0.4
 
@@ -97,7 +97,7 @@ class OrdinalRecipe:
     weight_rate: float = 0.04  # of a usual weight at the start
     bias_rate: float = 0.04
     momentum: float = 0.85
-    # The weight of one step in the running size of a pull, by which each move is divided.
+    # The weight of one step in the running size of a gradient, by which each move is divided.
     forgetting: float = 0.02
 
     # Long training fits the noise of a small table, so a trial holds out one of `folds` parts of
@@ -133,7 +133,7 @@ class OrdinalRecipe:
         )
 
 
-class Plan(NamedTuple):
+class _OrdinalPlan(NamedTuple):
     """Examples and a recipe, with the places of the cutpoints that follow from them."""
 
     examples: Examples
@@ -178,11 +178,11 @@ class Plan(NamedTuple):
         return self.examples.binned(bins, threat, rng, fitted, ranges)
 
 
-class _Trial(NamedTuple):
+class _PlanTrial(NamedTuple):
     """The lowest loss on held-out rows, and what led to it."""
 
     loss: float
-    plan: Plan
+    plan: _OrdinalPlan
     binned: Binned
     steps: int
 
@@ -197,25 +197,29 @@ def fit_ordinal_model(
         _, plan, binned, steps = _settled(plans, threat, rng)
         steps = round(recipe.final_growth * steps)
     else:
-        plan = Plan.of(examples, recipe)
+        plan = _OrdinalPlan.of(examples, recipe)
         binned = plan.binned(threat, rng, everyone)
         steps = recipe.tiny_steps
-    trainer = OrdinalTrainer(binned, plan, everyone, rng)
+    trainer = _OrdinalTrainer(binned, plan, everyone, rng)
     trainer.run(steps, slowing=True)
     return trainer.arrays()
 
 
-def _plans(examples: Examples, recipe: OrdinalRecipe) -> list[Plan]:
+def _plans(examples: Examples, recipe: OrdinalRecipe) -> list[_OrdinalPlan]:
     """One plan for the bulk of the targets, and two for all of them if they are uneven."""
-    of_bulk = Plan.of(examples.within(0), recipe)
+    of_bulk = _OrdinalPlan.of(examples.within(0), recipe)
     unevenness = np.maximum(of_bulk.shares - 1 / CUTPOINTS, 0).sum()
     if not examples.scale or (not examples.depth and unevenness < recipe.uneven_share):
         return [of_bulk]
     for_tails = recipe.for_tails()
-    return [of_bulk, Plan.of(examples, for_tails), Plan.of(examples, for_tails.sharpened())]
+    return [
+        of_bulk,
+        _OrdinalPlan.of(examples, for_tails),
+        _OrdinalPlan.of(examples, for_tails.sharpened()),
+    ]
 
 
-def _settled(plans: list[Plan], threat: Threat, rng: np.random.Generator) -> _Trial:
+def _settled(plans: list[_OrdinalPlan], threat: Threat, rng: np.random.Generator) -> _PlanTrial:
     """The plan to follow, the terms to read, and the steps that suit most of the rows."""
     rows = plans[0].examples.rows
     recipe = plans[0].recipe
@@ -223,8 +227,8 @@ def _settled(plans: list[Plan], threat: Threat, rng: np.random.Generator) -> _Tr
     fitted = np.flatnonzero(~is_judged)
     judged = rng.permutation(np.flatnonzero(is_judged))[: recipe.most_judged]
 
-    def trial(plan: Plan, terms: Binned) -> _Trial:
-        trainer = OrdinalTrainer(terms, plan, fitted, rng)
+    def trial(plan: _OrdinalPlan, terms: Binned) -> _PlanTrial:
+        trainer = _OrdinalTrainer(terms, plan, fitted, rng)
         lowest = np.inf
         taken = 0
         for steps in plan.recipe.checkpoints:
@@ -233,7 +237,7 @@ def _settled(plans: list[Plan], threat: Threat, rng: np.random.Generator) -> _Tr
                 break
             lowest = loss
             taken = steps
-        return _Trial(plan.examples.comparable(lowest, judged), plan, terms, taken)
+        return _PlanTrial(plan.examples.comparable(lowest, judged), plan, terms, taken)
 
     trials = (trial(plan, plan.binned(threat, rng, fitted)) for plan in plans)
     best = min(trials, key=lambda each: each.loss)
@@ -242,13 +246,13 @@ def _settled(plans: list[Plan], threat: Threat, rng: np.random.Generator) -> _Tr
         narrow = trial(best.plan, best.binned.only(kept))
         if narrow.loss < best.loss:
             return narrow
-    if rows.is_thin:  # The judged rows may now have their say in the shortlist.
+    if rows.is_thin:  # The judged rows may now have their say in the screening.
         return best._replace(binned=best.plan.binned(threat, rng, np.arange(len(rows))))
     return best
 
 
 class _Momentum:
-    """Steps for one array, each divided by the recent size of its cutpoint's pulls."""
+    """Steps for one array, each divided by the recent size of its cutpoint's gradients."""
 
     def __init__(self, recipe: OrdinalRecipe) -> None:
         self._recipe = recipe
@@ -256,20 +260,24 @@ class _Momentum:
         self._energy: Array | float = 0.0
         self._count = 0
 
-    def move(self, pull: Array, rate: float) -> Array:
-        """The next step, for a pull whose last axis has the cutpoints."""
+    def move(self, negative_gradient: Array, rate: float) -> Array:
+        """The next step, for a negative gradient whose last axis has the cutpoints."""
         recipe = self._recipe
         self._count += 1
-        energy = np.einsum("ir,ir->r", pull, pull) / len(pull)
+        energy = np.einsum("ir,ir->r", negative_gradient, negative_gradient) / len(
+            negative_gradient
+        )
         self._energy += max(recipe.forgetting, 1 / self._count) * (energy - self._energy)
-        self._velocity = recipe.momentum * self._velocity + pull
+        self._velocity = recipe.momentum * self._velocity + negative_gradient
         return self._velocity * (rate * (1 - recipe.momentum) / np.sqrt(self._energy + _TINY))
 
 
-class OrdinalTrainer:
+class _OrdinalTrainer:
     """Descent on some rows: tables between −1 and 1, a weight for each block, and a bias."""
 
-    def __init__(self, binned: Binned, plan: Plan, rows: Array, rng: np.random.Generator) -> None:
+    def __init__(
+        self, binned: Binned, plan: _OrdinalPlan, rows: Array, rng: np.random.Generator
+    ) -> None:
         examples = plan.examples
         recipe = plan.recipe
         bins = binned.bins
@@ -361,7 +369,7 @@ class OrdinalTrainer:
         return ((self.y[rows, None] - self.knots[:-1]) / (self.steps + _TINY)).clip(0, 1)
 
     def _bin_links(self) -> Array:
-        """How much of its pull each entry shares with the one before. Wide bins share less."""
+        """How much of its gradient each entry shares with the one before. Wide bins share less."""
         bins = self.binned.bins
         reach = self.recipe.reach / np.sqrt(len(self.rows))
         ordered = bins.is_value & (bins.code > 0) & ~bins.categorical[bins.term]
@@ -395,10 +403,10 @@ class OrdinalTrainer:
         rows = self._drawn(self.batch)
         codes = self.binned.codes[rows]
         found = self._margins(codes, self.budget)
-        pulls = self._pulls(found, rows)
-        on_tables, on_weights = self._gathered(codes, found, pulls, self.budget)
-        on_bias = pulls.sum(axis=(0, 1))
-        # A table's pull is centred, so that only the bias moves the mean margin.
+        on_margins = self._negative_gradients(found, rows)
+        on_tables, on_weights = self._backpropagated(codes, found, on_margins, self.budget)
+        on_bias = on_margins.sum(axis=(0, 1))
+        # A table's gradient is centred, so that only the bias moves the mean margin.
         on_tables = self._smoothed(on_tables - self.shares * on_bias) @ self.cutpoint_links
         self.tables += of_tables.move(on_tables, pace * recipe.table_rate) * self.smallness
         np.clip(self.tables, -1, 1, out=self.tables)
@@ -416,7 +424,7 @@ class OrdinalTrainer:
         climbed = (found[:, : HIGHEST + 1] + 0.5).clip(0, 1)
         return self.knots[0] + np.einsum("nfr,r->nf", climbed, self.steps)
 
-    def _pulls(self, found: Array, rows: Array) -> Array:
+    def _negative_gradients(self, found: Array, rows: Array) -> Array:
         """The negative gradient of the rows' loss in their three margins."""
         recipe = self.recipe
         errors = (self._heights(found) - self.y[rows, None]) / self.corners[rows, None]
@@ -426,26 +434,26 @@ class OrdinalTrainer:
         on_heights[:, LOWEST] = 1 - high_is_worse
         on_heights[:, HIGHEST] = -high_is_worse
         curve = np.tanh(recipe.steepness * found[:, : HIGHEST + 1])
-        pulls = on_heights[:, :, None] * (1 - curve * curve)
-        pulls[:, CLEAN] += recipe.guidance * (2 * self._answers(rows) - 1 - curve[:, CLEAN])
-        return pulls * self.steps * self.importance[rows, None, None]
+        on_margins = on_heights[:, :, None] * (1 - curve * curve)
+        on_margins[:, CLEAN] += recipe.guidance * (2 * self._answers(rows) - 1 - curve[:, CLEAN])
+        return on_margins * self.steps * self.importance[rows, None, None]
 
-    def _gathered(
-        self, codes: Array, found: Array, pulls: Array, budget: int
+    def _backpropagated(
+        self, codes: Array, found: Array, on_margins: Array, budget: int
     ) -> tuple[Array, Array]:
-        """The pulls on the tables and on the weights."""
+        """The negative gradients on the tables and on the weights."""
         on_tables = np.zeros_like(self.tables)
         on_weights = np.zeros_like(self.weights)
         attacked = self.binned.blocks.changeable if budget else 0
-        gather_pulls(codes, self.cutpoints, attacked, found, pulls, on_tables, on_weights)
+        backpropagate(codes, self.cutpoints, attacked, found, on_margins, on_tables, on_weights)
         return on_tables, on_weights
 
     def _means(self, sample: Array, by_row: Array) -> Array:
         """By entry and cutpoint, the sum over its rows, over all rows. Tables must still be 0."""
         codes = self.binned.codes[sample]
-        pulls = np.zeros((len(sample), HIGHEST + 1, CUTPOINTS), np.float32)
-        pulls[:, CLEAN] = by_row
-        return self._gathered(codes, self._margins(codes, 0), pulls, 0)[0] / len(sample)
+        on_margins = np.zeros((len(sample), HIGHEST + 1, CUTPOINTS), np.float32)
+        on_margins[:, CLEAN] = by_row
+        return self._backpropagated(codes, self._margins(codes, 0), on_margins, 0)[0] / len(sample)
 
     def _smoothed(self, by_entry: Array) -> Array:
         smooth = np.empty_like(by_entry)

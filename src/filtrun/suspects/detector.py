@@ -23,14 +23,14 @@ from filtrun.suspects.kernels.deviances import (
 )
 from filtrun.threat.threat_model import Units
 
-# So many broken units of a panel are set aside. With more, the row as a whole is strange.
+# So many broken units of a block are set aside. With more, the row as a whole is strange.
 _MOST_SET_ASIDE = 8
 
-# A table of up to this many numeric columns is one panel.
-LARGEST_PANEL = 256
-# A wider one has smaller panels, so that a class costs no more, until they are this small.
-_SMALL_PANEL = 16
-# Panels shrink further, down to single columns, to keep all classes' matrices within 8 MB.
+# A table of up to this many numeric columns is one covariance block.
+LARGEST_BLOCK = 256
+# A wider one has smaller blocks, so that a class costs no more, until they are this small.
+_SMALL_BLOCK = 16
+# Blocks shrink further, down to single columns, to keep all classes' matrices within 8 MB.
 _MOST_ENTRIES = 2**21
 
 # Classes are compared as Student's t with these degrees of freedom, since real rows have tails.
@@ -43,7 +43,7 @@ _FEWEST_WITNESSES = 5
 # The allowance has a bound, or a row of nothing but broken units would have no flag.
 _STRANGEST = 3.0
 # Every class keeps a number for each cell until the row's class is chosen. This many fill 4 MB.
-_MOST_PULLS = 2**20
+_MOST_GRADIENTS = 2**20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,12 +94,12 @@ class Detector:
         self.classes = classes
 
         size = arrays["precision"].shape[-1]
-        if not 1 <= size <= LARGEST_PANEL:
-            raise ValueError(f"The suspects' panels have {size} columns.")
-        layout = Layout.of(schema, units, size)
+        if not 1 <= size <= LARGEST_BLOCK:
+            raise ValueError(f"The suspects' covariance blocks have {size} columns.")
+        layout = BlockLayout.of(schema, units, size)
         self._check("mean", np.float64, classes, len(layout.columns))
         self._check("spread", np.float64, classes, len(layout.columns))
-        self._check("precision", np.float32, classes, layout.panels, size, size)
+        self._check("precision", np.float32, classes, layout.blocks, size, size)
         self._check("log_volume", np.float64, classes)
         self._check("surprise", np.float32, classes, int(schema.category_starts[-1]))
         self._check("limits", np.float32, len(units))
@@ -128,19 +128,19 @@ class Detector:
         return score, score > limits
 
 
-def measured_columns(schema: Schema, units: Units) -> Array:
+def _measured_columns(schema: Schema, units: Units) -> Array:
     """The numeric columns that are not constant, unit by unit, with the trusted ones last."""
     measured = schema.varies & ~schema.categorical
     return units.members[measured[units.members]]
 
 
-def panel_size_for(schema: Schema, units: Units, classes: int) -> int:
-    """The size of the largest panels that are affordable, evened out."""
-    width = max(len(measured_columns(schema, units)), 1)
-    size = max(LARGEST_PANEL**2 // width, _SMALL_PANEL)
+def block_size_for(schema: Schema, units: Units, classes: int) -> int:
+    """The size of the largest blocks that are affordable, evened out."""
+    width = max(len(_measured_columns(schema, units)), 1)
+    size = max(LARGEST_BLOCK**2 // width, _SMALL_BLOCK)
     size = max(min(size, _MOST_ENTRIES // (classes * width)), 1)
     even = math.ceil(width / math.ceil(width / size))
-    # Groups of one size then end where the panels do.
+    # Groups of one size then end where the blocks do.
     group = int(units.sizes.max(initial=1))
     if group > size or even == width:
         return even
@@ -148,38 +148,38 @@ def panel_size_for(schema: Schema, units: Units, classes: int) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
-    """The measured columns, cut into *panels* of one size. The last panel may be short.
+class BlockLayout:
+    """The measured columns, cut into covariance *blocks* of one size. The last may be short.
 
-    A column is compared with the others of its panel only, which keeps the cost linear in the
-    width. A *piece* is the part of one unit that lies in one panel.
+    A column is compared with the others of its block only, which keeps the cost linear in the
+    width. A *piece* is the part of one unit that lies in one block.
     """
 
     columns: Array
-    panel_size: int
+    block_size: int
     piece_starts: Array  # where each piece starts in `columns`, and then where the last one ends
     piece_slots: Array  # each piece's unit, as in `Units.slots`
-    panel_pieces: Array  # each panel's first piece, and then the number of pieces
+    block_pieces: Array  # each block's first piece, and then the number of pieces
 
     @classmethod
-    def of(cls, schema: Schema, units: Units, panel_size: int) -> Self:
-        columns = measured_columns(schema, units)
+    def of(cls, schema: Schema, units: Units, block_size: int) -> Self:
+        columns = _measured_columns(schema, units)
         slots = units.slots[columns]
         begins = np.diff(slots, prepend=-1) != 0
-        begins[::panel_size] = True
+        begins[::block_size] = True
         starts = np.flatnonzero(begins)
-        first_pieces = np.flatnonzero(starts % panel_size == 0)
+        first_pieces = np.flatnonzero(starts % block_size == 0)
         return cls(
             columns=columns,
-            panel_size=panel_size,
+            block_size=block_size,
             piece_starts=frozen(np.append(starts, len(columns)), np.intp),
             piece_slots=frozen(slots[starts], np.intp),
-            panel_pieces=frozen(np.append(first_pieces, len(starts)), np.intp),
+            block_pieces=frozen(np.append(first_pieces, len(starts)), np.intp),
         )
 
     @property
-    def panels(self) -> int:
-        return len(self.panel_pieces) - 1
+    def blocks(self) -> int:
+        return len(self.block_pieces) - 1
 
     @property
     def largest_piece(self) -> int:
@@ -194,7 +194,7 @@ class Profiles:
     """
 
     def __init__(
-        self, arrays: Mapping[str, Array], layout: Layout, schema: Schema, units: Units
+        self, arrays: Mapping[str, Array], layout: BlockLayout, schema: Schema, units: Units
     ) -> None:
         self.arrays = arrays
         self.layout = layout
@@ -223,7 +223,7 @@ class Profiles:
 
         `limits` and `rounds` are as in `add_deviances`.
         """
-        step = max(_MOST_PULLS // max(self.arrays["mean"].size, 1), ROWS_AT_ONCE)
+        step = max(_MOST_GRADIENTS // max(self.arrays["mean"].size, 1), ROWS_AT_ONCE)
         deviance = np.zeros((len(X), len(self.units) + 1))
         for start in range(0, len(X), step):
             rows = slice(start, start + step)
@@ -233,11 +233,11 @@ class Profiles:
     def _add_deviances(self, X: Array, limits: Array, rounds: int, deviance: Array) -> None:
         numbers = frozen(X.take(self.layout.columns, axis=1), np.float64)
         places = self._category_places(X)
-        room = Scratch.of_size(self.layout.panel_size)
+        work = Scratch.of_size(self.layout.block_size)
         fits = Fits.blank(len(self.arrays["mean"]), *numbers.shape)
-        measure_fits(numbers, self._normals, room, fits)
+        measure_fits(numbers, self._normals, work, fits)
         label = self._likeliest_classes(fits, places)
-        add_deviances(numbers, label, fits.pulls, self._normals, limits, rounds, room, deviance)
+        add_deviances(numbers, label, fits.gradients, self._normals, limits, rounds, work, deviance)
         if self.schema.categories:
             slots = self.units.slots[list(self.schema.categories)]
             np.add.at(deviance.T, slots, self._excess_surprise[label, places.T])
@@ -291,5 +291,5 @@ class Profiles:
             bands=frozen(bands),
             piece_starts=layout.piece_starts,
             piece_slots=layout.piece_slots,
-            panel_pieces=layout.panel_pieces,
+            block_pieces=layout.block_pieces,
         )

@@ -11,7 +11,7 @@ from filtrun.arrays import Array
 from filtrun.data.batching import TILE_CELLS, equal_runs
 from filtrun.data.schema import Schema
 from filtrun.data.training_rows import TrainingRows, stretch_folds
-from filtrun.suspects.detector import LARGEST_PANEL, Detector, Layout, Profiles, panel_size_for
+from filtrun.suspects.detector import LARGEST_BLOCK, BlockLayout, Detector, Profiles, block_size_for
 from filtrun.suspects.kernels.deviances import invert
 from filtrun.threat.threat_model import Units
 
@@ -21,11 +21,11 @@ _MOST_HELD_OUT = 2048
 # Scoring a row costs a multiplication for each entry of the matrices. This bounds their total.
 _MOST_MULTIPLICATIONS = 2**30
 
-# A sample has this many rows for each class and column of a panel, within the bounds below.
+# A sample has this many rows for each class and column of a block, within the bounds below.
 _ROWS_A_COLUMN = 4
 _USUAL_ROWS = (1536, 4096)
-# A table that is wider than a panel has fewer rows, to stay within these cells.
-_MOST_CELLS_IN_PANELS = 2**19
+# A table that is wider than a block has fewer rows, to stay within these cells.
+_MOST_CELLS_IN_BLOCKS = 2**19
 _FEWEST_ROWS = 32
 # Even that many would fill 256 MB at the limit of 2²⁰ columns.
 _VERY_WIDE = 2**17
@@ -47,7 +47,7 @@ _LEAST_VARIANCE = 1e-4
 # A column that mostly has one value moves in steps, and rounding to a step has this variance.
 _STEP_VARIANCE = 1 / 12
 _MOSTLY = 0.5
-FLOAT = np.finfo(np.float64)
+_FLOAT = np.finfo(np.float64)
 
 # Each class's covariance is blended with as many rows of all the classes' pooled covariance.
 _POOLED_ROWS = 30
@@ -60,9 +60,9 @@ _SHRINKAGE_POWER = 1.5
 _PRIOR_ROWS = 1.0
 
 # The share of clean rows that should get a flag.
-FLAG_RATE = 0.01
+_FLAG_RATE = 0.01
 # One normal column is further out than this in 1% of rows, so no limit needs to be lower.
-LOWEST_LIMIT = 2.5
+_LOWEST_LIMIT = 2.5
 # With too few held-out rows to measure anything, only a gross departure is flagged.
 _FEWEST_HELD_OUT = 4
 _BLIND_LIMIT = 10.0
@@ -78,29 +78,29 @@ def fit_detector(training: TrainingRows, units: Units) -> Detector:
     """The detector for these rows. Its cost is bounded, however many they are."""
     schema = training.schema
     classes = len(training.members)
-    layout = Layout.of(schema, units, panel_size_for(schema, units, classes))
+    layout = BlockLayout.of(schema, units, block_size_for(schema, units, classes))
     # Cells near the ends of float64 overflow. They come out as wild, or are clipped.
     with np.errstate(all="ignore"):
-        sample = ProfileSample.draw(training, layout)
-        limits = flag_limits(_held_out_scores(sample, layout, schema, units), len(units))
-        arrays = estimate(sample, np.ones(len(sample.y), bool), schema)
+        sample = _ProfileSample.draw(training, layout)
+        limits = _flag_limits(_held_out_scores(sample, layout, schema, units), len(units))
+        arrays = _profile_arrays(sample, np.ones(len(sample.y), bool), schema)
     return Detector(arrays | {"limits": limits}, schema, units, classes)
 
 
 @dataclass(frozen=True, eq=False)
-class ProfileSample:
+class _ProfileSample:
     """Training rows, class by class and otherwise in their order."""
 
     X: Array  # encoded, with NaN for wild cells
     y: Array
     median: Array  # (classes, measured columns)
     reach: Array  # (measured columns,)
-    offsets: Array  # (panels, size, rows): reaches from the class's median, and 0 for a gap
+    offsets: Array  # (blocks, size, rows): reaches from the class's median, and 0 for a gap
     filled: Array  # (measured columns,): the share of cells that are neither gaps nor wild
     least_variance: Array  # (measured columns,)
 
     @classmethod
-    def draw(cls, training: TrainingRows, layout: Layout) -> Self:
+    def draw(cls, training: TrainingRows, layout: BlockLayout) -> Self:
         by_class = _chosen_rows(training, layout)
         sizes = [len(rows) for rows in by_class]
         y = np.repeat(np.arange(len(sizes)), sizes)
@@ -112,7 +112,7 @@ class ProfileSample:
         reach = np.empty(width)
         filled = np.empty(width)
         least_variance = np.empty(width)
-        offsets = np.zeros((layout.panels * layout.panel_size, len(y)), np.float32)
+        offsets = np.zeros((layout.blocks * layout.block_size, len(y)), np.float32)
         step = max(_CELLS_AT_ONCE // len(y), 1)
         for start in range(0, width, step):
             some = slice(start, min(start + step, width))
@@ -128,26 +128,27 @@ class ProfileSample:
             X[odd_rows, columns[odd_columns]] = np.nan
             filled[some] = np.maximum(np.count_nonzero(tame, axis=1), 1) / len(y)
             least_variance[some] = np.where(is_stepped, _STEP_VARIANCE, _LEAST_VARIANCE)
-        by_panel = offsets.reshape(layout.panels, layout.panel_size, len(y))
-        return cls(X, y, median, reach, by_panel, filled, least_variance)
+        by_block = offsets.reshape(layout.blocks, layout.block_size, len(y))
+        return cls(X, y, median, reach, by_block, filled, least_variance)
 
 
 def _held_out_scores(
-    sample: ProfileSample, layout: Layout, schema: Schema, units: Units
+    sample: _ProfileSample, layout: BlockLayout, schema: Schema, units: Units
 ) -> list[Array]:
     """The scores of some rows of each fold, under profiles that never saw that fold."""
     fold = stretch_folds(sample.y, _FOLDS)
-    entries = max(sample.median.size * layout.panel_size, 1)
+    entries = max(sample.median.size * layout.block_size, 1)
     per_fold = max(min(_MOST_HELD_OUT, _MOST_MULTIPLICATIONS // entries) // _FOLDS, 1)
     # The worst unit is set aside wherever it could be flagged, as it will be in new rows.
-    limits = np.full(len(units), LOWEST_LIMIT, np.float32)
+    limits = np.full(len(units), _LOWEST_LIMIT, np.float32)
     by_fold = []
     for held_out in range(_FOLDS):
         rows = np.flatnonzero(fold == held_out)
         if not len(rows):
             continue
         rows = rows[[run.start for run in equal_runs(len(rows), per_fold)]]
-        profiles = Profiles(estimate(sample, fold != held_out, schema), layout, schema, units)
+        arrays = _profile_arrays(sample, fold != held_out, schema)
+        profiles = Profiles(arrays, layout, schema, units)
         scores = np.empty((len(rows), len(units)), np.float32)
         for run in equal_runs(len(rows), len(rows) * schema.width // TILE_CELLS):
             scores[run] = profiles.scores(sample.X[rows[run]], limits, rounds=1)
@@ -155,9 +156,9 @@ def _held_out_scores(
     return by_fold
 
 
-def _chosen_rows(training: TrainingRows, layout: Layout) -> list[Array]:
+def _chosen_rows(training: TrainingRows, layout: BlockLayout) -> list[Array]:
     """Rows of each class, evenly spread and in proportion to their weights."""
-    total = _sample_size(training.schema.width, len(training.members), layout.panel_size)
+    total = _sample_size(training.schema.width, len(training.members), layout.block_size)
     sizes = training.class_sizes()
     return [
         training.spread_out(rows, max(math.ceil(total * share), _FEWEST_OF_A_CLASS))
@@ -165,13 +166,13 @@ def _chosen_rows(training: TrainingRows, layout: Layout) -> list[Array]:
     ]
 
 
-def _sample_size(width: int, classes: int, panel_size: int) -> int:
+def _sample_size(width: int, classes: int, block_size: int) -> int:
     if width > _VERY_WIDE:
         return _FEWEST_ROWS_IF_VERY_WIDE
-    rows = int(np.clip(_ROWS_A_COLUMN * classes * panel_size, *_USUAL_ROWS))
-    if width <= LARGEST_PANEL:
+    rows = int(np.clip(_ROWS_A_COLUMN * classes * block_size, *_USUAL_ROWS))
+    if width <= LARGEST_BLOCK:
         return rows
-    return min(rows, max(_MOST_CELLS_IN_PANELS // width, _FEWEST_ROWS))
+    return min(rows, max(_MOST_CELLS_IN_BLOCKS // width, _FEWEST_ROWS))
 
 
 def _centre(cells: Array, parts: list[slice]) -> tuple[Array, Array]:
@@ -210,7 +211,7 @@ def _reach(centred: Array, schema: Schema, columns: Array) -> tuple[Array, Array
     reach = distance[np.arange(len(distance)), np.minimum(place, distance.shape[1] - 1)]
     whole_range = schema.high[columns] - schema.low[columns]
     reach = np.where(count > ties, reach, whole_range)
-    return reach.clip(FLOAT.tiny, FLOAT.max), ties >= _MOSTLY * count
+    return reach.clip(_FLOAT.tiny, _FLOAT.max), ties >= _MOSTLY * count
 
 
 def _count_numbers(ordered: Array) -> Array:
@@ -221,12 +222,12 @@ def _count_numbers(ordered: Array) -> Array:
     return count
 
 
-def estimate(sample: ProfileSample, chosen: Array, schema: Schema) -> dict[str, Array]:
+def _profile_arrays(sample: _ProfileSample, chosen: Array, schema: Schema) -> dict[str, Array]:
     """The arrays of `Profiles`, from the rows of a mask that has some of each class."""
     return _normals(sample, chosen) | {"surprise": _surprise(sample, chosen, schema)}
 
 
-def _normals(sample: ProfileSample, chosen: Array) -> dict[str, Array]:
+def _normals(sample: _ProfileSample, chosen: Array) -> dict[str, Array]:
     classes, width = sample.median.shape
     centre, covariance, rows = _moments(sample, chosen)
 
@@ -234,10 +235,10 @@ def _normals(sample: ProfileSample, chosen: Array) -> dict[str, Array]:
     variance[:, :width] += sample.least_variance
     variance[:, width:] = 1
     deviation = np.sqrt(variance)
-    by_panel = deviation.reshape(covariance.shape[:-1])
+    by_block = deviation.reshape(covariance.shape[:-1])
     matrices = covariance  # One array is the covariances, the correlations and then their inverses.
-    matrices /= by_panel[..., :, None]
-    matrices /= by_panel[..., None, :]
+    matrices /= by_block[..., :, None]
+    matrices /= by_block[..., None, :]
     _shrink(matrices, rows)
     log_determinant = _invert(matrices)
 
@@ -245,19 +246,19 @@ def _normals(sample: ProfileSample, chosen: Array) -> dict[str, Array]:
     deviation = deviation[:, :width] / np.sqrt(sample.filled)
     mean = sample.median + centre.reshape(classes, -1)[:, :width] * sample.reach
     return {
-        "mean": mean.clip(FLOAT.min, FLOAT.max),
-        "spread": (deviation * sample.reach).clip(FLOAT.tiny, FLOAT.max),
+        "mean": mean.clip(_FLOAT.min, _FLOAT.max),
+        "spread": (deviation * sample.reach).clip(_FLOAT.tiny, _FLOAT.max),
         "precision": matrices,
         "log_volume": log_determinant + 2 * np.log(deviation).sum(axis=1),
     }
 
 
-def _moments(sample: ProfileSample, chosen: Array) -> tuple[Array, Array, Array]:
-    """Each class's mean offset and covariance by panel, and how many rows those rest on."""
-    panels, size, _ = sample.offsets.shape
+def _moments(sample: _ProfileSample, chosen: Array) -> tuple[Array, Array, Array]:
+    """Each class's mean offset and covariance by block, and how many rows those rest on."""
+    blocks, size, _ = sample.offsets.shape
     counts = np.bincount(sample.y[chosen])
-    centre = np.empty((len(counts), panels, size), np.float32)
-    scatter = np.empty((len(counts), panels, size, size), np.float32)
+    centre = np.empty((len(counts), blocks, size), np.float32)
+    scatter = np.empty((len(counts), blocks, size, size), np.float32)
     for c, rows in enumerate(np.split(np.flatnonzero(chosen), np.cumsum(counts)[:-1])):
         offsets = sample.offsets.take(rows, axis=2)
         centre[c] = np.einsum("pir->pi", offsets) / len(rows)
@@ -286,14 +287,14 @@ def _shrink(correlation: Array, rows: Array) -> None:
 
 
 def _invert(matrices: Array) -> Array:
-    """Invert each class's panels in place. Returns the log of the determinant of each class."""
-    classes, panels, size, _ = matrices.shape
-    logs = np.empty(classes * panels)
+    """Invert each class's blocks in place. Returns the log of the determinant of each class."""
+    classes, blocks, size, _ = matrices.shape
+    logs = np.empty(classes * blocks)
     invert(matrices.reshape(-1, size, size), logs, np.empty((size, size)), np.empty(size))
-    return logs.reshape(classes, panels).sum(axis=1)
+    return logs.reshape(classes, blocks).sum(axis=1)
 
 
-def _surprise(sample: ProfileSample, chosen: Array, schema: Schema) -> Array:
+def _surprise(sample: _ProfileSample, chosen: Array, schema: Schema) -> Array:
     """−2 log of each category's frequency among each class's filled cells of its column."""
     starts = schema.category_starts
     counts = np.zeros((len(sample.median), starts[-1]), np.float32)
@@ -311,8 +312,8 @@ def _surprise(sample: ProfileSample, chosen: Array, schema: Schema) -> Array:
     return -2 * np.log(frequencies(counts + _PRIOR_ROWS * overall))
 
 
-def flag_limits(folds: list[Array], units: int) -> Array:
-    """Limits that about `FLAG_RATE` of new rows will pass in some unit, from each fold's scores.
+def _flag_limits(folds: list[Array], units: int) -> Array:
+    """Limits that about `_FLAG_RATE` of new rows will pass in some unit, from each fold's scores.
 
     The limits are the units' levels times one factor. The factor comes from judging each fold by
     the levels of the others, as new rows will be judged by levels that they had no part in.
@@ -325,7 +326,7 @@ def flag_limits(folds: list[Array], units: int) -> Array:
         others = summaries[:i] + summaries[i + 1 :]
         ratios.append((scores / _levels(others)).max(axis=1))
     factor = _rarely_passed(np.concatenate(ratios))
-    return np.maximum(factor * _levels(summaries), LOWEST_LIMIT).astype(np.float32)
+    return np.maximum(factor * _levels(summaries), _LOWEST_LIMIT).astype(np.float32)
 
 
 class _Summary(NamedTuple):
@@ -341,7 +342,7 @@ class _Summary(NamedTuple):
 
 def _peaks(rows: int) -> int:
     """How many of a unit's scores in so many rows reach its level."""
-    return min(max(math.ceil(FLAG_RATE * rows), _FEWEST_PEAKS), rows)
+    return min(max(math.ceil(_FLAG_RATE * rows), _FEWEST_PEAKS), rows)
 
 
 def _highest(scores: Array, count: int) -> Array:
@@ -357,7 +358,7 @@ def _highest(scores: Array, count: int) -> Array:
 
 
 def _levels(folds: list[_Summary]) -> Array:
-    """The score that each unit reaches in `FLAG_RATE` of rows, or a typical row's highest if more.
+    """The score that each unit reaches in `_FLAG_RATE` of rows, or a typical row's highest if more.
 
     With a level of its own, one erratic unit does not blunt the flags of the others.
     """
@@ -368,11 +369,11 @@ def _levels(folds: list[_Summary]) -> Array:
 
 
 def _rarely_passed(values: Array) -> float:
-    """The value that a new one passes with the chance `FLAG_RATE`."""
+    """The value that a new one passes with the chance `_FLAG_RATE`."""
     chance_of_record = 1 / (len(values) + 1)
-    if chance_of_record <= FLAG_RATE:
-        return float(np.quantile(values, 1 - FLAG_RATE, method="weibull"))
+    if chance_of_record <= _FLAG_RATE:
+        return float(np.quantile(values, 1 - _FLAG_RATE, method="weibull"))
     # Too few to have seen it, so the tail is taken to be exponential.
     tail = np.sort(values)[-_TAIL_VALUES:]
     decay = (tail[1:] - tail[0]).mean()
-    return float(tail[-1] + decay * math.log(chance_of_record / FLAG_RATE))
+    return float(tail[-1] + decay * math.log(chance_of_record / _FLAG_RATE))

@@ -125,7 +125,7 @@ def clipped_bounds(
 
 
 @routine
-def largest_drops(
+def _largest_drops(
     z: Array, sign: float, floors: Array, budget: int, drops: Array, work: Array
 ) -> float:
     """The sum of the `budget` largest of sign·z − floors, which it writes to `drops`."""
@@ -207,8 +207,8 @@ def _clipped_duel_bounds(
     if form.floors.shape[2]:
         margin = base + clip_terms(z, n, level, 1.0)
         error = clipped_rounding(n, level, margin)
-        rise = largest_drops(z, -1.0, form.floors[pair, 0], budget, buffers[CELLS], work)
-        fall = largest_drops(z, 1.0, form.floors[pair, 1], budget, buffers[CELLS], work)
+        rise = _largest_drops(z, -1.0, form.floors[pair, 0], budget, buffers[CELLS], work)
+        fall = _largest_drops(z, 1.0, form.floors[pair, 1], budget, buffers[CELLS], work)
         return margin - fall - error, margin + rise + error
     if duels.filtered:
         n = pack_kept(z, duels.kept[pair], 1.0)
@@ -218,7 +218,7 @@ def _clipped_duel_bounds(
 
 
 @routine
-def truncated_radius(z: Array, n: int, t: int, base: float, cap: int, work: Array) -> int:
+def _truncated_radius(z: Array, n: int, t: int, base: float, cap: int, work: Array) -> int:
     """The largest r ≤ `cap` with base + z_(t−r+1) + … + z_(n−t−r) surely above 0."""
     least, most, size = bracket(z, n, t - cap, t + cap, work)
     bracket_error = rounding(2 * n, size, base)
@@ -253,7 +253,7 @@ def _stand_in(
     """A number that will do for base plus a trimmed sum, if a bracket finds one. Otherwise NaN."""
     if need.low < need.high:
         least, most, size = bracket(z, n, below, above, work)
-        # Twice what the bracket needs, so as to cover what `truncated_bounds` allows as well.
+        # Twice what the bracket needs, so as to cover what `_truncated_bounds` allows as well.
         error = 2 * rounding(2 * n, size, base)
         if need.low < base + least - error and base + most + error < need.high:
             return base + least
@@ -261,7 +261,7 @@ def _stand_in(
 
 
 @routine
-def truncated_bounds(
+def _truncated_bounds(
     z: Array, n: int, t: int, base: float, budget: int, needs: tuple[Need, Need], work: Array
 ) -> tuple[float, float]:
     """The lowest and highest margin under `budget` changes, as precisely as each is needed."""
@@ -326,7 +326,7 @@ def _truncated_duel_radius(
         return cap if (base > duels.threshold) == (sign > 0) else 0
     t = np.intp(duels.limits[pair])
     start = beyond_threshold(base, duels.threshold, sign)
-    return truncated_radius(z, n, t, start, min(cap, t), buffers[WORK])
+    return _truncated_radius(z, n, t, start, min(cap, t), buffers[WORK])
 
 
 @inlined
@@ -347,7 +347,7 @@ def _truncated_duel_bounds(
     if n == 0:
         return base, base
     t = np.intp(duels.limits[pair])
-    return truncated_bounds(z, n, t, base, budget, needs, buffers[WORK])
+    return _truncated_bounds(z, n, t, base, budget, needs, buffers[WORK])
 
 
 Form = Clipping | Truncation

@@ -21,7 +21,7 @@ from filtrun.simd.vectors import load
 # The paper's terms are unbounded. Saturated here, 2⁶⁰ of them still have a finite sum.
 SATURATION = 2.0**960
 # Eight times the relative error of one addition: four times for each of two sums.
-EPSILON = 2.0**-50
+_EPSILON = 2.0**-50
 # More than the additions that follow a sum: those across a vector's lanes, and of constants.
 _LAST_ADDITIONS = 16
 
@@ -62,7 +62,7 @@ pair_of = inlined(pair_index)
 @inlined
 def rounding(n: int, size: float, base: float) -> float:
     """More than the error of two sums of `base` and n terms of at most `size`."""
-    return (n + _LAST_ADDITIONS) * EPSILON * (n * size + abs(base))
+    return (n + _LAST_ADDITIONS) * _EPSILON * (n * size + abs(base))
 
 
 @inlined
@@ -72,7 +72,7 @@ def beyond_threshold(margin: float, threshold: float, sign: float) -> float:
     `predict` rounds a margin before it meets the threshold. `rounding` sees only their
     difference, so the threshold's share of that error comes off here.
     """
-    return sign * (margin - threshold) - EPSILON * abs(threshold)
+    return sign * (margin - threshold) - _EPSILON * abs(threshold)
 
 
 @inlined
@@ -128,7 +128,7 @@ def column_terms(X: Array, row: int, duels: Duels, pair: int, buffers: Array) ->
 
 
 @inlined
-def sum_units(duels: Duels, pair: int, buffers: Array) -> float:
+def _sum_units(duels: Duels, pair: int, buffers: Array) -> float:
     """Sum the columns' terms by unit into z, and return the offset plus the trusted terms."""
     if duels.plain:
         return duels.offsets[pair]
@@ -141,7 +141,7 @@ def sum_units(duels: Duels, pair: int, buffers: Array) -> float:
 def unit_terms(X: Array, row: int, duels: Duels, pair: int, buffers: Array) -> float:
     """Write each unit's sum of terms to z, and return the offset plus the trusted terms."""
     column_terms(X, row, duels, pair, buffers)
-    return sum_units(duels, pair, buffers)
+    return _sum_units(duels, pair, buffers)
 
 
 @routine
@@ -162,7 +162,7 @@ class Watch(NamedTuple):
 
     watched: Array  # float32: 1 for a column in which NaN is lost, and then a vector of zeros
     category_bounds: Array  # (columns + 1,): where each column's categories start in `evidence`
-    columns: Array  # (columns,): room for `list_lost` to list a row's lost columns
+    columns: Array  # (columns,): where `list_lost` lists a row's lost columns
 
 
 class Lost(NamedTuple):
@@ -225,8 +225,8 @@ def _lower(
 def sum_worst_units(
     duels: Duels, pair: int, sign: float, watch: Watch, lost: Lost, buffers: Array
 ) -> float:
-    """`sum_units`, with what `list_lost` listed at its worst for the side that has this sign."""
+    """`_sum_units`, with what `list_lost` listed at its worst for the side that has this sign."""
     if lost.columns:
         cells = buffers[duels.column_buffer]
         _lower(cells, duels.weights[pair], duels.evidence[pair], sign, watch, lost)
-    return sum_units(duels, pair, buffers)
+    return _sum_units(duels, pair, buffers)

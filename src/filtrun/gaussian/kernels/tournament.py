@@ -220,7 +220,7 @@ def plain_margins(X: Array, duels: Duels, buffers: Array, margins: Array) -> Non
 
 
 @inlined
-def _radius(z: Array, n: int, margin: float, level: float, sign: float) -> int:
+def _plain_radius(z: Array, n: int, margin: float, level: float, sign: float) -> int:
     # Usually enough terms are at the level for every change to cost exactly twice that.
     steps = (margin - clipped_rounding(n, level, margin)) / (2 * level)
     if steps < count_saturated(z, n, level, sign):
@@ -249,7 +249,7 @@ def plain_verdicts(X: Array, duels: Duels, watched: Array, buffers: Array, out: 
         else:
             sign = 1.0 if label else -1.0
             margin = beyond_threshold(offset + total, duels.threshold, sign)
-            out[1, row] = _radius(z, X.shape[1], margin, level, sign)
+            out[1, row] = _plain_radius(z, X.shape[1], margin, level, sign)
     return all_answered
 
 

@@ -38,7 +38,7 @@ class Contests(NamedTuple):
 
 
 class Accounts(NamedTuple):
-    """Room for each row's explanation, without the threshold."""
+    """The arrays for each row's explanation, without the threshold."""
 
     margin: Array  # (rows,)
     base: Array  # (rows,)

@@ -79,7 +79,7 @@ def shifted_means(
         out[row] = total / (count - 2 * trim)
 
 
-class Levers(NamedTuple):
+class AttackSpace(NamedTuple):
     """What an attack can move, with all that follows signed so that up is its way."""
 
     ideal: Array  # by column: the best code that it can be given
@@ -93,10 +93,10 @@ class Levers(NamedTuple):
 
 
 @inlined
-def _best_of_member(gains: Array, levers: Levers, member: int) -> int:
+def _best_of_member(gains: Array, space: AttackSpace, member: int) -> int:
     """The member's first unit with the highest gain, or −1 if none gains."""
     best, most = -1, 0.0
-    for unit in range(levers.member_starts[member], levers.member_starts[member + 1]):
+    for unit in range(space.member_starts[member], space.member_starts[member + 1]):
         if gains[np.uintp(unit)] > most:
             best, most = unit, gains[np.uintp(unit)]
     return best
@@ -108,20 +108,20 @@ def _within(x: float, least: float, most: float) -> float:
 
 
 @inlined
-def _best_member(sums: Array, ordered: Array, best: Array, gains: Array, levers: Levers) -> int:
+def _best_member(sums: Array, ordered: Array, best: Array, gains: Array, space: AttackSpace) -> int:
     """The member whose best unit moves its vote most across those that count, or −1.
 
     Among equals it is the one that moves its vote farthest, which sets up later changes.
     """
     # A vote that rises takes the kept ones up by one place each, as far as the next above them.
-    least = ordered[levers.trim]
-    most = ordered[len(ordered) - levers.trim] if levers.trim else np.inf
+    least = ordered[space.trim]
+    most = ordered[len(ordered) - space.trim] if space.trim else np.inf
     chosen = -1
     most_crossed = most_moved = -1.0
     for member in range(len(sums)):
         if best[member] >= 0:
-            before = _within(sums[member], levers.floor, levers.ceiling)
-            after = _within(sums[member] + gains[best[member]], levers.floor, levers.ceiling)
+            before = _within(sums[member], space.floor, space.ceiling)
+            after = _within(sums[member] + gains[best[member]], space.floor, space.ceiling)
             crossed = _within(after, least, most) - _within(before, least, most)
             if crossed > most_crossed or (crossed == most_crossed and after - before > most_moved):
                 chosen, most_crossed, most_moved = member, crossed, after - before
@@ -145,7 +145,7 @@ def telling_units(
     coded: Array,
     sums: Array,
     ordered: Array,
-    levers: Levers,
+    space: AttackSpace,
     gains: Array,
     best: Array,
     chosen: Array,
@@ -158,19 +158,19 @@ def telling_units(
         cells = coded[row]
         for unit in range(len(gains)):
             gain = 0.0
-            for i in range(levers.unit_starts[unit], levers.unit_starts[unit + 1]):
-                column = np.uintp(levers.columns[np.uintp(i)])
-                gain += max((levers.ideal[column] - cells[column]) * levers.slopes[column], 0.0)
+            for i in range(space.unit_starts[unit], space.unit_starts[unit + 1]):
+                column = np.uintp(space.columns[np.uintp(i)])
+                gain += max((space.ideal[column] - cells[column]) * space.slopes[column], 0.0)
             gains[unit] = gain
         for member in range(len(best)):
-            best[member] = _best_of_member(gains, levers, member)
+            best[member] = _best_of_member(gains, space, member)
         for step in range(chosen.shape[1]):
-            member = _best_member(sums[row], ordered[row], best, gains, levers)
+            member = _best_member(sums[row], ordered[row], best, gains, space)
             if member < 0:
                 break
             unit = chosen[row, step] = best[member]
-            before = _within(sums[row, member], levers.floor, levers.ceiling)
+            before = _within(sums[row, member], space.floor, space.ceiling)
             sums[row, member] += gains[unit]
-            _raise(ordered[row], before, _within(sums[row, member], levers.floor, levers.ceiling))
+            _raise(ordered[row], before, _within(sums[row, member], space.floor, space.ceiling))
             gains[unit] = 0
-            best[member] = _best_of_member(gains, levers, member)
+            best[member] = _best_of_member(gains, space, member)

@@ -19,7 +19,7 @@ from filtrun.simd.vectors import load
 CUTPOINTS = 16
 # What `margins` writes for each row: the margins as they are, at their lowest and at their
 # highest, and then the least fall and the least rise of a block that the attacker picks.
-CLEAN, LOWEST, HIGHEST, LEAST_FALL, LEAST_RISE = range(5)
+CLEAN, LOWEST, HIGHEST, _LEAST_FALL, _LEAST_RISE = range(5)
 FIELDS = 5
 # Past this budget, it pays to ask whether a block is among the worst before ranking it.
 _SHORT_LIST = 8
@@ -44,7 +44,7 @@ class Cutpoints(NamedTuple):
 
 
 @inlined
-def block_sum(code: Array, cutpoints: Cutpoints, block: int) -> Any:
+def _block_sum(code: Array, cutpoints: Cutpoints, block: int) -> Any:
     """Σ T[entry] over a block's terms, for each cutpoint."""
     total = v.full(cutpoints.tables, 0)
     for i in range(np.uintp(cutpoints.bounds[block]), np.uintp(cutpoints.bounds[block + 1])):
@@ -54,13 +54,13 @@ def block_sum(code: Array, cutpoints: Cutpoints, block: int) -> Any:
 
 
 @inlined
-def clamped(total: Any, level: int) -> Any:
+def _clamped(total: Any, level: int) -> Any:
     """A block's sums, limited to ±level."""
     return v.minimum(v.maximum(total, -level), level)
 
 
 @inlined
-def rank(largest: Array, budget: int, move: Any) -> None:
+def _rank(largest: Array, budget: int, move: Any) -> None:
     """Enter a move in each cutpoint's list of its `budget` largest, from the top down."""
     if budget > _SHORT_LIST and v.lane_max(move - load(largest, (budget - 1) * CUTPOINTS)) <= 0:
         return
@@ -100,14 +100,14 @@ def margins(
         fall = rise = least_fall = least_rise = zero
         for block in range(len(cutpoints.bounds) - 1):
             at = block * CUTPOINTS
-            vote = clamped(block_sum(code, cutpoints, block), cutpoints.level) * load(
+            vote = _clamped(_block_sum(code, cutpoints, block), cutpoints.level) * load(
                 cutpoints.weights, at
             )
             margin += vote
             own_state = state[np.uintp(cutpoints.members[cutpoints.bounds[block]])]
             if own_state == is_open:
-                rank(falls, budget, vote - load(cutpoints.floors, at))
-                rank(rises, budget, load(cutpoints.ceilings, at) - vote)
+                _rank(falls, budget, vote - load(cutpoints.floors, at))
+                _rank(rises, budget, load(cutpoints.ceilings, at) - vote)
             elif own_state == is_lost:
                 fall += vote - load(cutpoints.floors, at)
                 rise += load(cutpoints.ceilings, at) - vote
@@ -120,12 +120,12 @@ def margins(
         v.store(found, CLEAN * CUTPOINTS, margin)
         v.store(found, LOWEST * CUTPOINTS, margin - fall)
         v.store(found, HIGHEST * CUTPOINTS, margin + rise)
-        v.store(found, LEAST_FALL * CUTPOINTS, least_fall)
-        v.store(found, LEAST_RISE * CUTPOINTS, least_rise)
+        v.store(found, _LEAST_FALL * CUTPOINTS, least_fall)
+        v.store(found, _LEAST_RISE * CUTPOINTS, least_rise)
 
 
 @inlined
-def height(margin: Any, width: int, foot: float, steps: Array) -> float:
+def _height(margin: Any, width: int, foot: float, steps: Array) -> float:
     """foot + Σ over cutpoints of step · clamp(margin, 0, width).
 
     Steps are not negative and the order of the sum is fixed, so even after rounding a higher
@@ -137,39 +137,39 @@ def height(margin: Any, width: int, foot: float, steps: Array) -> float:
 
 @kernel
 def heights(found: Array, width: int, foot: float, steps: Array, out: Array) -> None:
-    """Each row's `height` for the first fields of `margins`."""
+    """Each row's `_height` for the first fields of `margins`."""
     for row in range(len(found)):
         for field in range(len(out)):
-            out[field, row] = height(load(found[row], field * CUTPOINTS), width, foot, steps)
+            out[field, row] = _height(load(found[row], field * CUTPOINTS), width, foot, steps)
 
 
 @kernel
-def gather_pulls(
+def backpropagate(
     codes: Array,
     cutpoints: Cutpoints,
     attacked_blocks: int,
     found: Array,
-    pulls: Array,
+    on_margins: Array,
     on_tables: Array,
     on_weights: Array,
 ) -> None:
-    """Add the pulls on each row's three margins to those on the tables and on the weights.
+    """Add to the negative gradients on the tables and weights, from those on each row's margins.
 
-    A *pull* is a negative gradient, for an ordinal model whose level is 1 and whose votes reach
-    their weights. That on a table is for a weight of 1, so a block without weight still learns.
+    The ordinal model has the level 1, and its votes reach their weights. A table's gradient is for
+    a weight of 1, so a block without weight still learns.
     """
     zero = v.full(cutpoints.tables, 0)
     for row in range(len(codes)):
         code = codes[row]
-        on_lowest = load(pulls[row], LOWEST * CUTPOINTS)
-        on_highest = load(pulls[row], HIGHEST * CUTPOINTS)
-        on_all = load(pulls[row], CLEAN * CUTPOINTS) + on_lowest + on_highest
-        least_fall = load(found[row], LEAST_FALL * CUTPOINTS)
-        least_rise = load(found[row], LEAST_RISE * CUTPOINTS)
+        on_lowest = load(on_margins[row], LOWEST * CUTPOINTS)
+        on_highest = load(on_margins[row], HIGHEST * CUTPOINTS)
+        on_all = load(on_margins[row], CLEAN * CUTPOINTS) + on_lowest + on_highest
+        least_fall = load(found[row], _LEAST_FALL * CUTPOINTS)
+        least_rise = load(found[row], _LEAST_RISE * CUTPOINTS)
         for block in range(len(cutpoints.bounds) - 1):
             at = block * CUTPOINTS
-            total = block_sum(code, cutpoints, block)
-            say = clamped(total, 1)
+            total = _block_sum(code, cutpoints, block)
+            say = _clamped(total, 1)
             vote = say * load(cutpoints.weights, at)
             on_floor = on_ceiling = zero
             if block < attacked_blocks:
@@ -179,7 +179,7 @@ def gather_pulls(
                 )
             on_vote = on_all - on_floor - on_ceiling
             v.store(on_weights, at, load(on_weights, at) + on_vote * say - on_floor + on_ceiling)
-            # A sum that is past its clamp can only be pulled back.
+            # A sum that is past its clamp can only be moved back.
             on_sum = v.where((total - say) * on_vote > 0, zero, on_vote)
             for i in range(
                 np.uintp(cutpoints.bounds[block]), np.uintp(cutpoints.bounds[block + 1])
@@ -208,11 +208,11 @@ class Attempts(NamedTuple):
     focus: Array  # float32 (cutpoints, aims): how much each cutpoint counts for each aim
     ways: Array  # float32, by attempt: 1 for up, and −1 for down
     codes: Array  # (attempts, aims, terms): the ideal rows
-    worth: Array  # float32 (attempts, changeable blocks, aims): way · Σ focus · ideal vote
+    score: Array  # float32 (attempts, changeable blocks, aims): way · Σ focus · ideal vote
 
 
-class Climb(NamedTuple):
-    """From margins to a prediction: centre + scale · `height`."""
+class Link(NamedTuple):
+    """From margins to a prediction: centre + scale · `_height`."""
 
     width: int
     foot: float
@@ -221,11 +221,11 @@ class Climb(NamedTuple):
     scale: float
 
 
-class PushWork(NamedTuple):
+class AttackWork(NamedTuple):
     """Work space. All but the last two have a vector for each of their entries, and some spare."""
 
     votes: Array  # int32, by block
-    worth: Array  # float32, by block
+    score: Array  # float32, by block
     largest: Array  # float32, by place in the budget
     candidates: Array  # int32, by block
     margins: Array  # int32, by aim
@@ -235,34 +235,34 @@ class PushWork(NamedTuple):
 
 @inlined
 def _vote(code: Array, cutpoints: Cutpoints, block: int) -> Any:
-    return clamped(block_sum(code, cutpoints, block), cutpoints.level) * load(
+    return _clamped(_block_sum(code, cutpoints, block), cutpoints.level) * load(
         cutpoints.weights, block * CUTPOINTS
     )
 
 
 @inlined
-def _distance(margin: Any, climb: Climb, anchor: float) -> float:
-    standard = height(margin, climb.width, climb.foot, climb.steps)
-    return abs(climb.centre + climb.scale * standard - anchor)
+def _distance(margin: Any, link: Link, anchor: float) -> float:
+    standard = _height(margin, link.width, link.foot, link.steps)
+    return abs(link.centre + link.scale * standard - anchor)
 
 
 @inlined
-def _list_best(worth: Array, way: float, budget: int, work: PushWork) -> int:
+def _list_best(score: Array, way: float, budget: int, work: AttackWork) -> int:
     """List as block · CUTPOINTS + aim each aim's `budget` blocks that gain most, if they gain.
 
     Of the blocks that tie for the last places, the first are listed.
     """
     for place in range(budget):
-        v.store(work.largest, place * CUTPOINTS, v.full(worth, 0))
-    for at in range(0, worth.size, CUTPOINTS):
-        rank(work.largest, budget, load(worth, at) - load(work.worth, at) * way)
+        v.store(work.largest, place * CUTPOINTS, v.full(score, 0))
+    for at in range(0, score.size, CUTPOINTS):
+        _rank(work.largest, budget, load(score, at) - load(work.score, at) * way)
     least = load(work.largest, (budget - 1) * CUTPOINTS)
     ties_left = v.full(work.candidates, 0)
     for place in range(budget):
         ties_left += v.ones(load(work.largest, place * CUTPOINTS) == least)
     count = 0
-    for at in range(0, worth.size, CUTPOINTS):
-        gain = load(worth, at) - load(work.worth, at) * way
+    for at in range(0, score.size, CUTPOINTS):
+        gain = load(score, at) - load(work.score, at) * way
         is_tie = (gain == least) & (gain > 0) & (ties_left > 0)
         ties_left = ties_left - v.ones(is_tie)
         count = v.pack(work.candidates, count, load(_AIMS, 0) + at, (gain > least) | is_tie)
@@ -270,7 +270,9 @@ def _list_best(worth: Array, way: float, budget: int, work: PushWork) -> int:
 
 
 @inlined
-def _swap_in(margin: Any, listed: int, codes: Array, cutpoints: Cutpoints, work: PushWork) -> None:
+def _swap_in(
+    margin: Any, listed: int, codes: Array, cutpoints: Cutpoints, work: AttackWork
+) -> None:
     """For each aim, choose listed blocks up to the budget, and find the margins with them."""
     for aim in range(CUTPOINTS):
         v.store(work.margins, aim * CUTPOINTS, margin)
@@ -290,9 +292,9 @@ def farthest_swaps(
     codes: Array,
     anchors: Array,
     cutpoints: Cutpoints,
-    climb: Climb,
+    link: Link,
     attempts: Attempts,
-    work: PushWork,
+    work: AttackWork,
     ideal: Array,
     chosen: Array,
 ) -> None:
@@ -307,19 +309,19 @@ def farthest_swaps(
             vote = _vote(codes[row], cutpoints, block)
             margin += vote
             v.store(work.votes, at, vote)
-            worth = v.full(work.worth, 0)
+            score = v.full(work.score, 0)
             for cutpoint in range(CUTPOINTS):
-                worth += (
+                score += (
                     load(attempts.focus, cutpoint * CUTPOINTS) * work.votes[np.uintp(at + cutpoint)]
                 )
-            v.store(work.worth, at, worth)
-        farthest = _distance(margin, climb, anchors[row])
+            v.store(work.score, at, score)
+        farthest = _distance(margin, link, anchors[row])
         for attempt in range(len(attempts.ways)):
             way = attempts.ways[attempt]
-            listed = _list_best(attempts.worth[attempt], way, chosen.shape[1], work)
+            listed = _list_best(attempts.score[attempt], way, chosen.shape[1], work)
             _swap_in(margin, listed, attempts.codes[attempt], cutpoints, work)
             for aim in range(CUTPOINTS):
-                distance = _distance(load(work.margins, aim * CUTPOINTS), climb, anchors[row])
+                distance = _distance(load(work.margins, aim * CUTPOINTS), link, anchors[row])
                 if distance > farthest:
                     farthest = distance
                     ideal[row] = attempt * CUTPOINTS + aim
@@ -344,8 +346,8 @@ def block_shares(
     for row in range(len(codes)):
         factor = load(passed_on[row], 0)
         for block in range(len(cutpoints.bounds) - 1):
-            total = block_sum(codes[row], cutpoints, block)
-            say = clamped(total, cutpoints.level)
+            total = _block_sum(codes[row], cutpoints, block)
+            say = _clamped(total, cutpoints.level)
             vote = v.cast(say * load(cutpoints.weights, block * CUTPOINTS), np.float32)
             shares[row, block] = v.lane_sum((vote - load(mean_votes, block * CUTPOINTS)) * factor)
             is_cut = ((total > say) | (total < say)) & (factor > 0)

@@ -1,7 +1,8 @@
 """How well a row fits each class, and how far each of its pieces is from what the rest predict.
 
-With z a row in a class's standard units and P that class's precision matrix, the *pull* is r = Pz.
-The *deviance* of a piece u is r_uᵀ (P_uu)⁻¹ r_u, which is what zᵀPz loses if u is left out.
+With z a row in a class's standard units and P that class's precision matrix, r = Pz is the
+*gradient* of ½ zᵀPz. The *deviance* of a piece u is r_uᵀ (P_uu)⁻¹ r_u, which is what zᵀPz loses if
+u is left out. P is block diagonal, and the kernels take one block of a few rows at a time.
 
 The matrices are many and small, so they are inverted here and not by a LAPACK call each.
 """
@@ -17,7 +18,7 @@ from filtrun.simd.compilation import inlined, kernel, routine
 from filtrun.simd.vectors import load
 
 # A cell this many standard deviations out is *wild*. It is judged alone, and predicts nothing.
-WILD = 30.0
+_WILD = 30.0
 # Reading P takes longer than multiplying by it, so this many rows share each read.
 ROWS_AT_ONCE = 4
 # The float32 in a vector.
@@ -32,11 +33,11 @@ _FORGIVEN_FROM = 3.0
 
 # The matrices here are correlations and their inverses, whose pivots are far above this. It keeps
 # the results finite for any other matrix that a model file may hold.
-LEAST_PIVOT = 1e-6
+_LEAST_PIVOT = 1e-6
 
 
 class Normals(NamedTuple):
-    """A normal distribution for each class, over the columns of a `Layout`."""
+    """A normal distribution for each class, over the columns of a `BlockLayout`."""
 
     mean: Array  # (classes, columns)
     spread: Array  # (classes, columns)
@@ -44,15 +45,15 @@ class Normals(NamedTuple):
     bands: Array  # (classes, largest piece, padded columns), as `invert_pieces` writes them
     piece_starts: Array
     piece_slots: Array
-    panel_pieces: Array
+    block_pieces: Array
 
 
 class Scratch(NamedTuple):
-    """Room for the work on one panel. The first three have a row for each of `ROWS_AT_ONCE`."""
+    """Work space for one block. The first three have a row for each of `ROWS_AT_ONCE`."""
 
     standard: Array  # z, with its gaps and wild cells
     tame: Array  # float32: z, with 0 for those
-    pull: Array
+    gradient: Array
     shares: Array  # each column's part in its piece's deviance
     deviance: Array  # by piece
     settled: Array  # by piece: whether it is set aside
@@ -63,7 +64,9 @@ class Scratch(NamedTuple):
         return cls(
             standard=np.zeros((ROWS_AT_ONCE, size)),
             tame=np.zeros((ROWS_AT_ONCE, size), np.float32),
-            pull=np.zeros((ROWS_AT_ONCE, 2 * size + PADDING)),  # A piece's width more, for bands.
+            gradient=np.zeros(
+                (ROWS_AT_ONCE, 2 * size + PADDING)
+            ),  # A piece's width more, for bands.
             shares=np.zeros(size + PADDING),
             deviance=np.zeros(size),
             settled=np.zeros(size, bool),
@@ -72,13 +75,13 @@ class Scratch(NamedTuple):
 
 
 def in_strips(precision: Array) -> Array:
-    """Matrices cut into strips a vector wide, so that `set_pulls` reads memory straight through.
+    """Matrices cut into strips a vector wide, so that `_set_gradients` reads memory straight through.
 
-    The shape is (classes, panels, strips, size, width of a strip), and padding follows in memory.
+    The shape is (classes, blocks, strips, size, width of a strip), and padding follows in memory.
     """
-    classes, panels, size, _ = precision.shape
+    classes, blocks, size, _ = precision.shape
     width = min(size, _STRIP)
-    shape = (classes, panels, math.ceil(size / width), size, width)
+    shape = (classes, blocks, math.ceil(size / width), size, width)
     strips = np.zeros(math.prod(shape) + PADDING, np.float32)[:-PADDING].reshape(shape)
     for strip, start in enumerate(range(0, size, width)):
         strips[:, :, strip, :, : size - start] = precision[..., start : start + width]
@@ -86,8 +89,8 @@ def in_strips(precision: Array) -> Array:
 
 
 @inlined
-def standardise(cells: Array, normals: Normals, c: int, start: int, z: Array) -> int:
-    """Write z in class c for a row's panel that begins at `start`. Returns the panel's width."""
+def _standardise(cells: Array, normals: Normals, c: int, start: int, z: Array) -> int:
+    """Write z in class c for a row's block that begins at `start`. Returns the block's width."""
     size = min(len(z), len(cells) - start)
     own = cells[start:]
     mean = normals.mean[c, start:]
@@ -98,18 +101,18 @@ def standardise(cells: Array, normals: Normals, c: int, start: int, z: Array) ->
 
 
 @inlined
-def set_pulls(rows: Array, normals: Normals, c: int, panel: int, room: Scratch) -> int:
-    """Fill in z and r in class c for up to `ROWS_AT_ONCE` rows. Returns the panel's width."""
-    tame = room.tame
+def _set_gradients(rows: Array, normals: Normals, c: int, block: int, work: Scratch) -> int:
+    """Fill in z and r in class c for up to `ROWS_AT_ONCE` rows. Returns the block's width."""
+    tame = work.tame
     size = 0
     for i in range(len(rows)):
-        z = room.standard[i]
-        size = standardise(rows[i], normals, c, panel * len(z), z)
+        z = work.standard[i]
+        size = _standardise(rows[i], normals, c, block * len(z), z)
         for j in range(size):
-            tame[i, j] = z[j] if abs(z[j]) <= WILD else 0.0
+            tame[i, j] = z[j] if abs(z[j]) <= _WILD else 0.0
 
     for j in range(0, size, _STRIP):
-        strip = normals.strips[c, panel, j // _STRIP]
+        strip = normals.strips[c, block, j // _STRIP]
         first = second = third = fourth = v.full(tame, 0)
         for k in range(size):
             entries = load(strip, k * strip.shape[1])
@@ -117,41 +120,41 @@ def set_pulls(rows: Array, normals: Normals, c: int, panel: int, room: Scratch) 
             second += entries * tame[1, k]
             third += entries * tame[2, k]
             fourth += entries * tame[3, k]
-        v.store(room.pull[0], j, first)
-        v.store(room.pull[1], j, second)
-        v.store(room.pull[2], j, third)
-        v.store(room.pull[3], j, fourth)
+        v.store(work.gradient[0], j, first)
+        v.store(work.gradient[1], j, second)
+        v.store(work.gradient[2], j, third)
+        v.store(work.gradient[3], j, fourth)
     return size
 
 
 @inlined
-def set_shares(pull: Array, bands: Array, start: int, size: int, shares: Array) -> None:
-    """Write each column's part in r_uᵀ (P_uu)⁻¹ r_u, for the panel that begins at `start`."""
+def _set_shares(gradient: Array, bands: Array, start: int, size: int, shares: Array) -> None:
+    """Write each column's part in r_uᵀ (P_uu)⁻¹ r_u, for the block that begins at `start`."""
     depth, stride = bands.shape
-    for j in range(0, size, v.width(pull)):
-        total = v.full(pull, 0)
+    for j in range(0, size, v.width(gradient)):
+        total = v.full(gradient, 0)
         for k in range(depth):
-            total += load(bands, k * stride + start + j) * load(pull, j + k)
-        v.store(shares, j, total * load(pull, j))
+            total += load(bands, k * stride + start + j) * load(gradient, j + k)
+        v.store(shares, j, total * load(gradient, j))
 
 
 @routine
-def leave_out(column: int, pull: Array, strips: Array, factor: Array, count: int) -> None:
-    """Make the pull what it would be without a column. `count` others are left out already."""
+def _leave_out(column: int, gradient: Array, strips: Array, factor: Array, count: int) -> None:
+    """Make the gradient what it would be without a column. `count` others are left out already."""
     size = strips.shape[1]
     pivot = np.float64(strips[column // _STRIP, column, column % _STRIP])
     for earlier in range(count):
         pivot -= factor[earlier, column] ** 2
-    scale = 1 / np.sqrt(max(pivot, LEAST_PIVOT))
-    step = pull[column] * scale
+    scale = 1 / np.sqrt(max(pivot, _LEAST_PIVOT))
+    step = gradient[column] * scale
     stride = factor.shape[1]
-    for j in range(0, size, v.width(pull)):
-        entries = v.load_as(pull, strips[j // _STRIP, column], j % _STRIP)
+    for j in range(0, size, v.width(gradient)):
+        entries = v.load_as(gradient, strips[j // _STRIP, column], j % _STRIP)
         for earlier in range(count):
             entries = entries - load(factor, earlier * stride + j) * factor[earlier, column]
         entries = entries * scale
         v.store(factor, count * stride + j, entries)
-        v.store(pull, j, load(pull, j) - entries * step)
+        v.store(gradient, j, load(gradient, j) - entries * step)
 
 
 class Fits(NamedTuple):
@@ -160,7 +163,7 @@ class Fits(NamedTuple):
     distance: Array  # zᵀPz
     forgiven: Array  # the part of that which one broken piece would explain
     wild: Array  # how many cells are wild
-    pulls: Array  # float32, with an axis for the columns
+    gradients: Array  # float32, with an axis for the columns
 
     @classmethod
     def blank(cls, classes: int, rows: int, width: int) -> "Fits":
@@ -179,7 +182,7 @@ def _total(values: Array, first: int, last: int) -> float:
 
 @inlined
 def _most_forgiven(shares: Array, starts: Array, so_far: float) -> float:
-    """The most by which a piece's deviance is beyond the usual, in this panel or before it."""
+    """The most by which a piece's deviance is beyond the usual, in this block or before it."""
     pieces = len(starts) - 1
     if starts[pieces] - starts[0] == pieces:  # Each piece is one column.
         largest = v.full(shares, 0)
@@ -196,56 +199,56 @@ def _most_forgiven(shares: Array, starts: Array, so_far: float) -> float:
 
 
 @inlined
-def _record(i: int, c: int, row: int, starts: Array, room: Scratch, fits: Fits) -> None:
-    """Add to `fits` one panel of the i-th of the rows whose pulls and shares are set."""
-    pull = room.pull[i]
-    kept = fits.pulls[c, row, starts[0] : starts[-1]]
+def _record(i: int, c: int, row: int, starts: Array, work: Scratch, fits: Fits) -> None:
+    """Add to `fits` one block of the i-th of the rows whose gradients and shares are set."""
+    gradient = work.gradient[i]
+    kept = fits.gradients[c, row, starts[0] : starts[-1]]
     wild_cells = 0
     for j in range(len(kept)):
-        kept[j] = pull[j]
-        wild_cells += abs(room.standard[i, j]) > WILD
-    distance = v.full(pull, 0)
-    for j in range(0, len(kept), v.width(pull)):
-        distance += v.load_first(pull, room.tame[i], j, len(kept) - j) * load(pull, j)
+        kept[j] = gradient[j]
+        wild_cells += abs(work.standard[i, j]) > _WILD
+    distance = v.full(gradient, 0)
+    for j in range(0, len(kept), v.width(gradient)):
+        distance += v.load_first(gradient, work.tame[i], j, len(kept) - j) * load(gradient, j)
     fits.distance[c, row] += v.lane_sum(distance)
-    fits.forgiven[c, row] = _most_forgiven(room.shares, starts, fits.forgiven[c, row])
+    fits.forgiven[c, row] = _most_forgiven(work.shares, starts, fits.forgiven[c, row])
     fits.wild[c, row] += wild_cells
 
 
 @kernel
-def measure_fits(X: Array, normals: Normals, room: Scratch, fits: Fits) -> None:
+def measure_fits(X: Array, normals: Normals, work: Scratch, fits: Fits) -> None:
     """Fill in blank `Fits` for these rows."""
-    panel_pieces = normals.panel_pieces
+    block_pieces = normals.block_pieces
     for c in range(len(normals.mean)):
         for first in range(0, len(X), ROWS_AT_ONCE):
             rows = X[first : first + ROWS_AT_ONCE]
-            for panel in range(len(panel_pieces) - 1):
-                size = set_pulls(rows, normals, c, panel, room)
-                starts = normals.piece_starts[panel_pieces[panel] : panel_pieces[panel + 1] + 1]
+            for block in range(len(block_pieces) - 1):
+                size = _set_gradients(rows, normals, c, block, work)
+                starts = normals.piece_starts[block_pieces[block] : block_pieces[block + 1] + 1]
                 for i in range(len(rows)):
-                    set_shares(room.pull[i], normals.bands[c], starts[0], size, room.shares)
-                    _record(i, c, first + i, starts, room, fits)
+                    _set_shares(work.gradient[i], normals.bands[c], starts[0], size, work.shares)
+                    _record(i, c, first + i, starts, work, fits)
 
 
 @inlined
 def _worst_piece(
-    z: Array, any_wild: bool, starts: Array, slots: Array, limits: Array, room: Scratch
+    z: Array, any_wild: bool, starts: Array, slots: Array, limits: Array, work: Scratch
 ) -> int:
     """Measure the pieces that are still in. Returns the worst, or −1 if none is past its limit."""
     worst = -1
     worst_score = -np.inf
     past_limit = False
     for piece in range(len(slots)):
-        if room.settled[piece]:
+        if work.settled[piece]:
             continue
         first = starts[piece] - starts[0]
         last = starts[piece + 1] - starts[0]
-        deviance = max(_total(room.shares, first, last), 0.0)
+        deviance = max(_total(work.shares, first, last), 0.0)
         if any_wild:
             for cell in z[first:last]:
-                if abs(cell) > WILD:
+                if abs(cell) > _WILD:
                     deviance += min(abs(cell), _FURTHEST) ** 2
-        room.deviance[piece] = deviance
+        work.deviance[piece] = deviance
         if slots[piece] < len(limits):  # Trusted columns are never to blame.
             score = np.sqrt(deviance) - np.sqrt(last - first) + 1
             past_limit |= score > limits[slots[piece]]
@@ -256,66 +259,66 @@ def _worst_piece(
 
 
 @inlined
-def _add_panel(
-    normals: Normals, c: int, panel: int, limits: Array, rounds: int, room: Scratch, out: Array
+def _add_block(
+    normals: Normals, c: int, block: int, limits: Array, rounds: int, work: Scratch, out: Array
 ) -> None:
-    """`add_deviances` for one panel of one row, whose z and r are the first in `room`."""
-    first_piece = normals.panel_pieces[panel]
-    slots = normals.piece_slots[first_piece : normals.panel_pieces[panel + 1]]
+    """`add_deviances` for one block of one row, whose z and r are the first in `work`."""
+    first_piece = normals.block_pieces[block]
+    slots = normals.piece_slots[first_piece : normals.block_pieces[block + 1]]
     starts = normals.piece_starts[first_piece:]
     size = starts[len(slots)] - starts[0]
-    strips = normals.strips[c, panel]
-    z = room.standard[0]
-    pull = room.pull[0]
+    strips = normals.strips[c, block]
+    z = work.standard[0]
+    gradient = work.gradient[0]
 
     left_out = 0
     for j in range(size):
-        room.settled[j] = False
-        if not abs(z[j]) <= WILD:
-            leave_out(j, pull, strips, room.factor, left_out)
+        work.settled[j] = False
+        if not abs(z[j]) <= _WILD:
+            _leave_out(j, gradient, strips, work.factor, left_out)
             left_out += 1
     any_wild = left_out > 0
 
     for rounds_left in range(min(rounds, len(slots) - 1), -1, -1):
-        set_shares(pull, normals.bands[c], starts[0], size, room.shares)
-        worst = _worst_piece(z, any_wild, starts, slots, limits, room)
+        _set_shares(gradient, normals.bands[c], starts[0], size, work.shares)
+        worst = _worst_piece(z, any_wild, starts, slots, limits, work)
         if worst < 0 or not rounds_left:
             break
-        room.settled[worst] = True
+        work.settled[worst] = True
         for j in range(starts[worst] - starts[0], starts[worst + 1] - starts[0]):
-            if abs(z[j]) <= WILD:
-                leave_out(j, pull, strips, room.factor, left_out)
+            if abs(z[j]) <= _WILD:
+                _leave_out(j, gradient, strips, work.factor, left_out)
                 left_out += 1
     for piece in range(len(slots)):
-        out[slots[piece]] += room.deviance[piece]
+        out[slots[piece]] += work.deviance[piece]
 
 
 @kernel
 def add_deviances(
     X: Array,
     label: Array,
-    pulls: Array,
+    gradients: Array,
     normals: Normals,
     limits: Array,
     rounds: int,
-    room: Scratch,
+    work: Scratch,
     out: Array,
 ) -> None:
-    """Add each piece's deviance in its row's class to `out[row, slot]`. `pulls` is from `Fits`.
+    """Add each piece's deviance in its row's class to `out[row, slot]`. `gradients` is from `Fits`.
 
-    Gaps and wild cells are left out of what predicts the others. A panel's worst piece is then set
+    Gaps and wild cells are left out of what predicts the others. A block's worst piece is then set
     aside too, up to `rounds` times and while some piece is past its limit: a broken unit would
     otherwise cast suspicion on every unit that it is correlated with.
     """
-    z = room.standard[0]
+    z = work.standard[0]
     for row in range(len(X)):
         c = label[row]
-        for panel in range(len(normals.panel_pieces) - 1):
-            start = panel * len(z)
-            pull = pulls[c, row, start:]
-            for j in range(standardise(X[row], normals, c, start, z)):
-                room.pull[0, j] = pull[j]
-            _add_panel(normals, c, panel, limits, rounds, room, out[row])
+        for block in range(len(normals.block_pieces) - 1):
+            start = block * len(z)
+            gradient = gradients[c, row, start:]
+            for j in range(_standardise(X[row], normals, c, start, z)):
+                work.gradient[0, j] = gradient[j]
+            _add_block(normals, c, block, limits, rounds, work, out[row])
 
 
 @routine
@@ -323,7 +326,7 @@ def _sweep(matrix: Array, size: int, column: Array) -> float:
     """Turn a lower triangle into minus that of its inverse. Returns the log of the determinant."""
     log_determinant = 0.0
     for k in range(size):
-        pivot = max(matrix[k, k], LEAST_PIVOT)
+        pivot = max(matrix[k, k], _LEAST_PIVOT)
         log_determinant += np.log(pivot)
         for i in range(size):
             column[i] = matrix[max(i, k), min(i, k)]
@@ -361,15 +364,15 @@ def invert_pieces(
 
     `bands[c, k, i]` is the entry for the columns i and i + k, doubled if k > 0 to count its mirror.
     """
-    panel_size = precision.shape[2]
+    block_size = precision.shape[2]
     for piece in range(len(piece_starts) - 1):
         start = piece_starts[piece]
         size = piece_starts[piece + 1] - start
-        panel, first = divmod(start, panel_size)
+        block, first = divmod(start, block_size)
         for c in range(len(precision)):
             for i in range(size):
                 for j in range(i + 1):
-                    work[i, j] = precision[c, panel, first + i, first + j]
+                    work[i, j] = precision[c, block, first + i, first + j]
             _sweep(work, size, column)
             for i in range(size):
                 bands[c, 0, start + i] = -work[i, i]
