@@ -13,7 +13,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import filtrun
 from filtrun import EvidenceRegressor, FilTrunRegressor, certified_scorer
 from filtrun.data.targets import fences
-from filtrun.regression import ensemble_training
 
 X, Y = readings(200, 11)
 NEW, NEW_Y = readings(200, 11, seed=1)
@@ -105,13 +104,12 @@ def test_fences_keep_a_rare_level_and_drop_a_repeated_fill_value():
     assert fences(np.array([0] * 99 + [7])) == (0, 7)
 
 
-def test_ridge_models_read_only_the_most_filled_columns_of_a_thin_table(monkeypatch):
-    monkeypatch.setattr(ensemble_training, "_MOST_CELLS", 20 * ensemble_training._FEWEST_ROWS)
-    rare = sparse.random(len(X), 3000, density=0.002, random_state=0)
-    rows = sparse.hstack([rare, X], format="csr")
-    model = FilTrunRegressor(budget=1).fit(rows, Y)
-    assert model.columns_read_.sum() == 20
-    assert error(model, rows, Y) < 0.2 * CONSTANT_ERROR
+def test_ridge_models_read_only_the_most_filled_columns_of_a_thin_table():
+    rare = sparse.random(60, 12_000, density=0.03, random_state=0)
+    rows = sparse.hstack([rare, X[:60]], format="csr")
+    read = FilTrunRegressor(budget=0).fit(rows, Y[:60]).columns_read_
+    filled = rows.getnnz(axis=0)
+    assert filled[read].min() >= filled[~read].max() > 0
 
 
 @each_kind

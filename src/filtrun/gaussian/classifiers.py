@@ -30,6 +30,10 @@ from filtrun.threat.threat_model import TRUSTED, Threat, Units, select_columns
 _KEEP_RULES = ("search", "bound", "rule", "all")
 # What a known mixture's rows nearly all stay within, in σ. Attacks try that range first.
 _MIXTURE_RANGE = 4
+# The cells, most rows and seed of a draw from one. No user's test rows are likely to have the seed.
+_TUNING_DRAW = (2**24, 20_000, 20210405)
+_CALIBRATION_DRAW = (2**18, 4096, 20210406)
+_LEAST_DRAWN_ROWS = 32
 # A fit makes some hundred rows dense. Past this width, as after hashing, that costs too much for
 # the columns that are constant.
 _VERY_WIDE = 2**16
@@ -53,26 +57,6 @@ _HELD_OUT_TERMS = 2**28
 _RARE_SHARE = 1 / 4
 # If the Gaussian model is true and nothing is cut, a margin is half the log-odds.
 _LOG_ODDS_TEMPERATURE = 0.5
-
-
-class _Draw(NamedTuple):
-    """How much to draw from a known mixture."""
-
-    cells: int
-    least_rows: int
-    most_rows: int
-    seed: int
-
-    def sample(self, mix: GaussianMixture) -> tuple[Array, Array]:
-        """Rows, and their class indices."""
-        rows = int(np.clip(self.cells // mix.dim, self.least_rows, self.most_rows))
-        X, y = mix.sample(rows, random_state=self.seed)
-        return X, (y > 0).astype(np.intp)
-
-
-# The seeds are arbitrary, and unlikely to be those of a user's test rows.
-_TUNING_DRAW = _Draw(cells=2**24, least_rows=32, most_rows=20_000, seed=20210405)
-_CALIBRATION_DRAW = _Draw(cells=2**18, least_rows=32, most_rows=4096, seed=20210406)
 
 
 class _Tuning(NamedTuple):
@@ -159,11 +143,11 @@ class GaussianClassifier(ScoreClassifier):
         # The errors of independent Gaussian terms can be calculated. Others have to be measured.
         sample = None
         if not mix.is_diagonal or not model.units_.plain:
-            X, side = _TUNING_DRAW.sample(mix)
+            X, side = _drawn(mix, *_TUNING_DRAW)
             sample = PairSample(pair, X, side, np.ones(len(X)))
         tuning = model._tune(pair, sample, model._kept(pair))
         model.rule_ = model._rule([model._duel(pair, tuning)])
-        X, side = _CALIBRATION_DRAW.sample(mix)
+        X, side = _drawn(mix, *_CALIBRATION_DRAW)
         model.temperature_ = fit_temperature(model.rule_.scores(frozen(X)), side)
         return model
 
@@ -457,6 +441,13 @@ class FilTrunClassifier(GaussianClassifier):
         """t: the budget, unless two classes differ in too few units for that."""
         most = (int(units.sum()) - 1) // 2
         return max(0, min(self.budget_, most))
+
+
+def _drawn(mix: GaussianMixture, cells: int, most_rows: int, seed: int) -> tuple[Array, Array]:
+    """Rows of a known mixture, and their class indices."""
+    rows = int(np.clip(cells // mix.dim, _LEAST_DRAWN_ROWS, most_rows))
+    X, y = mix.sample(rows, random_state=seed)
+    return X, (y > 0).astype(np.intp)
 
 
 def _held_out_temperature(

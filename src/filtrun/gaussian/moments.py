@@ -14,7 +14,7 @@ import numpy as np
 from filtrun.arrays import Array, frozen
 from filtrun.data.batching import nonzero_copy
 from filtrun.data.training_rows import TrainingRows
-from filtrun.gaussian.kernels.training import (
+from filtrun.gaussian.kernels.class_sums import (
     LARGEST_TERM,
     MAGNIFICATION,
     SUMS,

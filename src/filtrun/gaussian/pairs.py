@@ -9,11 +9,10 @@ from typing import Self
 import numpy as np
 from sklearn.covariance import ledoit_wolf_shrinkage
 
-from filtrun.arrays import Array, frozen
+from filtrun.arrays import Array
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.data.training_rows import TrainingRows
-from filtrun.gaussian.kernels.training import signed_terms
 from filtrun.gaussian.moments import Moments
 from filtrun.theory.mixture import GaussianMixture
 from filtrun.theory.tuning import TermSample
@@ -130,10 +129,10 @@ class PairSample:
         pair = self.pair
         schema = pair.schema
         sign = 2.0 * self.side - 1
-        terms = np.empty(self.rows.shape, np.float32)
-        with np.errstate(over="ignore"):
-            weights = pair.weights(kept)
-        signed_terms(frozen(self.rows), pair.centre, weights, sign, terms)
+        with np.errstate(all="ignore"):
+            terms = ((self.rows - pair.centre) * pair.weights(kept)).astype(np.float32, order="C")
+        terms *= sign[:, None].astype(np.float32)
+        terms[~np.isfinite(terms)] = 0
         if schema.categories:
             codes = self.rows[:, schema.categorical] + schema.category_starts[:-1]
             # A gap takes the 0 that is appended here.

@@ -227,7 +227,7 @@ def _signs(contests: Contests) -> Array:
 class ClippedRule(GaussianRule):
     """Duels that sum the units' terms, each clipped to ±c.
 
-    Two classes with plain numeric columns take quicker loops of their own.
+    Two classes whose columns are numeric and ungrouped take the tournament's plain kernels.
     """
 
     def _complete(self) -> None:
@@ -236,23 +236,17 @@ class ClippedRule(GaussianRule):
         self.effort = self.classes - 1
         self.duels = self.duels._replace(clipped=True)
         self.form = Clipping(frozen(self._floors()))
-        self._plain = self.duels.plain and self.classes == 2
-        self._plain_and_unfiltered = self._plain and not self.duels.filtered
-
-    def labels(self, X: Array) -> Array:
-        if not self._plain:
-            return super().labels(X)
-        return (self.scores(X) > self.threshold).view(np.uint8)
+        self._plain = self.duels.plain and self.classes == 2 and not self.duels.filtered
 
     def scores(self, X: Array) -> Array:
-        if not self._plain:
+        if not self.duels.plain or self.classes > 2:
             return super().scores(X)
         margins = np.empty(len(X))
         tournament.plain_margins(X, self.duels, self._buffers(), margins)
         return margins
 
     def verdicts(self, X: Array) -> Verdicts:
-        if not self._plain_and_unfiltered:
+        if not self._plain:
             return super().verdicts(X)
         out = np.empty((2, len(X)), np.intp)
         watched = self._padded_watched
@@ -265,7 +259,7 @@ class ClippedRule(GaussianRule):
         return Verdicts(label, radius, lost)
 
     def band(self, X: Array, budget: int) -> tuple[Array, Array, Array]:
-        if not self._plain_and_unfiltered or not budget:
+        if not self._plain or not budget:
             return super().band(X, budget)
         out = np.empty((3, len(X)))
         budget = min(budget, len(self.units))

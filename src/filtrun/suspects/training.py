@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -70,8 +70,6 @@ _BLIND_LIMIT = 10.0
 _FEWEST_PEAKS = 3
 # A tail is extended from this many of its highest values.
 _TAIL_VALUES = 10
-# From this many units on, a pass for each row is quicker than a sort for each unit.
-_MANY_UNITS = 2048
 
 
 def fit_detector(training: TrainingRows, units: Units) -> Detector:
@@ -191,7 +189,11 @@ def _centre(cells: Array, parts: list[slice]) -> tuple[Array, Array]:
         # A mostly empty column needs every cell that it has.
         step = 1 if has_gaps else max(of_class.shape[1] // _ROWS_FOR_A_MEDIAN, 1)
         ordered = np.sort(of_class[:, ::step], axis=1)
-        last = np.maximum(_count_numbers(ordered) - 1, 0) if has_gaps else ordered.shape[1] - 1
+        last = (
+            np.maximum(np.isfinite(ordered).sum(axis=1) - 1, 0)
+            if has_gaps
+            else ordered.shape[1] - 1
+        )
         quarter = (last + 3) // 4  # Rounded up, so that a small class's extremes have no say.
         median[c] = ordered[each, last // 2]
         middle_half[c] = ordered[each, last - quarter] - ordered[each, quarter]
@@ -205,21 +207,13 @@ def _reach(centred: Array, schema: Schema, columns: Array) -> tuple[Array, Array
     """Each column's reach among the cells that are off the median, and whether most are on it."""
     distance = np.abs(centred)
     distance.sort(axis=1)
-    count = _count_numbers(distance)
+    count = np.count_nonzero(~np.isnan(distance), axis=1)
     ties = np.count_nonzero(distance == 0, axis=1)
     place = ties + (_REACH_QUANTILE * (count - ties - 1)).astype(np.intp)
     reach = distance[np.arange(len(distance)), np.minimum(place, distance.shape[1] - 1)]
     whole_range = schema.high[columns] - schema.low[columns]
     reach = np.where(count > ties, reach, whole_range)
     return reach.clip(_FLOAT.tiny, _FLOAT.max), ties >= _MOSTLY * count
-
-
-def _count_numbers(ordered: Array) -> Array:
-    """How many cells of each sorted row come before its NaNs."""
-    count = np.full(len(ordered), ordered.shape[1])
-    has_gaps = np.isnan(ordered[:, -1])
-    count[has_gaps] -= np.isnan(ordered[has_gaps]).sum(axis=1)
-    return count
 
 
 def _profile_arrays(sample: _ProfileSample, chosen: Array, schema: Schema) -> dict[str, Array]:
@@ -320,52 +314,23 @@ def _flag_limits(folds: list[Array], units: int) -> Array:
     """
     if len(folds) < 2 or sum(map(len, folds)) < _FEWEST_HELD_OUT or not units:
         return np.full(units, _BLIND_LIMIT, np.float32)
-    summaries = [_Summary.of(scores, _peaks(sum(map(len, folds)))) for scores in folds]
     ratios = []
     for i, scores in enumerate(folds):
-        others = summaries[:i] + summaries[i + 1 :]
+        others = folds[:i] + folds[i + 1 :]
         ratios.append((scores / _levels(others)).max(axis=1))
     factor = _rarely_passed(np.concatenate(ratios))
-    return np.maximum(factor * _levels(summaries), _LOWEST_LIMIT).astype(np.float32)
+    return np.maximum(factor * _levels(folds), _LOWEST_LIMIT).astype(np.float32)
 
 
-class _Summary(NamedTuple):
-    """What the levels need of a fold's scores."""
-
-    row_peaks: Array  # each row's highest score
-    unit_peaks: Array  # (peaks, units): each unit's highest scores
-
-    @classmethod
-    def of(cls, scores: Array, peaks: int) -> "_Summary":
-        return cls(scores.max(axis=1), _highest(scores, peaks))
-
-
-def _peaks(rows: int) -> int:
-    """How many of a unit's scores in so many rows reach its level."""
-    return min(max(math.ceil(_FLAG_RATE * rows), _FEWEST_PEAKS), rows)
-
-
-def _highest(scores: Array, count: int) -> Array:
-    """Each column's `count` highest scores, from the top down. No score is below 0."""
-    if scores.shape[1] < _MANY_UNITS:
-        return np.sort(scores, axis=0)[::-1][:count]
-    highest = np.zeros((count, scores.shape[1]), scores.dtype)
-    for row in scores:
-        # A row's score takes its place in the list, and pushes the lower ones down.
-        np.maximum(highest[1:], np.minimum(highest[:-1], row), out=highest[1:])
-        np.maximum(highest[0], row, out=highest[0])
-    return highest
-
-
-def _levels(folds: list[_Summary]) -> Array:
+def _levels(folds: list[Array]) -> Array:
     """The score that each unit reaches in `_FLAG_RATE` of rows, or a typical row's highest if more.
 
     With a level of its own, one erratic unit does not blunt the flags of the others.
     """
-    row_peaks = np.concatenate([fold.row_peaks for fold in folds])
-    typical = max(float(np.median(row_peaks)), 1.0)
-    unit_peaks = np.concatenate([fold.unit_peaks for fold in folds])
-    return np.maximum(_highest(unit_peaks, _peaks(len(row_peaks)))[-1], typical)
+    scores = np.concatenate(folds)
+    typical = max(float(np.median(scores.max(axis=1))), 1.0)
+    peaks = min(max(math.ceil(_FLAG_RATE * len(scores)), _FEWEST_PEAKS), len(scores))
+    return np.maximum(np.partition(scores, -peaks, axis=0)[-peaks], typical)
 
 
 def _rarely_passed(values: Array) -> float:

@@ -11,7 +11,7 @@ A kernel is compiled with only its model's form. Each form has three routines, c
 
 - `lead_of(form)` gives one class's margin over another, as precisely as a `Need` asks.
 - `radius_of(form)` gives the number of changes that one side of a duel survives.
-- `bounds_of(form)` gives the margin's range under a budget, each end as precise as its `Need` asks.
+- `bounds_of(form)` gives the margin's range under a budget.
 
 The last two use up the terms z, which go with their argument `base`.
 """
@@ -28,6 +28,7 @@ from filtrun.gaussian.kernels.terms import (
     Duels,
     beyond_threshold,
     cell_terms,
+    kept_terms,
     pack_kept,
     pair_of,
     rounding,
@@ -191,13 +192,7 @@ def _clipped_duel_radius(
 
 @inlined
 def _clipped_duel_bounds(
-    form: Clipping,
-    duels: Duels,
-    pair: int,
-    base: float,
-    budget: int,
-    _: tuple[Need, Need],
-    buffers: Array,
+    form: Clipping, duels: Duels, pair: int, base: float, budget: int, buffers: Array
 ) -> tuple[float, float]:
     """The lowest and highest margin of the higher class under `budget` changes."""
     z = buffers[TERMS]
@@ -210,8 +205,7 @@ def _clipped_duel_bounds(
         rise = _largest_drops(z, -1.0, form.floors[pair, 0], budget, buffers[CELLS], work)
         fall = _largest_drops(z, 1.0, form.floors[pair, 1], budget, buffers[CELLS], work)
         return margin - fall - error, margin + rise + error
-    if duels.filtered:
-        n = pack_kept(z, duels.kept[pair], 1.0)
+    n = kept_terms(z, duels, pair)
     if n == 0:
         return base, base
     return clipped_bounds(z, n, base, clip_terms(z, n, level, 1.0), level, budget, work)
@@ -247,31 +241,12 @@ def _truncated_radius(z: Array, n: int, t: int, base: float, cap: int, work: Arr
 
 
 @routine
-def _stand_in(
-    z: Array, n: int, below: int, above: int, base: float, need: Need, work: Array
-) -> float:
-    """A number that will do for base plus a trimmed sum, if a bracket finds one. Otherwise NaN."""
-    if need.low < need.high:
-        least, most, size = bracket(z, n, below, above, work)
-        # Twice what the bracket needs, so as to cover what `_truncated_bounds` allows as well.
-        error = 2 * rounding(2 * n, size, base)
-        if need.low < base + least - error and base + most + error < need.high:
-            return base + least
-    return np.nan
-
-
-@routine
 def _truncated_bounds(
-    z: Array, n: int, t: int, base: float, budget: int, needs: tuple[Need, Need], work: Array
+    z: Array, n: int, t: int, base: float, budget: int, work: Array
 ) -> tuple[float, float]:
-    """The lowest and highest margin under `budget` changes, as precisely as each is needed."""
+    """The lowest and highest margin under `budget` changes."""
     if budget > t:
         return -np.inf, np.inf
-    lowest = _stand_in(z, n, t - budget, t + budget, base, needs[0], work)
-    if not np.isnan(lowest):
-        highest = _stand_in(z, n, t + budget, t - budget, base, needs[1], work)
-        if not np.isnan(highest):
-            return lowest, highest
     inner, kept = peel(z, n, t + budget, t + budget, work)
     rest, low, high = window(z, kept, t - budget, t + budget, work)
     lowest = base + inner + rest - rounding(n, max(abs(low), abs(high)), base)
@@ -295,9 +270,7 @@ def _truncated_duel_lead(
     work = buffers[WORK]
     threshold = duels.threshold
     base = unit_terms(X, row, duels, pair, buffers)
-    n = duels.kept.shape[1]
-    if duels.filtered:
-        n = pack_kept(z, duels.kept[pair], 1.0)
+    n = kept_terms(z, duels, pair)
     if n == 0:
         return sign * (base - threshold)
     t = np.intp(duels.limits[pair])
@@ -331,23 +304,15 @@ def _truncated_duel_radius(
 
 @inlined
 def _truncated_duel_bounds(
-    _: Truncation,
-    duels: Duels,
-    pair: int,
-    base: float,
-    budget: int,
-    needs: tuple[Need, Need],
-    buffers: Array,
+    _: Truncation, duels: Duels, pair: int, base: float, budget: int, buffers: Array
 ) -> tuple[float, float]:
     """The lowest and highest margin of the higher class under `budget` changes."""
     z = buffers[TERMS]
-    n = duels.kept.shape[1]
-    if duels.filtered:
-        n = pack_kept(z, duels.kept[pair], 1.0)
+    n = kept_terms(z, duels, pair)
     if n == 0:
         return base, base
     t = np.intp(duels.limits[pair])
-    return _truncated_bounds(z, n, t, base, budget, needs, buffers[WORK])
+    return _truncated_bounds(z, n, t, base, budget, buffers[WORK])
 
 
 Form = Clipping | Truncation

@@ -157,6 +157,12 @@ def pack_kept(z: Array, kept: Array, sign: float) -> int:
     return n
 
 
+@inlined
+def kept_terms(z: Array, duels: Duels, pair: int) -> int:
+    """Move the terms of F to the front, and return how many there are."""
+    return pack_kept(z, duels.kept[pair], 1.0) if duels.filtered else duels.kept.shape[1]
+
+
 class Watch(NamedTuple):
     """What it takes to find lost cells."""
 

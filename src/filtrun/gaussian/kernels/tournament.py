@@ -155,9 +155,9 @@ def _record(scores: Array, row: int, a: int, b: int, for_a: float, for_b: float)
 
 
 @inlined
-def _need(of_a: Array, of_b: Array, row: int, a: int, b: int) -> Need:
+def _need(scores: Array, row: int, a: int, b: int) -> Need:
     """A margin of a over b matters only if it would lower a's score, or its negative b's."""
-    return exact_outside(of_a[row, a], -of_b[row, b])
+    return exact_outside(scores[row, a], -scores[row, b])
 
 
 @kernel
@@ -168,7 +168,7 @@ def worst_duels(X: Array, form: Form, duels: Duels, buffers: Array, scores: Arra
         for a in range(duels.classes):
             for b in range(a):
                 for row in range(first, min(first + _ROWS_TO_A_DUEL, len(X))):
-                    need = _need(scores, scores, row, a, b)
+                    need = _need(scores, row, a, b)
                     margin = lead(X, row, duels, a, b, need, buffers)
                     _record(scores, row, a, b, margin, -margin)
 
@@ -188,17 +188,16 @@ def bands(
         for a in range(duels.classes):
             for b in range(a):
                 pair = pair_of(a, b, duels.classes)
-                need = _need(scores, scores, row, a, b)
+                need = _need(scores, row, a, b)
                 low = high = margin = lead(X, row, duels, a, b, need, buffers)
-                needs = _need(lows, highs, row, a, b), _need(highs, lows, row, a, b)
                 if budget or lost.columns:
                     column_terms(X, row, duels, pair, buffers)
                     base = sum_worst_units(duels, pair, 1.0, watch, lost, buffers)
-                    low, high = bounds(form, duels, pair, base, budget, needs, buffers)
+                    low, high = bounds(form, duels, pair, base, budget, buffers)
                 if lost.columns:
                     column_terms(X, row, duels, pair, buffers)
                     base = sum_worst_units(duels, pair, -1.0, watch, lost, buffers)
-                    _, high = bounds(form, duels, pair, base, budget, needs, buffers)
+                    _, high = bounds(form, duels, pair, base, budget, buffers)
                 if low < -_UNBOUNDED:
                     low = -np.inf
                 if high > _UNBOUNDED:

@@ -14,7 +14,7 @@ from filtrun.gaussian.kernels.terms import (
     TERMS,
     WORK,
     Duels,
-    pack_kept,
+    kept_terms,
     pair_of,
     unit_terms,
 )
@@ -93,11 +93,9 @@ def _truncate(
     """Write the terms with 0 for the t lowest and highest and which those are. Return their sum."""
     z = buffers[TERMS]
     kept = duels.kept[pair]
-    n = len(evidence)
-    for unit in range(n):
+    for unit in range(len(evidence)):
         evidence[unit] = sign * z[unit]
-    if duels.filtered:
-        n = pack_kept(z, kept, 1.0)
+    n = kept_terms(z, duels, pair)
     if n == 0:
         for unit in range(len(cut)):
             cut[unit] = False

@@ -60,6 +60,13 @@ def _clamped(total: Any, level: int) -> Any:
 
 
 @inlined
+def _vote(code: Array, cutpoints: Cutpoints, block: int) -> Any:
+    """A block's vote on each cutpoint."""
+    weights = load(cutpoints.weights, block * CUTPOINTS)
+    return _clamped(_block_sum(code, cutpoints, block), cutpoints.level) * weights
+
+
+@inlined
 def _rank(largest: Array, budget: int, move: Any) -> None:
     """Enter a move in each cutpoint's list of its `budget` largest, from the top down."""
     if budget > _SHORT_LIST and v.lane_max(move - load(largest, (budget - 1) * CUTPOINTS)) <= 0:
@@ -100,9 +107,7 @@ def margins(
         fall = rise = least_fall = least_rise = zero
         for block in range(len(cutpoints.bounds) - 1):
             at = block * CUTPOINTS
-            vote = _clamped(_block_sum(code, cutpoints, block), cutpoints.level) * load(
-                cutpoints.weights, at
-            )
+            vote = _vote(code, cutpoints, block)
             margin += vote
             own_state = state[np.uintp(cutpoints.members[cutpoints.bounds[block]])]
             if own_state == is_open:
@@ -231,13 +236,6 @@ class AttackWork(NamedTuple):
     margins: Array  # int32, by aim
     counts: Array  # by aim
     chosen: Array  # (aims, budget)
-
-
-@inlined
-def _vote(code: Array, cutpoints: Cutpoints, block: int) -> Any:
-    return _clamped(_block_sum(code, cutpoints, block), cutpoints.level) * load(
-        cutpoints.weights, block * CUTPOINTS
-    )
 
 
 @inlined

@@ -75,7 +75,7 @@ class Scratch(NamedTuple):
 
 
 def in_strips(precision: Array) -> Array:
-    """Matrices cut into strips a vector wide, so that `_set_gradients` reads memory straight through.
+    """Matrices cut into strips a vector wide, so that a product reads memory straight through.
 
     The shape is (classes, blocks, strips, size, width of a strip), and padding follows in memory.
     """

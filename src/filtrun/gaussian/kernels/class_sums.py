@@ -1,8 +1,6 @@
-"""A fit's passes over rows: the sums behind each class's moments, and the terms to tune on."""
+"""The sums behind each class's means and spreads, kept apart by fold."""
 
 from typing import NamedTuple
-
-import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.gaussian.kernels.terms import cell_terms
@@ -55,15 +53,3 @@ def add_moments(
             first[j] += present * u
             second[j] += present * u * u
             nonzero[j] += present
-
-
-@kernel
-def signed_terms(X: Array, centre: Array, weights: Array, signs: Array, out: Array) -> None:
-    """Write each sign·w(x − m) in float32, with 0 where that is not finite."""
-    for row in range(len(X)):
-        cells = X[row]
-        terms = out[row]
-        sign = signs[row]
-        for j in range(len(cells)):
-            term = np.float32((cells[j] - centre[j]) * weights[j] * sign)
-            terms[j] = term if abs(term) < np.float32(np.inf) else np.float32(0)
