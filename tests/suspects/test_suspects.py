@@ -227,7 +227,7 @@ def test_a_model_that_never_learned_suspects_says_to_fit_it():
     known = ClippedClassifier.from_mixture(theory.uniform(5), budget=1)
     with pytest.raises(ValueError, match="Fit it on rows"):
         known.suspects(np.zeros((1, 5)))
-    old = filtrun.load(Path(__file__).parents[1] / "format1" / "clipped.filtrun")
+    old = filtrun.load(Path(__file__).parents[1] / "models" / "format1" / "clipped.filtrun")
     rows = pd.DataFrame(np.zeros((1, old.n_features_in_)), columns=old.feature_names_in_)
     with pytest.raises(ValueError, match="Fit it on rows"):
         old.suspects(rows)
