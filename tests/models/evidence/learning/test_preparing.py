@@ -12,7 +12,7 @@ from filtrun.arrays import frozen
 from filtrun.data.targets import rows_by_class
 from filtrun.models.evidence.learning.alarms import alarm_threshold
 from filtrun.models.evidence.learning.cutting import cut_terms
-from filtrun.models.evidence.learning.made_up_rows import RowMaker, Variation
+from filtrun.models.evidence.learning.made_up_rows import RowMaker
 from filtrun.models.evidence.learning.screening import association, informative_blocks
 
 
@@ -105,21 +105,19 @@ def test_screening_keeps_shifts_spreads_and_gaps_with_their_groups():
     assert np.flatnonzero(kept).tolist() == [0, 1, 2, 9]
 
 
-@pytest.mark.parametrize("variation", [Variation.SWAPS, Variation.MOVES])
-def test_made_up_rows_stay_in_their_class_and_keep_to_real_bins(variation):
+def test_made_up_rows_stay_in_their_class_and_keep_to_real_bins():
     X, y = blobs(200, 6, shift=0)
     X[:, 0] = y
     X[::7, 1] = np.nan
     frame = pd.DataFrame(X).assign(kind=pd.Categorical(np.arange(200) % 4)).rename(columns=str)
     problem = problem_of(frame, y, bins=8)
-    maker = RowMaker(problem, rows_by_class(np.arange(200), y), variation, np.random.default_rng(0))
+    maker = RowMaker(problem, rows_by_class(np.arange(200), y), True, np.random.default_rng(0))
     real, made = problem.binned.codes[maker.rows], maker.codes(np.arange(200))
     assert 0.1 < (real != made)[:, 2:6].mean() < 0.7
     assert (made[:, :7] <= real[:, :7].max(axis=0)).all()
     np.testing.assert_array_equal(made[:, [0, 6]] % 2, real[:, [0, 6]] % 2)
-    if variation is Variation.MOVES:
-        np.testing.assert_array_equal(made[:, 1] == 8, real[:, 1] == 8)
-        np.testing.assert_array_equal(made[:, 6], real[:, 6])
+    np.testing.assert_array_equal(made[:, 1] == 8, real[:, 1] == 8)
+    np.testing.assert_array_equal(made[:, 6], real[:, 6])
 
 
 @pytest.mark.parametrize("protected", [0, 1])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.evidence.learning.made_up_rows import Variation, come_in_runs
+from filtrun.models.evidence.learning.made_up_rows import come_in_runs
 from filtrun.models.evidence.learning.problem import Binned, Problem
 from filtrun.models.evidence.learning.recipe import Searching
 from filtrun.models.evidence.learning.training import Plan, class_sizes
@@ -54,21 +54,24 @@ class PlanSearch:
 
     def best(self, problem: Problem, axes: Binned | None) -> Tried:
         """Settle one thing at a time. `axes` is the problem's terms with their groups' axes."""
-        likeliest, next_likeliest = self._variations(problem)
-        plan = Plan(self.components or 1, variation=likeliest)
-        if problem.is_mostly_one_way and not self.components:
-            # Its trials are long and noisy, so only two sizes are tried, the larger first.
-            size = self._affordable(problem, plan, self.recipe.summed_sizes[0])
-            return self._better(self.tried(problem, replace(plan, size=size)), problem, plan)
+        plan = Plan(self.components or 1, varied=self._needs_moves(problem))
         best = self._best_size(self._best_form(problem, plan, axes))
-        return self._best_variation(best, next_likeliest)
+        # Held-out stretches of a log drift less than later days will, and flatter a close fit.
+        if (
+            best.plan.varied
+            and len(best.outcome.rows) >= self.recipe.telling_rows
+            and not problem.is_mostly_one_way
+            and not (problem.may_saturate and come_in_runs(problem, self.rows))
+        ):
+            best = self._better(best, best.problem, replace(best.plan, varied=False))
+        return best
 
     def grown(self, best: Tried) -> Plan:
         """The plan for a final run, which can use more components than its trial."""
         plan = best.plan
         if self.components or plan.size == 1:
             return plan
-        drifting = plan.saturating and plan.variation is Variation.MOVES
+        drifting = plan.saturating and plan.varied
         growth = self.recipe.drifting_growth if drifting else self.recipe.final_growth
         size = min(plan.size * growth, self.recipe.largest_size)
         size = self._within(self.recipe.most_final_entries, best.problem, plan, size)
@@ -84,32 +87,17 @@ class PlanSearch:
             best = self._better(best, problem.on(axes), saturating)
         return best
 
-    def _best_variation(self, best: Tried, other: Variation) -> Tried:
-        if other is best.plan.variation or len(best.outcome.rows) < self.recipe.telling_rows:
-            return best
-        plan = replace(best.plan, variation=other)
-        if other is Variation.SWAPS and not self.components:
-            # Swaps cure the memorising that may have kept the size down.
-            ample = self._affordable(best.problem, plan, self.recipe.summed_sizes[0])
-            plan = replace(plan, size=max(plan.size, ample))
-        return self._better(best, best.problem, plan)
-
     def tried(self, problem: Problem, plan: Plan) -> Tried:
         return Tried(plan, self.outcome(problem, plan))
 
-    def _variations(self, problem: Problem) -> tuple[Variation, Variation]:
-        """The likeliest way to make up rows for this problem, and the next."""
+    def _needs_moves(self, problem: Problem) -> bool:
+        """Whether to make up rows for this problem."""
         made_up = problem.recipe.made_up
         if len(self.rows) > made_up.most_rows:
-            return Variation.NONE, Variation.NONE
-        # Held-out stretches of a log drift less than later days will, and flatter a close fit.
-        if problem.may_saturate and come_in_runs(problem, self.rows):
-            return Variation.MOVES, Variation.MOVES
+            return False
         scarce = len(self.rows) <= made_up.scarce_rows * problem.classes
         # Sensors drift, which moves imitate. And a one-way model's long training would overfit.
-        if scarce or problem.may_saturate or problem.is_mostly_one_way:
-            return Variation.MOVES, Variation.NONE
-        return Variation.NONE, Variation.SWAPS if made_up.tries_swaps else Variation.NONE
+        return scarce or problem.may_saturate or problem.is_mostly_one_way
 
     def _better(self, best: Tried, problem: Problem, plan: Plan) -> Tried:
         """The best so far, unless this plan beats it."""
@@ -138,7 +126,9 @@ class PlanSearch:
         best = smallest
         problem = best.problem
         needed = max(self.recipe.least_gain, self.recipe.least_rows / len(best.outcome.rows))
-        sizes = self.recipe.saturating_sizes if best.plan.saturating else self.recipe.summed_sizes
+        sizes = [self.recipe.saturating_size if best.plan.saturating else self.recipe.summed_size]
+        if len(self.rows) >= self.recipe.ample_rows * problem.classes:
+            sizes.append(self.recipe.ample_growth * sizes[0])
         for wanted in () if self.components else sizes:
             size = self._affordable(problem, best.plan, wanted)
             if best.room <= needed or size < 2 * best.plan.size:

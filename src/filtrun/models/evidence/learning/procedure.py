@@ -115,11 +115,6 @@ def learn(rows: TrainingSet, request: Request) -> Learned:
 
 def posed(rows: TrainingSet, binned: Binned, request: Request) -> Problem:
     """The problem on these codes of the rows, in which no class has a floor yet."""
-    recipe = request.recipe
-    if rows.crowded:
-        recipe = recipe.for_crowded_tables()
-    if rows.is_thin:
-        recipe = recipe.for_thin_tables()
     return Problem(
         binned=binned,
         y=rows.y,
@@ -129,7 +124,7 @@ def posed(rows: TrainingSet, binned: Binned, request: Request) -> Problem:
         exposed=request.exposed,
         false_alarms=request.false_alarms,
         recall_floor=np.zeros(len(request.exposed)),
-        recipe=recipe,
+        recipe=request.recipe.for_thin_tables() if rows.is_thin else request.recipe,
         seed=request.seed,
         n_jobs=request.n_jobs,
     )

@@ -181,10 +181,12 @@ class Searching:
     # Folds are used until this many rows have been held out, and no fold has more than the second.
     enough_rows: int = 800
     most_rows: int = 4000
-    # The components a class that are tried after 1. The second is tried only if the first won.
-    summed_sizes: tuple[int, ...] = (16, 64)
-    # A trial is too brief for many saturating components, and would underrate them.
-    saturating_sizes: tuple[int, ...] = (4, 16)
+    # The components a class that are tried after 1. A trial is too brief for many saturating ones.
+    summed_size: int = 16
+    saturating_size: int = 4
+    # If that size wins and the classes have this many rows on average, so many times it are tried.
+    ample_rows: int = 4096
+    ample_growth: int = 4
     # A size past the first number takes the second number of the largest class's rows for each.
     small_size: int = 4
     rows_a_component: int = 8
@@ -230,20 +232,14 @@ class Searching:
 class MadeUpRows:
     """Rows that are made from real ones of the same class."""
 
-    neighbours: int = 20
-    # The share of a row's blocks that are swapped for a neighbour's.
-    swapped: float = 0.25
-    # Swaps are for tables that a model would memorise, so the dropout is this many times more.
-    swapping_dropout: float = 2.0
     # A row moves by up to this share of the difference between two others.
     # Only a move past a half changes a flag, which is what one-way tables mostly hold.
     moved: float = 0.5
     moved_one_way: float = 0.8
-    # Moves are the first choice up to this many rows for each class, and no variation from there.
+    # Rows are moved if there are at most this many for each class.
     scarce_rows: int = 400
-    # With more rows than this, real ones are enough, and neighbours take long to find.
+    # With more rows than this, real ones are enough.
     most_rows: int = 20_000
-    tries_swaps: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -260,15 +256,10 @@ class Recipe:
     searching: Searching = Searching()
     made_up: MadeUpRows = MadeUpRows()
 
-    def for_crowded_tables(self) -> "Recipe":
-        """Remembering rows is right there, and dropout would hide each class's true recall."""
-        return replace(self, summed=replace(self.summed, dropout=0.0))
-
     def for_thin_tables(self) -> "Recipe":
         """Rows that share few columns are nearly always told apart by one component a class.
 
-        It is soon trained, and more components have to show a clear gain. A row has no
-        near neighbour to swap blocks with.
+        It is soon trained, and more components have to show a clear gain.
         """
         batching = self.batching
         unusual_reach = 0.4  # Or all the values of a rare column would be smoothed into one.
@@ -278,5 +269,4 @@ class Recipe:
             summed=replace(self.summed, unusual_reach=unusual_reach),
             one_way=replace(self.one_way, unusual_reach=unusual_reach),
             searching=replace(self.searching, probe_size=1, least_errors=1.5),
-            made_up=replace(self.made_up, tries_swaps=False),
         )

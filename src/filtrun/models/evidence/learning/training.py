@@ -12,7 +12,7 @@ from filtrun.models.evidence.kernels.drops import Scored
 from filtrun.models.evidence.kernels.loss import Slopes, empty_slopes, row_slopes
 from filtrun.models.evidence.kernels.scores import OUT
 from filtrun.models.evidence.learning.learner import Learner, Moment
-from filtrun.models.evidence.learning.made_up_rows import RowMaker, Variation
+from filtrun.models.evidence.learning.made_up_rows import RowMaker
 from filtrun.models.evidence.learning.problem import Problem
 from filtrun.models.evidence.learning.saturating_learner import SaturatingLearner
 from filtrun.models.evidence.learning.summed_learner import SummedLearner
@@ -29,7 +29,7 @@ class Plan:
 
     size: int  # the most components for a class
     saturating: bool = False
-    variation: Variation = Variation.NONE
+    varied: bool = False
 
 
 def class_sizes(size: int | Array, rows: Array) -> Array:
@@ -49,13 +49,9 @@ class Trainer:
         members = rows_by_class(rows, problem.y)
         self.sizes = class_sizes(plan.size, np.bincount(problem.y[rows]))
         kind = SaturatingLearner if plan.saturating else SummedLearner
-        varied = plan.variation is not Variation.NONE
-        self.learner: Learner = kind(problem, members, self.sizes, varied, self.rng)
+        self.learner: Learner = kind(problem, members, self.sizes, plan.varied, self.rng)
         self.scorer = self.learner.scorer
-        self.maker = RowMaker(problem, members, plan.variation, self.rng)
-        self.dropout = self.learner.dropout
-        if plan.variation is Variation.SWAPS:
-            self.dropout *= problem.recipe.made_up.swapping_dropout
+        self.maker = RowMaker(problem, members, plan.varied, self.rng)
         self.y = problem.y[self.maker.rows]
         self.chances, self.importance = self._class_chances()
         self.batch, self.steps = self._schedule(len(rows), plan, final)
@@ -120,8 +116,7 @@ class Trainer:
         steps = batching.trial_steps
         if final:
             usual = batching.final_batch
-            plain = plan.variation is Variation.NONE
-            steps = batching.long_steps if plain else batching.final_steps
+            steps = batching.final_steps if plan.varied else batching.long_steps
             steps = round(steps * self.learner.final_patience)
         if rows < batching.tiny_rows:
             steps = round(steps * batching.tiny_share)
@@ -132,7 +127,7 @@ class Trainer:
 
     def _resting(self) -> Array:
         """For each step, the mask of the components that sit it out. Each class keeps one."""
-        resting = self.rng.random((self.steps, len(self.scorer.owner))) < self.dropout
+        resting = self.rng.random((self.steps, len(self.scorer.owner))) < self.learner.dropout
         kept_in_class = self.rng.integers(self.sizes, size=(self.steps, len(self.sizes)))
         np.put_along_axis(resting, self.scorer.starts[:-1] + kept_in_class, False, axis=1)
         return resting

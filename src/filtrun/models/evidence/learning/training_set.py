@@ -65,7 +65,6 @@ class TrainingSet:
     rows: Array
     y: Array
     weight: Array  # the copies of each row, or their total sample weight
-    crowded: bool  # rows repeat by chance, so new rows will mostly be among these
     nonzero: Nonzero | None  # the cells of `rows`, if the table is thin
 
     @classmethod
@@ -102,7 +101,6 @@ class TrainingSet:
             rows=rows[kept],
             y=y[kept],
             weight=weight[kept] * thinning[y[kept]],
-            crowded=crowded,
             nonzero=None if cells is None else cells[kept],
         )
 
