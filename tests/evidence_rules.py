@@ -4,11 +4,12 @@ import numpy as np
 
 from filtrun.data.schema import Schema
 from filtrun.data.tables import as_table
+from filtrun.data.training_rows import TrainingRows
 from filtrun.models.evidence.binning import Bins, Blocks, Terms
 from filtrun.models.evidence.learning.problem import Binned
 from filtrun.models.evidence.learning.procedure import Request, posed
 from filtrun.models.evidence.learning.recipe import Recipe
-from filtrun.models.evidence.learning.training_set import TrainingSet
+from filtrun.models.evidence.learning.training_set import distinct_rows, draw_sample
 from filtrun.models.evidence.rule import EvidenceRule, reading_arrays
 from filtrun.threat.threat_model import Threat, Units
 
@@ -78,6 +79,8 @@ def problem_of(X, y, budget=0, bins=4, groups=None, directions=0):
         n_jobs=1,
         recipe=Recipe(),
     )
-    rows = TrainingSet.of(table, schema, y, None, rng)
+    rows = distinct_rows(TrainingRows.of(table, schema, y, None), rng)
     terms = Terms.of_columns(np.arange(schema.width))
-    return posed(rows, Binned.of(terms, rows, rows.sample(rng), bins, request.threat, 0), request)
+    return posed(
+        rows, Binned.of(terms, rows, draw_sample(rows, rng), bins, request.threat, 0), request
+    )

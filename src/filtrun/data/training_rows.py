@@ -2,10 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.data.batching import Nonzero, column_counts
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.data.targets import rows_by_class
@@ -13,31 +16,52 @@ from filtrun.data.targets import rows_by_class
 NO_FOLD = -1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TrainingRows:
-    """A table with each row's class index and weight.
+    """Rows of a table, with each one's class index and weight.
 
-    A weight counts as that many copies of its row, so a sample may repeat a row.
+    A weight counts as that many copies of its row, so a sample may repeat a row. The methods
+    number the rows by their places in `rows`.
     """
 
     table: Table
     schema: Schema
+    rows: Array
     y: Array
-    weight: Array | None
-    members: list[Array]  # each class's rows
+    weight: Array
+    nonzero: Nonzero | None = None  # the rows' cells, if they are learned from as a thin table
 
     @classmethod
-    def of(cls, table: Table, schema: Schema, y: Array, weight: Array | None) -> "TrainingRows":
-        """Rows in which every class index occurs. None gives each the weight 1."""
-        return cls(table, schema, y, weight, rows_by_class(np.arange(len(y)), y))
+    def of(cls, table: Table, schema: Schema, y: Array, weight: Array | None) -> Self:
+        """A whole table, in which every class index occurs. None gives each row the weight 1."""
+        weight = np.ones(len(y)) if weight is None else weight
+        return cls(table, schema, np.arange(len(y)), y, weight)
 
-    def weights(self, rows: slice) -> Array:
-        """The weights of a run of rows."""
-        return np.ones(rows.stop - rows.start) if self.weight is None else self.weight[rows]
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def members(self) -> list[Array]:
+        """Each class's rows."""
+        return rows_by_class(np.arange(len(self)), self.y)
+
+    @cached_property
+    def is_weighted(self) -> bool:
+        """Whether some weight is not 1."""
+        return bool((self.weight != 1).any())
+
+    @property
+    def is_thin(self) -> bool:
+        """Whether the table was found to be wide and nearly all zeros."""
+        return self.nonzero is not None
+
+    def filled(self, columns: Array) -> float:
+        """How many of these columns an average row of a thin table has filled."""
+        return float(column_counts(self.nonzero)[columns].sum() / len(self))
 
     def copies(self, rows: Array) -> float:
         """The total weight of some rows."""
-        return float(len(rows) if self.weight is None else self.weight[rows].sum())
+        return float(self.weight[rows].sum() if self.is_weighted else len(rows))
 
     def class_sizes(self) -> Array:
         """The total weight of each class."""
@@ -45,7 +69,7 @@ class TrainingRows:
 
     def spread_out(self, rows: Array, count: int) -> Array:
         """Up to `count` of the copies of these rows, evenly spaced."""
-        if self.weight is None:
+        if not self.is_weighted:
             return rows if len(rows) <= count else rows[np.arange(count) * len(rows) // count]
         ends = np.cumsum(self.weight[rows])
         count = min(count, max(len(rows), math.ceil(ends[-1])))
@@ -53,7 +77,7 @@ class TrainingRows:
 
     def sample(self, rows: Array, count: int) -> Array:
         """`spread_out` of these rows, encoded, as a new float64 array."""
-        return self.schema.sample(self.table, self.spread_out(rows, count))
+        return self.schema.sample(self.table, self.rows[self.spread_out(rows, count)])
 
 
 def stretch_folds(y: Array, count: int, stretches: int = 1) -> Array:

@@ -137,7 +137,7 @@ def _dense_moments(
     work = scratch(1, schema.width)[0]
     for rows, tile in schema.tiles(training.table):
         y = frozen(training.y[rows])
-        weight = frozen(training.weights(rows))
+        weight = frozen(training.weight[rows])
         add_moments(tile, y, weight, to_u, work, fold[rows], sums)
         if schema.categories:
             codes = tile[:, schema.categorical] + schema.category_starts[:-1]
@@ -213,7 +213,7 @@ def _quantile(columns: Array, share: float) -> Array:
 
 def _scarce_deviations(training: TrainingRows, median: Array, scarce: Array) -> Array:
     """The typical deviation of some columns, from all rows, keeping only the cells that differ."""
-    if training.weight is not None:
+    if training.is_weighted:
         training = replace(training, weight=np.ceil(training.weight / _WEIGHT_STEP) * _WEIGHT_STEP)
     sparse = stays_sparse(training.table, training.schema)
     parts = (_sparse_deviations if sparse else _dense_deviations)(training, median, scarce)
@@ -236,7 +236,7 @@ def _dense_deviations(
     for rows, tile in training.schema.tiles(training.table):
         deviation = np.abs(tile[:, scarce] - median[training.y[rows]])
         row, column = np.nonzero((deviation > 0) & (deviation < np.inf))
-        yield column, deviation[row, column], training.weights(rows)[row]
+        yield column, deviation[row, column], training.weight[rows][row]
 
 
 def _sparse_deviations(
@@ -259,7 +259,7 @@ def _nonzero_cells(training: TrainingRows) -> _Cells:
     """The cells of sparse rows that have no categorical column."""
     matrix = nonzero_copy(training.table.data)
     row = np.repeat(np.arange(len(training.y)), np.diff(matrix.indptr))
-    weight = training.weights(slice(0, len(training.y)))
+    weight = training.weight
     return _Cells(row, matrix.indices, matrix.data, training.y[row].astype(np.intp), weight[row])
 
 

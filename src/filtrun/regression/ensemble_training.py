@@ -13,7 +13,7 @@ from filtrun.arrays import Array, frozen
 from filtrun.data.batching import column_counts
 from filtrun.data.schema import Schema
 from filtrun.data.targets import quantiles, usual_range
-from filtrun.models.evidence.learning.training_set import TrainingSet
+from filtrun.data.training_rows import TrainingRows
 from filtrun.regression.ensemble_rule import coded, first_categories, trimmed_means
 from filtrun.regression.kernels.ensemble import Coding
 from filtrun.regression.target_rows import Examples, row_losses
@@ -105,7 +105,7 @@ def fit_ensemble(examples: Examples, threat: Threat, rng: np.random.Generator) -
     }
 
 
-def _columns_to_read(rows: TrainingSet) -> Array:
+def _columns_to_read(rows: TrainingRows) -> Array:
     """Every column, or the most filled of a thin table that is too wide to be made dense."""
     if rows.nonzero is None:
         return np.arange(rows.schema.width)

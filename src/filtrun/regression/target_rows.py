@@ -10,10 +10,16 @@ from filtrun.arrays import Array
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.data.targets import quantiles, regimes, strata
+from filtrun.data.training_rows import TrainingRows
 from filtrun.models.evidence.binning import Terms
 from filtrun.models.evidence.learning.problem import Binned, with_columns
 from filtrun.models.evidence.learning.screening import informative_blocks
-from filtrun.models.evidence.learning.training_set import TrainingSet
+from filtrun.models.evidence.learning.training_set import (
+    base_columns,
+    distinct_rows,
+    draw_sample,
+    rare_columns,
+)
 from filtrun.threat.threat_model import Threat
 
 # Rows with the same cells are copies if their targets share one of this many ranges.
@@ -37,7 +43,7 @@ def row_losses(value: Array, low: Array, high: Array, y: Array) -> Array:
 class Examples:
     """Distinct rows. A target is `centre` + `scale` · y."""
 
-    rows: TrainingSet  # its classes are ranges of the target
+    rows: TrainingRows  # its classes are ranges of the target
     y: Array
     regime: Array  # as `regimes` numbers them
     excess: Array  # how far each target was moved by `within`, in its own unit
@@ -55,7 +61,7 @@ class Examples:
     ) -> Self:
         """The examples in a table, up to as many as training can use."""
         fine = strata(targets, _FINE_STRATA, sample_weight)
-        rows = TrainingSet.of(table, schema, fine, sample_weight, rng)
+        rows = distinct_rows(TrainingRows.of(table, schema, fine, sample_weight), rng)
         own = targets[rows.rows]
         centre = float(quantiles(own, 0.5, rows.weight))
         scale = float(np.average(np.abs(own - centre), weights=rows.weight))
@@ -103,8 +109,9 @@ class Examples:
         The rows at the places `fitted` choose which rare columns of a thin table are read.
         `ranges` numbers each row's range of the target, and a rare range gets its share of bins.
         """
-        sample = replace(self.rows, y=ranges).sample(rng)
-        terms = with_columns(Terms.of_columns(self.rows.common), self.rows.rare_columns(fitted))
+        sample = draw_sample(replace(self.rows, y=ranges), rng)
+        base = Terms.of_columns(base_columns(self.rows))
+        terms = with_columns(base, rare_columns(self.rows, fitted))
         return Binned.of(terms, self.rows, sample, bins, threat, int(rng.integers(2**31)))
 
     def telling_units(self, threat: Threat, rng: np.random.Generator) -> int:

@@ -11,11 +11,12 @@ from sklearn.utils import check_random_state
 from filtrun.arrays import Array
 from filtrun.data import limits
 from filtrun.data.tables import Table
+from filtrun.data.training_rows import TrainingRows
 from filtrun.models.estimators import ScoreClassifier
 from filtrun.models.evidence.binning import MOST_BINS
 from filtrun.models.evidence.learning.procedure import Request, learn
 from filtrun.models.evidence.learning.recipe import Recipe
-from filtrun.models.evidence.learning.training_set import TrainingSet
+from filtrun.models.evidence.learning.training_set import distinct_rows
 from filtrun.models.evidence.rule import EvidenceRule
 from filtrun.phrases import listed
 from filtrun.threat.threat_model import Threat, column_directions, evident_alarm
@@ -147,7 +148,8 @@ class EvidenceClassifier(ScoreClassifier):
             recipe=self._recipe,
         )
         rng = np.random.default_rng(request.seed)
-        learned = learn(TrainingSet.of(table, self.schema_, y, sample_weight, rng), request)
+        rows = distinct_rows(TrainingRows.of(table, self.schema_, y, sample_weight), rng)
+        learned = learn(rows, request)
         self.threat_ = threat.with_budget(learned.budget)
         self.temperature_ = learned.temperature
         classes = len(self.classes_)

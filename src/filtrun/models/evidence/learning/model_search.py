@@ -83,7 +83,7 @@ class Search:
             kept = self.plans.outcome(problem, self.probe)
             return kept.worth(budget) - dropped.worth(budget) > kept.doubt(dropped, budget)
         failed = ~np.isin(problem.binned.terms.first, narrow.terms.first)
-        weak = tell_together(problem.binned, failed, self.rows, problem.y, problem.copies)
+        weak = tell_together(problem.binned, failed, self.rows, problem.y, problem.training.weight)
         needed = self.recipe.clear_gain
         if not weak and dropped.room(budget) <= needed:
             return False
@@ -120,7 +120,7 @@ class Search:
         return self.plans.outcome(replace(problem, budget=0), Plan(1))
 
     def _screened(self, problem: Problem, rows: Array) -> Problem:
-        kept = informative_blocks(problem.binned, rows, problem.y, problem.copies)
+        kept = informative_blocks(problem.binned, rows, problem.y, problem.training.weight)
         if not kept.any() and problem.binned.passed_over and rows is not self.rows:
             # To fall back on the whole shortlist would credit the few with what the many say.
             kept[0] = True

@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.data.training_rows import TrainingRows
 from filtrun.models.evidence.binning import Bins, Blocks, Terms, padded
 from filtrun.models.evidence.learning.cutting import cut_terms
 from filtrun.models.evidence.learning.pooling import category_cuts
 from filtrun.models.evidence.learning.recipe import Recipe
-from filtrun.models.evidence.learning.training_set import Sample, TrainingSet
+from filtrun.models.evidence.learning.training_set import Sample, term_tiles
 from filtrun.models.evidence.scorers import MOST_BLOCKS
 from filtrun.threat.threat_model import Threat
 
@@ -33,7 +34,7 @@ class Binned:
     def of(
         cls,
         terms: Terms,
-        rows: TrainingSet,
+        rows: TrainingRows,
         sample: Sample,
         bin_count: int,
         threat: Threat,
@@ -44,7 +45,7 @@ class Binned:
         categorical = np.flatnonzero(rows.schema.categorical[terms.first])
         columns = terms.first[categorical]
         cells = np.empty((len(columns), len(rows)), np.float32)
-        for part, tile in rows.tiles(Terms.of_columns(columns)) if len(columns) else ():
+        for part, tile in term_tiles(rows, Terms.of_columns(columns)) if len(columns) else ():
             cells[:, part] = tile.T
         rng = np.random.default_rng(seed)
         pooled = {
@@ -54,7 +55,7 @@ class Binned:
         settled = {int(term): cuts for term, (cuts, _) in pooled.items()}
         bins = cut_terms(sample.read(terms), bin_count, settled)
         codes = np.empty((len(rows), len(bins.layout.first)), np.uint8)
-        for part, tile in rows.tiles(terms):
+        for part, tile in term_tiles(rows, terms):
             codes[part] = bins.codes(tile)[0]
         for term, (_, own_codes) in pooled.items():
             codes[:, term] = own_codes
@@ -95,8 +96,7 @@ class Problem:
     """What training is to do."""
 
     binned: Binned
-    y: Array
-    copies: Array  # each row's weight, before its class's
+    training: TrainingRows
     class_weight: Array
     budget: int
     exposed: Array  # the mask of the classes whose rows are attacked
@@ -106,6 +106,10 @@ class Problem:
     recipe: Recipe
     seed: int
     n_jobs: int | None
+
+    @property
+    def y(self) -> Array:
+        return self.training.y
 
     @property
     def classes(self) -> int:
@@ -137,7 +141,7 @@ class Problem:
 
     def weight(self, rows: Array) -> Array:
         """What each of some rows counts for."""
-        return self.copies[rows] * self.class_weight[self.y[rows]]
+        return self.training.weight[rows] * self.class_weight[self.y[rows]]
 
     def on(self, binned: Binned) -> "Problem":
         """The same problem on other terms, with a budget that leaves most of their blocks alone."""

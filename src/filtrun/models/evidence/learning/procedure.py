@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
+from filtrun.data.training_rows import TrainingRows
 from filtrun.models.calibration import fit_temperature
 from filtrun.models.estimators import automatic_budget
 from filtrun.models.evidence.binning import Terms
@@ -15,7 +16,7 @@ from filtrun.models.evidence.learning.model_search import Found, Search
 from filtrun.models.evidence.learning.problem import Binned, Problem, with_columns
 from filtrun.models.evidence.learning.recipe import Recipe
 from filtrun.models.evidence.learning.screening import informative_blocks
-from filtrun.models.evidence.learning.training_set import TrainingSet
+from filtrun.models.evidence.learning.training_set import base_columns, draw_sample, rare_columns
 from filtrun.models.evidence.learning.trials import Outcome, held_out_splits
 from filtrun.threat.threat_model import Threat
 
@@ -53,7 +54,7 @@ class Learned(NamedTuple):
     unlearned: Array  # the mask of the classes that are no better off than under a constant
 
 
-def learn(rows: TrainingSet, request: Request) -> Learned:
+def learn(rows: TrainingRows, request: Request) -> Learned:
     """Train the evidence model."""
     schema = rows.schema
     threat = request.threat
@@ -62,10 +63,10 @@ def learn(rows: TrainingSet, request: Request) -> Learned:
         set_aside = rows_for_threshold(rows.y, int(request.exposed.argmin()), request.false_alarms)
     fitted = np.flatnonzero(~set_aside)
     splits = held_out_splits(rows.y, fitted, request.recipe.searching)
-    sample = rows.sample(np.random.default_rng(request.seed))
+    sample = draw_sample(rows, np.random.default_rng(request.seed))
     bin_count = request.bins or _usual_bins(len(rows), request)
     choosing = [fitted, *(split.fitted for split in splits)] if rows.is_thin else [fitted]
-    shortlists = [rows.rare_columns(places) for places in choosing]
+    shortlists = [rare_columns(rows, places) for places in choosing]
 
     def binned(versions: list[Terms]) -> Binned:
         """The rows in the first of these terms. The others stand in for them in the trials."""
@@ -77,7 +78,7 @@ def learn(rows: TrainingSet, request: Request) -> Learned:
     def with_shortlists(terms: Terms) -> Binned:
         return binned([with_columns(terms, rare) for rare in shortlists])
 
-    problem = posed(rows, with_shortlists(Terms.of_columns(rows.common)), request)
+    problem = posed(rows, with_shortlists(Terms.of_columns(base_columns(rows))), request)
     bearing = _bearing_blocks(problem.binned, rows, fitted) if request.budget_is_automatic else 0
 
     def budget_for(read: Binned) -> int:
@@ -113,12 +114,11 @@ def learn(rows: TrainingSet, request: Request) -> Learned:
     )
 
 
-def posed(rows: TrainingSet, binned: Binned, request: Request) -> Problem:
+def posed(rows: TrainingRows, binned: Binned, request: Request) -> Problem:
     """The problem on these codes of the rows, in which no class has a floor yet."""
     return Problem(
         binned=binned,
-        y=rows.y,
-        copies=rows.weight,
+        training=rows,
         class_weight=request.class_weight,
         budget=request.threat.budget,
         exposed=request.exposed,
@@ -136,7 +136,7 @@ def _count_blocks(read: Binned, terms: Array) -> int:
     return int(np.count_nonzero(blocks.total(terms.astype(int))[: blocks.changeable]))
 
 
-def _bearing_blocks(read: Binned, rows: TrainingSet, fitted: Array) -> int:
+def _bearing_blocks(read: Binned, rows: TrainingRows, fitted: Array) -> int:
     """The most blocks that the automatic budget may count.
 
     Most of a thin table's blocks are empty in any one row, and say little. So only those count that
@@ -166,7 +166,7 @@ def _threshold(found: Found, set_aside: Array) -> float:
     if problem.false_alarms is None:
         return 0.0
     margins = Outcome.of(replace(problem, budget=0), found.trainer.scorer, set_aside).scores
-    weight = problem.copies[set_aside]
+    weight = problem.training.weight[set_aside]
     protected = int(problem.exposed.argmax())
     return float(alarm_threshold(margins, weight, problem.false_alarms, protected))
 
@@ -174,7 +174,7 @@ def _threshold(found: Found, set_aside: Array) -> float:
 def _is_unlearned(outcome: Outcome, fewest_rows: int) -> Array:
     """The mask of the classes with so many rows that other rows are given them about as often."""
     classes = outcome.problem.classes
-    copies = outcome.problem.copies[outcome.rows]
+    copies = outcome.problem.training.weight[outcome.rows]
     others = copies.sum() - np.bincount(outcome.y, copies, classes)
     wrongly_given = np.bincount(outcome.label, copies * ~outcome.right, classes)
     lift = outcome.recall - wrongly_given / np.maximum(others, np.finfo(float).tiny)

@@ -1,18 +1,16 @@
 """The rows to learn from: as a rule each distinct row once, with the weight of all its copies."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple, Self
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from filtrun.arrays import Array, frozen
-from filtrun.data.batching import Nonzero, blocks, column_counts, equal_runs
-from filtrun.data.schema import Schema
-from filtrun.data.tables import Table
+from filtrun.data.batching import Nonzero, blocks, equal_runs
 from filtrun.data.targets import rows_by_class
+from filtrun.data.training_rows import TrainingRows
 from filtrun.models.evidence.binning import Terms
 from filtrun.models.evidence.learning.recurring import is_crowded, with_recurring_copies
 from filtrun.models.evidence.learning.shortlisting import column_worth, shortlist
@@ -56,111 +54,82 @@ class Sample(NamedTuple):
         return self.nonzero @ sparse.csc_array((terms.weights, terms.columns, terms.starts), shape)
 
 
-@dataclass(frozen=True, eq=False)
-class TrainingSet:
-    """Some rows of a table. A copy is held out from its row only if the row will come again."""
+def distinct_rows(training: TrainingRows, rng: np.random.Generator) -> TrainingRows:
+    """The distinct rows of a whole table, in its order, up to as many as training can use.
 
-    table: Table
-    schema: Schema
-    rows: Array
-    y: Array
-    weight: Array  # the copies of each row, or their total sample weight
-    nonzero: Nonzero | None  # the cells of `rows`, if the table is thin
+    Each has the weight of all its copies. A copy is held out from its row only if the row will
+    come again.
+    """
+    table, schema = training.table, training.schema
+    cells = cells_if_thin(table, schema)
+    hashes = row_hashes(table, schema, cells, training.y)
+    _, rows, copy_of = np.unique(hashes, return_index=True, return_inverse=True)
+    weight = np.bincount(copy_of, training.weight).astype(float)
+    weight /= min(weight.mean(), 1)  # Small weights must not pass for few rows.
+    if len(rows) >= _ORDERED_ROWS:
+        order = np.argsort(rows)
+        rows = rows[order]
+        weight = weight[order]
+    crowded = is_crowded(table, schema, cells, rows, weight)
+    rows, weight = with_recurring_copies(rows, weight, crowded, rng)
+    y = training.y[rows]
+    if cells is None:
+        kept = capped_rows(y, min(_MOST_ROWS, _MOST_CELLS // table.width), rng)
+    else:
+        cells = cells[rows]
+        kept = _thin_rows(cells, y, weight, rng)
+        cells = cells[kept]
+    thinning = np.bincount(y) / np.bincount(y[kept])
+    return TrainingRows(table, schema, rows[kept], y[kept], weight[kept] * thinning[y[kept]], cells)
 
-    @classmethod
-    def of(
-        cls,
-        table: Table,
-        schema: Schema,
-        y: Array,
-        sample_weight: Array | None,
-        rng: np.random.Generator,
-    ) -> Self:
-        """The distinct rows of a table, in its order, up to as many as training can use."""
-        cells = cells_if_thin(table, schema)
-        hashes = row_hashes(table, schema, cells, y)
-        _, rows, copy_of = np.unique(hashes, return_index=True, return_inverse=True)
-        weight = np.bincount(copy_of, sample_weight).astype(float)
-        weight /= min(weight.mean(), 1)  # Small weights must not pass for few rows.
-        if len(rows) >= _ORDERED_ROWS:
-            order = np.argsort(rows)
-            rows = rows[order]
-            weight = weight[order]
-        crowded = is_crowded(table, schema, cells, rows, weight)
-        rows, weight = with_recurring_copies(rows, weight, crowded, rng)
-        y = y[rows]
-        if cells is None:
-            kept = capped_rows(y, min(_MOST_ROWS, _MOST_CELLS // table.width), rng)
-        else:
-            cells = cells[rows]
-            kept = _thin_rows(cells, y, weight, rng)
-        thinning = np.bincount(y) / np.bincount(y[kept])
-        return cls(
-            table=table,
-            schema=schema,
-            rows=rows[kept],
-            y=y[kept],
-            weight=weight[kept] * thinning[y[kept]],
-            nonzero=None if cells is None else cells[kept],
-        )
 
-    def __len__(self) -> int:
-        return len(self.rows)
+def base_columns(rows: TrainingRows) -> Array:
+    """The columns that are always tried: all of them, but for a thin table's rare ones."""
+    return common_columns(rows.nonzero) if rows.is_thin else np.arange(rows.schema.width)
 
-    @property
-    def is_thin(self) -> bool:
-        """Whether the table is wide and nearly all zeros."""
-        return self.nonzero is not None
 
-    @cached_property
-    def common(self) -> Array:
-        """The columns that are always tried: all of them, but for a thin table's rare ones."""
-        if self.nonzero is None:
-            return np.arange(self.schema.width)
-        return common_columns(self.nonzero)
+def rare_columns(rows: TrainingRows, places: Array) -> Array:
+    """The other columns that are worth reading, to judge by the rows at some places."""
+    if rows.nonzero is None:
+        return np.zeros(0, np.intp)
+    common = base_columns(rows)
+    most = max(_MOST_CELLS // len(rows) - len(common), NARROW_COLUMNS)
+    weight = rows.weight[places] * observations_a_weight(rows.weight[places])
+    found = shortlist(rows.nonzero[places], rows.y[places], weight, common, most)
+    # A model has to read something.
+    return found if len(found) or len(common) else np.zeros(1, np.intp)
 
-    def rare_columns(self, places: Array) -> Array:
-        """The other columns that are worth reading, to judge by the rows at some places."""
-        if self.nonzero is None:
-            return np.zeros(0, np.intp)
-        most = max(_MOST_CELLS // len(self) - len(self.common), NARROW_COLUMNS)
-        weight = self.weight[places] * observations_a_weight(self.weight[places])
-        found = shortlist(self.nonzero[places], self.y[places], weight, self.common, most)
-        # A model has to read something.
-        return found if len(found) or len(self.common) else np.zeros(1, np.intp)
 
-    def filled(self, columns: Array) -> float:
-        """How many of these columns an average row of a thin table has filled."""
-        return float(column_counts(self.nonzero)[columns].sum() / len(self))
+def term_tiles(rows: TrainingRows, terms: Terms) -> Iterator[tuple[slice, Array]]:
+    """The terms' values in runs of rows, with their places."""
+    if rows.nonzero is None:
+        for block in blocks(len(rows), rows.schema.width):
+            for part, tile in rows.schema.tiles(rows.table.take(rows.rows[block])):
+                yield slice(block.start + part.start, block.start + part.stop), terms.read(tile)
+        return
+    columns, among_those = np.unique(terms.columns, return_inverse=True)
+    cells = rows.nonzero[:, columns]
+    terms = replace(terms, columns=among_those)
+    for part in equal_runs(len(rows), len(rows) * len(columns) // _DENSE_CELLS):
+        yield part, terms.read(frozen(cells[part].toarray()))
 
-    def tiles(self, terms: Terms) -> Iterator[tuple[slice, Array]]:
-        """The terms' values in runs of rows, with their places among `rows`."""
-        if self.nonzero is None:
-            for block in blocks(len(self), self.schema.width):
-                for part, tile in self.schema.tiles(self.table.take(self.rows[block])):
-                    yield slice(block.start + part.start, block.start + part.stop), terms.read(tile)
-            return
-        columns, among_those = np.unique(terms.columns, return_inverse=True)
-        cells = self.nonzero[:, columns]
-        terms = replace(terms, columns=among_those)
-        for part in equal_runs(len(self), len(self) * len(columns) // _DENSE_CELLS):
-            yield part, terms.read(frozen(cells[part].toarray()))
 
-    def sample(self, rng: np.random.Generator) -> Sample:
-        """The rows that bins and sums of columns are learned from."""
-        members = rows_by_class(rng.permutation(len(self)), self.y)
+def draw_sample(rows: TrainingRows, rng: np.random.Generator) -> Sample:
+    """The rows that bins and sums of columns are learned from."""
+    members = rows_by_class(rng.permutation(len(rows)), rows.y)
+    columns = base_columns(rows)
 
-        def drawn(cells_a_row: int, most_rows: int) -> Array:
-            size = np.clip(_SAMPLE_CELLS // max(cells_a_row, 1), _FEWEST_SAMPLE_ROWS, most_rows)
-            return with_no_rare_class(members, min(len(self), int(size)))
+    def drawn(cells_a_row: int, most_rows: int) -> Array:
+        size = np.clip(_SAMPLE_CELLS // max(cells_a_row, 1), _FEWEST_SAMPLE_ROWS, most_rows)
+        return with_no_rare_class(members, min(len(rows), int(size)))
 
-        chosen = drawn(len(self.common), _MOST_SAMPLE_ROWS)
-        if self.nonzero is None:
-            X = self.schema.sample(self.table, self.rows[chosen])
-            return Sample(X, self.common, self.y[chosen], None)
-        X = self.nonzero[chosen][:, self.common].toarray()
-        more = drawn(self.nonzero.nnz // len(self), _MOST_ROWS)
-        return Sample(X, self.common, self.y[chosen], self.nonzero[more])
+    chosen = drawn(len(columns), _MOST_SAMPLE_ROWS)
+    if rows.nonzero is None:
+        X = rows.schema.sample(rows.table, rows.rows[chosen])
+        return Sample(X, columns, rows.y[chosen], None)
+    X = rows.nonzero[chosen][:, columns].toarray()
+    more = drawn(rows.nonzero.nnz // len(rows), _MOST_ROWS)
+    return Sample(X, columns, rows.y[chosen], rows.nonzero[more])
 
 
 def _thin_rows(cells: Nonzero, y: Array, weight: Array, rng: np.random.Generator) -> Array:

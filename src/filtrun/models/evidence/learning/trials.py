@@ -47,7 +47,7 @@ class Outcome:
         shift = 0
         other = ~problem.exposed[problem.y[rows]]
         if problem.false_alarms is not None and other.any():
-            weight = problem.copies[rows[other]]
+            weight = problem.training.weight[rows[other]]
             protected = int(problem.exposed.argmax())
             telling = problem.recipe.searching.telling_alarms / len(weight)
             rate = max(problem.false_alarms, min(telling, _HIGHEST_TRIAL_RATE))
@@ -78,7 +78,7 @@ class Outcome:
 
     def by_class(self, hits: Array) -> Array:
         """Each class's share of hits, or NaN if it has no row here."""
-        copies = self.problem.copies[self.rows]
+        copies = self.problem.training.weight[self.rows]
         classes = self.problem.classes
         with np.errstate(invalid="ignore"):
             return np.bincount(self.y, copies * hits, classes) / np.bincount(
