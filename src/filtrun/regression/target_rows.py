@@ -13,13 +13,13 @@ from filtrun.data.targets import quantiles, regimes, strata
 from filtrun.data.training_rows import TrainingRows
 from filtrun.models.evidence.binning import Terms
 from filtrun.models.evidence.learning.problem import Binned, with_columns
-from filtrun.models.evidence.learning.screening import informative_blocks
-from filtrun.models.evidence.learning.training_set import (
+from filtrun.models.evidence.learning.sampling import (
     base_columns,
     distinct_rows,
     draw_sample,
     rare_columns,
 )
+from filtrun.models.evidence.learning.term_selection import informative_blocks
 from filtrun.threat.threat_model import Threat
 
 # Rows with the same cells are copies if their targets share one of this many ranges.

@@ -14,9 +14,9 @@ from filtrun.data.tables import Table
 from filtrun.data.training_rows import TrainingRows
 from filtrun.models.estimators import ScoreClassifier
 from filtrun.models.evidence.binning import MOST_BINS
-from filtrun.models.evidence.learning.procedure import Request, learn
 from filtrun.models.evidence.learning.recipe import Recipe
-from filtrun.models.evidence.learning.training_set import distinct_rows
+from filtrun.models.evidence.learning.sampling import distinct_rows
+from filtrun.models.evidence.learning.search import Request, learn
 from filtrun.models.evidence.rule import EvidenceRule
 from filtrun.phrases import listed
 from filtrun.threat.threat_model import Threat, column_directions, evident_alarm

@@ -11,9 +11,7 @@ from scipy.special import logsumexp, softmax
 from filtrun.data.targets import rows_by_class
 from filtrun.models.evidence.kernels.loss import RIVALS, empty_slopes, row_slopes
 from filtrun.models.evidence.kernels.saturating_descent import LOGIT
-from filtrun.models.evidence.learning.learner import Moment
-from filtrun.models.evidence.learning.saturating_learner import SaturatingLearner
-from filtrun.models.evidence.learning.summed_learner import SummedLearner
+from filtrun.models.evidence.learning.learners import Moment, SaturatingLearner, SummedLearner
 
 CLEAN_WEIGHT = np.array([0.7, 1.0, 1.3])
 ROBUST_WEIGHT = np.array([1.0, 0.0, 2.0])

@@ -10,10 +10,9 @@ from scipy.stats import chi2_contingency, kruskal
 
 from filtrun.arrays import frozen
 from filtrun.data.targets import rows_by_class
-from filtrun.models.evidence.learning.alarms import alarm_threshold
-from filtrun.models.evidence.learning.cutting import cut_terms
-from filtrun.models.evidence.learning.made_up_rows import RowMaker
-from filtrun.models.evidence.learning.screening import association, informative_blocks
+from filtrun.models.evidence.learning.problem import cut_terms
+from filtrun.models.evidence.learning.term_selection import association, informative_blocks
+from filtrun.models.evidence.learning.training import RowMaker, alarm_threshold
 
 
 def test_distinct_values_are_cut_at_their_quantiles():

@@ -8,9 +8,9 @@ from scipy import sparse
 
 from filtrun import EvidenceClassifier, EvidenceRegressor
 from filtrun.data.batching import nonzero_copy
-from filtrun.models.evidence.learning import training_set
+from filtrun.models.evidence.learning import sampling
 from filtrun.models.evidence.learning.recipe import Batching, Recipe
-from filtrun.models.evidence.learning.shortlisting import shortlist
+from filtrun.models.evidence.learning.thin_tables import shortlist
 
 
 @pytest.fixture(autouse=True)
@@ -68,7 +68,7 @@ def test_many_columns_that_each_say_little_are_read_together():
 
 
 def test_a_long_table_gives_up_rows_to_read_all_the_levels_of_a_one_hot_column(monkeypatch):
-    monkeypatch.setattr(training_set, "_MOST_CELLS", 2**24)  # All the rows would leave 1,048.
+    monkeypatch.setattr(sampling, "_MOST_CELLS", 2**24)  # All the rows would leave 1,048.
     rng = np.random.default_rng(0)
     level = rng.integers(2000, size=16_500)
     X = sparse.csr_array((rng.uniform(1, 1.1, len(level)), level, np.arange(len(level) + 1)))

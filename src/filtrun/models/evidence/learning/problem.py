@@ -1,20 +1,154 @@
 """A problem: training rows as the bins of some terms, and what is asked of the model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.cluster.vq import kmeans, vq
 
-from filtrun.arrays import Array
+from filtrun.arrays import Array, frozen
 from filtrun.data.training_rows import TrainingRows
 from filtrun.models.evidence.binning import Bins, Blocks, Terms, padded
-from filtrun.models.evidence.learning.cutting import cut_terms
-from filtrun.models.evidence.learning.pooling import category_cuts
+from filtrun.models.evidence.kernels.equal_bins import AllCuts, Ordered, cut_equally
 from filtrun.models.evidence.learning.recipe import Recipe
-from filtrun.models.evidence.learning.training_set import Sample, term_tiles
+from filtrun.models.evidence.learning.sampling import Sample, term_tiles
 from filtrun.models.evidence.scorers import MOST_BLOCKS
 from filtrun.threat.threat_model import Threat
+
+# Up to this many categories each have a bin. Among more, only frequent ones do.
+_FEW = 64
+_FREQUENT_ROWS = 50
+_MOST_FREQUENT = 127
+# The others are pooled in this many bins for each class, within limits that keep a code a byte.
+_POOLS_A_CLASS = 4
+_POOLS = (16, 128)
+# A category's share of each class is shrunk towards the table's, by the weight of this many rows.
+_PRIOR_ROWS = 2.0
+_FOLDS = 5
+
+
+class Cuts(NamedTuple):
+    """One categorical term's bins of values."""
+
+    edges: Array
+    values: Array
+    usual: int
+    category_bins: Array
+
+
+def cut_terms(sample: Array | sparse.csr_array, count: int, settled: Mapping[int, Cuts]) -> Bins:
+    """Up to `count` bins for each term of a sample, but for those whose bins are `settled`."""
+    rows, terms = sample.shape
+    found = AllCuts(*np.empty((2, terms), np.int64), *np.empty((2, terms, count)))
+    work = (*np.empty((2, rows)), np.empty(count + 1, np.intp))
+    cut_equally(_ordered(sample), *work, found)
+
+    is_found = np.arange(count) < found.sizes[:, None]
+    is_found[list(settled)] = False
+    for term, cuts in settled.items():
+        found.sizes[term] = len(cuts.values)
+        found.usual[term] = cuts.usual
+    is_settled = np.repeat(np.isin(np.arange(terms), list(settled)), found.sizes)
+    in_order = sorted(settled)
+
+    def listed(of_found: Array, of_settled: list[Array]) -> Array:
+        by_bin = np.empty(len(is_settled))
+        by_bin[~is_settled] = of_found[is_found]
+        by_bin[is_settled] = np.concatenate([[], *of_settled])
+        return by_bin
+
+    return Bins(
+        sizes=found.sizes,
+        usual=found.usual,
+        edges=listed(found.edges, [settled[term].edges for term in in_order]),
+        values=listed(found.values, [settled[term].values for term in in_order]),
+        category_bins={term: settled[term].category_bins for term in in_order},
+    )
+
+
+def _ordered(sample: Array | sparse.csr_array) -> Ordered:
+    """Each column's values in order. A sparse sample must store no 0."""
+    rows, terms = sample.shape
+    if isinstance(sample, np.ndarray):
+        values = np.array(sample.T, np.float64, order="C")
+        values.sort(axis=1)
+        return Ordered(frozen(values.ravel()), frozen(rows * np.arange(terms + 1), np.intp), rows)
+    # With a row for each value, in their order, turning rows into columns sorts every column.
+    order = np.argsort(sample.data)
+    one_a_row = (sample.data[order], sample.indices[order], np.arange(len(order) + 1))
+    by_column = sparse.csr_array(one_a_row, shape=(len(order), terms)).tocsc()
+    return Ordered(frozen(by_column.data), frozen(by_column.indptr, np.intp), rows)
+
+
+def category_cuts(
+    cells: Array, count: int, y: Array, weight: Array, rng: np.random.Generator
+) -> tuple[Cuts, Array]:
+    """The bins of a column with `count` categories, and the bin to train each of its cells in.
+
+    A pooled cell is trained in the bin that other rows would give its category. Its own label would
+    otherwise leak into its bin, and a column of IDs would look like perfect evidence.
+    """
+    present = np.flatnonzero(cells >= 0)
+    category = cells[present].astype(np.intp)
+    classes = int(y.max()) + 1
+
+    def tally(rows: Array | slice) -> Array:
+        keys = category[rows] * classes + y[present][rows]
+        return np.bincount(keys, weight[present][rows], count * classes).reshape(count, classes)
+
+    counts = tally(slice(None))
+    rows = np.bincount(category, minlength=count)
+    own = _with_own_bins(rows)
+    pooled = np.flatnonzero((rows > 0) & ~np.isin(np.arange(count), own))
+    prior = np.bincount(y, weight) * (_PRIOR_ROWS / len(y))
+    centres = _centres(_profiles(counts[pooled], prior), rng)
+    missing = len(own) + len(centres)
+
+    def bins_by(counts: Array, seen: Array) -> Array:
+        found = np.full(count, missing)
+        found[own] = np.arange(len(own))
+        if len(seen):
+            found[seen] = len(own) + vq(_profiles(counts[seen], prior), centres)[0]
+        return found
+
+    category_bins = bins_by(counts, pooled)
+    codes = np.full(len(cells), missing, np.uint8)
+    codes[present] = category_bins[category]
+    fold = rng.integers(_FOLDS, size=len(present))
+    for held in (fold == each for each in range(_FOLDS if len(pooled) else 0)):
+        elsewhere = np.bincount(category[~held], minlength=count)[pooled] > 0
+        codes[present[held]] = bins_by(tally(~held), pooled[elsewhere])[category[held]]
+    examples = np.unique(category_bins, return_index=True)[1][:missing].astype(float)
+    usual = int(np.bincount(category_bins, rows)[:missing].argmax())
+    return Cuts(examples, examples, usual, category_bins.astype(np.uint8)), codes
+
+
+def _with_own_bins(rows: Array) -> Array:
+    """The categories that are not pooled, given each one's rows. A column of none has one."""
+    seen = np.flatnonzero(rows)
+    if len(seen) <= _FEW:
+        return seen if len(seen) else np.zeros(1, np.intp)
+    commonest = np.argsort(-rows, kind="stable")[:_MOST_FREQUENT]
+    return np.sort(commonest[rows[commonest] >= _FREQUENT_ROWS])
+
+
+def _profiles(counts: Array, prior: Array) -> Array:
+    """The square roots of each category's class shares, whose distances suit rare classes too."""
+    counts = counts + prior
+    return np.sqrt(counts / counts.sum(axis=1, keepdims=True))
+
+
+def _centres(profiles: Array, rng: np.random.Generator) -> Array:
+    """The pools, by k-means. Each is the nearest of some profile."""
+    if not len(profiles):
+        return profiles
+    pools = int(np.clip(_POOLS_A_CLASS * profiles.shape[1], *_POOLS))
+    seeds = rng.permutation(np.unique(profiles, axis=0))[:pools]
+    centres = kmeans(profiles, seeds)[0]
+    return centres[np.unique(vq(profiles, centres)[0])]
 
 
 @dataclass(frozen=True, eq=False)

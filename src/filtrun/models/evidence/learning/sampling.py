@@ -1,5 +1,11 @@
-"""The rows to learn from: as a rule each distinct row once, with the weight of all its copies."""
+"""The rows to learn from: as a rule each distinct row once, with the weight of all its copies.
 
+No row is then held out from its twin. But where rows repeat by chance, a new row is mostly an old
+one, and copies are kept apart. To hold out all the copies of such a row would judge a model as if
+it were new, and would leave behind only its copies with other labels.
+"""
+
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,17 +15,37 @@ from scipy import sparse
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.batching import Nonzero, blocks, equal_runs
+from filtrun.data.schema import Schema
+from filtrun.data.tables import Table
 from filtrun.data.targets import rows_by_class
 from filtrun.data.training_rows import TrainingRows
 from filtrun.models.evidence.binning import Terms
-from filtrun.models.evidence.learning.recurring import is_crowded, with_recurring_copies
-from filtrun.models.evidence.learning.shortlisting import column_worth, shortlist
 from filtrun.models.evidence.learning.thin_tables import (
     NARROW_COLUMNS,
     cells_if_thin,
+    column_worth,
     common_columns,
     row_hashes,
+    shortlist,
 )
+
+# A table is *crowded* if its rows repeat by chance. They then have this many copies on average.
+_CROWDED_COPIES = 1.25
+# Its columns' values combine in at most this many ways for each distinct row, whatever the weights.
+_CROWDED_COMBINATIONS = 32
+# Or this share of its rows also come with another label, which no resampling brings about.
+_DISPUTED_SHARE = 0.25
+# Or it has a few columns of codes, which may follow from each other as a town does from a postcode,
+# and its rows have this many copies on average.
+_CODE_COLUMNS = 8
+_CODE_COPIES = 4
+# It is kept as about this many rows at most, since weights can ask for any number.
+_CROWDED_ROWS = 2**16
+# In any table, a row is *dominant* if it is this share of the whole, and this many typical rows.
+_DOMINANT_SHARE = 0.05
+_DOMINANT_COPIES = 20
+# It is kept as this many rows, which gives every fold its share and drowns no other row.
+_DOMINANT_ROWS = 256
 
 # Training draws fewer rows than this in all, so more would only take memory.
 _MOST_ROWS = 2**19
@@ -36,6 +62,66 @@ _LEAST_CLASS_SHARE = 0.25
 _CLEAR_GAIN = 1.2
 # This many of its cells are made dense at a time, in the cache.
 _DENSE_CELLS = 2**17
+
+
+def with_recurring_copies(
+    rows: Array, weight: Array, crowded: bool, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Distinct rows and their weights, with the copies of recurring rows at random places."""
+    dominant = weight > max(_DOMINANT_SHARE * weight.sum(), _DOMINANT_COPIES * np.median(weight))
+    most = np.where(dominant, _DOMINANT_ROWS, 1)
+    if crowded:
+        most = np.maximum(most, math.ceil(_CROWDED_ROWS / len(rows)))
+    copies = np.minimum(np.ceil(weight), most).astype(np.intp)
+    if copies.max() == 1:
+        return rows, weight
+    original = np.repeat(np.arange(len(rows)), copies)
+    place = np.where(copies[original] > 1, len(rows) * rng.random(len(original)), original)
+    original = original[np.argsort(place, kind="stable")]
+    return rows[original], (weight / copies)[original]
+
+
+def is_crowded(
+    table: Table, schema: Schema, cells: Nonzero | None, rows: Array, weight: Array
+) -> bool:
+    """Whether these distinct rows, which have these numbers of copies, repeat by chance.
+
+    `cells` has the nonzero cells of a thin table.
+    """
+    if weight.mean() < _CROWDED_COPIES:
+        return False
+    is_code = (schema.categorical | schema.integer)[schema.varies]
+    few_codes = is_code.all() and len(is_code) <= _CODE_COLUMNS and schema.categorical.any()
+    return bool(
+        (few_codes and weight.mean() >= _CODE_COPIES)
+        or _has_few_combinations(table, schema, rows, weight)
+        or _disputed_share(table, schema, cells, rows, weight) >= _DISPUTED_SHARE
+    )
+
+
+def _has_few_combinations(table: Table, schema: Schema, rows: Array, weight: Array) -> bool:
+    """Whether a typical row would have a copy even if the columns were independent."""
+    most = min(weight.sum(), _CROWDED_COMBINATIONS * len(rows))
+    step = 1 + len(rows) * schema.width // _SAMPLE_CELLS
+    sample = schema.sample(table, rows[::step])
+    share = weight[::step] / weight[::step].sum()
+    combinations = 1.0
+    for column in np.flatnonzero(schema.varies & (sample != sample[0]).any(axis=0)):
+        value = np.unique(sample[:, column], return_inverse=True)[1]
+        chance_of_a_match = np.square(np.bincount(value, share)).sum()
+        combinations /= chance_of_a_match
+        if combinations > most:
+            return False
+    return True
+
+
+def _disputed_share(
+    table: Table, schema: Schema, cells: Nonzero | None, rows: Array, weight: Array
+) -> float:
+    """The share of the weight on rows whose cells also come with another label."""
+    hashes = row_hashes(table, schema, cells, labels=np.zeros(len(table)))[rows]
+    _, alike, labels = np.unique(hashes, return_inverse=True, return_counts=True)
+    return float(weight[labels[alike] > 1].sum() / weight.sum())
 
 
 class Sample(NamedTuple):
