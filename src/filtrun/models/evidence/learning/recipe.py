@@ -165,7 +165,7 @@ class Protection:
     memorable_rows: int = 200
     # A budget whose square is past this many times the blocks is tried before it is believed, and
     # must certify this share of the training rows.
-    doubtful_budget: float = 1.7
+    large_budget: float = 1.7
     least_certified: float = 0.3
     # A budget that fails is cut to this share.
     easing: float = 2 / 3

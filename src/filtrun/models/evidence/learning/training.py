@@ -26,7 +26,6 @@ from filtrun.models.evidence.learning.learners import (
 from filtrun.models.evidence.learning.problem import Problem
 from filtrun.models.evidence.learning.recipe import Searching
 from filtrun.models.evidence.rule import reading_arrays
-from filtrun.models.evidence.scorers import Scorer
 
 # Runs are looked for among about this many rows.
 _SAMPLE_ROWS = 1024
@@ -113,6 +112,7 @@ class Trainer:
 
     def __init__(self, problem: Problem, rows: Array, plan: Plan, final: bool = False) -> None:
         self.problem = problem
+        self.plan = plan
         self.rng = np.random.default_rng(problem.seed)
         members = rows_by_class(rows, problem.y)
         self.sizes = class_sizes(plan.size, np.bincount(problem.y[rows]))
@@ -277,14 +277,16 @@ class Outcome:
     """How a model did on some of a problem's rows."""
 
     problem: Problem
+    plan: Plan
     rows: Array
     scores: Array  # as `decision_function` gives them
     label: Array
     radius: Array  # 0 where the problem has no budget
 
     @classmethod
-    def of(cls, problem: Problem, scorer: Scorer, rows: Array) -> Self:
-        """Judge a scorer. Under a false alarm rate, these rows set its threshold."""
+    def of(cls, problem: Problem, trainer: Trainer, rows: Array) -> Self:
+        """Judge a trained model. Under a false alarm rate, these rows set its threshold."""
+        scorer = trainer.scorer
         step = scorer.rows_at_once
         parts = [problem.binned.codes[rows[i : i + step]] for i in range(0, len(rows), step)]
         scores = np.concatenate([scorer.scores_of(part) for part in parts])
@@ -305,12 +307,12 @@ class Outcome:
             label = np.concatenate([scorer.labels_of(part) for part in parts])
             radius = np.zeros_like(label)
         scorer.lower_second_class(-shift)
-        return cls(problem, rows, scores, label, radius)
+        return cls(problem, trainer.plan, rows, scores, label, radius)
 
     @classmethod
     def join(cls, problem: Problem, parts: Sequence["Outcome"]) -> Self:
         fields = ([getattr(part, name) for part in parts] for name in _BY_ROW)
-        return cls(problem, *map(np.concatenate, fields))
+        return cls(problem, parts[0].plan, *map(np.concatenate, fields))
 
     @cached_property
     def y(self) -> Array:
@@ -333,39 +335,46 @@ class Outcome:
     def recall(self) -> Array:
         return self.by_class(self.right)
 
-    def certified(self, budget: int) -> Array:
-        """The rows that are right, and either have this radius or are not attacked."""
-        return self.right & ((self.radius >= budget) | ~self.problem.exposed[self.y])
+    @property
+    def certified(self) -> Array:
+        """The rows that are right, and either meet the budget or are not attacked."""
+        problem = self.problem
+        return self.right & ((self.radius >= problem.budget) | ~problem.exposed[self.y])
 
-    def worth(self, budget: int) -> float:
+    @property
+    def score(self) -> float:
         """Clean plus certified accuracy, less a charge for each class that is below its floor."""
         problem = self.problem
         shortfall = np.nanmean(np.maximum(problem.recall_floor - self.recall, 0))
         charge = problem.recipe.searching.shortfall_charge * shortfall
-        return float(self._shares @ self._credit(budget) - charge)
+        return float(self._shares @ self._credit - charge)
 
-    def room(self, budget: int) -> float:
-        """How far `worth` is from the most that it can be."""
-        return (2 if budget else 1) - self.worth(budget)
+    @property
+    def headroom(self) -> float:
+        """How far `score` is from the most that it can be."""
+        return (2 if self.problem.budget else 1) - self.score
 
-    def doubt(self, other: "Outcome", budget: int) -> float:
-        """The standard error of this outcome's lead in `worth` over another on the same rows."""
-        lead = self._credit(budget) - other._credit(budget)
-        return float(np.linalg.norm(self._shares * (lead - self._shares @ lead)))
+    def beats(self, other: "Outcome", min_gain: float, errors: float = 1) -> bool:
+        """Whether this leads another on the same rows by a gain, and by so many standard errors."""
+        lead = self._credit - other._credit
+        standard_error = float(np.linalg.norm(self._shares * (lead - self._shares @ lead)))
+        return self.score - other.score > max(min_gain, errors * standard_error)
 
-    def _credit(self, budget: int) -> Array:
+    @cached_property
+    def _credit(self) -> Array:
         """1 for a right row, and 1 more if it is certified.
 
         Half of the second comes as the row's radius nears the budget, which steadies the figure.
         """
+        budget = self.problem.budget
         if not budget:
             return self.right.astype(float)
         nearness = np.where(self.problem.exposed[self.y], np.minimum(self.radius / budget, 1), 1)
-        return self.right + (self.certified(budget) + self.right * nearness) / 2
+        return self.right + (self.certified + self.right * nearness) / 2
 
     @cached_property
     def _shares(self) -> Array:
-        """What each row counts for in `worth`."""
+        """What each row counts for in `score`."""
         problem = self.problem
         weight = problem.weight(self.rows)
         if problem.false_alarms is not None:
@@ -397,9 +406,10 @@ def trial(
     narrowed: Callable[[Problem, Array], Problem] = lambda problem, _: problem,
 ) -> Outcome:
     """Train briefly on each split. `narrowed` may change the problem, given the rows to fit."""
-    parts = []
-    for fitted, judged, number in splits:
-        own = narrowed(problem.in_split(number), fitted)
-        scorer = Trainer(own, fitted, plan).run().scorer
-        parts.append(Outcome.of(replace(own, budget=problem.budget), scorer, judged))
-    return Outcome.join(problem, parts)
+
+    def outcome(split: Split) -> Outcome:
+        own = narrowed(problem.in_split(split.number), split.fitted)
+        trainer = Trainer(own, split.fitted, plan).run()
+        return Outcome.of(replace(own, budget=problem.budget), trainer, split.judged)
+
+    return Outcome.join(problem, [outcome(split) for split in splits])
