@@ -44,10 +44,14 @@ def test_it_certifies_more_than_a_gaussian_model_on_real_digits():
     assert ours.certified_accuracy(y_test, 3) > gaussian.certified_accuracy(y_test, 3) + 0.08
 
 
-def test_it_chooses_more_components_for_classes_of_several_clusters():
+def test_classes_of_several_clusters_are_learned():
     shape = {"n_informative": 6, "n_redundant": 24, "n_clusters_per_class": 4, "class_sep": 2}
     X, y = make_classification(1200, 30, random_state=0, **shape)
-    assert EvidenceClassifier(2).fit(X, y).components_.min() >= 8
+    chosen, single = (
+        EvidenceClassifier(2, components=size).fit(X[:700], y[:700]).certify(X[700:])
+        for size in ("auto", 1)
+    )
+    assert chosen.certified_accuracy(y[700:], 2) > single.certified_accuracy(y[700:], 2) + 0.03
 
 
 @pytest.mark.parametrize(("case", "seed"), [("sparse", 0), ("sparse", 1), ("rare", 0)])

@@ -10,7 +10,7 @@ from filtrun import EvidenceClassifier, EvidenceRegressor
 from filtrun.data.batching import nonzero_copy
 from filtrun.models.evidence.learning import sampling
 from filtrun.models.evidence.learning.recipe import Batching, Recipe
-from filtrun.models.evidence.learning.thin_tables import shortlist
+from filtrun.models.evidence.learning.thin_tables import screened_columns
 
 
 @pytest.fixture(autouse=True)
@@ -83,7 +83,7 @@ def test_columns_that_were_chosen_by_luck_do_not_pass_for_evidence():
     assert model.predict_proba(X[800:]).max(axis=1).mean() < 0.6
 
 
-def test_a_rare_column_is_shortlisted_for_being_filled_or_for_its_values():
+def test_a_rare_column_passes_screening_for_being_filled_or_for_its_values():
     rng = np.random.default_rng(0)
     y = np.arange(2000) % 2
     X = (rng.random((2000, 300)) < 0.02) * rng.uniform(1, 2, (2000, 300))
@@ -92,7 +92,7 @@ def test_a_rare_column_is_shortlisted_for_being_filled_or_for_its_values():
     X[:, 7] *= np.where(y, np.nan, 1) ** (X[:, 7] > 0)
     X[:, 8] *= y
     cells = nonzero_copy(sparse.csr_array(X))
-    assert set(shortlist(cells, y, np.ones(2000), common=np.array([8]), most=3)) == {5, 6, 7}
+    assert set(screened_columns(cells, y, np.ones(2000), common=np.array([8]), most=3)) == {5, 6, 7}
 
 
 def test_rare_columns_can_tell_by_their_values_alone():

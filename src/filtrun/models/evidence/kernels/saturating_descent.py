@@ -10,7 +10,7 @@ Each block is also trained as a classifier of its own. That adds
 to a row's loss, where p is the best component of the row's class. Without it, a block that the
 others make unnecessary would learn nothing, and be of no use once they are corrupted.
 
-Components run along the last axis of every array. "Pull" is the negative gradient of the loss.
+Components run along the last axis of every array. Gradients are kept negated, so a step adds them.
 """
 
 import math
@@ -37,23 +37,23 @@ class SaturatingStep(NamedTuple):
 
     rate: float  # in logits
     momentum: float
-    damping: float  # a pull much smaller than this moves little
-    forgetting: float  # the weight of this step in the recent mean square pull
+    damping: float  # a gradient much smaller than this moves little
+    forgetting: float  # the weight of this step in the recent mean square gradient
 
 
 class SaturatingWeights(NamedTuple):
     """The trained tables, in logits."""
 
     tables: Array  # (entries, components), as are the next two
-    pull: Array  # 0 between steps
+    neg_gradient: Array  # 0 between steps
     velocity: Array
-    energy: Array  # (terms, components): the recent mean square pull
+    energy: Array  # (terms, components): the recent mean square gradient
     shares: Array  # (entries,): each bin's frequency
-    links: Array  # (entries,): how much of its pull an entry shares with the one before
+    links: Array  # (entries,): how much of its gradient an entry shares with the one before
 
 
-class BlockPulls(NamedTuple):
-    """The pulls on what each block has besides tables, as arrays of (blocks, components)."""
+class BlockGradients(NamedTuple):
+    """The gradients on what each block has besides tables, as arrays of (blocks, components)."""
 
     offsets: Array  # on a logit
     strengths: Array  # on the block's weight, where 1 is a weight whose vote spans one unit
@@ -72,8 +72,8 @@ def _exponential(x: Any) -> Any:
 
 
 @inlined
-def _solo_pull(sums: Array, p: int, weight: float, on_logits: Array) -> None:
-    """Write the pull of a block's own cross-entropy on its logits."""
+def _solo_gradient(sums: Array, p: int, weight: float, on_logits: Array) -> None:
+    """Write the gradient of a block's own cross-entropy on its logits."""
     lanes = v.width(on_logits)
     highest = load(sums, 0)
     for lane in range(0, len(sums), lanes):
@@ -91,23 +91,23 @@ def _solo_pull(sums: Array, p: int, weight: float, on_logits: Array) -> None:
 
 
 @inlined
-def _pull_vote(
+def _backpropagate_vote(
     sums: Array,
     strengths: Array,
     component: int,
-    pull: float,
+    neg_gradient: float,
     on_logits: Array,
     on_strengths: Array,
 ) -> None:
-    """Pass a pull on a block's vote back to the block's logit and strength."""
+    """Pass a gradient on a block's vote back to the block's logit and strength."""
     level = sums[component]
-    on_strengths[component] += pull * min(max(level, 0), LEVELS) / LEVELS
+    on_strengths[component] += neg_gradient * min(max(level, 0), LEVELS) / LEVELS
     slope = math.exp(-abs(level - LEVELS / 2) / (2 * LOGIT)) * LOGIT / LEVELS
-    on_logits[component] += pull * strengths[component] * slope
+    on_logits[component] += neg_gradient * strengths[component] * slope
 
 
 @kernel
-def gather_pulls(
+def gather_gradients(
     rows: Scored,
     slopes: Slopes,
     solo_weight: Array,
@@ -119,28 +119,28 @@ def gather_pulls(
     stop: int,
     on_logits: Array,
     on_tables: Array,
-    out: BlockPulls,
+    out: BlockGradients,
 ) -> None:
-    """Add a batch's pulls on some blocks to `on_tables` and `out`. `solo_weight` is by row."""
+    """Add a batch's gradients on some blocks to `on_tables` and `out`. `solo_weight` is by row."""
     width = strengths.shape[1]
     for block in range(start, stop):
         strength, on_strengths = strengths[block], out.strengths[block]
         for row in range(len(rows.codes)):
             sums = rows.sums[row, block]
             p = slopes.pairs[row, 0]
-            _solo_pull(sums, p, solo_weight[row], on_logits)
+            _solo_gradient(sums, p, solo_weight[row], on_logits)
             for i in range(RIVALS):
                 q = slopes.pairs[row, 1 + i]
-                pull = slopes.clean[row, i] + slopes.robust[row, i]
-                if pull <= negligible:
+                neg_gradient = slopes.clean[row, i] + slopes.robust[row, i]
+                if neg_gradient <= negligible:
                     continue
                 # Under attack, a changed block gives p nothing and q all that it can.
                 for move in range(slopes.moved[row, i]):
                     if slopes.moves[row, i, move, 0] == block:
-                        pull = slopes.clean[row, i]
+                        neg_gradient = slopes.clean[row, i]
                         on_strengths[q] -= slopes.robust[row, i]
-                _pull_vote(sums, strength, p, pull, on_logits, on_strengths)
-                _pull_vote(sums, strength, q, -pull, on_logits, on_strengths)
+                _backpropagate_vote(sums, strength, p, neg_gradient, on_logits, on_strengths)
+                _backpropagate_vote(sums, strength, q, -neg_gradient, on_logits, on_strengths)
             for lane in range(0, width, v.width(on_logits)):
                 part = load(on_logits, lane)
                 at = block * width + lane
@@ -155,22 +155,22 @@ def gather_pulls(
 def _centre_and_smooth(
     weights: SaturatingWeights, first: int, stop: int, lane: int, work: Array
 ) -> Any:
-    """Centre and smooth the pull on one term's entries. Returns its mean square over the rows."""
-    pull = weights.pull
-    width = pull.shape[1]
-    lanes = v.width(pull)
-    total = from_below = from_above = squares = v.full(pull, 0)
+    """Centre and smooth one term's gradient. Returns its mean square over the rows."""
+    neg_gradient = weights.neg_gradient
+    width = neg_gradient.shape[1]
+    lanes = v.width(neg_gradient)
+    total = from_below = from_above = squares = v.full(neg_gradient, 0)
     for entry in range(first, stop):
-        total += load(pull, entry * width + lane)
+        total += load(neg_gradient, entry * width + lane)
     for entry in range(first, stop):
-        centred = load(pull, entry * width + lane) - total * weights.shares[entry]
+        centred = load(neg_gradient, entry * width + lane) - total * weights.shares[entry]
         from_below = from_below * weights.links[entry] + centred
-        v.store(pull, entry * width + lane, centred)
+        v.store(neg_gradient, entry * width + lane, centred)
         v.store(work, (entry - first) * lanes, from_below)
     for entry in range(stop - 1, first - 1, -1):
-        centred = load(pull, entry * width + lane)
+        centred = load(neg_gradient, entry * width + lane)
         smooth = load(work, (entry - first) * lanes) + from_above
-        v.store(pull, entry * width + lane, smooth)
+        v.store(neg_gradient, entry * width + lane, smooth)
         squares += smooth * smooth * weights.shares[entry]
         from_above = (from_above + centred) * weights.links[entry]
     return squares
@@ -186,9 +186,9 @@ def descend_saturating(
     work: Array,
     tables: Array,
 ) -> None:
-    """Move some terms' tables along their pulls, round them to `tables`, and clear the pulls.
+    """Move some terms' tables along their gradients, which are cleared, and round them to `tables`.
 
-    A term's pull is centred, so that only the offset moves a block's mean, then smoothed across
+    A term's gradient is centred, so that only the offset moves a block's mean, then smoothed across
     bins, then divided by its recent size for that term and component.
     """
     width = tables.shape[1]
@@ -208,12 +208,12 @@ def descend_saturating(
             for entry in range(first, stop):
                 at = entry * width + lane
                 velocity = load(weights.velocity, at) * step.momentum
-                velocity += load(weights.pull, at) * (1 - step.momentum)
+                velocity += load(weights.neg_gradient, at) * (1 - step.momentum)
                 logit = load(weights.tables, at) + velocity * rate
                 logit = v.minimum(v.maximum(logit, -limit), limit)
                 v.store(weights.velocity, at, velocity)
                 v.store(weights.tables, at, logit)
-                v.store(weights.pull, at, v.full(work, 0))
+                v.store(weights.neg_gradient, at, v.full(work, 0))
                 # A cast rounds towards 0, so the number is made positive first.
                 level = v.cast(logit * LOGIT + (ENTRY_LIMIT + 0.5), np.int32) - ENTRY_LIMIT
                 v.store(tables, at, level)

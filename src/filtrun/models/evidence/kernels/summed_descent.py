@@ -1,7 +1,7 @@
 """One step of descent for summed tables.
 
 A component sums its rows in their order, so the result is the same for any number of threads.
-"Pull" is the negative gradient of the loss.
+Gradients are kept negated, so a step adds them.
 """
 
 import math
@@ -24,8 +24,8 @@ class SummedStep(NamedTuple):
     table_rate: float
     height_rate: float
     longest: float  # no entry moves further
-    damping: float  # a pull much smaller than this moves little
-    forgetting: float  # the weight of this step in the recent mean square pull
+    damping: float  # a gradient much smaller than this moves little
+    forgetting: float  # the weight of this step in the recent mean square gradient
     negligible: float  # a duel whose slopes sum to less is left out
     entries: float  # of a table
 
@@ -36,8 +36,8 @@ class SummedWeights(NamedTuple):
     tables: Array  # (components, slots), between 0 and 1
     height: Array
     shares: Array  # (components, slots): the bin frequencies of the component's first cluster
-    energy: Array  # (components, 2): the recent mean square pull on a table and on a height
-    links: Array  # (slots,): how much of its pull a slot shares with the bin before
+    energy: Array  # (components, 2): the recent mean square gradient on a table and on a height
+    links: Array  # (slots,): how much of its gradient a slot shares with the bin before
     real: Array  # (slots,): 1 where the slot is a bin that training rows can take
 
 
@@ -127,10 +127,15 @@ def cluster_shares(
 
 
 @routine
-def _gather_pull(
-    component: int, slots: Array, counts: Array, slopes: Slopes, negligible: float, pull: Array
+def _gather_gradient(
+    component: int,
+    slots: Array,
+    counts: Array,
+    slopes: Slopes,
+    negligible: float,
+    neg_gradient: Array,
 ) -> float:
-    """Add the pull on a component's unusual slots to `pull`, and return that on its score."""
+    """Add to `neg_gradient` that on a component's unusual slots. Returns that on its score."""
     total = 0.0
     for row in range(len(slots)):
         on_score = 0.0
@@ -143,11 +148,11 @@ def _gather_pull(
                 on_score += sign * slopes.clean[row, i] + robust
                 # Under attack, a changed term is in its worst bin and not in its own.
                 for move in range(slopes.moved[row, i]):
-                    pull[np.uintp(slopes.moves[row, i, move, 0])] -= robust
-                    pull[np.uintp(slopes.moves[row, i, move, 1])] += robust
+                    neg_gradient[np.uintp(slopes.moves[row, i, move, 0])] -= robust
+                    neg_gradient[np.uintp(slopes.moves[row, i, move, 1])] += robust
         if on_score:
             total += on_score
-            _add_at(pull, slots[row], counts[row], on_score)
+            _add_at(neg_gradient, slots[row], counts[row], on_score)
     return total
 
 
@@ -165,31 +170,33 @@ def descend_summed(
     tables: Array,
     bias: Array,
 ) -> None:
-    """Move some components along their pulls, and round them to `tables` and `bias`.
+    """Move some components along their gradients, and round them to `tables` and `bias`.
 
-    A component's pull is centred, so that only the height moves its mean score, then smoothed
+    A component's gradient is centred, so that only the height moves its mean score, then smoothed
     across bins, then divided by its recent size. One size for the whole table does as well as
     Adam's one for each entry, in a third of the memory.
     """
-    pull, work = buffers[0], buffers[1]
+    neg_gradient, work = buffers[0], buffers[1]
     size = tables.shape[1]
-    lanes = v.width(pull)
+    lanes = v.width(neg_gradient)
     for component in range(start, stop):
         table = weights.tables[component]
         shares = weights.shares[component]
         energy = weights.energy[component]
         for slot in range(0, size, lanes):
-            v.store(pull, slot, v.full(pull, 0))
-        on_score = _gather_pull(component, slots, counts, slopes, step.negligible, pull)
-        _fill_usual(pull, on_score, layout)
+            v.store(neg_gradient, slot, v.full(neg_gradient, 0))
+        on_score = _gather_gradient(component, slots, counts, slopes, step.negligible, neg_gradient)
+        _fill_usual(neg_gradient, on_score, layout)
         for slot in range(0, size, lanes):
-            v.store(pull, slot, load(pull, slot) - load(shares, slot) * on_score)
-        squares = _smooth(pull, weights.links, size, work)
+            v.store(neg_gradient, slot, load(neg_gradient, slot) - load(shares, slot) * on_score)
+        squares = _smooth(neg_gradient, weights.links, size, work)
         energy[0] += step.forgetting * (squares / step.entries - energy[0])
         energy[1] += step.forgetting * (on_score * on_score - energy[1])
         rate = step.table_rate / (math.sqrt(energy[0]) + step.damping)
         for slot in range(0, size, lanes):
-            move = v.minimum(v.maximum(load(pull, slot) * rate, -step.longest), step.longest)
+            move = v.minimum(
+                v.maximum(load(neg_gradient, slot) * rate, -step.longest), step.longest
+            )
             v.store(table, slot, v.minimum(v.maximum(load(table, slot) + move, 0), 1))
         rise = step.height_rate * on_score / (math.sqrt(energy[1]) + step.damping)
         weights.height[component] += rise

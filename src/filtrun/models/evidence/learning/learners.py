@@ -15,11 +15,11 @@ from filtrun.models.evidence.kernels.drops import Scored
 from filtrun.models.evidence.kernels.loss import Loss, Slopes, empty_slopes
 from filtrun.models.evidence.kernels.saturating_descent import (
     LOGIT,
-    BlockPulls,
+    BlockGradients,
     SaturatingStep,
     SaturatingWeights,
     descend_saturating,
-    gather_pulls,
+    gather_gradients,
 )
 from filtrun.models.evidence.kernels.scores import LEVELS
 from filtrun.models.evidence.kernels.summed_descent import (
@@ -163,12 +163,12 @@ class Learner(ABC):
         problem: Problem,
         members: list[Array],
         sizes: Array,
-        varied: bool,
+        augmented: bool,
         rng: np.random.Generator,
     ) -> None:
         """Start with `sizes` components for the classes that have these rows.
 
-        `varied` says whether batches will have made-up rows.
+        `augmented` says whether batches will have augmentation.
         """
 
     def start_batches(self, size: int) -> None:  # noqa: B027
@@ -202,7 +202,7 @@ class SummedLearner(Learner):
         problem: Problem,
         members: list[Array],
         sizes: Array,
-        varied: bool,
+        augmented: bool,
         rng: np.random.Generator,
     ) -> None:
         self.problem = problem
@@ -345,7 +345,7 @@ class SummedLearner(Learner):
 
 
 class _Adam:
-    """An array that follows its pulls, with Adam's momentum and step size for each entry."""
+    """An array that follows its gradients, with Adam's momentum and step size for each entry."""
 
     def __init__(self, values: Array, momentum: float, damping: float) -> None:
         self.values = values
@@ -354,9 +354,9 @@ class _Adam:
         self.velocity = np.zeros_like(values)
         self.energy = np.zeros_like(values)
 
-    def move(self, pull: Array, rate: float, moment: Moment) -> None:
-        self.velocity += (1 - self.momentum) * (pull - self.velocity)
-        self.energy += moment.forgetting * (pull * pull - self.energy)
+    def move(self, neg_gradient: Array, rate: float, moment: Moment) -> None:
+        self.velocity += (1 - self.momentum) * (neg_gradient - self.velocity)
+        self.energy += moment.forgetting * (neg_gradient * neg_gradient - self.energy)
         self.values += rate * moment.pace * self.velocity / (np.sqrt(self.energy) + self.damping)
 
 
@@ -370,18 +370,18 @@ class SaturatingLearner(Learner):
         problem: Problem,
         members: list[Array],
         sizes: Array,
-        varied: bool,
+        augmented: bool,
         rng: np.random.Generator,
     ) -> None:
         self.problem = problem
-        self.recipe = recipe = problem.recipe.saturating if varied else problem.recipe.steady
+        self.recipe = recipe = problem.recipe.saturating if augmented else problem.recipe.steady
         self.final_patience = recipe.final_patience
         bins = problem.binned.bins
         blocks = problem.binned.blocks
         self.count = count = int(sizes.sum())
         self.scorer = SaturatingScorer(bins, blocks, np.repeat(np.arange(len(members)), sizes))
         start = clustered(problem.binned, members, sizes, recipe.reach, rng)
-        tables, pull, velocity = aligned_zeros((3, *self.scorer.tables.shape), np.float32)
+        tables, neg_gradient, velocity = aligned_zeros((3, *self.scorer.tables.shape), np.float32)
         smallness = np.minimum(recipe.usual_terms / blocks.sizes, recipe.most_smallness)
         self.rate = recipe.rate * math.sqrt(np.median(smallness))
         gain = recipe.start_gain * smallness[blocks.of_term[bins.term]]
@@ -389,7 +389,7 @@ class SaturatingLearner(Learner):
         energy = np.zeros((len(bins), tables.shape[1]), np.float32)
         shares = start.overall[bins.slot]
         links = start.links[bins.slot]
-        self.weights = SaturatingWeights(tables, pull, velocity, energy, shares, links)
+        self.weights = SaturatingWeights(tables, neg_gradient, velocity, energy, shares, links)
         shape = self.scorer.offsets.shape
         inertia = (recipe.momentum, problem.recipe.batching.damping)
         self.offsets = _Adam(np.full(shape, recipe.start_offset, np.float32), *inertia)
@@ -413,7 +413,7 @@ class SaturatingLearner(Learner):
         self, rows: Scored, slopes: Slopes, importance: Array, moment: Moment, threads: int
     ) -> None:
         scorer = self.scorer
-        pulls = BlockPulls(*np.zeros((2, *scorer.offsets.shape), np.float32))
+        neg_gradients = BlockGradients(*np.zeros((2, *scorer.offsets.shape), np.float32))
         solo_weight = self.recipe.solo_weight * importance
         negligible = self.problem.recipe.batching.negligible
         given = (rows, slopes, solo_weight, negligible, self.strengths.values)
@@ -421,8 +421,10 @@ class SaturatingLearner(Learner):
 
         def work(blocks: slice) -> None:
             on_logits = np.empty(len(scorer.bias), np.float32)
-            on_tables = self.weights.pull
-            gather_pulls(*given, *where, blocks.start, blocks.stop, on_logits, on_tables, pulls)
+            on_tables = self.weights.neg_gradient
+            gather_gradients(
+                *given, *where, blocks.start, blocks.stop, on_logits, on_tables, neg_gradients
+            )
             self._descend(blocks, moment)
 
         in_threads(work, equal_runs(len(scorer.blocks), threads), threads)
@@ -430,8 +432,8 @@ class SaturatingLearner(Learner):
         signed = np.column_stack([on_margins.sum(axis=1), -on_margins])
         on_bias = np.bincount(slopes.pairs.ravel(), signed.ravel(), len(scorer.bias))
         self.bias.move(on_bias, self.recipe.bias_rate, moment)
-        self.offsets.move(pulls.offsets, self.recipe.rate, moment)
-        self.strengths.move(pulls.strengths, self.recipe.strength_rate, moment)
+        self.offsets.move(neg_gradients.offsets, self.recipe.rate, moment)
+        self.strengths.move(neg_gradients.strengths, self.recipe.strength_rate, moment)
         self.round_to_scorer()
 
     def _descend(self, blocks: slice, moment: Moment) -> None:

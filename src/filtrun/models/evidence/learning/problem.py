@@ -14,7 +14,7 @@ from filtrun.data.training_rows import TrainingRows
 from filtrun.models.evidence.binning import Bins, Blocks, Terms, padded
 from filtrun.models.evidence.kernels.equal_bins import AllCuts, Ordered, cut_equally
 from filtrun.models.evidence.learning.recipe import Recipe
-from filtrun.models.evidence.learning.sampling import Sample, term_tiles
+from filtrun.models.evidence.learning.sampling import BinningSample, term_tiles
 from filtrun.models.evidence.scorers import MOST_BLOCKS
 from filtrun.threat.threat_model import Threat
 
@@ -159,17 +159,17 @@ class Binned:
     bins: Bins
     codes: Array
     threat: Threat
-    # Of a thin table: how many columns that vary were left off the shortlist, and for each split
-    # of the trials the same rows with the shortlist that its own fitted rows give.
-    passed_over: int = 0
-    stand_ins: Sequence["Binned"] = ()
+    # Of a thin table: how many columns that vary were screened out, and for each split of the
+    # trials the same rows with the rare columns that its own fitted rows choose.
+    screened_out: int = 0
+    by_split: Sequence["Binned"] = ()
 
     @classmethod
     def of(
         cls,
         terms: Terms,
         rows: TrainingRows,
-        sample: Sample,
+        sample: BinningSample,
         bin_count: int,
         threat: Threat,
         seed: int,
@@ -193,9 +193,9 @@ class Binned:
             codes[part] = bins.codes(tile)[0]
         for term, (_, own_codes) in pooled.items():
             codes[:, term] = own_codes
-        passed_over = rows.schema.varies
-        passed_over[terms.columns] = False
-        return cls(terms, bins, codes, threat, int(passed_over.sum()) if rows.is_thin else 0)
+        screened_out = rows.schema.varies
+        screened_out[terms.columns] = False
+        return cls(terms, bins, codes, threat, int(screened_out.sum()) if rows.is_thin else 0)
 
     @cached_property
     def blocks(self) -> Blocks:
@@ -269,9 +269,9 @@ class Problem:
 
     def in_split(self, number: int | None) -> "Problem":
         """The problem for one split of the trials, whose judged rows must not choose its terms."""
-        if number is None or not self.binned.stand_ins:
+        if number is None or not self.binned.by_split:
             return self
-        return self.on(self.binned.stand_ins[number])
+        return self.on(self.binned.by_split[number])
 
     def weight(self, rows: Array) -> Array:
         """What each of some rows counts for."""

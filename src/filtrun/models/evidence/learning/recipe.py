@@ -43,8 +43,8 @@ class Batching:
     # A table of fewer rows is seen whole in every batch, and needs this share of the steps.
     tiny_rows: int = 128
     tiny_share: float = 0.4
-    # The model that is kept gets more steps. It gets the second number if it needed no made-up
-    # rows, and so is not short of real ones.
+    # The model that is kept gets more steps. It gets the second number if its rows needed no
+    # augmentation, and so is not short of real ones.
     final_steps: int = 300
     long_steps: int = 600
     # Its batches are larger too, which is quicker and steadier than more small ones.
@@ -229,7 +229,7 @@ class Searching:
 
 
 @dataclass(frozen=True, kw_only=True)
-class MadeUpRows:
+class Augmentation:
     """Rows that are made from real ones of the same class."""
 
     # A row moves by up to this share of the difference between two others.
@@ -251,10 +251,10 @@ class Recipe:
     summed: SummedRecipe = SummedRecipe()
     one_way: SummedRecipe = _ONE_WAY  # for summed tables, where most terms have a direction
     saturating: SaturatingRecipe = SaturatingRecipe()
-    steady: SaturatingRecipe = _STEADY  # for saturating tables, on rows that are not varied
+    steady: SaturatingRecipe = _STEADY  # for saturating tables, on rows that are not augmented
     protection: Protection = Protection()
     searching: Searching = Searching()
-    made_up: MadeUpRows = MadeUpRows()
+    augmentation: Augmentation = Augmentation()
 
     def for_thin_tables(self) -> "Recipe":
         """Rows that share few columns are nearly always told apart by one component a class.

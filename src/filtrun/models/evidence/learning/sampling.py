@@ -23,10 +23,10 @@ from filtrun.models.evidence.binning import Terms
 from filtrun.models.evidence.learning.thin_tables import (
     NARROW_COLUMNS,
     cells_if_thin,
-    column_worth,
+    column_scores,
     common_columns,
     row_hashes,
-    shortlist,
+    screened_columns,
 )
 
 # A table is *crowded* if its rows repeat by chance. They then have this many copies on average.
@@ -58,7 +58,7 @@ _FEWEST_SAMPLE_ROWS = 256
 _MOST_SAMPLE_ROWS = 2**15
 # When rows are capped, a class keeps at least this much of an equal share.
 _LEAST_CLASS_SHARE = 0.25
-# A thin table gives up half of its rows for twice the columns, if that adds this much worth a row.
+# A thin table gives up half of its rows for twice the columns, if that adds this much score a row.
 _CLEAR_GAIN = 1.2
 # This many of its cells are made dense at a time, in the cache.
 _DENSE_CELLS = 2**17
@@ -124,7 +124,7 @@ def _disputed_share(
     return float(weight[labels[alike] > 1].sum() / weight.sum())
 
 
-class Sample(NamedTuple):
+class BinningSample(NamedTuple):
     """Encoded rows in which no class is rare. A rare row may be repeated."""
 
     X: Array  # the cells of `columns`
@@ -181,7 +181,7 @@ def rare_columns(rows: TrainingRows, places: Array) -> Array:
     common = base_columns(rows)
     most = max(_MOST_CELLS // len(rows) - len(common), NARROW_COLUMNS)
     weight = rows.weight[places] * observations_a_weight(rows.weight[places])
-    found = shortlist(rows.nonzero[places], rows.y[places], weight, common, most)
+    found = screened_columns(rows.nonzero[places], rows.y[places], weight, common, most)
     # A model has to read something.
     return found if len(found) or len(common) else np.zeros(1, np.intp)
 
@@ -200,7 +200,7 @@ def term_tiles(rows: TrainingRows, terms: Terms) -> Iterator[tuple[slice, Array]
         yield part, terms.read(frozen(cells[part].toarray()))
 
 
-def draw_sample(rows: TrainingRows, rng: np.random.Generator) -> Sample:
+def draw_sample(rows: TrainingRows, rng: np.random.Generator) -> BinningSample:
     """The rows that bins and sums of columns are learned from."""
     members = rows_by_class(rng.permutation(len(rows)), rows.y)
     columns = base_columns(rows)
@@ -212,10 +212,10 @@ def draw_sample(rows: TrainingRows, rng: np.random.Generator) -> Sample:
     chosen = drawn(len(columns), _MOST_SAMPLE_ROWS)
     if rows.nonzero is None:
         X = rows.schema.sample(rows.table, rows.rows[chosen])
-        return Sample(X, columns, rows.y[chosen], None)
+        return BinningSample(X, columns, rows.y[chosen], None)
     X = rows.nonzero[chosen][:, columns].toarray()
     more = drawn(rows.nonzero.nnz // len(rows), _MOST_ROWS)
-    return Sample(X, columns, rows.y[chosen], rows.nonzero[more])
+    return BinningSample(X, columns, rows.y[chosen], rows.nonzero[more])
 
 
 def _thin_rows(cells: Nonzero, y: Array, weight: Array, rng: np.random.Generator) -> Array:
@@ -225,16 +225,16 @@ def _thin_rows(cells: Nonzero, y: Array, weight: Array, rng: np.random.Generator
     if len(kept) * cells.shape[1] <= _MOST_CELLS:
         return kept
 
-    def worth_a_row(rows: Array) -> tuple[float, float]:
+    def score_a_row(rows: Array) -> tuple[float, float]:
         """That of the columns for which these rows leave room, and that of all."""
         observations = weight[rows] * observations_a_weight(weight[rows])
-        worth = np.sort(column_worth(cells[rows], y[rows], observations)) / observations.sum()
-        return worth[-(_MOST_CELLS // len(rows)) :].sum(), worth.sum()
+        score = np.sort(column_scores(cells[rows], y[rows], observations)) / observations.sum()
+        return score[-(_MOST_CELLS // len(rows)) :].sum(), score.sum()
 
-    in_reach, of_all = worth_a_row(kept)
+    in_reach, of_all = score_a_row(kept)
     while of_all > _CLEAR_GAIN * in_reach:
         half = capped_rows(y, len(kept) // 2, rng)
-        in_reach_of_half, of_all = worth_a_row(half)
+        in_reach_of_half, of_all = score_a_row(half)
         if in_reach_of_half <= _CLEAR_GAIN * in_reach:
             break
         kept = half

@@ -27,9 +27,9 @@ from filtrun.models.evidence.learning.term_selection import (
 )
 from filtrun.models.evidence.learning.training import (
     Outcome,
-    Plan,
-    Split,
     Trainer,
+    TrainingPlan,
+    TrialSplit,
     alarm_threshold,
     class_sizes,
     come_in_runs,
@@ -85,19 +85,19 @@ def learn(rows: TrainingRows, request: Request) -> Learned:
     sample = draw_sample(rows, np.random.default_rng(request.seed))
     bin_count = request.bins or _usual_bins(len(rows), request)
     choosing = [fitted, *(split.fitted for split in splits)] if rows.is_thin else [fitted]
-    shortlists = [rare_columns(rows, places) for places in choosing]
+    rare = [rare_columns(rows, places) for places in choosing]
 
     def binned(versions: list[Terms]) -> Binned:
-        """The rows in the first of these terms. The others stand in for them in the trials."""
-        whole, *stand_ins = (
+        """The rows in the first of these terms. The others are those of each split."""
+        whole, *by_split = (
             Binned.of(terms, rows, sample, bin_count, threat, request.seed) for terms in versions
         )
-        return replace(whole, stand_ins=stand_ins)
+        return replace(whole, by_split=by_split)
 
-    def with_shortlists(terms: Terms) -> Binned:
-        return binned([with_columns(terms, rare) for rare in shortlists])
+    def with_rare_columns(terms: Terms) -> Binned:
+        return binned([with_columns(terms, columns) for columns in rare])
 
-    problem = posed(rows, with_shortlists(Terms.of_columns(base_columns(rows))), request)
+    problem = posed(rows, with_rare_columns(Terms.of_columns(base_columns(rows))), request)
     bearing = _bearing_blocks(problem.binned, rows, fitted) if request.budget_is_automatic else 0
 
     def budget_for(read: Binned) -> int:
@@ -109,12 +109,12 @@ def learn(rows: TrainingRows, request: Request) -> Learned:
     # Where groups can saturate, their axes will find any differences.
     differences = None if problem.may_saturate else with_differences(sample, schema, threat)
     if differences:
-        problem = search.columns_or_differences(problem, with_shortlists(differences))
+        problem = search.columns_or_differences(problem, with_rare_columns(differences))
     problem, reference = search.without_noise(problem, budget_for)
     chosen = problem.binned
     axes = None
     if problem.may_saturate and (extended := with_axes(chosen, sample, schema)):
-        others = [with_axes(each, sample, schema) or each.terms for each in chosen.stand_ins]
+        others = [with_axes(each, sample, schema) or each.terms for each in chosen.by_split]
         axes = binned([extended, *others])
     trainer, on_own_rows, held_out = search.train(problem, reference, axes)
     temperature = fit_temperature(held_out.scores, held_out.y, problem.weight(held_out.rows))
@@ -135,7 +135,7 @@ class ModelSearch:
     """Trials on some rows of a problem. `components` fixes the size, unless it is None."""
 
     def __init__(
-        self, problem: Problem, rows: Array, splits: list[Split], components: int | None
+        self, problem: Problem, rows: Array, splits: list[TrialSplit], components: int | None
     ) -> None:
         self.recipe = problem.recipe.searching
         self.protection = problem.recipe.protection
@@ -143,12 +143,14 @@ class ModelSearch:
         self.class_rows = np.bincount(problem.y[rows])
         self.components = components
         rng = np.random.default_rng(problem.seed)
-        self.own_rows = Split(rows, rows[capped_rows(problem.y[rows], self.recipe.most_rows, rng)])
+        self.own_rows = TrialSplit(
+            rows, rows[capped_rows(problem.y[rows], self.recipe.most_rows, rng)]
+        )
         # If every class has a single row, none can be held out.
         self.splits = splits or [self.own_rows]
         affordable = min(self.recipe.probe_size, 1 + len(rows) // self.recipe.probe_rows)
-        self.probe = Plan(min(components or affordable, affordable))
-        self._outcomes: dict[tuple[Binned, int, Plan], Outcome] = {}
+        self.probe = TrainingPlan(min(components or affordable, affordable))
+        self._outcomes: dict[tuple[Binned, int, TrainingPlan], Outcome] = {}
 
     def columns_or_differences(self, problem: Problem, differences: Binned) -> Problem:
         """The problem on `differences`, if they give clearly better clean answers."""
@@ -170,7 +172,9 @@ class ModelSearch:
         Also returns the reference for the floors: a small model without a budget, on its own rows.
         """
         narrow = self._screened(problem, self.rows).binned
-        reference = trial(replace(problem, binned=narrow, budget=0), Plan(1), [self.own_rows])
+        reference = trial(
+            replace(problem, binned=narrow, budget=0), TrainingPlan(1), [self.own_rows]
+        )
         recall_floor = self.protection.recall_floor * np.nan_to_num(reference.recall)
         problem = replace(problem, recall_floor=recall_floor, budget=budget_for(narrow))
         whole = problem.binned
@@ -204,9 +208,9 @@ class ModelSearch:
 
     def without_budget(self, problem: Problem) -> Outcome:
         """How a small model that ignores the budget does on the held-out rows."""
-        return self._trial(replace(problem, budget=0), Plan(1))
+        return self._trial(replace(problem, budget=0), TrainingPlan(1))
 
-    def _trial(self, problem: Problem, plan: Plan) -> Outcome:
+    def _trial(self, problem: Problem, plan: TrainingPlan) -> Outcome:
         """A trial, which is run only once. A search's problems differ in terms and budget alone."""
         key = (problem.binned, problem.budget, plan)
         if key not in self._outcomes:
@@ -215,7 +219,7 @@ class ModelSearch:
 
     def _screened(self, problem: Problem, rows: Array) -> Problem:
         kept = informative_blocks(problem.binned, rows, problem.y, problem.training.weight)
-        if not kept.any() and problem.binned.passed_over and rows is not self.rows:
+        if not kept.any() and problem.binned.screened_out and rows is not self.rows:
             # To fall back on all the rare columns would credit the few with what the many say.
             kept[0] = True
         if not kept.any() or kept.mean() > 1 - self.recipe.least_dropped:
@@ -227,7 +231,7 @@ class ModelSearch:
         recipe = self.recipe
         dropped = trial(problem, self.probe, self.splits, self._screened)
         # No test is fair on rare columns that were screened, which weighed what they say together.
-        if problem.binned.passed_over:
+        if problem.binned.screened_out:
             may_gain = dropped.headroom > recipe.least_gain
             return may_gain and self._trial(problem, self.probe).beats(dropped, 0)
         failed = ~np.isin(problem.binned.terms.first, narrow.terms.first)
@@ -243,7 +247,7 @@ class ModelSearch:
 
         `axes` is the problem's terms with their groups' axes.
         """
-        plan = Plan(self.components or 1, varied=self._needs_augmentation(problem))
+        plan = TrainingPlan(self.components or 1, augmented=self._needs_augmentation(problem))
         saturating = replace(plan, saturating=True)
         best = self._trial(problem, plan)
         if problem.may_saturate:
@@ -253,24 +257,24 @@ class ModelSearch:
         if not self.components:
             best = self._best_size(best)
         if (
-            plan.varied
+            plan.augmented
             and len(best.rows) >= self.recipe.telling_rows
             and not problem.is_mostly_one_way
             # Held-out stretches of a log drift less than later days will, and flatter a close fit.
             and not (problem.may_saturate and come_in_runs(problem, self.rows))
         ):
-            best = self._better(best, best.problem, replace(best.plan, varied=False))
+            best = self._better(best, best.problem, replace(best.plan, augmented=False))
         return best
 
     def _needs_augmentation(self, problem: Problem) -> bool:
-        augmentation = problem.recipe.made_up
+        augmentation = problem.recipe.augmentation
         if len(self.rows) > augmentation.most_rows:
             return False
         scarce = len(self.rows) <= augmentation.scarce_rows * problem.classes
         # Sensors drift, which moves imitate. And a one-way model's long training would overfit.
         return scarce or problem.may_saturate or problem.is_mostly_one_way
 
-    def _better(self, best: Outcome, problem: Problem, plan: Plan) -> Outcome:
+    def _better(self, best: Outcome, problem: Problem, plan: TrainingPlan) -> Outcome:
         """The best so far, unless this plan beats it."""
         if best.headroom <= self.recipe.notable_gain:
             return best
@@ -295,17 +299,19 @@ class ModelSearch:
             best = candidate
         return best
 
-    def _grown(self, best: Outcome) -> Plan:
+    def _grown(self, best: Outcome) -> TrainingPlan:
         """The plan for a final run, which can use more components than its trial."""
         recipe = self.recipe
         plan = best.plan
         if self.components or plan.size == 1:
             return plan
-        growth = recipe.drifting_growth if plan.saturating and plan.varied else recipe.final_growth
+        growth = (
+            recipe.drifting_growth if plan.saturating and plan.augmented else recipe.final_growth
+        )
         size = min(plan.size * growth, recipe.largest_size)
         return self._resized(best, size, recipe.most_final_entries)
 
-    def _resized(self, tried: Outcome, size: int, most_entries: int) -> Plan:
+    def _resized(self, tried: Outcome, size: int, most_entries: int) -> TrainingPlan:
         """A trial's plan, with the largest size up to this one whose tables are small enough."""
         cost = self.recipe.saturating_entry_cost if tried.plan.saturating else 1
         most = most_entries // (cost * tried.problem.binned.bins.slot_count)

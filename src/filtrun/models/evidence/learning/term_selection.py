@@ -12,7 +12,7 @@ from filtrun.data.schema import Schema
 from filtrun.models.evidence.binning import Bins, Terms
 from filtrun.models.evidence.kernels.binning import count_bins, hash_rows
 from filtrun.models.evidence.learning.problem import Binned, cut_terms
-from filtrun.models.evidence.learning.sampling import Sample, observations_a_weight
+from filtrun.models.evidence.learning.sampling import BinningSample, observations_a_weight
 from filtrun.threat.threat_model import Threat
 
 # About this share of the terms that pass are noise (Benjamini and Hochberg's false discovery rate).
@@ -45,8 +45,8 @@ def informative_blocks(binned: Binned, rows: Array, y: Array, weight: Array) -> 
     chance = np.where(freedom > 0, chdtrc(np.maximum(freedom, 1), statistics), 1)
     chance = _TESTS * chance.min(axis=0)
     ordered = np.sort(chance)
-    # A shortlist holds the luckiest of many columns, so those that it left out count as tested.
-    tested = len(chance) + binned.passed_over
+    # Screened columns are the luckiest of many, so those that were left out count as tested.
+    tested = len(chance) + binned.screened_out
     passed = ordered <= _FALSE_DISCOVERIES * np.arange(1, len(chance) + 1) / tested
     informative = chance <= ordered[passed].max(initial=-1)
     blocks = binned.blocks
@@ -99,7 +99,7 @@ def association(
     return np.maximum(statistics, 0) * (freedom > 0), freedom
 
 
-def with_differences(sample: Sample, schema: Schema, threat: Threat) -> Terms | None:
+def with_differences(sample: BinningSample, schema: Schema, threat: Threat) -> Terms | None:
     """A sample's columns, with neighbours replaced by their difference where that says far more.
 
     Returns None if that would add little. No column is in two differences.
@@ -150,7 +150,7 @@ def _left_neighbours(columns: Array, schema: Schema, threat: Threat) -> Array:
     return np.flatnonzero(summable[:-1] & summable[1:] & may_share_a_block & are_neighbours)
 
 
-def with_axes(binned: Binned, sample: Sample, schema: Schema) -> Terms | None:
+def with_axes(binned: Binned, sample: BinningSample, schema: Schema) -> Terms | None:
     """The terms, and each group's principal axes of variation within the classes.
 
     A group is corrupted as a whole, so any sum of its columns comes free. Along the short axes lie

@@ -5,7 +5,7 @@ sparse matrix of the same values give the same model.
 
 A column's nonzero cells fall among the classes either as all rows do, or by shares of its own,
 which are drawn from a Dirichlet distribution around those. How many columns lean, and how far, is
-estimated from all the columns together. A column's *worth* is then its G statistic, times the
+estimated from all the columns together. A column's *score* is then its G statistic, times the
 square of the share of its observed lean that new rows are expected to repeat. So one that is filled
 in a few rows counts for much where many such columns lean, and for nothing where they are noise.
 """
@@ -32,12 +32,12 @@ _PRIOR_ROWS = np.array([0.25, 2.0, 16.0])
 _ROUNDS = 30
 _ESTIMATING_COLUMNS = 2**14
 _START_OF_NOISE = 0.97
-# The best columns are read, until this share of the worth of all is left. A row with fewer nonzero
+# The best columns are read, until this share of the total score is left. A row with fewer nonzero
 # cells than the second number has few to spare, and the share is then less in proportion.
-_SPARED_WORTH = 0.1
+_SPARED_SCORE = 0.1
 _AMPLE_CELLS = 32
-# A column that is worth less is as good as noise, and adds nothing to the whole.
-_LEAST_WORTH = 0.02
+# A column that scores less is as good as noise, and adds nothing to the whole.
+_LEAST_SCORE = 0.02
 # So few columns cost nothing to try, and leave room for a large budget.
 _FEWEST_COLUMNS = 1024
 
@@ -75,27 +75,27 @@ def row_hashes(table: Table, schema: Schema, cells: Nonzero | None, labels: Arra
     return hashes
 
 
-def shortlist(cells: Nonzero, y: Array, weight: Array, common: Array, most: int) -> Array:
+def screened_columns(cells: Nonzero, y: Array, weight: Array, common: Array, most: int) -> Array:
     """Up to `most` columns that are not `common`, for rows that are `weight` observations each."""
-    worth = column_worth(cells, y, weight)
-    worth[common] = 0
-    telling = np.flatnonzero(worth > 0)
-    best_first = telling[np.argsort(-worth[telling], kind="stable")]
-    spared = _SPARED_WORTH * min(cells.nnz / len(y) / _AMPLE_CELLS, 1)
-    wanted = (1 - spared) * worth[worth > _LEAST_WORTH].sum()
-    enough = int(np.searchsorted(np.cumsum(worth[best_first]), wanted)) + 1
+    score = column_scores(cells, y, weight)
+    score[common] = 0
+    telling = np.flatnonzero(score > 0)
+    best_first = telling[np.argsort(-score[telling], kind="stable")]
+    spared = _SPARED_SCORE * min(cells.nnz / len(y) / _AMPLE_CELLS, 1)
+    wanted = (1 - spared) * score[score > _LEAST_SCORE].sum()
+    enough = int(np.searchsorted(np.cumsum(score[best_first]), wanted)) + 1
     return best_first[: min(max(enough, _FEWEST_COLUMNS), most)]
 
 
-def column_worth(cells: Nonzero, y: Array, weight: Array) -> Array:
-    """Each column's worth. It can tell by being filled, or by whether its values are high."""
-    worth = _worth(cells.indices, cells.indptr, cells.shape[1], y, weight)
+def column_scores(cells: Nonzero, y: Array, weight: Array) -> Array:
+    """Each column's score. It can tell by being filled, or by whether its values are high."""
+    score = _scores(cells.indices, cells.indptr, cells.shape[1], y, weight)
     is_high = _is_high(cells)
     if is_high.all():
-        return worth
+        return score
     halves = 2 * cells.indices.astype(np.intp) + is_high
-    by_half = _worth(halves, cells.indptr, 2 * cells.shape[1], y, weight)
-    return np.maximum(worth, by_half.reshape(-1, 2).sum(axis=1))
+    by_half = _scores(halves, cells.indptr, 2 * cells.shape[1], y, weight)
+    return np.maximum(score, by_half.reshape(-1, 2).sum(axis=1))
 
 
 def _is_high(cells: Nonzero) -> Array:
@@ -107,14 +107,14 @@ def _is_high(cells: Nonzero) -> Array:
     return sizes >= (totals / np.maximum(counts, 1))[cells.indices]
 
 
-def _worth(columns: Array, row_starts: Array, width: int, y: Array, weight: Array) -> Array:
-    """Each column's worth, given the columns that are filled in each row."""
+def _scores(columns: Array, row_starts: Array, width: int, y: Array, weight: Array) -> Array:
+    """Each column's score, given the columns that are filled in each row."""
     filled = sparse.csr_array((np.ones(len(columns)), columns, row_starts), shape=(len(y), width))
     by_class = sparse.csr_array((weight, (y, np.arange(len(y)))))
     seen = (by_class @ filled).tocoo()
-    worth = np.zeros(width)
+    score = np.zeros(width)
     if not seen.nnz:
-        return worth
+        return score
     # From here on, only the columns that are filled somewhere are numbered.
     is_seen = np.bincount(seen.col, minlength=width) > 0
     column = (np.cumsum(is_seen) - 1)[seen.col]
@@ -132,8 +132,8 @@ def _worth(columns: Array, row_starts: Array, width: int, y: Array, weight: Arra
         likelihoods.append(np.bincount(column, of_classes) + of_total)
     leaning = _chances_of_kinds(softmax(likelihoods, axis=0))[1:]
     repeated = (leaning * total / (total + priors[:, None])).sum(axis=0)
-    worth[is_seen] = 2 * (best_fit - if_no_lean) * repeated**2
-    return worth
+    score[is_seen] = 2 * (best_fit - if_no_lean) * repeated**2
+    return score
 
 
 def _chances_of_kinds(likelihood: Array) -> Array:

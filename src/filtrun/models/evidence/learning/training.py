@@ -59,15 +59,15 @@ def come_in_runs(problem: Problem, rows: Array) -> bool:
     return bool(near < _RUN_LIKENESS * far)
 
 
-class RowMaker:
+class Augmenter:
     """Batches of the rows of some classes, by their places in the list of all those rows."""
 
     def __init__(
-        self, problem: Problem, members: list[Array], varied: bool, rng: np.random.Generator
+        self, problem: Problem, members: list[Array], augmented: bool, rng: np.random.Generator
     ) -> None:
         self.binned = binned = problem.binned
-        self.recipe = problem.recipe.made_up
-        self.varied = varied
+        self.recipe = problem.recipe.augmentation
+        self.augmented = augmented
         one_way = problem.is_mostly_one_way
         self.longest_move = self.recipe.moved_one_way if one_way else self.recipe.moved
         self.rng = rng
@@ -79,24 +79,24 @@ class RowMaker:
         self.ordered_bins = padded(bins.sizes * ~bins.categorical, 0).astype(np.float32)
 
     def codes(self, places: Array) -> Array:
-        """The rows at these places, varied."""
-        everyone = self.binned.codes
-        codes = everyone[self.rows[places]]
-        if self.varied:
+        """The rows at these places, augmented."""
+        all_codes = self.binned.codes
+        codes = all_codes[self.rows[places]]
+        if self.augmented:
             within_class = self.rng.random((2, len(places))) * self.class_size[places]
             ends = self.rows[self.class_start[places] + within_class.astype(np.intp)]
             lengths = self.longest_move * self.rng.random(len(places), np.float32)
-            move_rows(codes, everyone, ends, lengths, self.ordered_bins)
+            move_rows(codes, all_codes, ends, lengths, self.ordered_bins)
         return codes
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     """What kind of model to train."""
 
     size: int  # the most components for a class
     saturating: bool = False
-    varied: bool = False
+    augmented: bool = False
 
 
 def class_sizes(size: int | Array, rows: Array) -> Array:
@@ -110,17 +110,19 @@ class Trainer:
     A trial is brief. A `final` run has larger batches, and more of them.
     """
 
-    def __init__(self, problem: Problem, rows: Array, plan: Plan, final: bool = False) -> None:
+    def __init__(
+        self, problem: Problem, rows: Array, plan: TrainingPlan, final: bool = False
+    ) -> None:
         self.problem = problem
         self.plan = plan
         self.rng = np.random.default_rng(problem.seed)
         members = rows_by_class(rows, problem.y)
         self.sizes = class_sizes(plan.size, np.bincount(problem.y[rows]))
         kind = SaturatingLearner if plan.saturating else SummedLearner
-        self.learner: Learner = kind(problem, members, self.sizes, plan.varied, self.rng)
+        self.learner: Learner = kind(problem, members, self.sizes, plan.augmented, self.rng)
         self.scorer = self.learner.scorer
-        self.maker = RowMaker(problem, members, plan.varied, self.rng)
-        self.y = problem.y[self.maker.rows]
+        self.augmenter = Augmenter(problem, members, plan.augmented, self.rng)
+        self.y = problem.y[self.augmenter.rows]
         self.chances, self.importance = self._class_chances()
         self.batch, self.steps = self._schedule(len(rows), plan, final)
         work = (self.sizes.sum() + self.batch) * problem.binned.bins.slot_count
@@ -149,7 +151,7 @@ class Trainer:
             y = self.y[places]
             past_solo = number > self.learner.solo_steps * steps
             class_weight = self.importance if past_solo else np.zeros_like(self.importance)
-            rows = self._find_slopes(self.maker.codes(places), y, class_weight, resting)
+            rows = self._find_slopes(self.augmenter.codes(places), y, class_weight, resting)
             if past_solo:
                 self._protect_classes(y)
             pace = min(1.0, 2 * (1 - number / steps) + batching.last_pace)
@@ -172,19 +174,19 @@ class Trainer:
     def _class_chances(self) -> tuple[Array, Array]:
         """The rows' cumulative chances of being drawn, and what a row of each class counts for."""
         batching = self.problem.recipe.batching
-        weight = self.problem.weight(self.maker.rows)
+        weight = self.problem.weight(self.augmenter.rows)
         share = np.bincount(self.y, weight) / weight.sum()
         lift = np.maximum(batching.least_class_share / len(share) / share, 1)
         return np.cumsum(weight * lift[self.y]), lift**-batching.correction
 
-    def _schedule(self, rows: int, plan: Plan, final: bool) -> tuple[int, int]:
+    def _schedule(self, rows: int, plan: TrainingPlan, final: bool) -> tuple[int, int]:
         """The rows in a batch, and the number of batches."""
         batching = self.problem.recipe.batching
         usual = batching.usual
         steps = batching.trial_steps
         if final:
             usual = batching.final_batch
-            steps = batching.final_steps if plan.varied else batching.long_steps
+            steps = batching.final_steps if plan.augmented else batching.long_steps
             steps = round(steps * self.learner.final_patience)
         if rows < batching.tiny_rows:
             steps = round(steps * batching.tiny_share)
@@ -264,7 +266,7 @@ def alarm_threshold(margins: Array, weight: Array, rate: float, protected: int) 
     return quiet if protected else -quiet - 1
 
 
-class Split(NamedTuple):
+class TrialSplit(NamedTuple):
     """Rows to train on, and rows to judge by."""
 
     fitted: Array
@@ -277,7 +279,7 @@ class Outcome:
     """How a model did on some of a problem's rows."""
 
     problem: Problem
-    plan: Plan
+    plan: TrainingPlan
     rows: Array
     scores: Array  # as `decision_function` gives them
     label: Array
@@ -390,24 +392,24 @@ class Outcome:
         return lost_most & (possible - hits >= protection.lost_rows)
 
 
-def held_out_splits(y: Array, rows: Array, searching: Searching) -> list[Split]:
+def held_out_splits(y: Array, rows: Array, searching: Searching) -> list[TrialSplit]:
     """Splits of these rows by stretches, as many as it takes to hold out enough of them."""
     folds = max(searching.folds, len(rows) // searching.most_rows)
     fold = stretch_folds(y[rows], folds, searching.stretches)
     used = min(folds, -(-searching.enough_rows * folds // len(rows)))
     judged = [fold == each for each in range(used) if (fold == each).any()]
-    return [Split(rows[~mask], rows[mask], number) for number, mask in enumerate(judged)]
+    return [TrialSplit(rows[~mask], rows[mask], number) for number, mask in enumerate(judged)]
 
 
 def trial(
     problem: Problem,
-    plan: Plan,
-    splits: Sequence[Split],
+    plan: TrainingPlan,
+    splits: Sequence[TrialSplit],
     narrowed: Callable[[Problem, Array], Problem] = lambda problem, _: problem,
 ) -> Outcome:
     """Train briefly on each split. `narrowed` may change the problem, given the rows to fit."""
 
-    def outcome(split: Split) -> Outcome:
+    def outcome(split: TrialSplit) -> Outcome:
         own = narrowed(problem.in_split(split.number), split.fitted)
         trainer = Trainer(own, split.fitted, plan).run()
         return Outcome.of(replace(own, budget=problem.budget), trainer, split.judged)

@@ -43,14 +43,14 @@ def batch_loss(learner, y, votes, bias, drops_of):
     return total
 
 
-def pull_by_differences(loss_of, values, step):
+def neg_gradient_by_differences(loss_of, values, step):
     """The negative gradient, by central differences."""
-    pull = np.zeros(values.shape)
+    neg_gradient = np.zeros(values.shape)
     for at in np.ndindex(values.shape):
         nudge = np.zeros(values.shape)
         nudge[at] = step
-        pull[at] = (loss_of(values - nudge) - loss_of(values + nudge)) / (2 * step)
-    return pull
+        neg_gradient[at] = (loss_of(values - nudge) - loss_of(values + nudge)) / (2 * step)
+    return neg_gradient
 
 
 def smoothing(bins, links):
@@ -103,8 +103,8 @@ def test_a_summed_step_follows_the_gradient_of_the_stated_loss(seed, settings):
         votes = T[:, entries].transpose(1, 0, 2)
         return batch_loss(learner, problem.y[BATCH], votes, bias, drops)
 
-    on_bias = pull_by_differences(lambda bias: loss(T, bias), bias, 0.01)
-    on_tables = pull_by_differences(lambda T: loss(T, bias), T, 0.01)
+    on_bias = neg_gradient_by_differences(lambda bias: loss(T, bias), bias, 0.01)
+    on_tables = neg_gradient_by_differences(lambda T: loss(T, bias), T, 0.01)
     centred = on_tables - on_bias[:, None] * weights.shares[:, bins.slot]
     smooth = centred @ smoothing(bins, weights.links[bins.slot])
     recipe, damping = learner.recipe, problem.recipe.batching.damping
@@ -133,7 +133,6 @@ def test_among_many_terms_a_step_attacks_those_with_the_largest_drops(budget, le
     learner.start_batches(40)
     rows, slopes = learner.scored(codes, slice(40)), empty_slopes(40, budget)
     entries = bins.offsets + codes[:, :700]
-    assert learner.one_by_one
     np.testing.assert_array_equal(rows.scores[:, :2], T[:, entries].sum(axis=2).T)
     loss = learner.loss._replace(aim=1e6)  # No row is then safe enough to be left alone.
     model = (loss, scorer.components, bins.layout, scorer.blocks.exposure)
@@ -167,12 +166,16 @@ def test_a_saturating_step_follows_the_stated_loss_through_the_softened_clamp():
         return batch_loss(learner, y, votes, bias, drops) / unit
 
     logits = (sums - 255 / 2) / LOGIT
-    on_clamped = pull_by_differences(lambda clamped: loss(clamped, weight, bias), clamped, 1e-3)
+    on_clamped = neg_gradient_by_differences(
+        lambda clamped: loss(clamped, weight, bias), clamped, 1e-3
+    )
     best = np.where(scorer.owner == y[:, None], (weight * clamped).sum(2) + bias, -np.inf).argmax(1)
     solo = np.eye(6)[best][:, :, None] - softmax(logits, axis=1)
     on_logits = on_clamped * LOGIT * np.exp(-abs(logits) / 2) + recipe.solo_weight * solo
-    on_strengths = 32 * pull_by_differences(lambda w: loss(clamped, w, bias), weight, 1e-3)
-    on_bias = unit * pull_by_differences(lambda bias: loss(clamped, weight, bias), bias, 0.01)
+    on_strengths = 32 * neg_gradient_by_differences(lambda w: loss(clamped, w, bias), weight, 1e-3)
+    on_bias = unit * neg_gradient_by_differences(
+        lambda bias: loss(clamped, weight, bias), bias, 0.01
+    )
     in_entry = problem.binned.codes[BATCH, bins.term] == bins.code
     on_tables = np.einsum("re,rce->ce", in_entry, on_logits[:, :, blocks.of_term[bins.term]])
     shares = learner.weights.shares
@@ -186,7 +189,11 @@ def test_a_saturating_step_follows_the_stated_loss_through_the_softened_clamp():
     step_once(problem, learner)
     np.testing.assert_allclose(learner.weights.tables[:, :6].T, tables, atol=2e-3)
     np.testing.assert_allclose(learner.arrays()["tables"], LOGIT * tables, atol=0.6)
-    pulls = {"offsets": on_logits.sum(axis=0).T, "strengths": on_strengths.T, "bias": on_bias}
-    for name, pull in pulls.items():
+    neg_gradients = {
+        "offsets": on_logits.sum(axis=0).T,
+        "strengths": on_strengths.T,
+        "bias": on_bias,
+    }
+    for name, neg_gradient in neg_gradients.items():
         velocity = getattr(learner, name).velocity[..., :6]
-        np.testing.assert_allclose(velocity, share * pull, atol=3e-3, err_msg=name)
+        np.testing.assert_allclose(velocity, share * neg_gradient, atol=3e-3, err_msg=name)

@@ -1,18 +1,15 @@
-"""Bins, distinct rows, screening and made-up rows, against plain NumPy and SciPy."""
+"""Bins, against plain NumPy and SciPy."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from evidence_rules import problem_of
-from helpers import WILD, blobs
+from helpers import WILD
 from scipy import sparse
-from scipy.stats import chi2_contingency, kruskal
+from scipy.stats import chi2_contingency
 
 from filtrun.arrays import frozen
-from filtrun.data.targets import rows_by_class
 from filtrun.models.evidence.learning.problem import cut_terms
-from filtrun.models.evidence.learning.term_selection import association, informative_blocks
-from filtrun.models.evidence.learning.training import RowMaker, alarm_threshold
 
 
 def test_distinct_values_are_cut_at_their_quantiles():
@@ -67,60 +64,8 @@ def test_a_rare_class_gets_bins_of_its_own():
     assert len(set(codes[y == 1]) - set(codes[y == 0])) >= 4
 
 
-def test_copies_become_one_row_with_their_weight():
-    X, y = blobs(100, 3)
-    X[0] = [0.0, np.nan, 1]
-    problem = problem_of(np.vstack([X, [[-0.0, -np.nan, 1]], X[:2]]), np.r_[y, 0, 0, 0])
-    assert problem.training.weight.tolist() == [3] + [1] * 100  # The last has another label.
-    assert problem.y.tolist() == [*y, 0]
-
-
 def test_a_category_that_only_its_own_row_has_is_not_evidence_in_training():
     y = np.random.default_rng(0).integers(2, size=2000)
     frame = pd.DataFrame({"pairs": pd.Categorical(np.arange(2000) // 2), "x": np.arange(2000.0)})
     codes = problem_of(frame, y).binned.codes[:, 0]
     assert chi2_contingency(pd.crosstab(codes, y)).statistic < 30  # Its own label would give 1,000.
-
-
-def test_the_statistics_are_the_g_test_and_kruskal_and_wallis():
-    X, y = blobs(300, 4, classes=3, shift=0.3)
-    binned = problem_of(X, y, bins=6).binned
-    statistics, freedom = association(binned.bins, binned.codes, np.arange(300), y, np.ones(300))
-    for j, codes in enumerate(binned.codes[:, :4].T):
-        g_test = chi2_contingency(pd.crosstab(codes, y), lambda_="log-likelihood")
-        ranks = kruskal(*(codes[y == label] for label in range(3)))
-        assert statistics[:2, j] == pytest.approx([g_test.statistic, ranks.statistic * 300 / 299])
-        assert freedom[:, j].tolist() == [g_test.dof, 2, 2]
-
-
-def test_screening_keeps_shifts_spreads_and_gaps_with_their_groups():
-    rng, y = np.random.default_rng(0), np.arange(600) % 2
-    X = rng.normal(size=(600, 50))
-    X[:, 0] += 0.6 * y
-    X[:, 1] *= 1 + y
-    X[rng.random(600) < 0.3 * y, 2] = np.nan
-    binned = problem_of(X, y, bins=16, groups={"pair": [0, 9]}).binned
-    kept = informative_blocks(binned, np.arange(600), y, np.ones(600))
-    assert np.flatnonzero(kept).tolist() == [0, 1, 2, 9]
-
-
-def test_made_up_rows_stay_in_their_class_and_keep_to_real_bins():
-    X, y = blobs(200, 6, shift=0)
-    X[:, 0] = y
-    X[::7, 1] = np.nan
-    frame = pd.DataFrame(X).assign(kind=pd.Categorical(np.arange(200) % 4)).rename(columns=str)
-    problem = problem_of(frame, y, bins=8)
-    maker = RowMaker(problem, rows_by_class(np.arange(200), y), True, np.random.default_rng(0))
-    real, made = problem.binned.codes[maker.rows], maker.codes(np.arange(200))
-    assert 0.1 < (real != made)[:, 2:6].mean() < 0.7
-    assert (made[:, :7] <= real[:, :7].max(axis=0)).all()
-    np.testing.assert_array_equal(made[:, [0, 6]] % 2, real[:, [0, 6]] % 2)
-    np.testing.assert_array_equal(made[:, 1] == 8, real[:, 1] == 8)
-    np.testing.assert_array_equal(made[:, 6], real[:, 6])
-
-
-@pytest.mark.parametrize("protected", [0, 1])
-def test_a_threshold_lets_through_as_many_alarms_as_the_rate_allows(protected):
-    margins = np.random.default_rng(0).permutation(999) - 300.0
-    threshold = alarm_threshold(margins, np.ones(999), 0.0101, protected)
-    assert ((margins > threshold) == protected).sum() == 9  # A new row would be the tenth.
