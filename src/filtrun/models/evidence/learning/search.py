@@ -243,7 +243,7 @@ class ModelSearch:
         return kept.score - dropped.score > (-clear_loss if weak else recipe.clear_gain)
 
     def _best(self, problem: Problem, axes: Binned | None) -> Outcome:
-        """Settle the form, the size and the augmentation in turn.
+        """Settle the form, the size, the axes and the augmentation in turn.
 
         `axes` is the problem's terms with their groups' axes.
         """
@@ -252,10 +252,14 @@ class ModelSearch:
         best = self._trial(problem, plan)
         if problem.may_saturate:
             best = self._better(best, problem, saturating)
-        if axes:
+        # If the columns give saturation no lead, the axes still may.
+        if axes and not best.plan.saturating:
             best = self._better(best, problem.on(axes), saturating)
         if not self.components:
             best = self._best_size(best)
+        # With one component, the axes could win by doing what more components do better.
+        if axes and best.plan.saturating and best.problem.binned is not axes:
+            best = self._better(best, problem.on(axes), best.plan)
         if (
             plan.augmented
             and len(best.rows) >= self.recipe.telling_rows
