@@ -329,6 +329,11 @@ class Schema:
         return {column: Codebook(each) for column, each in self.categories.items()}
 
 
+def stays_sparse(table: Table, schema: Schema) -> bool:
+    """Whether a table is a sparse matrix that holds its own encoded values."""
+    return isinstance(table, SparseTable) and schema.keeps_numbers
+
+
 def labels_of(columns: Table | Schema) -> tuple[str, ...]:
     """What to call each column: its name, or x0, x1, … as scikit-learn does."""
     if columns.names:

@@ -13,6 +13,7 @@ import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.batching import nonzero_copy
+from filtrun.data.schema import stays_sparse
 from filtrun.data.training_rows import TrainingRows
 from filtrun.gaussian.kernels.class_sums import (
     LARGEST_TERM,
@@ -22,7 +23,6 @@ from filtrun.gaussian.kernels.class_sums import (
     add_moments,
 )
 from filtrun.simd.selection import scratch
-from filtrun.threat.enforcement import stays_sparse
 
 # A cell is wild, and counts as missing, if it is this many times further from its class's median
 # than four in five of the column's deviations. For a Gaussian that is 6.4 σ.

@@ -15,11 +15,11 @@ from filtrun.arrays import Array
 from filtrun.data import limits
 from filtrun.data.batching import blocks, csr_batches, filled_tiles, in_threads
 from filtrun.data.file_form import FileForm
-from filtrun.data.schema import MissingCodes, Schema, require_same_columns
+from filtrun.data.schema import MissingCodes, Schema, require_same_columns, stays_sparse
 from filtrun.data.tables import SparseTable, Table, as_table
 from filtrun.models.provenance import Provenance
 from filtrun.models.rule import Rule
-from filtrun.threat.enforcement import Attack, Changes, stays_sparse
+from filtrun.threat.enforcement import Attack, Changes
 from filtrun.threat.threat_model import Threat, Units
 
 T = TypeVar("T")

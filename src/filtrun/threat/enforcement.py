@@ -12,8 +12,8 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data.batching import blocks, nonzero_copy
-from filtrun.data.schema import Schema
-from filtrun.data.tables import SparseTable, Table, fitted_values
+from filtrun.data.schema import Schema, stays_sparse
+from filtrun.data.tables import Table, fitted_values
 from filtrun.threat.threat_model import Threat, Units
 
 
@@ -155,11 +155,6 @@ def run_starts(numbers: Array) -> Array:
 def differ(old: Array, new: Array) -> Array:
     """Where two sets of encoded values are not the same. Two missing cells are the same."""
     return (old != new) & ~(np.isnan(old) & np.isnan(new))
-
-
-def stays_sparse(table: Table, schema: Schema) -> bool:
-    """Whether a table is a sparse matrix that holds its own encoded values."""
-    return isinstance(table, SparseTable) and schema.keeps_numbers
 
 
 def encoded_cells(table: Table, schema: Schema) -> Any:
