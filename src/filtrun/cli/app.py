@@ -115,7 +115,7 @@ def _exit_code(command: Callable[[], object]) -> int:
             sys.stdout.flush()
         except OSError:
             discard(sys.stdout)
-        return getattr(error, "_exit_code", _FAILED)
+        return getattr(error, "exit_code", _FAILED)
     return code if isinstance(code, int) else 0
 
 
