@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,8 @@ CLASSES = {"ok": "[red]ok", "worn": "\x1b[2Jworn"}
 @pytest.fixture(autouse=True)
 def _in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    yield
+    sys.modules.pop("own", None)
 
 
 def fitted(capsys, *options, **format):
