@@ -95,7 +95,6 @@ class GaussianRule(ScoreRule):
             column_buffer=TERMS if plain else CELLS,
             filtered=not kept.all(),
         )
-        self._worst_of_two: dict[float, _WorstRows] = {}  # by reach, for two classes
         self._complete()
 
     @abstractmethod
@@ -130,7 +129,8 @@ class GaussianRule(ScoreRule):
 
     def propose(self, X: Array, budget: int, reach: float) -> Changes:
         contests = self._contests(X, tournament.UP_TO_RADIUS)
-        worst, side = self._worst_of_sides(contests, reach)
+        sides, side = np.unique(contests.label * self.classes + contests.rival, return_inverse=True)
+        worst = self._worst_rows(Contests(*np.divmod(sides, self.classes)), reach)
         budget = min(budget, len(self.units))
         targets = np.empty((2, len(X) * budget), np.intp)
         count = unit_evidence.best_targets(
@@ -188,16 +188,6 @@ class GaussianRule(ScoreRule):
         # An attack gets no lost unit for free, so those must not choose its rival.
         found = self._tournament(X, wanted, count_lost=False)
         return Contests(found[LABEL], found[RIVAL])
-
-    def _worst_of_sides(self, contests: Contests, reach: float) -> tuple[_WorstRows, Array]:
-        """The worst rows of the sides that these contests have, and each contest's among them."""
-        if self.classes == 2:
-            if reach not in self._worst_of_two:
-                both = Contests(np.array([0, 1], np.intp), np.array([1, 0], np.intp))
-                self._worst_of_two[reach] = self._worst_rows(both, reach)
-            return self._worst_of_two[reach], contests.label
-        sides, side = np.unique(contests.label * self.classes + contests.rival, return_inverse=True)
-        return self._worst_rows(Contests(*np.divmod(sides, self.classes)), reach), side
 
     def _worst_rows(self, contests: Contests, reach: float) -> _WorstRows:
         """For each contest, the row that is worst for its label in every column."""

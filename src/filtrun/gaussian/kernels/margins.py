@@ -9,7 +9,7 @@ send the r largest terms to −∞, which slides that window r places down.
 
 A kernel is compiled with only its model's form. Each form has three routines, called alike:
 
-- `lead_of(form)` gives one class's margin over another, as precisely as a `Need` asks.
+- `lead_of(form)` gives one class's margin over another, or if asked any number of its sign.
 - `radius_of(form)` gives the number of changes that one side of a duel survives.
 - `bounds_of(form)` gives the margin's range under a budget.
 
@@ -39,26 +39,9 @@ from filtrun.simd.compilation import by_class, inlined, routine
 from filtrun.simd.selection import affordable, bracket, peel, trimmed_sum, window
 from filtrun.simd.vectors import load
 
-
-class Need(NamedTuple):
-    """The ways in which an answer may differ from the margin."""
-
-    sign_only: np.bool_  # any number of the same sign will do
-    low: float  # for a margin that is between these two, any number between them will do
-    high: float
-
-
-@inlined
-def only_the_sign() -> Need:
-    """The need of a caller who asks who wins."""
-    # Numba would compile `lead` once for a literal True and once for False.
-    return Need(np.bool_(True), np.inf, np.inf)
-
-
-@inlined
-def exact_outside(low: float, high: float) -> Need:
-    """The need of a caller who has no use for a margin between `low` and `high`."""
-    return Need(np.bool_(False), low, high)
+# How a lead is wanted. Numba would compile it once for a literal True and once for False.
+SIGN_ONLY = np.bool_(True)
+EXACT = np.bool_(False)
 
 
 @inlined
@@ -150,9 +133,9 @@ class Clipping(NamedTuple):
 
 @inlined
 def _clipped_duel_lead(
-    X: Array, row: int, duels: Duels, a: int, b: int, _: Need, buffers: Array
+    X: Array, row: int, duels: Duels, a: int, b: int, _: np.bool_, buffers: Array
 ) -> float:
-    """By how much class a beats class b and the threshold. It is exact, whatever the need."""
+    """By how much class a beats class b and the threshold. It is always exact."""
     pair = pair_of(a, b, duels.classes)
     sign = 1.0 if a > b else -1.0
     z = buffers[TERMS]
@@ -261,9 +244,9 @@ class Truncation(NamedTuple):
 
 @inlined
 def _truncated_duel_lead(
-    X: Array, row: int, duels: Duels, a: int, b: int, need: Need, buffers: Array
+    X: Array, row: int, duels: Duels, a: int, b: int, sign_only: np.bool_, buffers: Array
 ) -> float:
-    """By how much class a beats class b and the threshold, as precisely as `need` asks."""
+    """By how much class a beats class b and the threshold, or any number of that sign."""
     pair = pair_of(a, b, duels.classes)
     sign = 1.0 if a > b else -1.0
     z = buffers[TERMS]
@@ -274,17 +257,13 @@ def _truncated_duel_lead(
     if n == 0:
         return sign * (base - threshold)
     t = np.intp(duels.limits[pair])
-    if need.sign_only or need.low < need.high:
+    if sign_only:
         least, most, size = bracket(z, n, t, t, work)
         error = rounding(2 * n, size, abs(base) + abs(threshold))
         least = base + least - threshold - error
         most = base + most - threshold + error
-        if sign < 0:
-            least, most = -most, -least
-        if need.sign_only and (least > 0 or most < 0):
-            return least
-        if need.low < least and most < need.high:
-            return least
+        if least > 0 or most < 0:
+            return sign * least
     return sign * (base + trimmed_sum(z, n, t, t, work) - threshold)
 
 

@@ -12,17 +12,16 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.gaussian.kernels.margins import (
+    EXACT,
+    SIGN_ONLY,
     Form,
-    Need,
     bounds_of,
     clip_terms,
     clipped_bounds,
     clipped_radius,
     clipped_rounding,
     count_saturated,
-    exact_outside,
     lead_of,
-    only_the_sign,
     radius_of,
 )
 from filtrun.gaussian.kernels.terms import (
@@ -68,13 +67,13 @@ def _winner(
     best: Any = np.intp(0)  # Not a literal, for which Numba would compile `lead` again.
     rival = best
     for other in range(1, duels.classes):
-        if lead(X, row, duels, other, best, only_the_sign(), buffers) > 0:
+        if lead(X, row, duels, other, best, SIGN_ONLY, buffers) > 0:
             rival = best
             best = other
     if wanted == UP_TO_LABEL:
         # The favourite lost to no later class. It wins if it also beats every earlier one.
         for other in range(best):
-            if other != rival and lead(X, row, duels, best, other, only_the_sign(), buffers) <= 0:
+            if other != rival and lead(X, row, duels, best, other, SIGN_ONLY, buffers) <= 0:
                 break
         else:
             return best, rival
@@ -87,7 +86,7 @@ def _winner(
             b = (best + step) % duels.classes
             if b == a:
                 continue
-            margin = lead(X, row, duels, a, b, exact_outside(worst, np.inf), buffers)
+            margin = lead(X, row, duels, a, b, EXACT, buffers)
             if margin < worst:
                 worst = margin
                 against = b
@@ -114,7 +113,7 @@ def verdicts(
     radius = radius_of(form)
     for row in range(len(X)):
         if duels.classes == 2:
-            margin = lead(X, row, duels, np.intp(1), np.intp(0), only_the_sign(), buffers)
+            margin = lead(X, row, duels, np.intp(1), np.intp(0), SIGN_ONLY, buffers)
             label = np.intp(margin > 0)
             closest = 1 - label
         else:
@@ -154,12 +153,6 @@ def _record(scores: Array, row: int, a: int, b: int, for_a: float, for_b: float)
     scores[row, b] = min(scores[row, b], for_b)
 
 
-@inlined
-def _need(scores: Array, row: int, a: int, b: int) -> Need:
-    """A margin of a over b matters only if it would lower a's score, or its negative b's."""
-    return exact_outside(scores[row, a], -scores[row, b])
-
-
 @kernel
 def worst_duels(X: Array, form: Form, duels: Duels, buffers: Array, scores: Array) -> None:
     """Lower each class's score to its worst margin."""
@@ -168,8 +161,7 @@ def worst_duels(X: Array, form: Form, duels: Duels, buffers: Array, scores: Arra
         for a in range(duels.classes):
             for b in range(a):
                 for row in range(first, min(first + _ROWS_TO_A_DUEL, len(X))):
-                    need = _need(scores, row, a, b)
-                    margin = lead(X, row, duels, a, b, need, buffers)
+                    margin = lead(X, row, duels, a, b, EXACT, buffers)
                     _record(scores, row, a, b, margin, -margin)
 
 
@@ -188,8 +180,7 @@ def bands(
         for a in range(duels.classes):
             for b in range(a):
                 pair = pair_of(a, b, duels.classes)
-                need = _need(scores, row, a, b)
-                low = high = margin = lead(X, row, duels, a, b, need, buffers)
+                low = high = margin = lead(X, row, duels, a, b, EXACT, buffers)
                 if budget or lost.columns:
                     column_terms(X, row, duels, pair, buffers)
                     base = sum_worst_units(duels, pair, 1.0, watch, lost, buffers)
