@@ -138,26 +138,6 @@ def hash_rows(X: Array, hashes: Array) -> None:
 
 
 @kernel
-def swap_blocks(
-    codes: Array, all_codes: Array, donors: Array, block_of_term: Array, share: float, draws: Array
-) -> None:
-    """Give each row about a `share` of the blocks of its donor, which is a row of `all_codes`.
-
-    `draws` are uniform in [0, 1). Each row reads them from its own place on, which is far
-    cheaper than a number for each code.
-    """
-    for row in range(len(codes)):
-        own = codes[row]
-        donor = all_codes[donors[row]]
-        own_draws = draws[row:]
-        for term in range(len(block_of_term)):
-            # Both codes are read first, so that the choice needs no branch.
-            mine = own[term]
-            theirs = donor[term]
-            own[term] = theirs if own_draws[np.uintp(block_of_term[term])] < share else mine
-
-
-@kernel
 def move_rows(
     codes: Array, all_codes: Array, ends: Array, lengths: Array, ordered_bins: Array
 ) -> None:
