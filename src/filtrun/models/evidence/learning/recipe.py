@@ -187,9 +187,11 @@ class Searching:
     # If that size wins and the classes have this many rows on average, so many times it are tried.
     ample_rows: int = 4096
     ample_growth: int = 4
-    # A size past the first number takes the second number of the largest class's rows for each.
+    # A size past the first number takes the second number of the largest class's rows for each
+    # component. The first size that is tried also keeps within the third for all classes together.
     small_size: int = 4
     rows_a_component: int = 8
+    most_components: int = 256
     # The kept model has more rows and steps than a trial, and so can use more components.
     # Drifting sensors gain most: a regime that a trial held out needs components of its own.
     final_growth: int = 2
@@ -268,5 +270,5 @@ class Recipe:
             batching=replace(batching, long_steps=batching.final_steps, final_batch=batching.usual),
             summed=replace(self.summed, unusual_reach=unusual_reach),
             one_way=replace(self.one_way, unusual_reach=unusual_reach),
-            searching=replace(self.searching, probe_size=1, least_errors=1.5),
+            searching=replace(self.searching, probe_size=1, summed_size=4, least_errors=1.5),
         )

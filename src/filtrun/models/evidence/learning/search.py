@@ -289,9 +289,11 @@ class ModelSearch:
         """Try larger sizes, as far as they win and a trial has rows and time for them."""
         recipe = self.recipe
         min_gain = max(recipe.least_gain, recipe.least_rows / len(best.rows))
-        sizes = [recipe.saturating_size if best.plan.saturating else recipe.summed_size]
-        if len(self.rows) >= recipe.ample_rows * best.problem.classes:
-            sizes.append(recipe.ample_growth * sizes[0])
+        classes = best.problem.classes
+        first = recipe.saturating_size if best.plan.saturating else recipe.summed_size
+        sizes = [min(first, max(recipe.most_components // classes, recipe.small_size))]
+        if len(self.rows) >= recipe.ample_rows * classes:
+            sizes.append(recipe.ample_growth * first)
         most = max(int(self.class_rows.max()) // recipe.rows_a_component, recipe.small_size)
         for size in sizes:
             plan = self._resized(best, min(size, most), recipe.most_entries)
