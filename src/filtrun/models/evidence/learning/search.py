@@ -300,6 +300,9 @@ class ModelSearch:
             if best.headroom <= min_gain or plan.size < 2 * best.plan.size:
                 break
             candidate = self._trial(best.problem, plan)
+            if best.problem.is_mostly_one_way:
+                # Its trials are long and noisy, and the larger model is the likelier to be better.
+                return best if best.beats(candidate, recipe.notable_gain) else candidate
             if not candidate.beats(best, min_gain, recipe.least_errors):
                 break
             best = candidate
