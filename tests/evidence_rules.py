@@ -5,12 +5,12 @@ import numpy as np
 from filtrun.data.schema import Schema
 from filtrun.data.tables import as_table
 from filtrun.data.training_rows import TrainingRows
-from filtrun.models.evidence.binning import Bins, Blocks, Terms
-from filtrun.models.evidence.learning.problem import Binned
-from filtrun.models.evidence.learning.recipe import Recipe
-from filtrun.models.evidence.learning.sampling import distinct_rows, draw_sample
-from filtrun.models.evidence.learning.search import Request, posed
-from filtrun.models.evidence.rule import EvidenceRule, reading_arrays
+from filtrun.evidence.binning import Bins, Blocks, Terms
+from filtrun.evidence.learning.problem import Binned
+from filtrun.evidence.learning.recipe import Recipe
+from filtrun.evidence.learning.sampling import distinct_rows, draw_sample
+from filtrun.evidence.learning.search import Request, posed
+from filtrun.evidence.rule import EvidenceRule, reading_arrays
 from filtrun.threat.threat_model import Threat, Units
 
 

@@ -10,12 +10,12 @@ if TYPE_CHECKING:
     from filtrun import theory as theory
     from filtrun.auditing.auditor import audit as audit
     from filtrun.auditing.sparse_attack import sparse_attack as sparse_attack
+    from filtrun.evidence.classifier import EvidenceClassifier as EvidenceClassifier
     from filtrun.export.c_files import export_c as export_c
     from filtrun.gaussian.classifiers import ClippedClassifier as ClippedClassifier
     from filtrun.gaussian.classifiers import FilTrunClassifier as FilTrunClassifier
     from filtrun.model_files import load as load
     from filtrun.model_files import save as save
-    from filtrun.models.evidence.evidence_classifier import EvidenceClassifier as EvidenceClassifier
     from filtrun.models.metrics import Roc as Roc
     from filtrun.models.metrics import certified_roc as certified_roc
     from filtrun.models.metrics import certified_scorer as certified_scorer
@@ -42,7 +42,7 @@ _HOMES = {
     "Certificate": "models.results",
     "ClippedClassifier": "gaussian.classifiers",
     "ErrorSweep": "selection.sweep",
-    "EvidenceClassifier": "models.evidence.evidence_classifier",
+    "EvidenceClassifier": "evidence.classifier",
     "EvidenceRegressor": "regression.regressors",
     "Explanation": "models.results",
     "FilTrunClassifier": "gaussian.classifiers",

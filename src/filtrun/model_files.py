@@ -17,7 +17,7 @@ from filtrun.atomic import replacing
 from filtrun.data import cells
 from filtrun.data.file_form import FileForm
 from filtrun.data.schema import Schema
-from filtrun.models.evidence.rule import arrays_of_format_1
+from filtrun.evidence.rule import arrays_of_format_1
 from filtrun.models.label_predictor import ScorePredictor
 from filtrun.models.predictor import Predictor
 from filtrun.models.provenance import Provenance

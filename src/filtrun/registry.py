@@ -48,8 +48,8 @@ KINDS = (
     Kind(
         "evidence",
         "classify",
-        "filtrun.models.evidence.evidence_classifier:EvidenceClassifier",
-        "filtrun.models.evidence.rule:EvidenceRule",
+        "filtrun.evidence.classifier:EvidenceClassifier",
+        "filtrun.evidence.rule:EvidenceRule",
     ),
     Kind(
         "clipped",

@@ -8,8 +8,8 @@ import pytest
 from c_programs import Exported, hostile_rows, model_of, needs_compiler, python_answers
 
 from filtrun.data.schema import Schema
-from filtrun.models.evidence.binning import Bins, Terms
-from filtrun.models.evidence.rule import EvidenceRule, reading_arrays
+from filtrun.evidence.binning import Bins, Terms
+from filtrun.evidence.rule import EvidenceRule, reading_arrays
 from filtrun.threat.threat_model import Threat, Units
 
 pytestmark = needs_compiler

@@ -10,8 +10,8 @@ from c_programs import Exported, compile_c, hostile_rows, model_of, needs_compil
 from evidence_rules import random_rule
 
 from filtrun import export_c, load
-from filtrun.models.evidence.binning import Terms
-from filtrun.models.evidence.rule import reading_arrays
+from filtrun.evidence.binning import Terms
+from filtrun.evidence.rule import reading_arrays
 from filtrun.regression.ordinal_rule import OrdinalRule
 
 pytestmark = needs_compiler

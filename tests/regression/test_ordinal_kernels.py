@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from filtrun.arrays import frozen
-from filtrun.models.evidence.kernels.drops import OPEN
+from filtrun.evidence.kernels.drops import OPEN
 from filtrun.regression.kernels.ordinal import CUTPOINTS, Cutpoints, backpropagate
 from filtrun.regression.ordinal_rule import cutpoint_margins
 

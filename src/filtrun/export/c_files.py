@@ -10,9 +10,9 @@ import jinja2
 import numpy as np
 
 from filtrun.atomic import replacing
+from filtrun.evidence.rule import EvidenceRule
 from filtrun.export import c_text
 from filtrun.export.tables import ComponentTables, OrdinalTables, ReadingTables, Spellings
-from filtrun.models.evidence.rule import EvidenceRule
 from filtrun.models.rule import RegressorRule, Rule
 from filtrun.regression.ordinal_rule import OrdinalRule
 

@@ -16,9 +16,9 @@ from filtrun.arrays import Array
 from filtrun.data import cells
 from filtrun.data.cells import TRUTH
 from filtrun.data.schema import Schema
+from filtrun.evidence.kernels.scores import LEVELS
+from filtrun.evidence.rule import EvidenceRule
 from filtrun.export.c_text import utf8
-from filtrun.models.evidence.kernels.scores import LEVELS
-from filtrun.models.evidence.rule import EvidenceRule
 from filtrun.regression.ordinal_rule import LEVEL, OrdinalRule
 from filtrun.threat.threat_model import DOWN, UP
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from filtrun.models.evidence.rule import EvidenceRule
+from filtrun.evidence.rule import EvidenceRule
 from filtrun.models.label_predictor import ScorePredictor
 from filtrun.models.predictor import Predictor
 from filtrun.registry import name_of

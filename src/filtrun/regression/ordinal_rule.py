@@ -8,9 +8,9 @@ import numpy as np
 from filtrun.arrays import Array, frozen
 from filtrun.data import limits
 from filtrun.data.schema import Schema
-from filtrun.models.evidence.binning import Bins, Blocks, RowCoder
-from filtrun.models.evidence.kernels.drops import LOST, OPEN
-from filtrun.models.evidence.rule import checked_bins, checked_terms
+from filtrun.evidence.binning import Bins, Blocks, RowCoder
+from filtrun.evidence.kernels.drops import LOST, OPEN
+from filtrun.evidence.rule import checked_bins, checked_terms
 from filtrun.models.rule import RegressorRule, Tile
 from filtrun.regression.kernels.ordinal import (
     CLEAN,

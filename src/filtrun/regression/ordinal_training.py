@@ -18,9 +18,9 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data.training_rows import stretch_folds
-from filtrun.models.evidence.learning.problem import Binned
-from filtrun.models.evidence.learning.term_selection import informative_blocks
-from filtrun.models.evidence.rule import reading_arrays
+from filtrun.evidence.learning.problem import Binned
+from filtrun.evidence.learning.term_selection import informative_blocks
+from filtrun.evidence.rule import reading_arrays
 from filtrun.regression.kernels.ordinal import (
     CLEAN,
     CUTPOINTS,

@@ -11,15 +11,15 @@ from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
 from filtrun.data.targets import quantiles, regimes, strata
 from filtrun.data.training_rows import TrainingRows
-from filtrun.models.evidence.binning import Terms
-from filtrun.models.evidence.learning.problem import Binned, with_columns
-from filtrun.models.evidence.learning.sampling import (
+from filtrun.evidence.binning import Terms
+from filtrun.evidence.learning.problem import Binned, with_columns
+from filtrun.evidence.learning.sampling import (
     base_columns,
     distinct_rows,
     draw_sample,
     rare_columns,
 )
-from filtrun.models.evidence.learning.term_selection import informative_blocks
+from filtrun.evidence.learning.term_selection import informative_blocks
 from filtrun.threat.threat_model import Threat
 
 # Rows with the same cells are copies if their targets share one of this many ranges.

@@ -13,7 +13,7 @@ from filtrun.data.schema import Schema
 from filtrun.data.tables import Table, as_table, factorize
 from filtrun.data.targets import checked_weights
 from filtrun.data.training_rows import kin_folds
-from filtrun.models.evidence.kernels.binning import hash_rows
+from filtrun.evidence.kernels.scores import hash_rows
 from filtrun.selection.figures import Sample
 from filtrun.task import Losses, Task
 
