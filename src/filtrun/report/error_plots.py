@@ -61,8 +61,8 @@ def plot_bands(audit: Any, ax: Axes | None = None, model: int = 0) -> Axes:
     rows = np.argsort(audit.y, kind="stable")[places]
     y = audit.y[rows]
     shown = [y, *(each.answers[rows] for each in audit.models)]
-    room = audit.constant_figure or 1.0
-    limits = (np.min(shown) - room, np.max(shown) + room)
+    margin = audit.constant_figure or 1.0
+    limits = (np.min(shown) - margin, np.max(shown) + margin)
 
     def ranges(low: Any, high: Any, **style: Any) -> None:
         ax.vlines(y, low[rows].clip(*limits), high[rows].clip(*limits), color=colour, **style)

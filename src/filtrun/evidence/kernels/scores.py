@@ -1,4 +1,13 @@
-"""From a row's cells to the codes of their bins, and from those codes to its components' scores."""
+"""From a row's cells to the codes of their bins, and from those to its components' scores.
+
+Terms come in chunks of `CHUNK`, and a chunk has a slab of `CHUNK` *slots* for each bin, up to the
+most bins that one of its terms has. So term j's bin b is the slot first[j] + b·CHUNK, and one
+vector holds the same bin of a whole chunk.
+
+A row's scores are int32, and are followed by padding up to a whole vector. Summed tables hold T
+less its value in the term's most usual bin. A score then only needs the terms that are in another
+bin, and a spare slot, at 0, repeats the usual bin.
+"""
 
 from typing import Any, NamedTuple
 
