@@ -3,13 +3,12 @@
 import numpy as np
 import pytest
 from evidence_rules import random_rule
-from filtrun.data.frames import as_table
 from scipy import sparse
 
 from filtrun import EvidenceClassifier, EvidenceRegressor
 from filtrun.arrays import frozen
 from filtrun.data.batching import csr_batches
-from filtrun.data.tables import SparseTable
+from filtrun.data.tables import SparseTable, as_table
 from filtrun.evidence.binning import Terms
 
 WIDTH = 90
