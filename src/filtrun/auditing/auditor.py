@@ -5,8 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from rich.console import Console
-from rich.progress import track
 
 from filtrun.arrays import Array
 from filtrun.attacks.black_box import classes_of, says_it_regresses
@@ -25,6 +23,7 @@ from filtrun.auditing.sparse_attack import our_model_of, own_schema
 from filtrun.data import limits
 from filtrun.data.tables import as_table
 from filtrun.data.targets import checked_targets, is_quantity
+from filtrun.progress import progress_bar
 from filtrun.report.audit_result import Audit, RegressionAudit
 
 
@@ -194,8 +193,8 @@ def _named_apart(audited: list[AuditedModel]) -> list[AuditedModel]:
 
 def _findings(examinations: list[Examination], progress: bool) -> tuple[Any, ...]:
     steps = [step for examination in examinations for step in examination.steps()]
-    screen = Console(stderr=True)
-    hidden = not (progress and screen.file.isatty())
-    for step in track(steps, "Auditing", console=screen, transient=True, disable=hidden):
-        step()
+    with progress_bar("Auditing", shown=progress) as update:
+        for done, step in enumerate(steps):
+            update(done / len(steps), "")
+            step()
     return tuple(examination.findings() for examination in examinations)

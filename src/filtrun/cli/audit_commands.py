@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from filtrun.cli import options
-from filtrun.cli.renderer import BLANK, note, progress, render
+from filtrun.cli.renderer import BLANK, note, render
 from filtrun.files.read_options import ReadOptions
+from filtrun.progress import progress_bar
 
 if TYPE_CHECKING:
     from filtrun.jobs.file_audit import AuditRows, ColumnChoices
@@ -134,7 +135,7 @@ def demo(
 
     check_output(output)
     render([ABOUT])
-    with on_compilation(lambda: note(_COMPILING)), progress("Fitting") as update:
+    with on_compilation(lambda: note(_COMPILING)), progress_bar("Fitting") as update:
         report = run_demo(update)
     render([BLANK, *audit_report(report)])
     page = output or unused_path()
@@ -154,7 +155,7 @@ def _read(
     from filtrun.jobs.file_audit import ColumnChoices, rows_for_imported, rows_for_ours
     from filtrun.jobs.own_model import Imported
 
-    with progress("Reading"):
+    with progress_bar("Reading"):
         if isinstance(model, Imported):
             if target is None:
                 raise ValueError(f"Name the column of labels for {model.address}: --target COL.")
@@ -179,7 +180,7 @@ def _boosted_trees(
     from filtrun.jobs.file_audit import rows_for_ours
     from filtrun.trees import BoostedRegressionTrees, BoostedTrees
 
-    with progress("Fitting boosted trees"):
+    with progress_bar("Fitting boosted trees"):
         rows = rows_for_ours(model, train, target, reading)
         kind = BoostedRegressionTrees if rows.task == "regress" else BoostedTrees
         trees = kind(model, rows.X, rows.labels)

@@ -10,11 +10,10 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple, TextIO
 
 from filtrun.phrases import printable
-from filtrun.progress import Progress, silent
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -83,30 +82,6 @@ def in_option_terms(message: str) -> str:
     """
     text = _SETTING.sub(lambda found: f"--{found[1].replace('_', '-')} {found[2]}", message)
     return text.replace("a lower budget", "a lower --budget")
-
-
-@contextmanager
-def progress(title: str, shown: bool = True) -> Iterator[Progress]:
-    """A bar on standard error, if that is a terminal.
-
-    It yields `update(share, text)`, where the share runs from 0 to 1, or is None if it is unknown.
-    """
-    if not shown or not sys.stderr.isatty():
-        yield silent
-        return
-    from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
-    from rich.progress import Progress as Bar
-
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    screen = _console(stderr=True)
-    with Bar(*columns, console=screen, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(printable(title), total=None)
-
-        def update(share: float | None, text: str) -> None:
-            total = None if share is None else 1
-            bar.update(task, total=total, completed=share, description=printable(f"{title} {text}"))
-
-        yield update
 
 
 def _wrapped(line: str) -> str:

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from filtrun.cli import options
-from filtrun.cli.renderer import Report, TextTable, note, progress, render
+from filtrun.cli.renderer import Report, TextTable, note, render
 from filtrun.files.read_options import ReadOptions
 from filtrun.phrases import clipped, counted
+from filtrun.progress import progress_bar
 
 if TYPE_CHECKING:
     from filtrun.jobs.prediction import Predicted
@@ -57,7 +58,7 @@ def predict(
     if is_regressor and (probabilities or suspects):
         option = "--probabilities" if probabilities else "--suspects"
         raise ValueError(f"{option} is for classifiers, and {model} is a regressor. Drop it.")
-    with progress("Predicting", shown=to_file or not sys.stdout.isatty()) as update:
+    with progress_bar("Predicting", shown=to_file or not sys.stdout.isatty()) as update:
         done = predict_file(
             fitted, data, output, reading, update, probabilities=probabilities, suspects=suspects
         )
@@ -109,7 +110,7 @@ def explain(
 
     check_output(None, model, data)
     fitted = load_predictor(model)
-    with progress("Reading"):
+    with progress_bar("Reading"):
         found = read_row(fitted, data, row, reading)
     if isinstance(fitted, ValuePredictor):
         render(value_report(fitted, found, explain_value(fitted, found)))
@@ -160,7 +161,7 @@ def attack(
         )
     if budget is None:
         budget = classifier.budget_
-    with progress("Attacking", shown=to_file) as update:
+    with progress_bar("Attacking", shown=to_file) as update:
         done = attack_file(classifier, data, output, budget, reading, update)
     note(*done.remarks)
 

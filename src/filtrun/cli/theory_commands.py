@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from filtrun.cli import options
-from filtrun.cli.renderer import BLANK, Report, TextTable, progress, render
+from filtrun.cli.renderer import BLANK, Report, TextTable, render
 from filtrun.files.read_options import ReadOptions
+from filtrun.progress import progress_bar
 
 if TYPE_CHECKING:
     from filtrun.jobs.bounds import Bounds
@@ -62,14 +63,14 @@ def bounds(
     from filtrun.jobs.bounds import example_bounds, table_bounds
 
     if data and target:
-        with progress("Reading"):
+        with progress_bar("Reading"):
             table = read_training(data, target, reading, ignore or (), use or ())
         if not as_json:
             render([*reading_report(table), BLANK])
-        with progress("Bounding"):
+        with progress_bar("Bounding"):
             found = table_bounds(table, budget, covariance, seed)
     elif example and dim:
-        with progress("Bounding"):
+        with progress_bar("Bounding"):
             found = example_bounds(example, dim, budget, seed)
     if as_json:
         print(json.dumps(asdict(found), indent=2))
@@ -96,7 +97,7 @@ def reproduce(
     """
     from filtrun.paper.reproduction import reproduce
 
-    with progress("Reproducing") as update:
+    with progress_bar("Reproducing") as update:
         names = reproduce(output, only or (), progress=update)
     render([f"Wrote PNG, PDF and CSV files to {output}: {', '.join(names)}."])
 

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from filtrun.cli import options
-from filtrun.cli.renderer import progress, render
+from filtrun.cli.renderer import render
 from filtrun.files.read_options import ReadOptions
+from filtrun.progress import progress_bar
 from filtrun.registry import NAMES
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def fit(
     check_output(output, data, test)
     table, settings = _read_table(data, target, training, reading)
     warnings.filterwarnings("ignore", _IN_THE_REPORT)
-    with progress("Fitting") as update:
+    with progress_bar("Fitting") as update:
         done = select_and_fit(
             table,
             training.model,
@@ -117,7 +118,7 @@ def sweep(
     table, settings = _read_table(data, target, training, reading)
     kind = NAMES[0] if training.model == "auto" else training.model
     model = new_model(kind, task_of_table(table), training.seed, settings)
-    with progress("Fitting") as update:
+    with progress_bar("Fitting") as update:
         curve = sweeping.sweep(
             model,
             table.features,
@@ -147,7 +148,7 @@ def _read_table(
     from filtrun.selection.settings import model_settings
 
     try:
-        with progress("Reading"):
+        with progress_bar("Reading"):
             table = read_training(
                 data,
                 target,
