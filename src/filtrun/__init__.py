@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from filtrun import theory as theory
     from filtrun.auditing.auditor import audit as audit
     from filtrun.auditing.sparse_attack import sparse_attack as sparse_attack
+    from filtrun.erasure.estimators import ErasureClassifier as ErasureClassifier
+    from filtrun.erasure.estimators import ErasureRegressor as ErasureRegressor
+    from filtrun.erasure.rule import Overrulings as Overrulings
     from filtrun.evidence.classifier import EvidenceClassifier as EvidenceClassifier
     from filtrun.export.c_files import export_c as export_c
     from filtrun.gaussian.classifiers import ClippedClassifier as ClippedClassifier
@@ -41,12 +44,15 @@ _HOMES = {
     "Breakdown": "models.results",
     "Certificate": "models.results",
     "ClippedClassifier": "gaussian.classifiers",
+    "ErasureClassifier": "erasure.estimators",
+    "ErasureRegressor": "erasure.estimators",
     "ErrorSweep": "selection.sweep",
     "EvidenceClassifier": "evidence.classifier",
     "EvidenceRegressor": "regression.regressors",
     "Explanation": "models.results",
     "FilTrunClassifier": "gaussian.classifiers",
     "FilTrunRegressor": "regression.regressors",
+    "Overrulings": "erasure.rule",
     "RegressionAudit": "report.audit_result",
     "Roc": "models.metrics",
     "Suspects": "suspects.detector",

@@ -1,5 +1,6 @@
 """The type of an array, and the form in which kernels take one."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,3 +13,17 @@ def frozen(array: Any, dtype: Any = None) -> Array:
     view = np.ascontiguousarray(array, dtype).view()
     view.setflags(write=False)
     return view
+
+
+def arrays_under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """The arrays whose names begin with a prefix, by the rest of their names."""
+    return {
+        name.removeprefix(prefix): array
+        for name, array in arrays.items()
+        if name.startswith(prefix)
+    }
+
+
+def prefixed(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """The arrays with a prefix before each name."""
+    return {prefix + name: array for name, array in arrays.items()}

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import struct
+import warnings
 from collections.abc import Callable, Mapping, Set
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,7 +13,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from filtrun.arrays import Array
+from filtrun.arrays import Array, arrays_under
 from filtrun.atomic import replacing
 from filtrun.data import cells
 from filtrun.data.file_form import FileForm
@@ -149,7 +150,7 @@ def _restore_regressor(
     _require(not threat.one_way and threat.protect is None, "directions")
     rule_type = kind_in(description).rule
     model = ValuePredictor()
-    model.rule_ = rule_type(_arrays_under("rule.", tensors), schema, threat)
+    model.rule_ = rule_type(arrays_under("rule.", tensors), schema, threat)
     return model
 
 
@@ -160,22 +161,14 @@ def _restore_classifier(
     classes = np.array(description["classes"], description["class_type"])
     _require(classes.ndim == 1 and len(classes) > 1, "classes")
     threshold = float(description["threshold"])
-    arrays = _arrays_under("rule.", tensors)
+    arrays = arrays_under("rule.", tensors)
     model = ScorePredictor()
     model.rule_ = rule_type(arrays, schema, threat, len(classes), threshold)
     model.classes_ = classes
     model.temperature_ = description["temperature"]
-    if learned := _arrays_under("suspects.", tensors):
+    if learned := arrays_under("suspects.", tensors):
         model.detector_ = Detector(learned, schema, threat.units, len(classes))
     return model
-
-
-def _arrays_under(prefix: str, tensors: Mapping[str, Array]) -> dict[str, Array]:
-    return {
-        name.removeprefix(prefix): array
-        for name, array in tensors.items()
-        if name.startswith(prefix)
-    }
 
 
 def _restore_schema(description: Description, tensors: Mapping[str, Array]) -> Schema:
@@ -289,7 +282,15 @@ def save(model: "CertifiedModel", path: str | os.PathLike[str]) -> None:
             f"A model file holds plain arrays, and cannot hold a {type(model).__name__}. Save it "
             "with joblib or skops."
         )
-    text = json.dumps(describe(model, kind, model.get_params()))
+    settings = model.get_params(deep=False)
+    given = settings.pop("estimator", None)
+    if given is not None and model.estimator_ not in (given, getattr(given, "estimator", None)):
+        warnings.warn(
+            "The file does not hold the model that fit trained. Keep estimator_ too, as with "
+            "joblib, and give it to load.",
+            stacklevel=2,
+        )
+    text = json.dumps(describe(model, kind, settings))
     tensors = tensors_of(model)
     metadata = {
         "format": "filtrun",
@@ -302,13 +303,17 @@ def save(model: "CertifiedModel", path: str | os.PathLike[str]) -> None:
         stream.writelines(_with_sorted_header(content))
 
 
-def load(path: str | os.PathLike[str]) -> "CertifiedClassifier | CertifiedRegressor":
+def load(
+    path: str | os.PathLike[str], estimator: Any = None
+) -> "CertifiedClassifier | CertifiedRegressor":
     """Read a model that `save` wrote. The file is only data: no code in it can run.
 
     Parameters
     ----------
     path : str or path
         A model file of this release or an earlier one.
+    estimator : model or function, optional
+        For an erasure model that was fitted around a model of yours, that model.
 
     Returns
     -------
@@ -318,7 +323,8 @@ def load(path: str | os.PathLike[str]) -> "CertifiedClassifier | CertifiedRegres
     Raises
     ------
     ValueError
-        If the file is cut short, altered, no model, or from a newer release.
+        If the file is cut short, altered, no model, or from a newer release. Or if it wraps a
+        model, and `estimator` is not that one.
 
     Examples
     --------
@@ -332,15 +338,36 @@ def load(path: str | os.PathLike[str]) -> "CertifiedClassifier | CertifiedRegres
     ...     filtrun.load(Path(folder, "wine.model"))
     ClippedClassifier(budget=1)
     """
-    return _open(path, _restore_estimator)
+    from sklearn.frozen import FrozenEstimator
+
+    bare = estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
+    model = attach(_open(path, _restore_estimator), bare, path)
+    return model if bare is None else model.set_params(estimator=FrozenEstimator(bare))
 
 
 def load_predictor(path: str | os.PathLike[str]) -> ScorePredictor | ValuePredictor:
     """As `load`, but without importing scikit-learn or SciPy, for a process that only answers.
 
-    The model gives the same answers. It has no settings, and cannot be fitted or saved.
+    The model gives the same answers. It has no settings, and cannot be fitted or saved. One that
+    wraps a model of the user's answers only after `attach`.
     """
     return _open(path, restore)
+
+
+def attach(model: Model, estimator: Any, path: object, option: str = "estimator=") -> Model:
+    """A loaded model, with the user's own that its file was fitted around, if there was one."""
+    rule: Any = model.rule_
+    if not getattr(rule, "wraps", False):
+        if estimator is not None:
+            raise ValueError(f"{path} wraps no model of yours. Leave out {option}.")
+    elif estimator is None:
+        raise ValueError(
+            f"{path} was fitted around a model of yours, and does not hold it. Give that model "
+            f"with {option}."
+        )
+    else:
+        rule.attach(estimator)
+    return model
 
 
 def _restore_estimator(

@@ -64,6 +64,12 @@ KINDS = (
         "filtrun.gaussian.rules:TruncatedRule",
     ),
     Kind(
+        "erasure",
+        "classify",
+        "filtrun.erasure.estimators:ErasureClassifier",
+        "filtrun.erasure.rule:ErasureLabelRule",
+    ),
+    Kind(
         "evidence",
         "regress",
         "filtrun.regression.regressors:EvidenceRegressor",
@@ -74,6 +80,12 @@ KINDS = (
         "regress",
         "filtrun.regression.regressors:FilTrunRegressor",
         "filtrun.regression.ensemble_rule:EnsembleRule",
+    ),
+    Kind(
+        "erasure",
+        "regress",
+        "filtrun.erasure.estimators:ErasureRegressor",
+        "filtrun.erasure.rule:ErasureValueRule",
     ),
 )
 NAMES = tuple(dict.fromkeys(kind.name for kind in KINDS))

@@ -345,7 +345,7 @@ def accepted_domain(domain: Domain, predict: Function, table: Table, threat: Thr
             changes = Changes(np.zeros_like(columns), columns, values[columns])
             return _answers(predict, edited(first_row, schema, changes))
 
-        return _passing(takes, wanted & ~threat.units.trusted)
+        return passing_columns(takes, wanted & ~threat.units.trusted)
 
     below = accepted(domain.floor, domain.floor < schema.low)
     above = accepted(domain.ceiling, domain.ceiling > schema.high)
@@ -367,7 +367,7 @@ def _answers(predict: Function, data: Any) -> bool:
     return True
 
 
-def _passing(test: Callable[[Array], bool], wanted: Array) -> Array:
+def passing_columns(test: Callable[[Array], bool], wanted: Array) -> Array:
     """The wanted columns that pass a test of several at once, by halving those that fail."""
     passed = np.zeros(len(wanted), bool)
     waiting = deque([np.flatnonzero(wanted)] if wanted.any() else [])

@@ -65,15 +65,18 @@ class CertifiedModel(Predictor, BaseEstimator, metaclass=ABCMeta):
         thread_count(self.n_jobs)  # A bad setting is refused before any training.
         units = Units.build(schema.labels, self.groups, self.trusted)
         usable = int(np.count_nonzero(units.total(schema.varies)))
-        if self._budget_is_automatic:
-            budget = automatic_budget(usable)
-        else:
-            budget = limits.check_budget(self.budget, usable, units.noun)
+        budget = self._budget_for(usable, units.noun)
         self._set_schema(schema)
         self.threat_ = Threat.of(units, budget)
         self.file_form_ = None
         self.provenance_ = Provenance(VERSION, rows)
         self.format_version_ = None
+
+    def _budget_for(self, usable: int, noun: str) -> int:
+        """The budget as a number, for so many units that vary."""
+        if self._budget_is_automatic:
+            return automatic_budget(usable)
+        return limits.check_budget(self.budget, usable, noun)
 
     @property
     def _budget_is_automatic(self) -> bool:

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.models.calibration import probabilities
 from filtrun.models.predictor import Predictor
 from filtrun.models.proposals import mildest_proposal
 from filtrun.models.results import Band, Certificate, Explanation
@@ -267,7 +266,7 @@ class ScorePredictor(LabelPredictor):
             raise ValueError(
                 "This model was saved before filtrun had probabilities. Fit it again to get them."
             )
-        return probabilities(self._array(table, self.rule_.scores), self.temperature_)
+        return self.rule_.probabilities(self._array(table, self.rule_.scores), self.temperature_)
 
     def margin_band(self, X: Any, budget: int | None = None) -> Band:
         """`decision_function`, with bounds that no change to `budget` units can take it past.

@@ -19,6 +19,7 @@ from filtrun.data.schema import MissingCodes, Schema, require_same_columns, stay
 from filtrun.data.tables import SparseTable, Table, as_table
 from filtrun.models.provenance import Provenance
 from filtrun.models.rule import Rule
+from filtrun.progress import progress_bar
 from filtrun.threat.enforcement import Attack, Changes
 from filtrun.threat.threat_model import Threat, Units
 
@@ -140,16 +141,28 @@ class Predictor:
 
     @property
     def _tiling(self) -> "Tiling":
-        return Tiling(self.schema_, self.rule_, self.n_jobs)
+        is_serial = self.n_jobs is None and not self.rule_.takes_threads
+        return Tiling(self.schema_, self.rule_, 1 if is_serial else self.n_jobs)
 
     def _map(self, table: Table, work: Callable[[Array, slice], T], small: bool = False) -> list[T]:
         """`work` of each tile of encoded rows and of its place in the table, in order.
 
         `small` makes the tiles dense, and bounds their size.
         """
-        if small:
-            return self._tiling.map_dense(table, work, _CELLS_AT_ONCE)
-        return self._tiling.map(table, work)
+        tiling = self._tiling
+        run = partial(tiling.map_dense, cells=_CELLS_AT_ONCE) if small else tiling.map
+        if not self.rule_.is_slow:
+            return run(table, work)
+        done: list[int] = []
+        with progress_bar("Answering", patient=True) as update:
+
+            def watched(tile: Array, rows: slice) -> T:
+                result = work(tile, rows)
+                done.append(len(tile))
+                update(sum(done) / len(table), "")
+                return result
+
+            return run(table, watched)
 
     def _array(self, table: Table, work: Callable[[Array], Array]) -> Array:
         """The array that `work` gives for each tile, as one array for the whole table."""

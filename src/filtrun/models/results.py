@@ -227,9 +227,12 @@ class Explanation:
     evidence : ndarray, shape (rows, units)
         What each unit adds to the margin.
     cut : ndarray of bool, shape (rows, units)
-        Where a unit's evidence was truncated to 0, or clipped.
+        Where a unit's evidence was truncated to 0, or clipped. For an erasure model, the units
+        that are to blame where the rule overruled it.
     units : tuple of str
         The units' names.
+    said : ndarray or None
+        For an erasure model, the label that the model gave before the rule.
 
     Examples
     --------
@@ -247,6 +250,7 @@ class Explanation:
     evidence: Array
     cut: Array
     units: tuple[str, ...]
+    said: Array | None = None
 
     def plot(self, row: int = 0, ax: "Axes | None" = None, *, most: int = _MOST_BARS) -> "Axes":
         """Draw one row's evidence as bars: for its label to the right, for its rival to the left.
@@ -306,9 +310,12 @@ class Breakdown:
     evidence : ndarray, shape (rows, units)
         What each unit adds to the prediction, on the target's scale.
     cut : ndarray of bool, shape (rows, units)
-        Where a unit's evidence was truncated to 0, or clipped.
+        Where a unit's evidence was truncated to 0, or clipped. For an erasure model, the units
+        that are to blame where the rule overruled it.
     units : tuple of str
         The units' names.
+    said : ndarray or None
+        For an erasure model, the value that the model gave before the rule.
 
     Examples
     --------
@@ -324,6 +331,7 @@ class Breakdown:
     evidence: Array
     cut: Array
     units: tuple[str, ...]
+    said: Array | None = None
 
     def plot(self, row: int = 0, ax: "Axes | None" = None, *, most: int = _MOST_BARS) -> "Axes":
         """Draw one row's evidence as bars: to the right where it pushes the value up.

@@ -11,6 +11,7 @@ import numpy as np
 from filtrun.arrays import Array, frozen
 from filtrun.data.batching import CsrBatch
 from filtrun.data.schema import Schema
+from filtrun.models.calibration import probabilities
 from filtrun.threat.enforcement import Changes
 from filtrun.threat.threat_model import Threat
 
@@ -35,6 +36,8 @@ class Rule(ABC):
     rows_at_once = 2**20  # more rows than this would push its work out of the cache
     least_rows = 1  # fewer rows than this would not repay a call's own cost
     effort = 1  # the work that one cell takes, against one multiplication
+    is_slow = False  # whether a table can take long enough to want a progress bar
+    takes_threads = True  # whether to use every core where `n_jobs` is not given
 
     evidence: Callable[..., Any]
     propose: Callable[..., Changes]
@@ -185,6 +188,10 @@ class ScoreRule(ClassifierRule):
             radius += holds
         units, trusted = self.lost_units(X)
         return Verdicts(label, radius, units.sum(axis=1) + trusted)
+
+    def probabilities(self, scores: Array, temperature: float) -> Array:
+        """Each class's probability, from `scores`."""
+        return probabilities(scores, temperature)
 
     def _labels_of(self, scores: Array) -> Array:
         return (scores > self.threshold).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)

@@ -1,0 +1,1 @@
+"""Truncation for any model: answers with some units erased bound the answer to the whole row."""

@@ -1,0 +1,271 @@
+"""Encoded rows, written as a user's model takes them: in its container, types and categories.
+
+A model may raise on infinity, a gap or a category that it does not know. So each cell is first
+*tamed* to a value that the model is known to take. That depends on no other cell.
+"""
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from importlib import import_module
+from typing import Any, Self
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.attacks.domain import DEFAULT_REACH, Capacity
+from filtrun.data.schema import Schema
+from filtrun.data.tables import SparseTable, Table, as_table, is_frame
+from filtrun.threat.threat_model import reachable
+
+# Trees convert their input to float32, and refuse what overflows it.
+_FLOAT32 = float(np.finfo(np.float32).max)
+# A column that takes only what it has seen may be one of codes, if it has up to this many values.
+_MOST_CODES = 256
+
+
+@dataclass(frozen=True)
+class Column:
+    """How one column is written.
+
+    Attributes
+    ----------
+    name : str or int
+        Its name in a frame.
+    dtype : str
+        The name of its type.
+    categories : list or None
+        Those that its type declares.
+    ordered : bool
+        Whether they have an order.
+    low, high : float
+        A number is clipped to this range.
+    whole : bool
+        Whether it is rounded.
+    gap : float
+        The encoded value that a gap becomes, which is NaN if the model takes gaps.
+    levels : list of float
+        If the column has only certain values, their encoded forms in order. The nearest is taken.
+    cells : list
+        What is written for each level, and then for a gap if the model takes one.
+    """
+
+    name: Any
+    dtype: str
+    categories: list[Any] | None = None
+    ordered: bool = False
+    low: float = -math.inf
+    high: float = math.inf
+    whole: bool = False
+    gap: float = math.nan
+    levels: list[float] = field(default_factory=list)
+    cells: list[Any] = field(default_factory=list)
+
+
+class InputForm:
+    """The rows that a model takes.
+
+    Parameters
+    ----------
+    container : {"array", "sparse", "pandas", "polars"}
+        What holds them.
+    columns : sequence of Column
+        How each column is written.
+    """
+
+    def __init__(self, container: str, columns: Sequence[Column]) -> None:
+        if container not in ("array", "sparse", "pandas", "polars"):
+            raise ValueError(f"A model's rows cannot be held in {container!r}.")
+        self.container = container
+        self.columns = list(columns)
+        self._low, self._high, self._whole, self._gap = (
+            np.array([getattr(column, name) for column in columns])
+            for name in ("low", "high", "whole", "gap")
+        )
+        self._midpoints = {
+            j: np.divide(column.levels[:-1], 2) + np.divide(column.levels[1:], 2)
+            for j, column in enumerate(columns)
+            if column.cells
+        }
+        types = {column.dtype for column in columns}
+        self._is_uniform = len(types) == 1 and types <= {"float32", "float64", "Float32", "Float64"}
+        self.dtype = np.float32 if types <= {"float32", "Float32"} else np.float64
+
+    @classmethod
+    def of(cls, table: Table, schema: Schema, present: Callable[[Any], Any] | None = None) -> Self:
+        """The form of some training rows, which lets through any value that their types can hold.
+
+        `present` turns the rows into those that the model takes, if they are not that already.
+        """
+        encoded = schema.encode(table)
+        shown = table if present is None else as_table(present(table.data))
+        capacity = Capacity.of(shown)
+        far_low, far_high = reachable(schema, DEFAULT_REACH)
+        low = np.minimum(schema.low, far_low.clip(-_FLOAT32)).clip(capacity.least)
+        high = np.maximum(schema.high, far_high.clip(None, _FLOAT32)).clip(None, capacity.most)
+        columns = []
+        for j, column in enumerate(_typed_columns(shown)):
+            values = encoded[:, j]
+            cells = None if shown.numeric[j] and j not in schema.categories else _cells(shown, j)
+            is_text = cells is not None and any(isinstance(cell, str) for cell in cells)
+            if cells is not None and (is_text or j in schema.categories):
+                columns.append(_with_levels(column, values, cells))
+                continue
+            gap = math.nan if capacity.nullable[j] else _typical(values)
+            whole = bool(capacity.whole[j])
+            columns.append(replace(column, low=low[j], high=high[j], whole=whole, gap=gap))
+        return cls(_container(shown), columns)
+
+    def strict(self, encoded: Array, seen_only: Array, no_gaps: Array) -> "InputForm":
+        """The form in which some columns keep to their training values, and some have no gaps."""
+        columns = list(self.columns)
+        for j in np.flatnonzero(seen_only | no_gaps).tolist():
+            column = columns[j]
+            if no_gaps[j]:
+                column = replace(column, gap=_typical(encoded[:, j]))
+            if seen_only[j] and not column.cells:
+                seen = np.unique(_finite(encoded[:, j])).tolist()
+                column = replace(column, low=seen[0], high=seen[-1])
+                if len(seen) <= _MOST_CODES:
+                    cells = [*seen, math.nan] if math.isnan(column.gap) else seen
+                    column = replace(column, levels=seen, cells=cells)
+            columns[j] = column
+        return InputForm(self.container, columns)
+
+    def to_array(self) -> Array:
+        """The form as the bytes of JSON."""
+        content = {"container": self.container, "columns": list(map(asdict, self.columns))}
+        return np.frombuffer(json.dumps(content, default=_plain).encode(), np.uint8)
+
+    @classmethod
+    def from_array(cls, content: Array) -> Self:
+        """The form that `to_array` wrote."""
+        form = json.loads(content.tobytes())
+        return cls(form["container"], [Column(**column) for column in form["columns"]])
+
+    def tamed(self, X: Array) -> Array:
+        """A copy of some encoded rows, with every number in its column's range."""
+        cells = np.where(np.isnan(X), self._gap, X).clip(self._low, self._high)
+        np.rint(cells, out=cells, where=self._whole)
+        return np.ascontiguousarray(cells, self.dtype)
+
+    def written(self, X: Array) -> Any:
+        """Tamed rows in the model's container."""
+        if self.container == "array" or self.container == "sparse":
+            return self._array(X)
+        library = import_module(self.container)
+        names = [column.name for column in self.columns]
+        if self._is_uniform and not self._midpoints:
+            if self.container == "polars":
+                return library.DataFrame(X, names, orient="row", nan_to_null=True)
+            if self.columns[0].dtype.islower():
+                return library.DataFrame(X, columns=names, copy=False)
+        build = _pandas_series if self.container == "pandas" else _polars_series
+        by_column = np.asfortranarray(X)
+        series = {}
+        for j, column in enumerate(self.columns):
+            cells = by_column[:, j]
+            if column.cells:
+                series[column.name] = build(library, column, column.cells, self._places(j, cells))
+            else:
+                series[column.name] = build(library, column, cells, None)
+        return library.DataFrame(series)
+
+    def _array(self, X: Array) -> Any:
+        dtype = np.dtype(self.columns[0].dtype)
+        if self._midpoints:
+            out = np.empty(X.shape, dtype)
+            for j, column in enumerate(self.columns):
+                cells = X[:, j]
+                if column.cells:
+                    cells = np.array(column.cells, dtype)[self._places(j, cells)]
+                out[:, j] = cells
+        else:
+            out = X.astype(dtype, copy=False)
+        return out if self.container == "array" else import_module("scipy.sparse").csr_matrix(out)
+
+    def _places(self, column: int, cells: Array) -> Array:
+        """Each cell's place among its column's `cells`."""
+        nearest = np.searchsorted(self._midpoints[column], cells)
+        return np.where(np.isnan(cells), len(self.columns[column].cells) - 1, nearest)
+
+
+def _container(table: Table) -> str:
+    if isinstance(table, SparseTable):
+        return "sparse"
+    return next((name for name in ("pandas", "polars") if is_frame(table.data, name)), "array")
+
+
+def _typed_columns(table: Table) -> list[Column]:
+    """Each column, with only its name and its type."""
+    container = _container(table)
+    if container == "pandas":
+        return [
+            Column(name, "category", dtype.categories.tolist(), bool(dtype.ordered))
+            if dtype.name == "category"
+            else Column(name, str(dtype))
+            for name, dtype in table.data.dtypes.items()
+        ]
+    if container == "polars":
+        return [
+            Column(name, "Enum", dtype.categories.to_list())
+            if str(dtype.base_type()) == "Enum"
+            else Column(name, str(dtype.base_type()))
+            for name, dtype in table.data.schema.items()
+        ]
+    return [Column(j, str(table.data.dtype)) for j in range(table.width)]
+
+
+def _cells(table: Table, column: int) -> list[Any]:
+    """A column's cells as the user has them."""
+    if is_frame(table.data, "pandas"):
+        return table.data.iloc[:, column].tolist()
+    if is_frame(table.data, "polars"):
+        return table.data.to_series(column).to_list()
+    return table.numbers(np.array([column]))[:, 0].tolist()
+
+
+def _with_levels(column: Column, encoded: Array, cells: list[Any]) -> Column:
+    """A column that is written only with cells that training saw."""
+    values, first = np.unique(encoded, return_index=True)  # A gap comes last.
+    levels = values[~np.isnan(values)].tolist()
+    gap = math.nan if np.isnan(values[-1]) else _typical(encoded)
+    return replace(column, gap=gap, levels=levels, cells=[cells[row] for row in first.tolist()])
+
+
+def _finite(values: Array) -> Array:
+    """A column's finite values, or a 0 if it has none."""
+    finite = values[np.isfinite(values)]
+    return finite if len(finite) else np.zeros(1)
+
+
+def _typical(values: Array) -> float:
+    return float(np.quantile(_finite(values).astype(np.float64), 0.5, method="lower"))
+
+
+def _plain(cell: Any) -> Any:
+    if isinstance(cell, np.generic):
+        return cell.item()
+    if type(cell).__name__ in ("NAType", "NaTType"):
+        return None
+    raise TypeError(f"A wrapped model's cells must be text or numbers, and one is {cell!r}.")
+
+
+def _pandas_series(pandas: Any, column: Column, cells: Any, places: Array | None) -> Any:
+    """Cells in a column's type: all of them, or those at some places."""
+    dtype = column.dtype
+    if column.categories is not None:
+        dtype = pandas.CategoricalDtype(column.categories, column.ordered)
+    if places is None:
+        return pandas.Series(cells, copy=False).astype(dtype)
+    return pandas.Series(cells, dtype=object).astype(dtype).take(places).reset_index(drop=True)
+
+
+def _polars_series(polars: Any, column: Column, cells: Any, places: Array | None) -> Any:
+    """Cells in a column's type: all of them, or those at some places."""
+    dtype = getattr(polars, column.dtype)
+    if column.categories is not None:
+        dtype = polars.Enum(column.categories)
+    series = polars.Series(cells, nan_to_null=True, strict=False).cast(dtype)
+    return series if places is None else series.gather(places)

@@ -1,0 +1,45 @@
+"""From a model's outputs to scores, and from the scores of erasures to bounds for each change."""
+
+import numpy as np
+
+from filtrun.arrays import Array
+from filtrun.simd.compilation import inlined, kernel
+
+
+@inlined
+def _score(outputs: Array, i: int, scores: Array) -> None:
+    """A value, the second of two classes' margin, or each class's margin over the best other."""
+    count = outputs.shape[1]
+    if count <= 2:
+        last = np.float64(outputs[i, count - 1])
+        scores[0] = last - outputs[i, 0] if count == 2 else last
+        return
+    best = second = -np.inf
+    for c in range(count):
+        output = np.float64(outputs[i, c])
+        second = max(second, min(best, output))
+        best = max(best, output)
+    for c in range(count):
+        scores[c] = outputs[i, c] - (second if outputs[i, c] == best else best)
+
+
+@kernel
+def write_scores(outputs: Array, scores: Array) -> None:
+    """The scores of each row of outputs."""
+    for i in range(len(outputs)):
+        _score(outputs, i, scores[i])
+
+
+@kernel
+def widen_bounds(
+    outputs: Array, rows: Array, sets: Array, subsets: Array, low: Array, high: Array, scores: Array
+) -> None:
+    """Take each erasure's scores into the range of every change that lies in it."""
+    for i in range(len(rows)):
+        _score(outputs, i, scores)
+        row = rows[i]
+        for j in range(subsets.shape[1]):
+            change = subsets[sets[i], j]
+            for c in range(len(scores)):
+                low[row, change, c] = min(low[row, change, c], scores[c])
+                high[row, change, c] = max(high[row, change, c], scores[c])

@@ -1,0 +1,343 @@
+"""Fitting an erasure rule: what answers with units erased, and the slack that it needs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import clone
+
+from filtrun.arrays import Array, prefixed
+from filtrun.data.schema import Schema
+from filtrun.data.targets import strata
+from filtrun.data.training_rows import stretch_folds
+from filtrun.erasure.bounds import (
+    Answerer,
+    Bounds,
+    clipped,
+    labels_of,
+    rows_at_once,
+    settle_labels,
+    toward,
+)
+from filtrun.erasure.imputation import Imputer, fit_imputer
+from filtrun.erasure.input_form import InputForm
+from filtrun.erasure.network import Network
+from filtrun.erasure.network_training import train_network
+from filtrun.erasure.sets import Erasures
+from filtrun.erasure.wrapping import Caller, WrappedModel, find_caller
+from filtrun.progress import Progress
+
+# An automatic slack may cost this much of a classifier's accuracy, and this share of an error.
+MOST_ACCURACY_LOST = 0.01
+MOST_ERROR_GAINED = 0.05
+# Scores lie from −1 to 1, so the last of these slacks clips none.
+NO_CLIPPING = 2.0
+_SLACKS = (*np.arange(99) / 100, 0.99, 0.995, 0.998, 0.999, 0.9995, NO_CLIPPING)
+_VALUE_SLACKS = 100
+_BLENDS = (0.0, 0.5)
+_FOLDS = 5
+# A numeric target is cut into this many ranges, which stand in for classes.
+_RANGES = 4
+# The order of so few rows says nothing of a log, and a fit should not depend on it.
+_FEW_ROWS = 100
+# The slack is set on rows with about so many erasures in all, and between so many rows.
+_ERASURES_FOR_SLACK = 1_500_000
+_ROWS_FOR_SLACK = (300, 3000)
+_ERASURES_FOR_BLEND = 150_000
+_ROWS_FOR_BLEND = (100, 500)
+# The imputer learns from up to so many cells, or so many rows if that is more.
+_IMPUTER_CELLS = 2**23
+_IMPUTER_ROWS = 5000
+# A model that is fitted here sees up to so many copies of each row, and about so many cells in all.
+_COPIES = 8
+_AUGMENTED_CELLS = 2**26
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Distinct training rows.
+
+    Attributes
+    ----------
+    X : ndarray
+        The encoded rows.
+    y : ndarray
+        Their class indices, or their targets.
+    weight : ndarray
+        How much each counts.
+    stratum : ndarray of int
+        Each row's class, or its range of the target.
+    fold : ndarray of int
+        The stretch of its stratum that it is held out in.
+    classes : ndarray or None
+        The labels, or None for a quantity.
+    """
+
+    X: Array
+    y: Array
+    weight: Array
+    stratum: Array
+    fold: Array
+    classes: Array | None
+
+    @classmethod
+    def of(cls, X: Array, y: Array, weight: Array, classes: Array | None) -> Self:
+        """Some rows, with the copies of each joined, so that none is held out from itself."""
+        cells = np.ascontiguousarray(np.column_stack([X, y]), np.float64)
+        keys = cells.view(f"V{cells[0].nbytes}").ravel()
+        _, first, copy_of = np.unique(keys, return_index=True, return_inverse=True)
+        order = np.arange(len(first)) if len(first) < _FEW_ROWS else np.argsort(first)
+        rows = first[order]
+        weight = np.bincount(copy_of, weight)[order]
+        stratum = strata(y[rows], _RANGES, weight) if classes is None else y[rows]
+        fold = stretch_folds(stratum, _FOLDS)
+        return cls(cells[rows, :-1], y[rows], weight, stratum, fold, classes)
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def outputs(self) -> int:
+        """How many outputs a model of them has."""
+        return 1 if self.classes is None else len(self.classes)
+
+    def spread(self, rows: Array, count: int) -> Array:
+        """Up to `count` of some rows, evenly spaced within each stratum."""
+        if len(rows) <= count:
+            return rows
+        by_stratum = rows[np.argsort(self.stratum[rows], kind="stable")]
+        return np.sort(by_stratum[np.arange(count) * len(rows) // count])
+
+
+class Trial(NamedTuple):
+    """An answerer, and the places of some examples that it has not seen."""
+
+    answerer: Answerer
+    rows: Array
+
+
+class Tuning(NamedTuple):
+    """A slack, with the mean held-out loss of the model alone and under the rule."""
+
+    slack: float
+    own_loss: float
+    loss: float
+
+
+@dataclass(frozen=True, eq=False)
+class Trainer:
+    """One fit. Each public method gives the arrays of an `ErasureRule`.
+
+    Attributes
+    ----------
+    examples, schema, erasures
+        The rows, their columns, and what is erased of them.
+    slack : float or None
+        The slack, or None to choose it.
+    seed : int
+        Fixes the fit.
+    progress : callable
+        Is told of each step.
+    """
+
+    examples: Examples
+    schema: Schema
+    erasures: Erasures
+    slack: float | None
+    seed: int
+    progress: Progress
+
+    def network(self) -> dict[str, Array]:
+        """Train our own network."""
+        examples = self.examples
+        held = examples.fold == 0
+        classes = 0 if examples.classes is None else len(examples.classes)
+        self.progress(None, "the network")
+        rows = examples.X, examples.y, examples.weight
+        trial, final = train_network(*rows, classes, self.schema, self.erasures, held, self.seed)
+        answerer = Network(trial, self.schema, self.erasures)
+        tuning = self._tuned([Trial(answerer, np.flatnonzero(held))])
+        limits = (-1, 1) if classes else (examples.y.min(), examples.y.max())
+        return self._arrays(tuning, limits) | prefixed("network.", final)
+
+    def frozen(self, model: Any, form: InputForm) -> dict[str, Array]:
+        """Learn to fill erased cells for a model that stays as it is."""
+        caller = self._caller(model, form)
+        imputers = self._imputers(caller.form)
+        return self._wrapping(caller, caller, imputers)
+
+    def refitted(self, estimator: Any, form: InputForm) -> tuple[Any, dict[str, Array]]:
+        """Fit a copy of an estimator on rows with erased cells filled in. Gives that copy too."""
+        examples = self.examples
+        # The copy is not taught gaps in the columns that have none.
+        known = form.strict(examples.X, np.zeros(self.schema.width, bool), ~self.schema.gaps)
+        imputers = self._imputers(known)
+        X, source = self._augmented(known, imputers)
+        y = examples.y if examples.classes is None else examples.classes[examples.y]
+
+        def fitted(rows: Array, step: str) -> Any:
+            self.progress(None, step)
+            return clone(estimator).fit(known.written(X[rows]), y[source[rows]])
+
+        is_held = examples.fold[source] == 0
+        trial = self._caller(fitted(~is_held, "the model, without a fifth of the rows"), form)
+        model = fitted(np.ones(len(X), bool), "the model on all rows")
+        first = {fold: imputer for fold, imputer in imputers.items() if fold == 0}
+        return model, self._wrapping(trial, self._caller(model, form), first)
+
+    def _caller(self, model: Any, form: InputForm) -> Caller:
+        examples = self.examples
+        rows = self._imputer_rows(np.arange(len(examples)))
+        targets = examples.y[rows], examples.weight[rows], examples.classes
+        return find_caller(model, form, examples.X[rows], *targets)
+
+    def _imputer_rows(self, rows: Array) -> Array:
+        return self.examples.spread(rows, max(_IMPUTER_ROWS, _IMPUTER_CELLS // self.schema.width))
+
+    def _imputer_arrays(self, form: InputForm, rows: Array) -> dict[str, Array]:
+        examples = self.examples
+        rows = self._imputer_rows(rows)
+        known = form.tamed(examples.X[rows]), examples.stratum[rows], examples.weight[rows]
+        arrays = fit_imputer(*known, self.schema, self.erasures, self.seed)
+        if examples.classes is None:
+            arrays["owner"][:] = 0
+        return arrays
+
+    def _imputers(self, form: InputForm) -> dict[int, Imputer]:
+        """For each fold, an imputer that has not seen it. It would know its own rows too well."""
+        fold = self.examples.fold
+        found = {}
+        for held in np.unique(fold[fold >= 0]).tolist():
+            self.progress(None, f"the fills for part {held + 1} of {_FOLDS}")
+            arrays = self._imputer_arrays(form, np.flatnonzero(fold != held))
+            found[held] = Imputer(arrays, self.erasures, self.examples.outputs)
+        return found
+
+    def _augmented(self, form: InputForm, imputers: dict[int, Imputer]) -> tuple[Array, Array]:
+        """Copies of the rows by weight, most with an erasure filled in, and their sources."""
+        examples = self.examples
+        rng = np.random.default_rng(self.seed)
+        copies = int(np.clip(_AUGMENTED_CELLS // examples.X.size, 2, _COPIES))
+        counts = np.maximum(np.rint(copies * examples.weight / examples.weight.mean()), 1)
+        source = np.repeat(np.arange(len(examples)), counts.astype(np.intp))
+        is_erased = np.diff(source, prepend=-1) == 0  # The first copy of each row stays whole.
+        tamed = form.tamed(examples.X)
+        X = tamed[source]
+        for fold, imputer in imputers.items():
+            rows = np.flatnonzero(examples.fold == fold)
+            places = np.flatnonzero(is_erased & (examples.fold[source] == fold))
+            sets = rng.integers(len(self.erasures.sets), size=len(places))
+            within = np.searchsorted(rows, source[places])
+            X[places], _ = imputer.filled(imputer.read(tamed[rows]), within, sets)
+        return X, source
+
+    def _wrapping(
+        self, trial: Caller, final: Caller, imputers: dict[int, Imputer]
+    ) -> dict[str, Array]:
+        """The arrays around a model, with the blend that certifies most at its own slack."""
+        examples = self.examples
+        outcomes = []
+        for blend in _BLENDS[: 1 if examples.classes is None else None]:
+            trials = [
+                Trial(WrappedModel(trial, imputer, blend), np.flatnonzero(examples.fold == fold))
+                for fold, imputer in imputers.items()
+            ]
+            tuning = self._tuned(trials)
+            certified = 0.0 if examples.classes is None else self._certified(trials, tuning.slack)
+            outcomes.append((certified, blend, tuning))
+        _, blend, tuning = max(outcomes, key=lambda outcome: outcome[0])
+        imputer_arrays = self._imputer_arrays(final.form, np.arange(len(examples)))
+        return (
+            self._arrays(tuning, final.limits)
+            | {"blend": np.array([blend])}
+            | prefixed("model.", final.to_arrays())
+            | prefixed("imputer.", imputer_arrays)
+        )
+
+    def _arrays(self, tuning: Tuning, limits: Sequence[float]) -> dict[str, Array]:
+        return {
+            "blocks": self.erasures.of_unit,
+            "slack": np.array([tuning.slack], np.float64),
+            "limits": np.array(limits, np.float64),
+            "price": np.array([tuning.own_loss, tuning.loss], np.float64),
+        }
+
+    def _searches(
+        self, trials: Sequence[Trial], erasures: int, row_range: tuple[int, int], step: str
+    ) -> Iterator[tuple[Array, Bounds]]:
+        """The bounds of as many of the trials' rows as have about so many erasures."""
+        wanted = int(np.clip(erasures // len(self.erasures.sets), *row_range))
+        at_once = rows_at_once(self.erasures, self.examples.outputs)
+        for number, (answerer, rows) in enumerate(trials):
+            self.progress(number / len(trials), step)
+            rows = self.examples.spread(rows, wanted // len(trials))
+            for start in range(0, len(rows), at_once):
+                part = rows[start : start + at_once]
+                yield part, Bounds(answerer, self.erasures, self.examples.X[part])
+
+    def _tuned(self, trials: Sequence[Trial]) -> Tuning:
+        """The least slack whose price is low enough on the trials' rows, or the stated one."""
+        examples = self.examples
+        least = self.slack or 0.0
+        found = []
+        for rows, bounds in self._searches(
+            trials, _ERASURES_FOR_SLACK, _ROWS_FOR_SLACK, "the slack"
+        ):
+            if examples.classes is None:
+                bounds.settle_scores(least)
+            else:
+                settle_labels(bounds, least)
+            found.append((rows, bounds.own, *bounds.limits()))
+        if not found:  # No row could be spared.
+            return Tuning(least, np.nan, np.nan)
+        rows, own, floor, ceiling = map(np.concatenate, zip(*found, strict=True))
+        price = _value_price if examples.classes is None else _label_price
+        slacks, mean_losses, allowed = price(
+            examples.y[rows], examples.weight[rows], own, floor, ceiling
+        )
+        own_losses = mean_losses(own)
+        for slack in slacks if self.slack is None else [self.slack]:
+            losses = mean_losses(clipped(own, floor, ceiling, slack))
+            if (losses <= allowed(own_losses)).all():
+                break
+        return Tuning(float(slack), own_losses[0], losses[0])
+
+    def _certified(self, trials: Sequence[Trial], slack: float) -> float:
+        """The weight of the trials' rows that have the right label under every erasure."""
+        examples = self.examples
+        total = 0.0
+        for rows, bounds in self._searches(
+            trials, _ERASURES_FOR_BLEND, _ROWS_FOR_BLEND, "the blend"
+        ):
+
+            def is_certified(bounds: Bounds = bounds, y: Array = examples.y[rows]) -> Array:
+                return toward(y, bounds.low, bounds.high, 0.0)[0].min(axis=1) > slack
+
+            bounds.ask_while(is_certified)
+            total += examples.weight[rows] @ is_certified()
+        return total
+
+
+# The slacks to try, the mean losses of some scores, and the most that those may be.
+Price = tuple[Sequence[float], Callable[[Array], Array], Callable[[Array], Array]]
+
+
+def _label_price(y: Array, weight: Array, own: Array, floor: Array, ceiling: Array) -> Price:
+    """A classifier's losses are its rates of error, overall and balanced."""
+    balanced = weight / np.bincount(y, weight)[y]
+    shares = np.array([weight / weight.sum(), balanced / balanced.sum()])
+    most_lost = np.nextafter(np.float32(MOST_ACCURACY_LOST), 1)  # A point exactly is allowed.
+    return _SLACKS, lambda scores: shares @ (labels_of(scores) != y), lambda own: own + most_lost
+
+
+def _value_price(y: Array, weight: Array, own: Array, floor: Array, ceiling: Array) -> Price:
+    """A regressor's loss is its mean absolute error."""
+    beyond = np.abs(clipped(own, floor, ceiling, 0.0) - own)
+    slacks = [0.0, *np.quantile(beyond, np.linspace(0, 1, _VALUE_SLACKS + 1))]
+    shares = weight[None] / weight.sum()
+    return (
+        slacks,
+        lambda scores: shares @ np.abs(scores[:, 0] - y),
+        lambda own: own * (1 + MOST_ERROR_GAINED),
+    )
