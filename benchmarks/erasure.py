@@ -43,7 +43,7 @@ TEP_WINDOW = 10
 QUARTERS = 4
 STRETCHES_A_QUARTER = 3
 TIMED_ERASURES = 200_000
-LIGHTGBM = {"verbose": -1, "random_state": 0}
+LIGHTGBM = {"verbose": -1, "random_state": 0, "n_jobs": 1}
 
 Loader = Callable[[str], Data]
 
@@ -141,7 +141,7 @@ def refitted(data_of: Loader, names: list[str], _: int) -> Iterator[tuple[str, l
 
 def regression(data_of: Loader, names: list[str], seeds: int) -> Iterator[tuple[str, list[float]]]:
     print(
-        "| Data | Evidence | Worst | FilTrun | Worst | Network | Worst | Frozen LightGBM | Guarded | Worst |"
+        "| Data | Evidence | Worst | FilTrun | Worst | Network | Worst | LightGBM | Frozen | Worst |"
     )
     for data in map(data_of, (name for name in REGRESSION_CASES if name in names)):
         constant = np.abs(data.y_test - np.median(data.y_train)).mean()
@@ -165,9 +165,7 @@ def regression(data_of: Loader, names: list[str], seeds: int) -> Iterator[tuple[
 
 def speed(data_of: Loader, names: list[str], _: int) -> Iterator[tuple[str, list[float]]]:
     """On one core. LightGBM's time on all the erased rows is taken on as many whole ones."""
-    print(
-        "| Data | Units | certify / all erased rows | predict / LightGBM's | Network's certify / its products |"
-    )
+    print("| Data | Units | certify / erased rows | predict / LightGBM | Network / products |")
     for data in map(data_of, (name for name in WRAPPED_CASES if name in names)):
         trees, model = guarded(data)
         own = filtrun.ErasureClassifier(groups=data.groups, n_jobs=1).fit(
@@ -177,7 +175,6 @@ def speed(data_of: Loader, names: list[str], _: int) -> Iterator[tuple[str, list
         rng = np.random.default_rng(0)
         units = len(model.units_)
         few, some = (rng.choice(data.X_test, TIMED_ERASURES // each) for each in (erasures, units))
-        trees.set_params(n_jobs=1)
         with threadpool_limits(1):
             a_row = seconds(partial(trees.predict_proba, few.repeat(erasures // 4, 0))) / (
                 erasures // 4

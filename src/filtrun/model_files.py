@@ -45,8 +45,8 @@ _COLUMN_ARRAYS = {
 Model = TypeVar("Model", bound=Predictor)
 
 FORMAT_VERSION = 3
-# Format 3 adds only missing codes. A model without any stays open to the releases that read this.
-_VERSION_WITHOUT_CODES = 2
+# Format 3 adds missing codes and erasure models. Other models stay open to earlier releases.
+_EARLIER_VERSION = 2
 # A safetensors file begins with the length of its JSON header.
 _HEADER_LENGTH = struct.Struct("<Q")
 
@@ -292,9 +292,10 @@ def save(model: "CertifiedModel", path: str | os.PathLike[str]) -> None:
         )
     text = json.dumps(describe(model, kind, settings))
     tensors = tensors_of(model)
+    is_new = model.schema_.missing or kind.name == "erasure"
     metadata = {
         "format": "filtrun",
-        "version": str(FORMAT_VERSION if model.schema_.missing else _VERSION_WITHOUT_CODES),
+        "version": str(FORMAT_VERSION if is_new else _EARLIER_VERSION),
         "model": text,
         "sha256": _checksum(text, tensors),
     }
