@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from filtrun.data.schema import Schema
+from filtrun.erasure import network_training
 from filtrun.erasure.kernels import network as kernels
 from filtrun.erasure.network import LARGEST_ACTIVATION, WEIGHT_ALLOWANCE, Network
 from filtrun.erasure.network_training import train_network
@@ -148,9 +149,11 @@ def test_new_rows_are_right_whichever_blocks_are_erased(mixed):
 
 
 @pytest.mark.parametrize("classes", [3, 0])
-def test_the_trial_network_has_not_seen_the_held_rows(classes):
+@pytest.mark.parametrize("most_rows", [30, 60], ids=["sampled", "all"])
+def test_the_trial_network_has_not_seen_the_held_rows(classes, most_rows, monkeypatch):
+    monkeypatch.setattr(network_training, "_MOST_ROWS", most_rows)
     X, y = sensors(60)
-    held = np.arange(60) < 15
+    held = np.arange(60) % 4 == 3
     first = fitted(X, y, classes, held=held)
     second = fitted(X + 9 * held[:, None], np.where(held, 2 - y, y), classes, held=held)
     assert same_arrays(first.trial, second.trial)
@@ -180,6 +183,16 @@ def test_the_heavier_label_wins_where_rows_are_alike():
     y = np.arange(20) % 2
     model = fitted(np.zeros((20, 3)), y, 2, weight=1.0 + 4 * y)
     assert (whole(model.network, model.X)[:, 1] > 0.75).all()
+
+
+def test_noise_does_not_bury_a_fine_difference_between_columns():
+    rng = np.random.default_rng(0)
+    y = np.arange(600) % 2
+    X = np.repeat(rng.standard_normal((600, 3)), 2, axis=1)
+    X[:, ::2] += 0.4 * (y[:, None] - 0.5)
+    model = fitted(X[:400], y[:400], 2, [0, 0, 1, 1, 2, 2])
+    answers = all_erased(model.network, X[400:], model.erasures.sets)
+    assert answers[np.arange(200), :, y[400:]].min(axis=1).mean() > 0.7
 
 
 def test_a_gap_is_a_value():

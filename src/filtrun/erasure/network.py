@@ -19,6 +19,7 @@ import numpy as np
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
 from filtrun.erasure.kernels import network as kernels
+from filtrun.erasure.sets import Erasures
 
 # float32 holds every whole number up to this.
 _EXACT = 2**24
@@ -55,7 +56,7 @@ class Wiring:
         The rows of the embedding.
     """
 
-    def __init__(self, schema: Schema, erasures: Any) -> None:
+    def __init__(self, schema: Schema, erasures: Erasures) -> None:
         block_of = np.asarray(erasures.of_column)
         self.blocks = branches = int(erasures.blocks)
         if block_of.shape != (schema.width,) or ((block_of < -1) | (block_of >= branches)).any():
@@ -130,6 +131,8 @@ class Network:
         All that a model file needs to hold of it.
     outputs : int
         The number of classes, or 1 for a quantity.
+    rounding : float
+        By how much an answer may differ in another batch, which is not at all.
 
     Raises
     ------
@@ -137,7 +140,7 @@ class Network:
         If the arrays do not fit each other or the columns, or would make a sum inexact.
     """
 
-    def __init__(self, arrays: dict[str, Array], schema: Schema, erasures: Any) -> None:
+    def __init__(self, arrays: dict[str, Array], schema: Schema, erasures: Erasures) -> None:
         self._wiring = Wiring(schema, erasures)
         _check(arrays, self._wiring)
         self.arrays = {name: frozen(array) for name, array in arrays.items()}

@@ -5,11 +5,12 @@ two rival classes or towards a high and a low value. Those of the third are rand
 is never a view, so the network does not learn to lean on a block that the rule could overrule.
 
 Cells get noise, which stands in for new subjects and drifting sensors. Where classes differ only
-finely, noise would bury the difference, so it is turned down until it causes few errors.
+finely, noise would bury the difference, so it is turned down until it causes few errors. A
+quantity gets only the least noise.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from filtrun.erasure.network import (
     by_branch,
     largest_term,
 )
+from filtrun.erasure.sets import Erasures
 
 # The layers' widths. A branch of a column or two has half the first.
 _FIRST = 32
@@ -41,32 +43,36 @@ _TARGET_SCORE_STEP = 2.0**-12
 # A target is absurd if it is outside the fences by this many times their distance.
 _ABSURD = 10.0
 
-# Training could not go through more rows than these more than a few times.
+# A larger table is sampled, since the steps would go through it only a few times.
 _MOST_ROWS = 2**15
-_BATCH = 128
+_BATCH = 64
 _LEAST_BATCH = 32
+_LEAST_BATCHES = 8
+_QUEUED_BATCHES = 100
+# The steps beyond the least are limited by the epochs, by the table's cells, and by the work.
 _EPOCHS = 100
 _LEAST_STEPS = 100
 _CELLS_A_STEP = 20
 # Work is counted in weights that one row passes through, and this much takes a few seconds.
-_WORK = 7e9
+_WORK = 8e9
 _WORK_A_VIEW = 7000
 _WORK_AN_OUTPUT = 80
+_WORK_AN_UPDATE = 8
 
+# The first biases start within this of 0, so that neurons bend at different scores.
 _FIRST_BIAS = 0.5
-_RATE = 0.01
-_WEIGHT_DECAY = 0.3
-# As shares of the steps: the rate's rise and fall, the trial, and the span of the moving average.
+_RATE = 0.007
+_WEIGHT_DECAY = 0.5
+# The rate's rise and fall, as shares of one cycle. The held rows come in for a second cycle.
 _WARM_UP = 0.05
 _COOL_DOWN = 0.5
-_TRIAL = 0.6
+# The first cycle, and the span of the weights' moving average, as shares of all steps.
+_TRIAL = 0.5
 _AVERAGED = 0.08
 
 # The weights in the loss of the worse search, the milder one, and the random view.
-_CLASS_VIEWS = (1.0, 0.1, 0.3)
-_VALUE_VIEWS = (1.0, 0.5, 0.0)
-# A search's loss is −log(p + this), so that rows that cannot be certified do not take over.
-_LOSS_BOUND = 0.3
+_CLASS_VIEWS = (1.0, 0.2, 0.4)
+_VALUE_VIEWS = (1.0, 0.3, 0.0)
 _HUBER_WIDTH = 0.2
 # Smaller probabilities than exp of this would lead to subnormal gradients, which are slow.
 _LEAST_LOGIT = -20.0
@@ -80,10 +86,10 @@ _SHIFT = 0.7
 _LEAST_ERRORS = 0.02
 _ERRORS = 0.1
 _LEVEL_SPEED = 40.0
-# A category of n rows is read as a gap in this many of n + this many draws, as an unseen one is.
+# A category of n rows is read as a gap, as an unseen one is, in _RARE of n + _RARE draws.
 _RARE = 2
 
-# Activations can be this many times the largest of these rows' before they are clipped.
+# An activation is clipped at this many times the largest in a sample of rows.
 _HEADROOM = 2.0
 _CALIBRATION_ROWS = 256
 
@@ -94,7 +100,7 @@ def train_network(
     weight: Array,
     classes: int,
     schema: Schema,
-    erasures: Any,
+    erasures: Erasures,
     held: Array,
     seed: int,
 ) -> tuple[dict[str, Array], dict[str, Array]]:
@@ -132,10 +138,10 @@ def train_network(
     batches = _Batches(seen, wiring, curves, rng)
     trial = None
     if held.any():
-        learner.learn(batches, until=_TRIAL)
+        learner.learn(batches, _TRIAL)
         trial = curves | learner.quantized(batches)
         batches = _Batches(_distinct_rows(X, y, weight), wiring, curves, rng)
-    learner.learn(batches, until=1.0)
+    learner.learn(batches, 1 - _TRIAL if trial else 1)
     final = curves | learner.quantized(batches)
     return trial or final, final
 
@@ -231,7 +237,7 @@ class _Batches:
         """The slots, values and targets of some rows, at this level of noise."""
         rng, wiring = self.rng, self.wiring
         if len(self.queue) < count:
-            size = max(len(self.y), _EPOCHS * count)
+            size = max(len(self.y), _QUEUED_BATCHES * count)
             self.queue = rng.permutation(_systematic_sample(self.weight, size, rng.random()))
         rows, self.queue = self.queue[:count], self.queue[count:]
         slots, values = self.slots[rows], self.values[rows]
@@ -284,10 +290,10 @@ class _Learner:
         self.gradient = self._named(self.flat_gradient)
         self._initialize()
 
-        self.batch = min(_BATCH, max(_LEAST_BATCH, rows // 8))
+        self.batch = min(_BATCH, max(_LEAST_BATCH, rows // _LEAST_BATCHES))
         work = (wiring.branches * _SHARED + 2 * columns) * first
         work += (_WORK_A_VIEW + _WORK_AN_OUTPUT * classes) * (erased + 1)
-        affordable = _WORK / (self.batch * work + 8 * size)
+        affordable = _WORK / (self.batch * work + _WORK_AN_UPDATE * size)
         useful = min(_EPOCHS * rows / self.batch, rows * columns / _CELLS_A_STEP)
         self.steps = int(max(_LEAST_STEPS, classes, min(affordable, _LEAST_STEPS + useful)))
         self.step = 0
@@ -311,13 +317,13 @@ class _Learner:
             layer = weights[f"{name}_weights"]
             layer[:] = rng.standard_normal(layer.shape) / math.sqrt(layer[..., 0].size)
 
-    def learn(self, batches: _Batches, until: float) -> None:
-        """Go on until this share of the steps is done."""
-        while self.step < until * self.steps:
-            done = self.step / self.steps
+    def learn(self, batches: _Batches, share: float) -> None:
+        """Take this share of the steps, at a rate that rises from 0 and falls back."""
+        steps = round(share * self.steps)
+        for done in (np.arange(steps) + 0.5) / steps:
             self.step += 1
             self._find_gradient(batches)
-            rate = _RATE * min(1, self.step / (_WARM_UP * self.steps), (1 - done) / _COOL_DOWN)
+            rate = _RATE * min(1, done / _WARM_UP, (1 - done) / _COOL_DOWN)
             debiased = rate * math.sqrt(1 - kernels.SQUARES_KEPT**self.step)
             newest = 1 / min(self.step, _AVERAGED * self.steps)
             rates = np.array([debiased, rate * _WEIGHT_DECAY, newest], np.float32)
@@ -434,15 +440,16 @@ def _head(weights: dict[str, Array], sums: Array) -> tuple[Array, Array, Array]:
 
 
 def _class_gradient(logits: Array, y: Array) -> Array:
-    """The gradient of the cross-entropy, which is bounded in the views that were searched for."""
+    """The gradient of the cross-entropy.
+
+    A bounded loss would give up on hard rows and be sure of wrong answers, which takes much slack.
+    """
     rows = np.arange(len(y))
     errors = np.exp(np.maximum(logits - logits.max(axis=2, keepdims=True), _LEAST_LOGIT))
     errors /= errors.sum(axis=2, keepdims=True)
     own = errors[rows, :, y]
     errors[rows, :, y] -= 1
-    shares = _view_shares(-own, _CLASS_VIEWS)
-    shares[:, :-1] *= own[:, :-1] / (own[:, :-1] + _LOSS_BOUND)
-    return errors * shares[..., None]
+    return errors * _view_shares(-own, _CLASS_VIEWS)[..., None]
 
 
 def _value_gradient(scores: Array, y: Array) -> Array:

@@ -113,8 +113,8 @@ class ErasureRule(Rule):
 
     def _network(self, outputs: int) -> Answerer:
         network = Network(arrays_under("network.", self.arrays), self.schema, self.erasures)
-        if network.outputs != outputs:
-            raise ValueError("The network does not have an output for each class.")
+        if network.outputs != outputs or ("targets" in network.arrays) != (outputs == 1):
+            raise ValueError("The network's outputs do not suit the model's target.")
         return network
 
     def _wrapped(self, outputs: int) -> Answerer:
