@@ -371,6 +371,12 @@ class ErasureRegressor(_ErasureModel, CertifiedRegressor):
         """
         return replace(super().explain(X), said=self.overrulings(X).said)
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # scikit-learn scores a target that rests on one column, which the network will not lean on.
+        tags.regressor_tags.poor_score = self.estimator is None and self.budget != 0
+        return tags
+
     def _fit(self, table: Table, targets: Array, weight: Array | None) -> ErasureValueRule:
         weight = np.ones(len(targets)) if weight is None else weight
         arrays, model = self._train(table, targets, weight, None)
