@@ -18,7 +18,6 @@ from filtrun.erasure.bounds import (
     labels_of,
     rows_at_once,
     settle_labels,
-    toward,
 )
 from filtrun.erasure.imputation import Imputer, fit_imputer
 from filtrun.erasure.input_form import InputForm
@@ -35,7 +34,9 @@ MOST_ERROR_GAINED = 0.05
 NO_CLIPPING = 2.0
 _SLACKS = (*np.arange(99) / 100, 0.99, 0.995, 0.998, 0.999, 0.9995, NO_CLIPPING)
 _VALUE_SLACKS = 100
-_BLENDS = (0.0, 0.5)
+# The imputer's share in an erased answer. From a half on it can outvote a model that is sure, and
+# on rows unlike its own it is often wrong.
+_BLEND = 0.25
 _FOLDS = 5
 # A numeric target is cut into this many ranges, which stand in for classes.
 _RANGES = 4
@@ -44,8 +45,6 @@ _FEW_ROWS = 100
 # The slack is set on rows with about so many erasures in all, and between so many rows.
 _ERASURES_FOR_SLACK = 1_500_000
 _ROWS_FOR_SLACK = (300, 3000)
-_ERASURES_FOR_BLEND = 150_000
-_ROWS_FOR_BLEND = (100, 500)
 # The imputer learns from up to so many cells, or so many rows if that is more.
 _IMPUTER_CELLS = 2**23
 _IMPUTER_ROWS = 5000
@@ -235,18 +234,15 @@ class Trainer:
     def _wrapping(
         self, trial: Caller, final: Caller, imputers: dict[int, Imputer]
     ) -> dict[str, Array]:
-        """The arrays around a model, with the blend that certifies most at its own slack."""
+        """The arrays around the final model, with the slack that the trial one needs."""
         examples = self.examples
-        outcomes = []
-        for blend in _BLENDS[: 1 if examples.classes is None else None]:
-            trials = [
+        blend = 0.0 if examples.classes is None else _BLEND
+        tuning = self._tuned(
+            [
                 Trial(WrappedModel(trial, imputer, blend), np.flatnonzero(examples.fold == fold))
                 for fold, imputer in imputers.items()
             ]
-            tuning = self._tuned(trials)
-            certified = 0.0 if examples.classes is None else self._certified(trials, tuning.slack)
-            outcomes.append((certified, blend, tuning))
-        _, blend, tuning = max(outcomes, key=lambda outcome: outcome[0])
+        )
         imputer_arrays = self._imputer_arrays(final.form, np.arange(len(examples)))
         return (
             self._arrays(tuning, final.limits)
@@ -263,14 +259,12 @@ class Trainer:
             "price": np.array([tuning.own_loss, tuning.loss], np.float64),
         }
 
-    def _searches(
-        self, trials: Sequence[Trial], erasures: int, row_range: tuple[int, int], step: str
-    ) -> Iterator[tuple[Array, Bounds]]:
-        """The bounds of as many of the trials' rows as have about so many erasures."""
-        wanted = int(np.clip(erasures // len(self.erasures.sets), *row_range))
+    def _searches(self, trials: Sequence[Trial]) -> Iterator[tuple[Array, Bounds]]:
+        """The bounds of as many of the trials' rows as the slack is set on."""
+        wanted = int(np.clip(_ERASURES_FOR_SLACK // len(self.erasures.sets), *_ROWS_FOR_SLACK))
         at_once = rows_at_once(self.erasures, self.examples.outputs)
         for number, (answerer, rows) in enumerate(trials):
-            self.progress(number / len(trials), step)
+            self.progress(number / len(trials), "the slack")
             rows = self.examples.spread(rows, wanted // len(trials))
             for start in range(0, len(rows), at_once):
                 part = rows[start : start + at_once]
@@ -281,9 +275,7 @@ class Trainer:
         examples = self.examples
         least = self.slack or 0.0
         found = []
-        for rows, bounds in self._searches(
-            trials, _ERASURES_FOR_SLACK, _ROWS_FOR_SLACK, "the slack"
-        ):
+        for rows, bounds in self._searches(trials):
             if examples.classes is None:
                 bounds.settle_scores(least)
             else:
@@ -302,21 +294,6 @@ class Trainer:
             if (losses <= allowed(own_losses)).all():
                 break
         return Tuning(float(slack), own_losses[0], losses[0])
-
-    def _certified(self, trials: Sequence[Trial], slack: float) -> float:
-        """The weight of the trials' rows that have the right label under every erasure."""
-        examples = self.examples
-        total = 0.0
-        for rows, bounds in self._searches(
-            trials, _ERASURES_FOR_BLEND, _ROWS_FOR_BLEND, "the blend"
-        ):
-
-            def is_certified(bounds: Bounds = bounds, y: Array = examples.y[rows]) -> Array:
-                return toward(y, bounds.low, bounds.high, 0.0)[0].min(axis=1) > slack
-
-            bounds.ask_while(is_certified)
-            total += examples.weight[rows] @ is_certified()
-        return total
 
 
 # The slacks to try, the mean losses of some scores, and the most that those may be.
