@@ -47,6 +47,9 @@ class Presented:
     estimator: Any
     present: Any
 
+    def __sklearn_clone__(self) -> "Presented":
+        return self  # A deep copy would cost as much as the model, and some cannot be copied.
+
 
 class _ErasureModel(CertifiedModel):
     """What the classifier and the regressor share."""
