@@ -84,14 +84,15 @@ def fallback_attack(
     schema: Schema,
     threat: Threat,
     anchors: Array | None = None,
+    source: Table | None = None,
 ) -> Attack:
     """The attack on a model of ours that has none of its own.
 
     With `anchors` the model is a regressor, and each row's prediction ends as far from its anchor
-    as can be found.
+    as can be found. Cells get the values of `source`, which by default is the table itself.
     """
     rng = np.random.default_rng(0)
-    domain = Domain.of(table, table, DEFAULT_REACH, rng, schema)
+    domain = Domain.of(table, table if source is None else source, DEFAULT_REACH, rng, schema)
     queries = np.full(len(table), _FALLBACK_QUERIES)
     if anchors is None:
         return search_attack(
