@@ -10,9 +10,17 @@ import polars as pl
 import pytest
 from distributed import Client, LocalCluster
 from helpers import blobs
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
-from filtrun import ClippedClassifier, EvidenceClassifier, certified_scorer, theory
+from filtrun import (
+    ClippedClassifier,
+    ErasureClassifier,
+    EvidenceClassifier,
+    certified_scorer,
+    theory,
+)
 
 X, y = blobs(6000, 100, classes=3, shift=0.4)
 
@@ -62,6 +70,22 @@ def test_a_cluster_certifies_a_folder_of_parquet_files(model, client, tmp_path):
         pl.DataFrame(part).write_parquet(path)
     jobs = client.map(lambda path: model.certify(pl.read_parquet(path).to_numpy()).radius, paths)
     np.testing.assert_array_equal(np.concatenate(client.gather(jobs)), model.certify(X).radius)
+
+
+@pytest.mark.parametrize("wraps", [False, True])
+def test_an_erasure_model_answers_alike_in_threads_joblib_and_a_cluster(wraps, client):
+    rows, labels = blobs(300, 6)
+    own = FrozenEstimator(LogisticRegression().fit(rows[:100], labels[:100])) if wraps else None
+    model = ErasureClassifier(own, n_jobs=2).fit(rows[100:200], labels[100:200])
+    parts = np.split(rows, 4)
+    expected = model.certify(rows).radius
+    assert 0 < expected.mean() < 1
+
+    with ThreadPoolExecutor(4) as pool:
+        in_threads = list(pool.map(model.certify, parts))
+    in_joblib = joblib.Parallel(2, max_nbytes=100)(map(joblib.delayed(model.certify), parts))
+    for found in (in_threads, in_joblib, client.gather(client.map(model.certify, parts))):
+        np.testing.assert_array_equal(np.concatenate([each.radius for each in found]), expected)
 
 
 def test_searches_and_monte_carlo_runs_spread_through_joblib(client):

@@ -169,7 +169,7 @@ ON_NUMBERS = DecisionTreeClassifier().fit(FRAME[NUMBERS], STATE)
         (
             DecisionTreeClassifier().fit(FRAME[NUMBERS].to_numpy(), WORN),
             "mine:model data.csv --target worn",
-            "reads 3 columns, and the audit has 8",
+            "reads 3 columns, and the table has 8",
         ),
     ],
 )

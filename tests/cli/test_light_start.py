@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from filtrun import ErasureClassifier, ErasureRegressor, save
 from filtrun.cli.app import run
 
 KEPT = Path(__file__).parents[1] / "models" / "format2"
@@ -41,6 +42,12 @@ def test_the_commands_that_only_answer_load_neither_scikit_learn_nor_scipy(tmp_p
     evidence = str(KEPT / "evidence.filtrun")
     commands += [["inspect", evidence], ["export", evidence, "-o", "model.c"]]
     commands += [["explain", evidence, "rows.csv", "--row", "0"]]
+    numbers = rows.select(pl.selectors.float()).fill_nan(None).fill_null(0)
+    first = numbers.to_series().rank()
+    save(ErasureClassifier().fit(numbers, first > first.median()), "network")
+    save(ErasureRegressor().fit(numbers, first), "value_network")
+    commands += [["predict", "network", "rows.csv", "--probabilities", "--suspects", "-o", "o.csv"]]
+    commands += [["predict", "value_network", "rows.csv", "-o", "o.csv"], ["inspect", "network"]]
     for each in commands:  # Compiling a kernel does need SciPy, so the cache is filled first.
         assert run(each) == 0
 

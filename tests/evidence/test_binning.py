@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from evidence_rules import random_rule
-from filtrun.data.frames import as_table
 from scipy import sparse
 
 from filtrun import EvidenceClassifier, EvidenceRegressor

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from helpers import blobs, only_kinds
 
-from filtrun import ClippedClassifier, EvidenceClassifier, FilTrunClassifier
+from filtrun import ClippedClassifier, ErasureClassifier, EvidenceClassifier, FilTrunClassifier
 from filtrun.selection import choice as choosing
 from filtrun.selection.choice import Standing, choose_model, compare
 from filtrun.selection.figures import Sample
@@ -70,6 +70,28 @@ def test_a_rival_that_cannot_be_fitted_is_out_with_its_reason(quick_kinds, monke
     assert type(choice.model) is ClippedClassifier
     assert choice.refusals == {"filtrun": "Too wide."}
     assert choice.unused.sum() == 60
+
+
+def test_the_network_is_left_out_at_a_budget_for_which_it_has_too_many_units(monkeypatch):
+    only_kinds(monkeypatch, "clipped", "erasure")
+    monkeypatch.setattr(ErasureClassifier, "fit", lambda *_: pytest.fail("It was fitted."))
+    choice = choose_model(labelled(*blobs(60, 36, shift=3)))
+    assert (choice.kind, choice.model.budget_, choice.refusals) == ("clipped", 3, {})
+
+
+def test_a_slow_rival_that_is_clearly_behind_is_dropped_after_two_parts(monkeypatch):
+    only_kinds(monkeypatch, "clipped", "erasure")
+    fits = []
+    fit = ErasureClassifier.fit
+
+    def mislearn(model, X, y, weight):
+        fits.append(model)
+        return fit(model, X, 1 - y)
+
+    monkeypatch.setattr(ErasureClassifier, "fit", mislearn)
+    choice = choose_model(labelled(*blobs(60, shift=3)), measure=True, budget=1)
+    assert (choice.kind, len(fits), choice.unused.sum()) == ("clipped", 2, 30)
+    assert "clearly behind the clipped model" in choice.refusals["erasure"]
 
 
 def test_the_rows_that_measure_took_no_part_in_the_choice(quick_kinds, monkeypatch):

@@ -65,6 +65,7 @@ def audit(
     ] = None,
     ignore: options.Ignore = None,
     use: options.Use = None,
+    wrap: options.Wrap = None,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -75,19 +76,21 @@ def audit(
     """
     from filtrun.cli.audit_report import audit_report
     from filtrun.files.writing import check_output
-    from filtrun.jobs.file_audit import ColumnChoices, audit_rows, readable_twice, with_file_cells
+    from filtrun.jobs.file_audit import ColumnChoices, audit_rows, with_file_cells
     from filtrun.jobs.own_model import Imported, import_model, is_address
-    from filtrun.model_files import load
+    from filtrun.jobs.own_table import readable_twice
 
     if against is not None and baseline is not None:
         raise ValueError("An audit compares two models. Give --against or --baseline, not both.")
     if baseline is not None and is_address(model):
         raise ValueError("--baseline is for a model file. Compare your own with --against.")
+    if wrap is not None and is_address(model):
+        raise ValueError(f"--wrap is for a model file, and {model} is your own model. Drop --wrap.")
     choices = ColumnChoices(ignore or (), use or (), group or (), trust or ())
 
     # Whatever the user's own code prints must not get into the results.
     with redirect_stdout(sys.stderr):
-        lead: Any = import_model(model) if is_address(model) else load(model)
+        lead: Any = import_model(model) if is_address(model) else _load(model, wrap, output)
         rival: Any = None if against is None else import_model(against)
     lead_file = lead.file if isinstance(lead, Imported) else model
     check_output(output, lead_file, data, baseline, rival and rival.file)
@@ -141,6 +144,14 @@ def demo(
     page = output or unused_path()
     report.to_html(page)
     render([BLANK, f"Wrote {page}. Open it in a browser for the plots and some attacked rows."])
+
+
+def _load(path: str, wrap: str | None, output: Path | None) -> Any:
+    """A file's estimator, around the model that --wrap names."""
+    from filtrun.model_files import load
+
+    rule = options.open_model(path, wrap, output).rule_
+    return load(path, getattr(rule, "estimator", None))
 
 
 def _read(

@@ -6,6 +6,7 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.cli.renderer import BLANK, Report, TextTable
+from filtrun.erasure.rule import ErasureRule, Overrulings
 from filtrun.jobs.explanation import Change, ExplainedLabel, ExplainedValue, SingleRow, lost_columns
 from filtrun.models.label_predictor import ScorePredictor
 from filtrun.models.predictor import Predictor
@@ -42,6 +43,8 @@ def label_report(model: ScorePredictor, row: SingleRow, found: ExplainedLabel) -
     yield f"Label: {label}"
     yield f"Runner-up: {rival}, behind by {amount(duel.margin[0])}"
     yield f"Radius: {threat.describe(found.radius)}. {_promise(found, threat)}"
+    if found.overruling is not None:
+        yield from _overruling(model, found.overruling, clipped(found.overruling.said[0]))
     if found.radius:
         yield from _lost_cells(model, row, "The radius allows for any reading there.")
     else:
@@ -75,13 +78,18 @@ def value_report(model: ValuePredictor, row: SingleRow, found: ExplainedValue) -
     yield from _heading(row)
     yield f"Value: {amount(found.band.value[0], digits)}"
     yield f"Band: {band}. {promise} It bounds the prediction, and not the true value."
+    if found.overruling is not None:
+        yield from _overruling(model, found.overruling, amount(found.overruling.said[0], digits))
     yield from _lost_cells(model, row, "The band allows for any reading there.")
     yield from _unreadable_cells(model, row)
     yield from _trusted_cells(model, row)
     yield from _evidence(model, row, found.breakdown, ("Pushes it up", "Pushes it down"))
     base = amount(found.breakdown.base[0], digits)
     trusted = " with these trusted readings" if threat.units.trusted.any() else ""
-    yield f"The evidence is added to {base}, the value of an average row{trusted}."
+    if found.overruling is None:
+        yield f"The evidence is added to {base}, the value of an average row{trusted}."
+    else:
+        yield f"The rest of the value, {base}, is what that fit gives to no one {_noun(model)}."
     if threat.budget:
         yield BLANK
         yield from _worst_change(model, row, found, digits)
@@ -94,6 +102,27 @@ def _heading(row: SingleRow) -> Report:
     if (rest := len(row.others) - _OTHER_CELLS_SHOWN) > 0:
         yield f"  and {rest:,} more that the model does not take"
     yield BLANK
+
+
+def _overruling(model: Predictor, found: Overrulings, said: str) -> Report:
+    """What the model under an erasure rule said, and why the rule says otherwise."""
+    assert isinstance(model.rule_, ErasureRule)
+    who = "Your model" if model.rule_.wraps else "The network"
+    if not found.overruled[0]:
+        yield f"{who} says so itself: the rule did not overrule it."
+        return
+    yield f"Overruled: {who.lower()} alone says {said}, which its erased answers disprove."
+    if blamed := [found.units[unit] for unit in np.flatnonzero(found.blamed[0])]:
+        yield (
+            f"To blame: {listed(blamed)}. Either that is broken, or the row is a real case that "
+            "shows there alone."
+        )
+    else:
+        yield f"No one {_noun(model)} is to blame: erasing any of several would do."
+
+
+def _noun(model: Predictor) -> str:
+    return model.units_.noun.removesuffix("s")
 
 
 def _promise(found: ExplainedLabel, threat: Threat) -> str:
@@ -154,13 +183,23 @@ def _evidence(
             lines.append([f"{len(rest):,} more", signed(evidence[rest].sum()), ""])
         yield TextTable([title, "Evidence", "Reading"], lines, figures=[1])
     yield BLANK
-    if silenced := [units.names[unit] for unit in np.flatnonzero(cut & (evidence == 0))]:
+    if isinstance(model.rule_, ErasureRule):
+        aside = f" A {_noun(model)} that is to blame is given none." if cut.any() else ""
+        yield (
+            f"The evidence is an additive fit to the answers with {units.noun} erased. The model "
+            f"itself need not be a sum.{aside}"
+        )
+        yield BLANK
+    elif silenced := [units.names[unit] for unit in np.flatnonzero(cut & (evidence == 0))]:
         yield f"Cut to 0, so that no extreme reading can decide: {listed(silenced)}."
         yield BLANK
 
 
 def _base_of_duel(model: ScorePredictor) -> str:
-    parts = ["the model's constant"]
+    is_fitted = isinstance(model.rule_, ErasureRule)
+    parts = [
+        f"what that fit gives to no one {_noun(model)}" if is_fitted else "the model's constant"
+    ]
     if model.threshold_:
         parts.append(f"its threshold of {amount(model.threshold_)}")
     if model.units_.trusted.any():

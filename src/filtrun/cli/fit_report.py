@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from filtrun.cli.model_report import figures_report, held_out_as
+from filtrun.cli.model_report import erasure_report, figures_report, held_out_as
 from filtrun.cli.renderer import BLANK, Report, TextTable, in_option_terms
 from filtrun.data.cells import spelled
 from filtrun.data.schema import Schema
 from filtrun.data.tables import as_table
+from filtrun.erasure.sets import pooled_units
 from filtrun.estimates import Estimate
 from filtrun.files.reading import by_column
-from filtrun.files.training_table import SPLIT_BY, WEIGHT, TrainingTable
+from filtrun.files.training_table import SPLIT_BY, UNREAD, WEIGHT, TrainingTable
+from filtrun.jobs.inspection import erasure_facts
 from filtrun.phrases import amount, clipped, counted, listed
 from filtrun.selection.choice import MOST_COST, Choice, Standing
 from filtrun.selection.figures import TEST_FILE, Figures, Sample
 from filtrun.selection.fit import Fit, column_used_for
-from filtrun.selection.settings import suggested_groups
+from filtrun.selection.settings import TrainingOptions, suggested_groups
 from filtrun.selection.sweep import BudgetCurve
 from filtrun.task import CLASSIFICATION, REGRESSION, Task
 from filtrun.threat.threat_model import Threat
@@ -31,6 +33,10 @@ _CODES_SHOWN = 3
 _CHOICES_SHOWN = 20
 
 _TREES_LEFT_OUT = "Boosted trees would take long on this table. --trees compares with them anyway."
+_UNSEEN_ROWS = (
+    "These should be rows that {} has not seen. If it was fitted on them, the slack is set too "
+    "low and every figure flatters it."
+)
 _SUBJECT_NAME = re.compile(
     r"(?i)(subject|patient|participant|person|user|speaker|machine|device|engine|unit|batch|lot|"
     r"session|run)[ _-]?(id|no|nr|number|name)?"
@@ -46,6 +52,8 @@ _NEXT_TO_NOTHING = 0.05
 _RARE = 0.75
 # Trees with less than this share of a regressor's clean error lean on what it has to do without.
 _FAR_AHEAD = 0.5
+# A class's score is at most 1, so it cannot lead by more than this slack.
+_SLACK_THAT_PROVES_NOTHING = 1
 _LOWER_BUDGET = "a lower --budget (filtrun sweep shows what each one costs)"
 _SPARE_COLUMNS = "Give a lower --budget, or --trust the columns that cannot be changed."
 
@@ -79,7 +87,7 @@ def reading_report(table: TrainingTable) -> Report:
         elif reason == WEIGHT:
             yield f"  Weighted by {names[0]}, which is no feature."
         else:
-            way_back = "" if reason in ("--ignore", "empty") else " (--use keeps a column)"
+            way_back = "" if reason in ("--ignore", "empty", UNREAD) else " (--use keeps a column)"
             yield f"  Ignored, {reason}: {listed(names, _CHOICES_SHOWN)}{way_back}"
     gaps = Counter({column.name: column.null_count() for column in plain})
     yield f"  Missing: {by_column(gaps) if gaps.total() else 'no cells'}"
@@ -130,7 +138,7 @@ def _left_out_as(table: TrainingTable, reason: str) -> list[str]:
     return [name for name, why in table.left_out.items() if why == reason]
 
 
-def fit_report(fit: Fit, table: TrainingTable, trees: bool | None) -> Report:
+def fit_report(fit: Fit, table: TrainingTable, options: TrainingOptions) -> Report:
     """Any bad news, and then the choice of model, its figures, and what to try."""
     choice = fit.choice
     task = fit.rows.task
@@ -142,6 +150,10 @@ def fit_report(fit: Fit, table: TrainingTable, trees: bool | None) -> Report:
         yield from _candidates(choice, task)
         yield BLANK
     yield from _saved_model(fit, table)
+    if options.wrap is not None:
+        yield from _filled_gaps(choice.model)
+        yield f"  The file does not hold your model. To answer, give --wrap {options.wrap} again."
+        yield f"  {_UNSEEN_ROWS.format(options.wrap)}"
 
     if fit.figures is None:
         if refusal := choice.refusals.get(choice.kind):
@@ -154,7 +166,7 @@ def fit_report(fit: Fit, table: TrainingTable, trees: bool | None) -> Report:
             f"The table is very long, so {counted(choice.parts_skipped, 'part')} of it went "
             f"unmeasured. filtrun sweep --splits 5 --budgets {choice.model.budget_} measures all."
         )
-    if fit.figures.get(f"trees_{task.figure_name}") is None and trees is None:
+    if fit.figures.get(f"trees_{task.figure_name}") is None and options.with_trees is None:
         yield _TREES_LEFT_OUT
     yield from _advice(fit)
 
@@ -211,7 +223,20 @@ def _saved_model(fit: Fit, table: TrainingTable) -> Report:
         if unread := [column for column, is_read in columns if not is_read]:
             count = counted(len(unread), "column")
             yield f"  Left unread, {count} that training found no use for: {listed(unread)}"
+    if erasure := erasure_facts(model):
+        yield from (f"  {line}" for line in erasure_report(erasure, fit.rows.task, model.threat_))
     yield from _units(model, model.threat_, table)
+
+
+def _filled_gaps(model: Any) -> Report:
+    """The columns that have gaps, and in which a wrapped model takes none."""
+    schema = model.schema_
+    columns = zip(schema.labels, schema.gaps, model.rule_.answerer.caller.form.columns, strict=True)
+    if filled := [name for name, gaps, column in columns if gaps and not np.isnan(column.gap)]:
+        yield (
+            f"  Your model fails on a gap in {listed(filled)}, so it gets a typical value there. "
+            "To fill gaps in your own way, wrap a pipeline or a function that does."
+        )
 
 
 def _units(model: Any, threat: Threat, table: TrainingTable) -> Report:
@@ -243,7 +268,7 @@ def _units(model: Any, threat: Threat, table: TrainingTable) -> Report:
 
 
 def sweep_report(
-    curve: BudgetCurve, kind: str, model: Any, table: TrainingTable, trees: bool | None
+    curve: BudgetCurve, kind: str, model: Any, table: TrainingTable, options: TrainingOptions
 ) -> Report:
     """Each budget's figures, beside those of trees and of a constant."""
     task = curve.task
@@ -253,6 +278,13 @@ def sweep_report(
     yield BLANK
     yield f"The {kind} model, for budgets up to {threat.describe()}."
     yield from _units(model, threat, table)
+    if options.wrap is not None:
+        yield f"  {_UNSEEN_ROWS.format(options.wrap)}"
+    if kind == "erasure":
+        for line in lines:
+            blocks = len(np.unique(pooled_units(threat.with_budget(line["budget"]))))
+            if blocks < len(threat.units):
+                yield f"  At budget {line['budget']}, they are pooled in {blocks:,} blocks."
     yield (
         f"Measured on {counted(curve.rows, 'row')} in {counted(curve.splits, 'split')}, "
         f"{held_out}. In brackets is the range over the splits."
@@ -262,7 +294,7 @@ def sweep_report(
     yield BLANK
 
     theirs = lines[0]["trees"]
-    if theirs is None and trees is None:
+    if theirs is None and options.with_trees is None:
         yield _TREES_LEFT_OUT
     if threat.protect is not None:
         yield f"Detected and certified are shares of the rows of class {threat.protect}."
@@ -317,12 +349,26 @@ def _headlines(fit: Fit) -> Iterator[str]:
         yield f"This model is a constant: it gives every row the same answer. {remedy}"
     elif fit.figures is not None and fit.measured is not None:
         yield from _HEADLINES[task](fit, fit.figures, fit.measured)
+    if _cannot_certify(model):
+        cause = f"with a slack of {amount(model.slack_)}."
+        if model.slack == "auto":
+            cause = (
+                "without costing the model over a point of accuracy: its answers rest on single "
+                f"{model.units_.noun}. Name those that cannot fail with --trust."
+            )
+        yield f"Nothing can be certified {cause} --slack 0.5 proves more, at a higher price."
     if not model.budget_:
         yield (
             f"This model is built to withstand nothing: at budget 0, {task.proved_name} "
             f"{task.figure_name} is only clean {task.figure_name}. A higher --budget needs several "
             "columns that each tell of the target."
         )
+
+
+def _cannot_certify(model: Any) -> bool:
+    """Whether an erasure classifier has so much slack that it never overrules."""
+    slack = getattr(model, "slack_", 0) if hasattr(model, "classes_") else 0
+    return bool(model.budget_ and slack >= _SLACK_THAT_PROVES_NOTHING)
 
 
 def _advice(fit: Fit) -> Iterator[str]:
@@ -338,7 +384,7 @@ def _accuracy_headlines(fit: Fit, figures: Figures, measured: Sample) -> Iterato
     if not figures.get("rows", protect):
         return
     certified = figures.estimate("certified_accuracy", protect)
-    if model.budget_ and certified.value < _NEXT_TO_NOTHING:
+    if model.budget_ and not _cannot_certify(model) and certified.value < _NEXT_TO_NOTHING:
         how_much = "next to nothing" if certified.value else "nothing"
         yield (
             f"This model certifies {how_much} at {model.threat_.describe()}: "
@@ -404,10 +450,12 @@ def _accuracy_advice(fit: Fit, figures: Figures, measured: Sample) -> Iterator[s
         )
     yield from _weak_classes(model, figures, measured)
     clean = figures.get("clean_accuracy", protect)
-    if clean and 2 * figures.get("certified_accuracy", protect) < clean:
+    proves_little = clean and 2 * figures.get("certified_accuracy", protect) < clean
+    if proves_little and not _cannot_certify(model):
+        remedy = "a lower --slack" if getattr(model, "slack_", 0) else _LOWER_BUDGET
         yield (
             f"Most right answers have a radius under {model.threat_.describe()}: too few columns "
-            f"each tell the classes apart. Try {_LOWER_BUDGET}, or more such columns."
+            f"each tell the classes apart. Try {remedy}, or more such columns."
         )
     for rival in choice.candidates:
         if chosen and rival.proved > chosen.proved + _STRIKING_LEAD:

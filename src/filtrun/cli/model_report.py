@@ -34,6 +34,8 @@ def model_report(facts: Facts, threat: Threat) -> Report:
     yield from _making(facts)
     yield BLANK
     yield from _threat(facts)
+    if facts["erasure"]:
+        yield from erasure_report(facts["erasure"], TASKS[facts["task"]], threat)
     yield BLANK
     yield from _columns(facts)
     yield BLANK
@@ -48,6 +50,8 @@ def _making(facts: Facts) -> Report:
     if facts["components"]:
         size += f", with {counted(sum(facts['components']), 'component')}"
     yield f"Model: the {facts['kind']} {role}"
+    if facts["erasure"] and facts["erasure"]["wraps"]:
+        yield "Needs: the model of yours that it was fitted around, as --wrap module:name"
     yield f"Size: {size}"
     yield f"Made by: {version or _NOT_RECORDED}"
     yield f"Training rows: {rows or _NOT_RECORDED}"
@@ -93,6 +97,26 @@ def _threat(facts: Facts) -> Report:
     for title, way in (("Can only rise", "up"), ("Can only fall", "down")):
         yield from _titled_list(
             title, [column["name"] for column in columns if column["direction"] == way]
+        )
+
+
+def erasure_report(facts: Facts, task: Task, threat: Threat) -> Report:
+    """What `erasure_facts` gave, in words."""
+    line = f"Slack: {amount(facts['slack'])}."
+    if price := facts["price"]:
+        who = "your model" if facts["wraps"] else "the network"
+        line += (
+            f" On the held-out rows that tried it, {task.title.lower()} is "
+            f"{task.spelled(price['alone'])} for {who} alone, and "
+            f"{task.spelled(price['under_rule'])} under the rule."
+        )
+    yield line
+    units = len(facts["blocks"])
+    if (blocks := len(set(facts["blocks"]))) < units:
+        yield (
+            f"Pooled: the {units:,} {threat.units.noun} are erased in {blocks:,} blocks, since a "
+            "row would take too many erasures. The proofs hold all the same. The evidence model "
+            "may prove more on so many."
         )
 
 

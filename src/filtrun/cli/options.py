@@ -1,8 +1,9 @@
 """The arguments and options that several commands share."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from functools import wraps
 from inspect import Signature, signature
 from itertools import pairwise
@@ -15,6 +16,8 @@ from filtrun.files.read_options import ReadOptions
 from filtrun.registry import NAMES
 
 if TYPE_CHECKING:
+    from filtrun.models.label_predictor import ScorePredictor
+    from filtrun.models.value_predictor import ValuePredictor
     from filtrun.selection.settings import TrainingOptions
 
     _ModelName = str
@@ -60,6 +63,29 @@ Task = Annotated[
 Target = Annotated[str, typer.Option(metavar="COL", help="The column to predict.")]
 Ignore = Annotated[list[str] | None, repeatable("Leave a column out.")]
 Use = Annotated[list[str] | None, repeatable("Keep one that would be left out.")]
+Wrap = Annotated[
+    str | None,
+    typer.Option(metavar="module:name", help="Your own model, if the file was fitted around it."),
+]
+
+
+def open_model(
+    path: Path | str, wrap: str | None, output: Path | None = None
+) -> "ScorePredictor | ValuePredictor":
+    """A file's model, around the one that --wrap names. The output may not be that one's module."""
+    from filtrun.files.writing import check_output
+    from filtrun.model_files import attach, load_predictor
+
+    model = load_predictor(path)
+    if wrap is None:
+        return attach(model, None, path, "--wrap")
+
+    from filtrun.jobs.own_model import import_model
+
+    with redirect_stdout(sys.stderr):
+        imported = import_model(wrap)
+        check_output(output, imported.file)
+        return attach(model, imported.model, path, "--wrap")
 
 
 def _reading(
@@ -118,6 +144,18 @@ def _training(
         _ModelName,
         typer.Option(help="With auto, fit chooses on held-out rows, and sweep takes evidence."),
     ] = "auto",
+    wrap: Annotated[
+        str | None,
+        typer.Option(
+            metavar="module:name", help="Certify your own fitted model, on rows it has not seen."
+        ),
+    ] = None,
+    slack: Annotated[
+        str | None,
+        typer.Option(
+            metavar="S", help="For the erasure model. A higher one overrules less, and proves less."
+        ),
+    ] = None,
     task: Task = None,
     split_by: Annotated[
         str | None,
@@ -170,6 +208,8 @@ def _training(
     given: dict[str, Any] = {name: each for name, each in locals().items() if each is not None}
     if false_alarms is not None:
         given["false_alarms"] = _rate(false_alarms)
+    if slack not in (None, "auto"):
+        given["slack"] = _slack(given["slack"])
 
     from filtrun.selection.settings import TrainingOptions
 
@@ -189,6 +229,13 @@ def _rate(typed: str) -> float:
             f"--false-alarms takes a share between 0 and 1, such as 0.01 or 1%, and got {typed!r}."
         )
     return rate
+
+
+def _slack(typed: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (slack := float(typed.replace(",", "."))) < math.inf:
+            return slack
+    raise ValueError(f"--slack takes a number, 0 or more, or auto, and got {typed!r}.")
 
 
 def with_prefix_length(arguments: Sequence[str]) -> list[str]:

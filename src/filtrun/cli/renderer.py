@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 # Wide enough that no table is folded in a log.
 _WIDTH_OF_A_FILE = 200
 # A setting in a message, unless it is inside a quoted name of the user's.
-_SETTING = re.compile(r"""(?<![\w'"])(budget|class_weight|false_alarms)="?([\w.+-]*\w)"?""")
+_SETTING = re.compile(r"""(?<![\w'"])(budget|class_weight|false_alarms|slack)="?([\w.+-]*\w)"?""")
 
 
 class TextTable(NamedTuple):

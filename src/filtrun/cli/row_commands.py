@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -37,6 +38,7 @@ def predict(
         bool,
         typer.Option("--suspects", help="Add the cells (or groups) that look broken in each row."),
     ] = False,
+    wrap: options.Wrap = None,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -44,15 +46,15 @@ def predict(
 
     The output is CSV: the columns that are not features, then label and radius. No change to as
     many of a row's cells (or groups) as its radius can move its label. A regressor writes value,
-    low and high: no change within its budget can take the value past those bounds.
+    low and high: no change within its budget can take the value past those bounds. With --wrap,
+    model_said and to_blame follow, in the rows where the rule overrules your model.
     """
     from filtrun.files.writing import check_output
     from filtrun.jobs.prediction import predict_file
-    from filtrun.model_files import load_predictor
     from filtrun.models.value_predictor import ValuePredictor
 
     check_output(output, model, data)
-    fitted = load_predictor(model)
+    fitted = options.open_model(model, wrap, output)
     to_file = output is not None and str(output) != "-"
     is_regressor = isinstance(fitted, ValuePredictor)
     if is_regressor and (probabilities or suspects):
@@ -70,6 +72,8 @@ def predict(
             f"{counted(done.with_lost_cells, 'row')} had lost cells, which count against the "
             f"radius. That left {done.without_guarantee:,} without a guarantee (radius 0)."
         )
+    if done.overruled is not None:
+        note(f"The rule overruled {wrap} in {done.overruled:,} of {counted(done.rows, 'row')}.")
     if to_file:
         guarantee = f"With a radius of at least {threat}: {done.certified:,}."
         if is_regressor:
@@ -93,6 +97,7 @@ def explain(
             help="The row, counted from 0 as in an audit and in Python. The header is no row.",
         ),
     ],
+    wrap: options.Wrap = None,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -105,17 +110,18 @@ def explain(
     from filtrun.cli.explain_report import label_report, value_report
     from filtrun.files.writing import check_output
     from filtrun.jobs.explanation import explain_label, explain_value, read_row
-    from filtrun.model_files import load_predictor
     from filtrun.models.value_predictor import ValuePredictor
 
     check_output(None, model, data)
-    fitted = load_predictor(model)
+    fitted = options.open_model(model, wrap)
     with progress_bar("Reading"):
         found = read_row(fitted, data, row, reading)
-    if isinstance(fitted, ValuePredictor):
-        render(value_report(fitted, found, explain_value(fitted, found)))
-    else:
-        render(label_report(fitted, found, explain_label(fitted, found)))
+    with progress_bar("Explaining"), redirect_stdout(sys.stderr):
+        if isinstance(fitted, ValuePredictor):
+            report = value_report(fitted, found, explain_value(fitted, found))
+        else:
+            report = label_report(fitted, found, explain_label(fitted, found))
+    render(report)
 
 
 @options.reads_tables
@@ -134,6 +140,7 @@ def attack(
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the counts as JSON.")] = False,
+    wrap: options.Wrap = None,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -145,14 +152,13 @@ def attack(
     """
     from filtrun.files.writing import check_output
     from filtrun.jobs.prediction import attack_file
-    from filtrun.model_files import load_predictor
     from filtrun.models.value_predictor import ValuePredictor
 
     if as_json and str(output) == "-":
         raise ValueError("--json needs standard output for itself. Give -o the name of a file.")
     check_output(output, model, data)
     to_file = str(output) != "-"
-    classifier = load_predictor(model)
+    classifier = options.open_model(model, wrap, output)
     if isinstance(classifier, ValuePredictor):
         raise ValueError(
             f"{model} is a regressor, which has no label to move. `filtrun audit` attacks it and "

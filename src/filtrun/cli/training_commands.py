@@ -1,9 +1,10 @@
 """`filtrun fit` and `filtrun sweep`: the commands that train."""
 
 import shlex
+import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,7 +23,10 @@ if TYPE_CHECKING:
 
 
 # The report tells of these itself, so their warnings would repeat it.
-_IN_THE_REPORT = "These rows cannot bear a budget|The automatic budget is 0|The model is a constant"
+_IN_THE_REPORT = (
+    "These rows cannot bear a budget|The automatic budget is 0|The model is a constant"
+    "|A budget of .* erasures for each row|Nothing can be certified"
+)
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _DOTS_AN_INCH = 150
@@ -61,22 +65,23 @@ def fit(
     from filtrun.selection.fit import select_and_fit
 
     check_output(output, data, test)
-    table, settings = _read_table(data, target, training, reading)
+    table, settings = _read_table(data, target, training, reading, output)
     warnings.filterwarnings("ignore", _IN_THE_REPORT)
-    with progress_bar("Fitting") as update:
+    # Whatever a wrapped model prints must not get into the report.
+    with progress_bar("Fitting") as update, redirect_stdout(sys.stderr):
         done = select_and_fit(
             table,
-            training.model,
+            training.kind,
             test,
             reading,
-            trees=training.trees,
+            trees=training.with_trees,
             random_state=training.seed,
             progress=update,
             budget=budget if budget == "auto" else int(budget),
             **settings,
         )
     save(done.choice.model, output)
-    render([*fit_report(done, table, training.trees), f"Wrote {output}."])
+    render([*fit_report(done, table, training), f"Wrote {output}."])
 
 
 @options.reads_tables
@@ -115,10 +120,10 @@ def sweep(
     from filtrun.selection.fit import task_of_table
 
     check_output(output, data)
-    table, settings = _read_table(data, target, training, reading)
-    kind = NAMES[0] if training.model == "auto" else training.model
+    table, settings = _read_table(data, target, training, reading, output)
+    kind = NAMES[0] if training.kind == "auto" else training.kind
     model = new_model(kind, task_of_table(table), training.seed, settings)
-    with progress_bar("Fitting") as update:
+    with progress_bar("Fitting") as update, redirect_stdout(sys.stderr):
         curve = sweeping.sweep(
             model,
             table.features,
@@ -127,11 +132,11 @@ def sweep(
             table.subjects,
             splits=splits,
             sample_weight=table.weights,
-            trees=training.trees,
+            trees=training.with_trees,
             random_state=training.seed,
             progress=update,
         )
-    report = list(sweep_report(curve, kind, model, table, training.trees))
+    report = list(sweep_report(curve, kind, model, table, training))
     if output is not None:
         _save_plot(curve, output)
         report.append(f"Wrote {output}.")
@@ -139,28 +144,36 @@ def sweep(
 
 
 def _read_table(
-    data: str, target: str, training: "TrainingOptions", reading: ReadOptions
+    data: str, target: str, training: "TrainingOptions", reading: ReadOptions, output: Path | None
 ) -> tuple["TrainingTable", dict[str, Any]]:
     """Read a training table, and say how. The settings are a model's, but for its budget."""
     from filtrun.cli.fit_report import reading_report
     from filtrun.files.targets import NotClassesError
     from filtrun.files.training_table import read_training
+    from filtrun.files.writing import check_output
     from filtrun.selection.settings import model_settings
 
+    how: dict[str, Any] = {
+        "ignore": training.ignore,
+        "use": training.use,
+        "split_by": training.split_by,
+        "weight": training.weight,
+        "task": training.settled_task,
+        "missing": training.missing,
+        "categorical": training.categorical,
+    }
+    settings: dict[str, Any] = {}
     try:
-        with progress_bar("Reading"):
-            table = read_training(
-                data,
-                target,
-                reading,
-                ignore=training.ignore,
-                use=training.use,
-                split_by=training.split_by,
-                weight=training.weight,
-                task=training.settled_task,
-                missing=training.missing,
-                categorical=training.categorical,
-            )
+        with progress_bar("Reading"), redirect_stdout(sys.stderr):
+            if training.wrap is None:
+                table = read_training(data, target, reading, **how)
+            else:
+                from filtrun.jobs.own_model import import_model
+                from filtrun.jobs.own_table import read_to_wrap
+
+                imported = import_model(training.wrap)
+                check_output(output, imported.file)
+                table, settings["estimator"] = read_to_wrap(imported, data, target, reading, **how)
     except NotClassesError as error:
         if training.for_classes is None:
             raise
@@ -168,7 +181,7 @@ def _read_table(
             f"{error} To regress, drop {training.for_classes}, which is for classifiers."
         ) from None
     _refuse_ambiguous_target(table, training.use)
-    settings = model_settings(table, training)
+    settings |= model_settings(table, training)
     with suppress(BrokenPipeError):  # A reader that has had enough must not cost the output file.
         render(reading_report(table))
     return table, settings

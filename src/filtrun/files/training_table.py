@@ -48,6 +48,8 @@ from filtrun.phrases import clipped, counted, listed
 # The reasons that the two side columns are no features.
 SPLIT_BY = "--split-by"
 WEIGHT = "--weight"
+# The reason for a column that a model of the user's does not name.
+UNREAD = "the model does not read it"
 # A logger writes up to this many rows under its header: units, then "Avg" or "Smp", and so on.
 _UNIT_ROWS = 3
 # The rows below those, which show the columns that hold numbers.

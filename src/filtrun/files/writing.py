@@ -4,7 +4,7 @@ import os
 import stat
 import sys
 from collections.abc import Collection, Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 
 import polars as pl
@@ -73,7 +73,9 @@ def write_csv(
     if not to_file and sys.__stdout__ is None:
         raise ValueError("Standard output is closed. Name a file with -o.")
     to_terminal = not to_file and sys.stdout.isatty()
-    with replacing(str(output)) if to_file else nullcontext(sys.stdout.buffer) as stream:
+    opened = replacing(str(output)) if to_file else nullcontext(sys.stdout.buffer)
+    # A user's model may print while it makes the frames, and that must not get into the table.
+    with opened as stream, redirect_stdout(sys.stderr):
         for place, frame in enumerate([frames] if isinstance(frames, pl.DataFrame) else frames):
             if place == 0:
                 header = pl.Series(frame.columns).to_frame().transpose()

@@ -17,6 +17,8 @@ import pyarrow as pa
 from filtrun.arrays import Array, frozen
 from filtrun.data import cells
 from filtrun.data.schema import Schema
+from filtrun.data.tables import as_table
+from filtrun.erasure.rule import ErasureRule, Overrulings, overrulings
 from filtrun.files.columns import Notation, without_words
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.reading import DecodedTable, ModelReader
@@ -43,6 +45,8 @@ _DIGITS = (3, 4, 6, 9)
 _REACHES = (0, 0.1, 1, 10, 100)
 # A simpler change to a regressor's row may give up this share of the move.
 _NEGLIGIBLE = 1e-3
+# The black-box search draws on so many values of each column.
+_SPANNING_ROWS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,12 +149,15 @@ class ExplainedLabel:
         Whether it is proved that no change within the threat moves the label, of any size.
     change : Change or None
         The smallest change that was found to move it.
+    overruling : Overrulings or None
+        For an erasure model, what the model under the rule said.
     """
 
     duel: Explanation
     radius: int
     immovable: bool
     change: Change | None
+    overruling: Overrulings | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,11 +172,14 @@ class ExplainedValue:
         Its bounds at the model's budget.
     change : Change or None
         The change within the budget that was found to move it farthest.
+    overruling : Overrulings or None
+        For an erasure model, what the model under the rule said.
     """
 
     breakdown: Breakdown
     band: Band
     change: Change | None
+    overruling: Overrulings | None
 
 
 def read_row(
@@ -207,13 +217,22 @@ def explain_label(model: LabelPredictor, row: SingleRow) -> ExplainedLabel:
     # A radius above 0 has every lost unit at its worst already, and one of 0 proves nothing.
     immovable = not read or radius >= max(intact, 1)
     change = None if immovable else _smallest_change(model, row, radius, most=read)
-    return ExplainedLabel(model.explain(row.table), radius, immovable, change)
+    return ExplainedLabel(
+        model.explain(row.table), radius, immovable, change, _overruling(model, row)
+    )
 
 
 def explain_value(model: ValuePredictor, row: SingleRow) -> ExplainedValue:
     """Bound and explain a row's value, and search for the change that moves it farthest."""
     table = row.table
-    return ExplainedValue(model.explain(table), model.certify(table), _worst_change(model, row))
+    change = _worst_change(model, row)
+    return ExplainedValue(
+        model.explain(table), model.certify(table), change, _overruling(model, row)
+    )
+
+
+def _overruling(model: Predictor, row: SingleRow) -> Overrulings | None:
+    return overrulings(model, row.table) if isinstance(model.rule_, ErasureRule) else None
 
 
 def lost_columns(model: Predictor, row: SingleRow) -> Array:
@@ -262,13 +281,10 @@ def _smallest_change(
 
     The model's own attack gets each budget above the row's `radius` in turn, up to `most` units.
     """
-    # An operator asks about a row of any class, protected or not.
-    exposed = np.ones(len(model.classes_), bool)
-    tile = frozen(row.encoded[None])
     label = model.predict(row.table)[0]
     editor = _Editor(model, row, is_enough=lambda answer: answer != label)
     for budget in _budgets(radius + 1, most):
-        typed = row.as_typed(mildest_proposal(model.rule_, tile, budget, exposed))
+        typed = row.as_typed(_proposal(model, row, budget))
         if editor.works(typed):
             change = editor.simplified(typed)
             if change.units <= radius:
@@ -280,13 +296,51 @@ def _smallest_change(
 def _worst_change(model: ValuePredictor, row: SingleRow) -> Change | None:
     """The change within the budget that was found to move the value farthest, or None."""
     value = model.predict(row.table)[0]
-    typed = row.as_typed(model.rule_.propose(frozen(row.encoded[None]), model.budget_, FAR_REACH))
+    typed = row.as_typed(_proposal(model, row, model.budget_))
     distance = abs(model.predict(row.retyped(typed))[0] - value)
     if not distance:
         return None
     least = (1 - _NEGLIGIBLE) * distance
     editor = _Editor(model, row, is_enough=lambda answer: abs(answer - value) >= least)
     return editor.simplified(typed)
+
+
+def _proposal(model: LabelPredictor | ValuePredictor, row: SingleRow, budget: int) -> Changes:
+    """What the rule's own attack would change, or the black-box search if the rule has none."""
+    if not hasattr(model.rule_, "propose"):
+        return _searched(model, row, budget)
+    tile = frozen(row.encoded[None])
+    if isinstance(model, ValuePredictor):
+        return model.rule_.propose(tile, budget, FAR_REACH)
+    # An operator asks about a row of any class, protected or not.
+    return mildest_proposal(model.rule_, tile, budget, np.ones(len(model.classes_), bool))
+
+
+def _searched(model: LabelPredictor | ValuePredictor, row: SingleRow, budget: int) -> Changes:
+    """The search of the model's `attack`, with the training ranges: one row has no other values."""
+    from filtrun.attacks.driver import fallback_attack  # It loads scikit-learn.
+
+    schema = row.schema
+    table, source = (
+        as_table(frame if schema.names else frame.to_numpy())
+        for frame in (row.table.frame(), _spanning_rows(schema).frame())
+    )
+    scores = getattr(model, "decision_function", None)
+    anchors = model.predict(table) if isinstance(model, ValuePredictor) else None
+    threat = model.threat_.with_budget(budget)
+    hit = fallback_attack(model.predict, scores, table, schema, threat, anchors, source)
+    columns = hit.changes.columns
+    return Changes(hit.changes.rows, columns, schema.encode(as_table(hit.X))[0, columns])
+
+
+def _spanning_rows(schema: Schema) -> DecodedTable:
+    """Made-up rows that run through each column's training range, and have all its categories."""
+    rows = max([_SPANNING_ROWS, *map(len, schema.categories.values())])
+    data = np.linspace(schema.low, schema.high, rows)
+    np.rint(data, out=data, where=schema.integer)
+    data[:, ~schema.categorical] = schema.missing.masked(data[:, ~schema.categorical])
+    values = {j: list(map(cells.spelled, each)) for j, each in schema.categories.items()}
+    return DecodedTable(data, values, schema)
 
 
 def _budgets(least: int, most: int) -> Iterator[int]:

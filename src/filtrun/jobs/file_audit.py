@@ -1,36 +1,23 @@
 """From a model, a labelled file and perhaps a rival, to an audit."""
 
-import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from filtrun.arrays import Array
-from filtrun.attacks.black_box import classes_of, refuse_regressor
+from filtrun.attacks.black_box import refuse_regressor
 from filtrun.auditing.auditor import audit, stated_task
 from filtrun.auditing.model_inputs import fitted_names
 from filtrun.auditing.sparse_attack import our_model_of
 from filtrun.files.columns import matching
 from filtrun.files.read_options import Place, ReadOptions
-from filtrun.files.reading import ModelReader, is_parquet, open_table, read_rows
-from filtrun.files.sources import Wanted, distinct_names, without_padding
+from filtrun.files.reading import ModelReader, read_rows
 from filtrun.files.targets import known_labels
-from filtrun.files.training_table import TrainingTable, read_training
-from filtrun.jobs.own_model import (
-    FileCells,
-    Imported,
-    PresentedModel,
-    find_columns,
-    with_file_categories,
-)
+from filtrun.jobs.own_model import FileCells, Imported, PresentedModel, with_file_categories
+from filtrun.jobs.own_table import file_cells, read_for_model
 from filtrun.models.estimators import CertifiedModel
 from filtrun.phrases import listed
 from filtrun.report.audit_result import Audit, RegressionAudit
@@ -87,24 +74,12 @@ class AuditRows:
         return self.features.to_numpy() if self.as_array else self.features
 
 
-@contextmanager
-def readable_twice(data: str) -> Iterator[str]:
-    """The name of a table, or that of a copy if it comes through a pipe."""
-    if data != "-" and not Path(data).is_fifo():
-        yield data
-        return
-    with TemporaryDirectory() as folder:
-        copy = Path(folder, "input")
-        copy.write_bytes(sys.stdin.buffer.read() if data == "-" else Path(data).read_bytes())
-        yield str(copy)
-
-
 def with_file_cells(
     rows: AuditRows, model: CertifiedModel, data: Place, options: ReadOptions
 ) -> AuditRows:
     """The rows of a filtrun model, made ready for a user's model to be compared with it."""
     blocks = (batch.undecoded for batch in ModelReader(model, data, options))
-    return replace(rows, file=_file_cells(blocks, rows.features.columns, rows.file_rows, data))
+    return replace(rows, file=file_cells(blocks, rows.features.columns, rows.file_rows, data))
 
 
 def rows_for_ours(
@@ -133,18 +108,15 @@ def rows_for_imported(
     task: str | None = None,
 ) -> AuditRows:
     """A file's rows for any other model: the columns that it names, or else those of a fit."""
+    table, file = read_for_model(
+        imported, data, target, options, choices.ignore, choices.use, task, allow_one_class=True
+    )
     names = fitted_names(imported.model)
-    task = task or stated_task(imported.model)
-    read = partial(read_training, data, target, options, task=task, allow_one_class=True)
-    if names is None:
-        table = read(choices.ignore, choices.use)
+    if names is None and table.left_out:
         ignored = [f"{name} ({reason})" for name, reason in table.left_out.items()]
-        if ignored:
-            table.remarks.append(f"Left out: {listed(ignored)}. --use keeps a column.")
-    elif choices.ignore or choices.use:
-        raise ValueError(f"{imported.address} names its own columns. Drop --ignore and --use.")
-    else:
-        table = _only(names, read(use=["*"]), imported, data)
+        table.remarks.append(f"Left out: {listed(ignored)}. --use keeps a column.")
+    if table.unlabelled:
+        table.remarks.append(f"Rows without a label, skipped: {table.unlabelled:,}.")
 
     settings = unit_settings(table, choices.group, choices.trust)
     place = {name: j for j, name in enumerate(table.features.columns)}
@@ -154,58 +126,19 @@ def rows_for_imported(
     }
     trusted = [place[name] for name in settings["trusted"] or ()]
 
-    present = np.ones(len(table.labels), bool)
-    labels = table.labels
-    if not table.numeric:
-        present, labels = _in_models_coding(labels, classes_of(imported.model), data)
-    if skipped := table.unlabelled + np.count_nonzero(~present):
-        table.remarks.append(f"Rows without a label, skipped: {skipped:,}.")
-    features = table.features.filter(present)
-    with open_table(data, Wanted([target]), options) as source:
-        places = list(map(distinct_names(source.columns).index, features.columns))
-        blocks = (block.select(places) for block in without_padding(source))
-        file = _file_cells(blocks, features.columns, table.file_rows[present], data)
+    features = table.features
     is_ours = our_model_of(imported.model) is not None
     return AuditRows(
         features=features if is_ours else with_file_categories(imported, features, file),
         file=file,
-        labels=labels,
+        labels=table.labels,
         task="regress" if table.numeric else "classify",
-        file_rows=table.file_rows[present],
+        file_rows=table.file_rows,
         as_array=names is None and is_ours,
         remarks=table.remarks,
         groups=groups or None,
         trusted=trusted or None,
     )
-
-
-def _file_cells(
-    blocks: Iterable[pa.RecordBatch], names: list[str], rows: Array, data: Place
-) -> FileCells:
-    """Some rows of a file's blocks."""
-    frames = [pl.DataFrame(block.rename_columns(names)) for block in blocks]
-    return FileCells(pl.concat(frames, how="vertical_relaxed")[rows], typed=is_parquet(Path(data)))
-
-
-def _only(names: list[str], table: TrainingTable, imported: Imported, data: Place) -> TrainingTable:
-    """The table with just the columns that a model names, in the model's order."""
-    found = find_columns(names, table.features.columns)
-    if absent := [name for name in names if name not in found]:
-        raise ValueError(f"{imported.address} reads {listed(absent)}, which {data} does not have.")
-    features = table.features[list(found.values())]
-    unread = set(table.features.columns).difference(features.columns)
-    left_out = dict.fromkeys(unread, "the model does not read it")
-    return replace(table, features=features, left_out=left_out)
-
-
-def _in_models_coding(labels: Array, classes: Array | None, data: Place) -> tuple[Array, Array]:
-    """The mask of the rows that have a label, and their labels as the model spells them."""
-    text = pl.Series([str(label) for label in labels.tolist()])
-    if classes is None and text.str.to_lowercase().is_in(["false", "true"]).all():
-        classes = np.array([False, True])
-    if classes is None:
-        return np.ones(len(labels), bool), labels
-    return known_labels(text, classes, str(data))
 
 
 def audit_rows(

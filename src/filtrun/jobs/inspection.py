@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from filtrun.erasure.rule import ErasureRule
 from filtrun.evidence.rule import EvidenceRule
 from filtrun.models.label_predictor import ScorePredictor
 from filtrun.models.predictor import Predictor
@@ -38,9 +39,25 @@ def model_facts(model: Predictor, file_bytes: int) -> Facts:
         "units": list(threat.units.names),
         "protect": _strict(threat.protect),
         **_decision(model),
+        "erasure": erasure_facts(model),
         "held_out": provenance.held_out,
         "training_file": model.file_form_ and model.file_form_.to_json(),
         "columns": _columns(model),
+    }
+
+
+def erasure_facts(model: Predictor) -> Facts | None:
+    """What only an erasure model has. Its price is unknown if no row could be held out."""
+    rule = model.rule_
+    if not isinstance(rule, ErasureRule):
+        return None
+    alone, under_rule = rule.price
+    return {
+        "wraps": rule.wraps,
+        "slack": rule.slack,
+        "price": {"alone": alone, "under_rule": under_rule} if math.isfinite(alone) else None,
+        "erasures": len(rule.erasures.sets),
+        "blocks": rule.erasures.of_unit.tolist(),
     }
 
 

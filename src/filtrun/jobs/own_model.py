@@ -92,7 +92,7 @@ def _is_factory(thing: Any) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class FileCells:
-    """The cells of an audit's rows as the file has them, and whether it states their types."""
+    """The cells of some rows as the file has them, and whether it states their types."""
 
     frame: pl.DataFrame
     typed: bool
@@ -209,7 +209,7 @@ class PresentedModel:
         return _Categories(pairs, known if present <= set(known) else sorted(present, key=str))
 
     def _call(self, function: Function, rows: Any) -> Any:
-        presented = self._presented(rows)
+        presented = self.presented(rows)
         try:
             return function(presented)
         except Exception as error:  # The user's code may fail in any way.
@@ -217,7 +217,8 @@ class PresentedModel:
                 f"{self.__name__} failed on rows of the table. {type(error).__name__}: {error}"
             ) from error
 
-    def _presented(self, rows: Any) -> Any:
+    def presented(self, rows: Any) -> Any:
+        """Rows of `features`, as the model takes them."""
         if not isinstance(rows, pl.DataFrame):
             rows = pl.DataFrame(rows, self._all_columns, orient="row", nan_to_null=True)
         columns: dict[str, Any] = {}
@@ -371,7 +372,7 @@ def _columns_read(imported: Imported, columns: list[str]) -> dict[str, str]:
         width = fitted_width(imported.model)
         if width not in (None, len(columns)):
             raise ValueError(
-                f"{imported.address} reads {width:,} columns, and the audit has {len(columns):,}: "
+                f"{imported.address} reads {width:,} columns, and the table has {len(columns):,}: "
                 f"{listed(columns)}. Choose them with --ignore and --use, or name a function that "
                 "picks them."
             )

@@ -12,11 +12,13 @@ import polars as pl
 from filtrun.arrays import Array
 from filtrun.data.batching import one_ahead
 from filtrun.data.tables import Table, as_table
+from filtrun.erasure.rule import ErasureRule, overrulings
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.reading import Batch, ModelReader, Rows
 from filtrun.files.sources import distinct_names, folded
 from filtrun.files.writing import write_csv
 from filtrun.models.label_predictor import ScorePredictor
+from filtrun.models.predictor import Predictor
 from filtrun.models.results import Band, Certificate
 from filtrun.models.value_predictor import ValuePredictor
 from filtrun.progress import Progress, silent
@@ -24,11 +26,16 @@ from filtrun.threat.enforcement import Attack
 from filtrun.threat.threat_model import Threat
 
 _ANSWERS = ("label_before", "label_after", "changed")
+# A slow model gets up to so many rows at a time, so that progress shows and Ctrl-C is heard. One
+# that takes threads needs more, to fill them.
+_SLOW_ROWS = 256
+_SLOW_ROWS_IN_THREADS = 4096
+_SLOW_ROWS_TO_ATTACK = 64
 
 
 @dataclass
 class Predicted:
-    """What `predict_file` did. For a regressor, only `rows` and `remarks` are set.
+    """What `predict_file` did. For a regressor, only `rows`, `overruled` and `remarks` are set.
 
     Attributes
     ----------
@@ -40,6 +47,8 @@ class Predicted:
         Those with a missing or unreadable cell where training almost never saw one.
     without_guarantee : int
         The rows with lost cells whose radius is 0.
+    overruled : int or None
+        The rows in which the rule overruled a wrapped model, or None if there is no such model.
     with_suspects : int
         The rows with a flagged unit, if suspects were asked for.
     flags : Counter
@@ -54,6 +63,7 @@ class Predicted:
     certified: int = 0
     with_lost_cells: int = 0
     without_guarantee: int = 0
+    overruled: int | None = None
     with_suspects: int = 0
     flags: Counter[str] = field(default_factory=Counter)
     tops: Counter[str] = field(default_factory=Counter)
@@ -76,6 +86,7 @@ def predict_file(
     ----------
     model : ScorePredictor or ValuePredictor
         A classifier, which answers with label and radius, or a regressor: value, low and high.
+        One that wraps a model adds model_said and to_blame, in the rows where it overrules that.
     data, output : str or path
         The table to read and the file to write. "-" is standard input or output.
     options : ReadOptions, optional
@@ -103,11 +114,14 @@ def predict_file(
                 columns |= _probability_columns(model, batch.table)
             if suspects:
                 columns["suspects"] = _suspect_column(model, batch.table, done)
+        if isinstance(model.rule_, ErasureRule) and model.rule_.wraps:
+            columns |= _overruling_columns(model, batch.table, done)
         return pl.DataFrame(_carried(batch.others, columns) | columns), batch.share
 
     def frames() -> Iterator[pl.DataFrame]:
         # A thread answers while the next batch is read, so a short file fails before any output.
-        for frame, share in one_ahead(answered, reader):
+        rows = _SLOW_ROWS_IN_THREADS if model.rule_.takes_threads else _SLOW_ROWS
+        for frame, share in one_ahead(answered, _batches(reader, model, rows)):
             done.rows += frame.height
             yield frame
             progress(share, f"{done.rows:,} rows")
@@ -194,7 +208,7 @@ def attack_file(
         return np.bincount(model.classes_.searchsorted(labels), minlength=len(model.classes_))
 
     def attacked() -> Iterator[pl.DataFrame]:
-        for batch in reader:
+        for batch in _batches(reader, model, _SLOW_ROWS_TO_ATTACK):
             if not len(batch.table):
                 raise ValueError(f"{reader.name} has no rows.")
             rows = Rows(batch.table.frame(), batch.others, model.schema_.names is not None)
@@ -214,6 +228,22 @@ def attack_file(
     write_csv(attacked(), output, spelled_numbers=numeric)
     done.remarks = reader.remarks
     return done
+
+
+def _batches(reader: ModelReader, model: Predictor, rows: int) -> Iterator[Batch]:
+    """The reader's batches, which for a slow model are cut into runs of so many rows."""
+    before = 0.0
+    for batch in reader:
+        height = len(batch.table)
+        if not model.rule_.is_slow or not height:
+            yield batch
+            continue
+        for start in range(0, height, rows):
+            end = min(start + rows, height)
+            share = batch.share and before + (batch.share - before) * end / height
+            table = batch.table.take(np.arange(start, end))
+            yield Batch(table, batch.undecoded[start:end], batch.others[start:end], share)
+        before = batch.share or 0.0
 
 
 def _label_text(model: ScorePredictor, labels: Array) -> pl.Series:
@@ -244,6 +274,27 @@ def _probability_columns(model: ScorePredictor, table: Table) -> dict[str, pl.Se
     return {
         f"probability_{label}": pl.Series(column, dtype=pl.Float32)
         for label, column in zip(model.classes_.tolist(), shares.T, strict=True)
+    }
+
+
+def _overruling_columns(
+    model: ScorePredictor | ValuePredictor, table: Table, done: Predicted
+) -> dict[str, pl.Series]:
+    """Where the rule overruled the model, what that said and why. They are counted in `done`."""
+    done.overruled = done.overruled or 0
+    if not len(table):
+        return dict.fromkeys(("model_said", "to_blame"), pl.Series(dtype=pl.String))
+    found = overrulings(model, table)
+    done.overruled += int(found.overruled.sum())
+    said = (
+        pl.Series(found.said)
+        if isinstance(model, ValuePredictor)
+        else _label_text(model, found.said)
+    )
+    blamed = ["; ".join(compress(found.units, row)) or None for row in found.blamed.tolist()]
+    return {
+        "model_said": said.set(pl.Series(~found.overruled), None),
+        "to_blame": pl.Series(blamed, dtype=pl.String),
     }
 
 

@@ -26,6 +26,8 @@ _VERY_LONG = 25_000_000
 _FEWEST_PARTS = 2
 _ENOUGH_ROWS = 400
 _ENOUGH_SUBJECTS = 3
+# A slow rival is dropped if it is clearly behind after so many parts.
+_PARTS_TO_DROP = 2
 
 
 class Standing(Enum):
@@ -71,7 +73,7 @@ class Choice:
     budgets : dict of int to float
         The balanced clean accuracy at each budget that was tried, if the budget was chosen.
     refusals : dict of str to str
-        For each kind that could not be fitted, the reason.
+        For each kind that could not be fitted or was dropped early, the reason.
     parts_skipped : int
         How many parts were not held out, because the table is very long.
     """
@@ -144,14 +146,16 @@ def choose_model(
 
     chooses_budget = chooses_budget and budget > 1
     choosing = np.full(len(judged_rows(trials.partitions)), False)
-    if chooses_budget or len(trials.losses_at(budget)) > 1:
-        choosing = rows.halves(trials.partitions) if measure else ~choosing
+    if chooses_budget or len(kinds) > 1:
+        trials.choosing = rows.halves(trials.partitions) if measure else ~choosing
+    if chooses_budget or len(trials.losses_at(budget)) > 1 or trials.dropped_at(budget):
+        choosing = trials.choosing
     budgets: dict[int, float] = {}
     candidates: tuple[Candidate, ...] = ()
     if choosing.any():
         if chooses_budget:
-            budget, budgets = _affordable_budget(trials, budget, choosing)
-        candidates = trials.candidates(budget, choosing)
+            budget, budgets = _affordable_budget(trials, budget)
+        candidates = trials.candidates(budget)
     best = _winner(candidates).kind if candidates else kinds[0]
     return Choice(
         kind=best,
@@ -161,7 +165,7 @@ def choose_model(
         unused=~choosing,
         candidates=candidates if len(candidates) > 1 else (),
         budgets=budgets,
-        refusals=trials.refusals,
+        refusals=trials.refusals | trials.dropped_at(budget),
         parts_skipped=trials.parts_skipped,
     )
 
@@ -185,7 +189,8 @@ class _Trials:
         self.partitions: list[Partition] = []
         self.parts_skipped = 0
         self.refusals: dict[str, str] = {}
-        self._losses: dict[tuple[str, int], Losses] = {}
+        self.choosing = np.zeros(0, bool)  # The judged rows on which kinds may be compared.
+        self._losses: dict[tuple[str, int], Losses | None] = {}  # None for a dropped kind.
 
     def start(self, budget: Any) -> Any:
         """Hold out each part that the preferred kind can be fitted without, and give its budget.
@@ -214,41 +219,69 @@ class _Trials:
     def losses_at(self, budget: int) -> dict[str, Losses]:
         """The held-out losses of each kind that can be fitted, with the preferred one first."""
         for kind in self.kinds:
-            if (kind, budget) not in self._losses and kind not in self.refusals:
+            is_settled = (kind, budget) in self._losses or kind in self.refusals
+            settings = {**self.settings, "budget": budget}
+            if not is_settled and (kind == self.kinds[0] or _suits(kind, self.rows, settings)):
                 try:
                     self._losses[kind, budget] = self._run(kind, budget)
                 except ValueError as error:
                     if kind == self.kinds[0]:
                         raise
                     self.refusals[kind] = str(error)
-        return {kind: each for (kind, at), each in self._losses.items() if at == budget}
+        losses = self._losses.items()
+        return {kind: each for (kind, at), each in losses if at == budget and each is not None}
 
-    def candidates(self, budget: int, choosing: Array) -> tuple[Candidate, ...]:
-        """How the kinds compare at a budget, on some of the held-out rows."""
-        losses = {kind: each.take(choosing) for kind, each in self.losses_at(budget).items()}
-        sample = self.rows.held_out(self.partitions).take(choosing)
-        balanced = self.settings.get("class_weight") is not None
-        return compare(self.rows.task, losses, sample, balanced)
+    def dropped_at(self, budget: int) -> dict[str, str]:
+        """The kinds that were not fitted on every part at a budget, each with the reason."""
+        reason = (
+            f"It was clearly behind the {self.kinds[0]} model on the first {_PARTS_TO_DROP} of "
+            f"{len(self.partitions)} parts."
+        )
+        losses = self._losses.items()
+        return {kind: reason for (kind, at), each in losses if at == budget and each is None}
+
+    def candidates(self, budget: int) -> tuple[Candidate, ...]:
+        """How the kinds compare at a budget."""
+        return self._compared(self.losses_at(budget), np.flatnonzero(self.choosing))
 
     def final_fit(self, kind: str, budget: Any) -> Any:
         """A model that is fitted on all rows."""
         return self._model(kind, budget, "on all rows").fit(*self.rows.training())
 
-    def _run(self, kind: str, budget: int) -> Losses:
+    def _run(self, kind: str, budget: int) -> Losses | None:
         parts = []
         for number, partition in enumerate(self.partitions, 1):
             model = self._model(kind, budget, f"trial {number} of {len(self.partitions)}")
             parts.append(self.rows.trial(model, partition))
+            may_drop = number == _PARTS_TO_DROP < len(self.partitions) and model.rule_.is_slow
+            if (
+                may_drop
+                and kind != self.kinds[0]
+                and self._trails(kind, budget, Losses.join(parts))
+            ):
+                return None
         return Losses.join(parts)
+
+    def _trails(self, kind: str, budget: int, first: Losses) -> bool:
+        """Whether on the first parts the preferred kind would win, even as the later candidate."""
+        preferred = self._losses[self.kinds[0], budget]
+        assert preferred is not None
+        rows = np.flatnonzero(self.choosing[: len(first.clean)])
+        losses = {kind: first, self.kinds[0]: preferred}
+        return len(rows) > 0 and _winner(self._compared(losses, rows)).kind != kind
+
+    def _compared(self, losses: Mapping[str, Losses], rows: Array) -> tuple[Candidate, ...]:
+        losses = {kind: each.take(rows) for kind, each in losses.items()}
+        sample = self.rows.held_out(self.partitions).take(rows)
+        balanced = self.settings.get("class_weight") is not None
+        return compare(self.rows.task, losses, sample, balanced)
 
     def _model(self, kind: str, budget: Any, step: str) -> Any:
         self.progress(None, f"the {kind} model at budget {budget}, {step}")
         return new_model(kind, self.rows.task, self.seed, {**self.settings, "budget": budget})
 
 
-def _affordable_budget(
-    trials: _Trials, ceiling: int, choosing: Array
-) -> tuple[int, dict[int, float]]:
+def _affordable_budget(trials: _Trials, ceiling: int) -> tuple[int, dict[int, float]]:
     """The largest budget within `MOST_COST` of budget 1, and the accuracy of each that was tried.
 
     It takes accuracy to fall as the budget grows, and so halves the range.
@@ -256,7 +289,7 @@ def _affordable_budget(
     accuracy: dict[int, float] = {}
 
     def accuracy_at(budget: int) -> float:
-        accuracy[budget] = _winner(trials.candidates(budget, choosing)).balanced
+        accuracy[budget] = _winner(trials.candidates(budget)).balanced
         return accuracy[budget]
 
     # Budget 1 need not be tried if even a perfect model would not be far enough ahead.
@@ -340,13 +373,16 @@ def _kinds(kind: str, rows: LabelledRows, settings: Mapping[str, Any]) -> list[s
         return [kind]
     if kind != "auto":
         raise ValueError(f"A {rows.task.role} must be auto, {', '.join(known)}, and is {kind!r}.")
+    return [name for name in known if _suits(name, rows, settings)]
+
+
+def _suits(kind: str, rows: LabelledRows, settings: Mapping[str, Any]) -> bool:
+    """Whether a kind takes all of some settings, and with them is worth a trial on these rows."""
+    estimator = estimators(rows.task.name)[kind]
+    if not settings.keys() <= estimator().get_params().keys():
+        return False
     classes = len(rows.task.classes(rows.sample.y))
-    return [
-        name
-        for name, estimator in known.items()
-        if settings.keys() <= estimator().get_params().keys()
-        and estimator(**settings)._is_candidate(rows.table, classes)
-    ]
+    return bool(estimator(**settings)._is_candidate(rows.table, classes))
 
 
 def _parts_wanted(rows: LabelledRows, partitions: Sequence[Partition]) -> int:

@@ -28,6 +28,8 @@ class TrainingOptions:
     """The options that `filtrun fit` and `filtrun sweep` share, with columns as they were typed."""
 
     model: str = "auto"
+    wrap: str | None = None
+    slack: float | str | None = None
     task: str | None = None  # None lets the target tell, unless another option is for classes.
     class_weight: str | None = None
     weight: str | None = None
@@ -54,6 +56,17 @@ class TrainingOptions:
             "--false-alarms": self.false_alarms,
         }
         given = [option for option, value in evidence_only.items() if value]
+        erasure_only = {"--wrap": self.wrap, "--slack": self.slack}
+        if erasing := [option for option, value in erasure_only.items() if value is not None]:
+            if self.model not in ("auto", "erasure"):
+                raise ValueError(
+                    f"Only the erasure model takes {erasing[0]}. Drop --model {self.model}."
+                )
+            if given:
+                raise ValueError(
+                    f"Only the evidence model takes {given[0]}, and only the erasure model takes "
+                    f"{erasing[0]}. Drop one of them."
+                )
         if given and self.model not in ("auto", "evidence"):
             raise ValueError(
                 f"Only the evidence model takes {given[0]}. Drop --model {self.model}."
@@ -75,6 +88,16 @@ class TrainingOptions:
             )
 
     @property
+    def kind(self) -> str:
+        """The kind of model that was given or that another option implies, or "auto"."""
+        return self.model if self.wrap is None and self.slack is None else "erasure"
+
+    @property
+    def with_trees(self) -> bool | None:
+        """`trees`, which is off by default where the user's own model is the peer."""
+        return self.trees if self.wrap is None else bool(self.trees)
+
+    @property
     def settled_task(self) -> str | None:
         """The task that was given or that another option implies, or None."""
         return "classify" if self.for_classes else self.task
@@ -94,6 +117,8 @@ class TrainingOptions:
 def model_settings(table: TrainingTable, options: TrainingOptions) -> dict[str, Any]:
     """A model's settings, but for its budget. Those of one kind only are there if given."""
     settings = unit_settings(table, options.group, options.trust, options.group_by_prefix)
+    if options.slack is not None:
+        settings["slack"] = options.slack
     if table.numeric:
         if options.up or options.down:
             raise ValueError(

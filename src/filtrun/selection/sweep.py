@@ -12,6 +12,8 @@ from sklearn.base import clone
 from filtrun.data.limits import whole_number
 from filtrun.data.schema import Schema
 from filtrun.data.tables import as_table, is_frame
+from filtrun.erasure.estimators import ErasureClassifier, ErasureRegressor
+from filtrun.erasure.sets import MOST_ERASURES, erasure_count
 from filtrun.models.estimators import CertifiedModel
 from filtrun.phrases import counted, printable
 from filtrun.progress import Progress, silent
@@ -299,12 +301,17 @@ def _line(figures: Figures, task: Task, protect: Any) -> dict[str, float]:
 
 
 def usual_budgets(estimator: CertifiedModel, X: Any) -> list[int]:
-    """0, and the largest powers of two up to 2√units, which is past where robustness runs out."""
+    """0, and the largest powers of two up to 2√units, which is past where robustness runs out.
+
+    An erasure model gets none past 1 at which it would have to pool its units.
+    """
     schema = Schema.infer(as_table(X))
     varies = Units.build(schema.labels, estimator.groups, estimator.trusted).total(schema.varies)
     units = int(np.count_nonzero(varies))
     largest = min(2 * math.isqrt(units), max(units - 1, 0) // 2)
     powers = [2**exponent for exponent in range(largest.bit_length())]
+    if isinstance(estimator, ErasureClassifier | ErasureRegressor):
+        powers = [k for k in powers if k == 1 or erasure_count(len(varies), k) <= MOST_ERASURES]
     return [0, *powers[-_USUAL_BUDGETS:]]
 
 
