@@ -8,6 +8,7 @@ import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from importlib import import_module
 from typing import Any, Self
 
@@ -161,16 +162,24 @@ class InputForm:
                 return library.DataFrame(X, names, orient="row", nan_to_null=True)
             if self.columns[0].dtype.islower():
                 return library.DataFrame(X, columns=names, copy=False)
-        build = _pandas_series if self.container == "pandas" else _polars_series
+        typed, take = _WRITERS[self.container]
         by_column = np.asfortranarray(X)
         series = {}
         for j, column in enumerate(self.columns):
             cells = by_column[:, j]
             if column.cells:
-                series[column.name] = build(library, column, column.cells, self._places(j, cells))
+                series[column.name] = take(library, self._typed_levels[j], self._places(j, cells))
             else:
-                series[column.name] = build(library, column, cells, None)
+                series[column.name] = typed(library, column, cells)
         return library.DataFrame(series)
+
+    @cached_property
+    def _typed_levels(self) -> dict[int, Any]:
+        """The `cells` of the columns that have some, in their types. Typing is slow in pandas."""
+        library = import_module(self.container)
+        typed, _ = _WRITERS[self.container]
+        columns = ((j, self.columns[j]) for j in self._midpoints)
+        return {j: typed(library, column, column.cells) for j, column in columns}
 
     def _array(self, X: Array) -> Any:
         dtype = np.dtype(self.columns[0].dtype)
@@ -252,20 +261,28 @@ def _plain(cell: Any) -> Any:
     raise TypeError(f"A wrapped model's cells must be text or numbers, and one is {cell!r}.")
 
 
-def _pandas_series(pandas: Any, column: Column, cells: Any, places: Array | None) -> Any:
-    """Cells in a column's type: all of them, or those at some places."""
+def _pandas_cells(pandas: Any, column: Column, cells: Any) -> Any:
+    """A list or an array of cells, in a column's type."""
     dtype = column.dtype
     if column.categories is not None:
         dtype = pandas.CategoricalDtype(column.categories, column.ordered)
-    if places is None:
-        return pandas.Series(cells, copy=False).astype(dtype)
-    return pandas.Series(cells, dtype=object).astype(dtype).take(places).reset_index(drop=True)
+    return pandas.Series(cells, dtype=object if isinstance(cells, list) else None).astype(dtype)
 
 
-def _polars_series(polars: Any, column: Column, cells: Any, places: Array | None) -> Any:
-    """Cells in a column's type: all of them, or those at some places."""
+def _polars_cells(polars: Any, column: Column, cells: Any) -> Any:
+    """A list or an array of cells, in a column's type."""
     dtype = getattr(polars, column.dtype)
     if column.categories is not None:
         dtype = polars.Enum(column.categories)
-    series = polars.Series(cells, nan_to_null=True, strict=False).cast(dtype)
-    return series if places is None else series.gather(places)
+    return polars.Series(cells, nan_to_null=True, strict=False).cast(dtype)
+
+
+def _pandas_take(pandas: Any, cells: Any, places: Array) -> Any:
+    return pandas.Series(cells.array.take(places), dtype=cells.dtype, copy=False)
+
+
+def _polars_take(polars: Any, cells: Any, places: Array) -> Any:
+    return cells.gather(places)
+
+
+_WRITERS = {"pandas": (_pandas_cells, _pandas_take), "polars": (_polars_cells, _polars_take)}
