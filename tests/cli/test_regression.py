@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from helpers import mixed_readings
+from helpers import mixed_readings, only_kinds
 from sklearn.linear_model import LinearRegression
 
 import filtrun
@@ -83,7 +83,8 @@ def test_a_target_is_read_as_the_file_writes_numbers():
     assert table.unlabelled == 3
 
 
-def test_auto_takes_the_kind_that_suits_the_table():
+def test_auto_takes_the_kind_that_suits_the_table(monkeypatch):
+    only_kinds(monkeypatch, "evidence", "filtrun")
     rng = np.random.default_rng(0)
     y = rng.uniform(-1, 1, 200)
     offset = 20 * rng.normal(size=(200, 1))

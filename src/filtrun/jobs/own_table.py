@@ -72,7 +72,7 @@ def read_for_model(
     task = task or stated_task(imported.model)
     read = partial(read_training, data, target, options, task=task, **reading)
     if names is None:
-        table = read(ignore, use)
+        table = read(ignore=ignore, use=use)
     elif ignore or any(folded(name) != folded(target) for name in use):
         raise ValueError(f"{imported.address} names its own columns. Drop --ignore and --use.")
     else:
@@ -113,7 +113,10 @@ def read_to_wrap(
     has_gap = pl.any_horizontal(pl.all().is_null())
     if len(complete := features.filter(~table.features.select(has_gap).to_series())):
         model.predict(complete.head(_TRIAL_ROWS))
-    return replace(table, features=features), Presented(imported.model, model.presented)
+    categorical = features.select(pl.selectors.categorical()).columns
+    codes = {name: code for name, code in table.likely_codes.items() if name not in categorical}
+    table = replace(table, features=features, likely_codes=codes)
+    return table, Presented(imported.model, model.presented)
 
 
 def _is_fitted(model: Any) -> bool:
