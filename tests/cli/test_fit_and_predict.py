@@ -11,8 +11,8 @@ import typer.core
 from sheets import as_csv, fitted, log_rows, saved
 
 import filtrun
-from filtrun.cli import renderer
 from filtrun.cli.app import run
+from filtrun.progress import progress_bar
 
 FIT = ["fit", "table.csv", "--target", "state", "-o", "new.model", "--model", "clipped"]
 FIT += ["--no-trees"]
@@ -145,7 +145,7 @@ def test_text_from_a_file_is_never_markup_or_a_control_sequence(folder, capsys):
 def test_a_terminal_gets_a_progress_bar(capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
-    with renderer.progress("Reading") as update:
+    with progress_bar("Reading") as update:
         update(0.5, "[half]")
     assert "Reading [half]" in capsys.readouterr().err
 

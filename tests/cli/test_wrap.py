@@ -219,6 +219,15 @@ def test_explain_finds_a_category_that_the_row_does_not_have(capsys):
     assert ["colour", "green", "red"] in map(str.split, why.splitlines())
 
 
+def test_a_label_that_the_model_lacks_is_refused(capsys):
+    rows = pd.read_csv("data.csv")
+    model = LogisticRegression().fit(rows[list("abcde")] - 150, rows["high"])
+    Path("model.pickle").write_bytes(pickle.dumps(model))
+    rows.assign(high=rows.index % 3).to_csv("data.csv", index=False)
+    error = refusal(capsys, "fit data.csv --target high --wrap mine:model -o m")
+    assert "has the labels 2, and the classes of mine:model are 0, 1" in error
+
+
 def test_progress_moves_within_a_short_file_and_every_row_keeps_its_place(capsys):
     printed(capsys, VOTE)
     pd.concat([pd.read_csv("data.csv")] * 10).to_csv("long.csv", index=False)

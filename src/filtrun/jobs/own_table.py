@@ -107,6 +107,12 @@ def read_to_wrap(
         )
     with readable_twice(data) as place:
         table, file = read_for_model(imported, place, target, options, **reading)
+    classes = None if table.numeric else classes_of(imported.model)
+    if classes is not None and (new := set(table.labels.tolist()).difference(classes.tolist())):
+        raise ValueError(
+            f"{data} has the labels {listed(sorted(new))}, and the classes of {imported.address} "
+            f"are {listed(classes.tolist())}. Respell those labels, or remove their rows."
+        )
     file = _without_missing_codes(file, table)
     features = with_file_categories(imported, table.features, file)
     model = PresentedModel(imported, features, file)
