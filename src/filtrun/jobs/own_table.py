@@ -20,6 +20,7 @@ from filtrun.arrays import Array
 from filtrun.attacks.black_box import classes_of
 from filtrun.auditing.auditor import stated_task
 from filtrun.auditing.model_inputs import fitted_names
+from filtrun.data.cells import spelled
 from filtrun.data.schema import MissingCodes
 from filtrun.erasure.estimators import Presented
 from filtrun.files.columns import Notation, without_codes
@@ -109,8 +110,9 @@ def read_to_wrap(
         table, file = read_for_model(imported, place, target, options, **reading)
     classes = None if table.numeric else classes_of(imported.model)
     if classes is not None and (new := set(table.labels.tolist()).difference(classes.tolist())):
+        unknown = listed([spelled(label) for label in sorted(new)])
         raise ValueError(
-            f"{data} has the labels {listed(sorted(new))}, and the classes of {imported.address} "
+            f"{data} has the labels {unknown}, and the classes of {imported.address} "
             f"are {listed(classes.tolist())}. Respell those labels, or remove their rows."
         )
     file = _without_missing_codes(file, table)
