@@ -18,6 +18,8 @@ _ERASURES_AT_ONCE = 2**21
 _CELLS_A_CALL = 2**22
 # Each round of a search asks about this many times as many erasures as the one before.
 _GROWTH = 4
+# A call to a model can cost as much as this many answers, so a round asks for no fewer.
+_LEAST_PAIRS = 512
 
 
 class Answerer(Protocol):
@@ -100,7 +102,7 @@ class Bounds:
         count = len(self._erasures.cover)
         self.ask(sets=self._erasures.cover)
         while count < len(order) and (rows := is_hopeful()).any():
-            count *= _GROWTH
+            count = max(_GROWTH * count, _LEAST_PAIRS // int(rows.sum()))
             self.ask(rows, order[:count])
 
     def settle(self, is_open: Callable[[], Array]) -> Array:
@@ -110,13 +112,13 @@ class Bounds:
         """
         self.ask(sets=self._erasures.cover)
         supersets = self._erasures.supersets
-        count = 1
-        while (still_open := is_open()).any() and count < _GROWTH * supersets.shape[1]:
+        count = 0
+        while (still_open := is_open()).any() and count < supersets.shape[1]:
             rows, changes = still_open.nonzero()
+            count = max(_GROWTH * count, _LEAST_PAIRS // len(rows), 1)
             wanted = np.zeros_like(self._asked)
             wanted[rows[:, None], supersets[changes, :count]] = True
             self._ask(wanted)
-            count *= _GROWTH
         return still_open
 
     def clipping(self, slack: float) -> Array:

@@ -1,8 +1,8 @@
 """Values for erased cells, inferred from the rest of their row.
 
 Columns become *features* z of unit variance: a number as it is, a skewed one by its normal
-quantile, and a category as an indicator. These follow a mixture of Gaussians, with a few
-components for each class and one precision P. Without the features T, let r be P z on T, with z
+quantile, and a category as an indicator. These follow a mixture of Gaussians, with a
+component for each class and one precision P. Without the features T, let r be P z on T, with z
 set to 0 there. A component with mean m then expects
 
     z_T = (P_TT)⁻¹ ((P m)_T − r),
@@ -11,7 +11,6 @@ and the components are weighed by how well they fit the other features. An erase
 value nearest to that among those that training saw, so a count stays whole and a zero stays 0.
 """
 
-import warnings
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -36,9 +35,6 @@ _CATEGORIES = 8
 _SKEWED = 6
 # This is added to the diagonal of the correlations, and more if the features outnumber the rows.
 _RIDGE = 0.03
-_COMPONENTS_A_CLASS = 4
-_MOST_COMPONENTS = 128
-_ROWS_A_COMPONENT = 8
 # Real rows are not Gaussian, and the mixture is too sure of their components.
 _TEMPERATURE = 2.0
 
@@ -176,7 +172,7 @@ def require_fillable(schema: Schema) -> None:
 
 
 def fit_imputer(
-    X: Array, classes: Array, weight: Array, schema: Schema, erasures: Erasures, seed: int
+    X: Array, classes: Array, weight: Array, schema: Schema, erasures: Erasures
 ) -> dict[str, Array]:
     """The arrays of an `Imputer`.
 
@@ -192,8 +188,6 @@ def fit_imputer(
         The columns.
     erasures : Erasures
         Their blocks.
-    seed : int
-        Fixes the components.
 
     Returns
     -------
@@ -213,7 +207,7 @@ def fit_imputer(
     kernels.code_features(frozen(X), _kernel_features(arrays, np.zeros(1, np.intp)), coded)
     coded /= kernels.STEPS
 
-    component = _components(coded, classes, weight, seed)
+    owner, component = np.unique(classes, return_inverse=True)
     totals = np.bincount(component, weight)
     means = np.array([weight[component == c] @ coded[component == c] for c in range(len(totals))])
     means /= totals[:, None]
@@ -223,7 +217,7 @@ def fit_imputer(
     precision = _exact((precision + precision.T) / 2)
     shifts = _exact(precision @ means.T)
     return arrays | {
-        "owner": classes[np.unique(component, return_index=True)[1]].astype(np.int64),
+        "owner": owner.astype(np.int64),
         "precision": precision,
         "shifts": shifts,
         "norms": (shifts * means.T).sum(axis=0),
@@ -260,21 +254,3 @@ def _features(
 def _standard(values: Array, shares: Array) -> Array:
     centred = values - shares @ values
     return centred / (np.sqrt(max(shares @ centred**2, 0)) or 1)
-
-
-def _components(coded: Array, classes: Array, weight: Array, seed: int) -> Array:
-    """Each row's component, which is a cluster of its class."""
-    from sklearn.cluster import KMeans
-
-    labels = np.unique(classes)
-    most = int(np.clip(_MOST_COMPONENTS // len(labels), 1, _COMPONENTS_A_CLASS))
-    cluster = np.zeros(len(coded), np.intp)
-    for label in labels:
-        rows = np.flatnonzero(classes == label)
-        if (count := min(most, len(rows) // _ROWS_A_COMPONENT)) > 1:
-            with warnings.catch_warnings(action="ignore"):  # It may find fewer.
-                found = KMeans(count, n_init=1, random_state=seed).fit(
-                    coded[rows], None, weight[rows]
-                )
-            cluster[rows] = found.labels_
-    return np.unique(classes * most + cluster, return_inverse=True)[1]

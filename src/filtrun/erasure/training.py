@@ -198,7 +198,7 @@ class Trainer:
         examples = self.examples
         rows = self._imputer_rows(rows)
         known = form.tamed(examples.X[rows]), examples.stratum[rows], examples.weight[rows]
-        arrays = fit_imputer(*known, self.schema, self.erasures, self.seed)
+        arrays = fit_imputer(*known, self.schema, self.erasures)
         if examples.classes is None:
             arrays["owner"][:] = 0
         return arrays
