@@ -25,7 +25,6 @@ from filtrun.erasure.rule import (
 from filtrun.erasure.sets import MOST_ERASURES, Erasures, erasure_count, pooled_units
 from filtrun.erasure.training import NO_CLIPPING, Examples, Trainer
 from filtrun.models.estimators import CertifiedModel, CertifiedRegressor, ScoreClassifier
-from filtrun.models.results import Breakdown, Explanation
 from filtrun.phrases import listed
 from filtrun.progress import progress_bar
 from filtrun.threat.threat_model import Units
@@ -54,10 +53,26 @@ class Presented:
 class _ErasureModel(CertifiedModel):
     """What the classifier and the regressor share."""
 
-    estimator: Any
-    slack: float | str
-    random_state: Any
     rule_: Any
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        budget: int | str = 1,
+        slack: float | str = "auto",
+        groups: Any = None,
+        trusted: Any = None,
+        *,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.budget = budget
+        self.slack = slack
+        self.groups = groups
+        self.trusted = trusted
+        self.random_state = random_state
+        self.n_jobs = n_jobs
 
     @property
     def slack_(self) -> float:
@@ -78,6 +93,22 @@ class _ErasureModel(CertifiedModel):
     def price_(self) -> tuple[float, float]:
         """The held-out accuracy or mean absolute error of the model alone, and under the rule."""
         return self.rule_.price
+
+    def explain(self, X: Any) -> Any:
+        """As for any model, with what the model `said`. `cut` marks the units to blame.
+
+        Parameters
+        ----------
+        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
+            Rows with the training columns, in their order.
+
+        Returns
+        -------
+        Explanation or Breakdown
+            The second is a regressor's.
+        """
+        why = super().explain(X)  # type: ignore[misc]
+        return replace(why, said=self.overrulings(X).said)
 
     def overrulings(self, X: Any) -> Overrulings:
         """What the model said of each row, where the rule overruled it, and who is to blame.
@@ -247,28 +278,10 @@ class ErasureClassifier(_ErasureModel, ScoreClassifier):
         random_state: Any = 0,
         n_jobs: int | None = None,
     ) -> None:
-        self.estimator = estimator
-        self.budget = budget
-        self.slack = slack
-        self.groups = groups
-        self.trusted = trusted
+        super().__init__(
+            estimator, budget, slack, groups, trusted, random_state=random_state, n_jobs=n_jobs
+        )
         self.class_weight = class_weight
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-
-    def explain(self, X: Any) -> Explanation:
-        """As for any classifier, with what the model `said`. `cut` marks the units to blame.
-
-        Parameters
-        ----------
-        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
-            Rows with the training columns, in their order.
-
-        Returns
-        -------
-        Explanation
-        """
-        return replace(super().explain(X), said=self.overrulings(X).said)
 
     def _fit(
         self, table: Table, y: Array, class_weight: Array, sample_weight: Array | None
@@ -340,39 +353,6 @@ class ErasureRegressor(_ErasureModel, CertifiedRegressor):
     """
 
     rule_: ErasureValueRule
-
-    def __init__(
-        self,
-        estimator: Any = None,
-        budget: int | str = 1,
-        slack: float | str = "auto",
-        groups: Any = None,
-        trusted: Any = None,
-        *,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.estimator = estimator
-        self.budget = budget
-        self.slack = slack
-        self.groups = groups
-        self.trusted = trusted
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-
-    def explain(self, X: Any) -> Breakdown:
-        """As for any regressor, with what the model `said`. `cut` marks the units to blame.
-
-        Parameters
-        ----------
-        X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
-            Rows with the training columns, in their order.
-
-        Returns
-        -------
-        Breakdown
-        """
-        return replace(super().explain(X), said=self.overrulings(X).said)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
