@@ -190,16 +190,18 @@ def speed(data_of: Loader, names: list[str], _: int) -> Iterator[tuple[str, list
 
 
 def matrix_products(model: Any, rows: int, at_once: int = 512) -> None:
-    """Those of the network's last two layers, for every erasure of so many rows."""
-    arrays = model.rule_.arrays
-    hidden, output = (
-        arrays[f"network.{each}_weights"].astype("f4") for each in ("hidden", "output")
-    )
-    first, second, third = (
-        np.ones((at_once, width), "f4") for width in (*hidden.shape, output.shape[1])
-    )
-    for _ in range(rows * len(model.rule_.erasures.sets) // at_once):
-        np.dot(np.dot(first, hidden, out=second), output, out=third)
+    """The network's, for so many rows and all of their erasures, on data that is in the cache."""
+    pairs = rows * len(model.rule_.erasures.sets)
+    for layer, count in (
+        ("branch", rows),
+        ("hidden", pairs),
+        ("output", pairs),
+    ):
+        weights = model.rule_.arrays[f"network.{layer}_weights"].astype(np.float32)
+        for matrix in weights.reshape(-1, *weights.shape[-2:]):
+            inputs, outputs = (np.ones((at_once, width), np.float32) for width in matrix.shape)
+            for _ in range(count // at_once):
+                np.dot(inputs, matrix, out=outputs)
 
 
 def main() -> None:

@@ -12,8 +12,6 @@ from filtrun.arrays import Array, frozen
 from filtrun.erasure.kernels.bounds import widen_bounds, write_scores
 from filtrun.erasure.sets import Erasures
 
-# A tile has about this many erasures in all, or bounds if those are more.
-_ERASURES_AT_ONCE = 2**21
 # One call to a model has up to about this many cells and outputs.
 _CELLS_A_CALL = 2**22
 # Each round of a search asks about this many times as many erasures as the one before.
@@ -31,6 +29,7 @@ class Answerer(Protocol):
 
     outputs: int
     rounding: float
+    erasures_at_once: int  # about how many a tile of rows should have in all
 
     def read(self, X: Array) -> Any:
         """The work that all erasures of some encoded rows share."""
@@ -195,6 +194,7 @@ def toward(label: Array, low: Array, high: Array, threshold: float) -> tuple[Arr
     return np.where(is_second, low, -high), np.where(is_second, high, -low)
 
 
-def rows_at_once(erasures: Erasures, outputs: int) -> int:
+def rows_at_once(answerer: Answerer, erasures: Erasures) -> int:
     """How many rows one `Bounds` should hold."""
-    return 1 + _ERASURES_AT_ONCE // max(len(erasures.sets), len(erasures.changes) * outputs)
+    size = max(len(erasures.sets), len(erasures.changes) * answerer.outputs)
+    return 1 + answerer.erasures_at_once // size

@@ -107,7 +107,7 @@ class _ErasureModel(CertifiedModel):
         Explanation or Breakdown
             The second is a regressor's.
         """
-        why = super().explain(X)  # type: ignore[misc]
+        why = super().explain(X)
         return replace(why, said=self.overrulings(X).said)
 
     def overrulings(self, X: Any) -> Overrulings:

@@ -140,6 +140,8 @@ class Network:
         If the arrays do not fit each other or the columns, or would make a sum inexact.
     """
 
+    erasures_at_once = 2**16  # Their rows' terms then stay in the cache.
+
     def __init__(self, arrays: dict[str, Array], schema: Schema, erasures: Erasures) -> None:
         self._wiring = Wiring(schema, erasures)
         _check(arrays, self._wiring)

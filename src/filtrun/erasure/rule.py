@@ -100,7 +100,7 @@ class ErasureRule(Rule):
         self.price = (own_loss, loss) if outputs == 1 else (1 - own_loss, 1 - loss)
         self.estimator = estimator
         self.answerer: Any = self._wrapped(outputs) if self.wraps else self._network(outputs)
-        self.rows_at_once = rows_at_once(self.erasures, outputs)
+        self.rows_at_once = rows_at_once(self.answerer, self.erasures)
         self.effort = len(self.erasures.sets)
         # A user's model has threads of its own, and may not be safe in ours.
         self.is_slow = True

@@ -262,10 +262,10 @@ class Trainer:
     def _searches(self, trials: Sequence[Trial]) -> Iterator[tuple[Array, Bounds]]:
         """The bounds of as many of the trials' rows as the slack is set on."""
         wanted = int(np.clip(_ERASURES_FOR_SLACK // len(self.erasures.sets), *_ROWS_FOR_SLACK))
-        at_once = rows_at_once(self.erasures, self.examples.outputs)
         for number, (answerer, rows) in enumerate(trials):
             self.progress(number / len(trials), "the slack")
             rows = self.examples.spread(rows, wanted // len(trials))
+            at_once = rows_at_once(answerer, self.erasures)
             for start in range(0, len(rows), at_once):
                 part = rows[start : start + at_once]
                 yield part, Bounds(answerer, self.erasures, self.examples.X[part])

@@ -198,6 +198,9 @@ class WrappedModel:
         sure of a filled row as of a real one, and the imputer knows what it had to guess.
     """
 
+    # A call to a user's model has a cost of its own, so there should be few.
+    erasures_at_once = 2**21
+
     def __init__(self, caller: Caller, imputer: Imputer, blend: float = 0.0) -> None:
         self.outputs = caller.count
         self.rounding = _ALLOWANCE * caller.tolerance

@@ -6,6 +6,17 @@ from filtrun.arrays import Array
 from filtrun.simd.compilation import inlined, kernel
 
 
+# The built-in min and max look for NaN, which no output is.
+@inlined
+def _smaller(a: float, b: float) -> float:
+    return a if a < b else b
+
+
+@inlined
+def _larger(a: float, b: float) -> float:
+    return a if a > b else b
+
+
 @inlined
 def _score(outputs: Array, i: int, scores: Array) -> None:
     """A value, the second of two classes' margin, or each class's margin over the best other."""
@@ -17,8 +28,8 @@ def _score(outputs: Array, i: int, scores: Array) -> None:
     best = second = -np.inf
     for c in range(count):
         output = np.float64(outputs[i, c])
-        second = max(second, min(best, output))
-        best = max(best, output)
+        second = _larger(second, _smaller(best, output))
+        best = _larger(best, output)
     for c in range(count):
         scores[c] = outputs[i, c] - (second if outputs[i, c] == best else best)
 
@@ -40,6 +51,7 @@ def widen_bounds(
         row = rows[i]
         for j in range(subsets.shape[1]):
             change = subsets[sets[i], j]
+            lows, highs = low[row, change], high[row, change]
             for c in range(len(scores)):
-                low[row, change, c] = min(low[row, change, c], scores[c])
-                high[row, change, c] = max(high[row, change, c], scores[c])
+                lows[c] = _smaller(lows[c], scores[c])
+                highs[c] = _larger(highs[c], scores[c])
