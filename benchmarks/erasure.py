@@ -152,13 +152,18 @@ def regression(data_of: Loader, names: list[str], seeds: int) -> Iterator[tuple[
                 [np.abs(band.value - data.y_test), band.worst_error(data.y_test)], axis=1
             )
 
-        figures = []
-        for kind in (filtrun.EvidenceRegressor, filtrun.FilTrunRegressor, filtrun.ErasureRegressor):
-            models = (kind(budget=1, random_state=seed) for seed in range(seeds))
-            figures.extend(np.mean([errors(m.fit(data.X_train, data.y_train)) for m in models], 0))
         parts = split(data)
         trees = LGBMRegressor(**LIGHTGBM).fit(parts.X_train, parts.y_train)
-        figures.append(np.abs(trees.predict(data.X_test) - data.y_test).mean())
+        figures = [np.abs(trees.predict(data.X_test) - data.y_test).mean()]
+        tight = partial(filtrun.ErasureRegressor, slack=0)
+        for kind in (
+            filtrun.EvidenceRegressor,
+            filtrun.FilTrunRegressor,
+            filtrun.ErasureRegressor,
+            tight,
+        ):
+            fits = (kind(budget=1, random_state=seed) for seed in range(seeds))
+            figures.extend(np.mean([errors(m.fit(data.X_train, data.y_train)) for m in fits], 0))
         model = filtrun.ErasureRegressor(FrozenEstimator(trees)).fit(parts.X_test, parts.y_test)
         yield data.name, list(np.append(figures, errors(model)) / constant)
 

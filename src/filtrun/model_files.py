@@ -167,7 +167,8 @@ def _restore_classifier(
     model.classes_ = classes
     model.temperature_ = description["temperature"]
     if learned := arrays_under("suspects.", tensors):
-        model.detector_ = Detector(learned, schema, threat.units, len(classes))
+        # The rows that a frozen model was wrapped on may lack some of its classes.
+        model.detector_ = Detector(learned, schema, threat.units, len(learned["log_volume"]))
     return model
 
 

@@ -66,11 +66,12 @@ def test_a_model_that_rests_on_one_column_keeps_its_accuracy_and_warns_unless_th
     assert trusting.certify(X).certified_accuracy(y, 1) == 1
 
 
-def test_rows_may_lack_a_class_of_the_frozen_model_but_not_have_another():
+def test_rows_may_lack_a_class_of_the_frozen_model_but_not_have_another(tmp_path):
     X, y = blobs(150, 5, classes=3, shift=3)
     mine = FrozenEstimator(LogisticRegression().fit(X, y))
     model = ErasureClassifier(mine, slack=2).fit(X[y != 1], y[y != 1])
-    assert (model.predict(X) == mine.predict(X)).all()
+    filtrun.save(model, tmp_path / "model")
+    assert (filtrun.load(tmp_path / "model", mine).predict(X) == mine.predict(X)).all()
     with pytest.raises(ValueError, match="y has the label 3"):
         ErasureClassifier(mine).fit(X, y + 1)
 
@@ -118,3 +119,13 @@ def test_a_mistake_is_named(settings, message):
 def test_the_default_budget_gives_way_to_a_table_of_two_columns():
     with pytest.warns(UserWarning, match="budget is 0 and nothing is proved"):
         assert ErasureClassifier().fit(*blobs(40, 2)).budget_ == 0
+
+
+@pytest.mark.parametrize("estimator", [None, LogisticRegression()], ids=["network", "unfitted"])
+def test_a_few_rows_that_keep_recurring_are_learned_and_priced_truly(estimator):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=2000)
+    X = 1.0 * ((rng.random((2000, 3)) < 0.15) ^ (y[:, None] > 0))
+    model = ErasureClassifier(estimator).fit(X, y)
+    assert model.score(X, y) == pytest.approx(model.price_[1], abs=0.02)
+    assert model.score(X, y) > 0.9

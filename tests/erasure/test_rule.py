@@ -202,3 +202,11 @@ def test_predict_asks_about_few_erasures_and_certify_stops_at_a_failure():
         asked.clear()
         method(rows)
         assert sum(asked) == most * len(rows)
+
+
+def test_a_threshold_at_the_very_end_of_a_band_is_not_certified():
+    X, y = blobs(120, 4, shift=2)
+    model = ErasureClassifier(slack=0.1).fit(X, y)
+    band = model.margin_band(X)
+    for row in np.flatnonzero((band.low > -1) & (band.low < band.value)):
+        assert not model.with_threshold(band.low[row]).certify(X[[row]]).radius[0]

@@ -7,6 +7,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import xgboost
 from helpers import WILD, blobs, mixed_frame, mixed_readings
@@ -233,3 +234,38 @@ def test_an_unfitted_model_is_copied_trained_and_pickled(tmp_path):
     with pytest.warns(UserWarning, match="Keep estimator_ too"):
         filtrun.save(model, tmp_path / "model")
     assert (filtrun.load(tmp_path / "model", model.estimator_).predict(frame) == band.value).all()
+
+
+def test_a_category_of_one_row_does_not_stop_an_unfitted_pipeline():
+    frame = FRAME.copy()
+    frame.loc[0, "colour"] = "mauve"
+    assert (
+        ErasureClassifier(one_hot(LogisticRegression())).fit(frame, STATE).score(frame, STATE) > 0.8
+    )
+
+
+def test_a_models_own_threshold_is_kept_though_no_row_shows_it():
+    rows, y = blobs(120, 4, shift=4)
+    mine = FixedThresholdClassifier(LogisticRegression(), threshold=0.2).fit(rows, y)
+    model = ErasureClassifier(FrozenEstimator(mine), slack=2).fit(rows, y)
+    between = np.linspace(rows[0], rows[1], 200)
+    assert (model.predict(between) == mine.predict(between)).all()
+
+
+@pytest.mark.parametrize("container", [np.asarray, pd.DataFrame])
+def test_a_column_that_held_integers_keeps_a_later_fraction(container):
+    counts = np.random.default_rng(0).integers(9, size=(60, 4))
+    mine = Ridge().fit(counts, counts.sum(axis=1))
+    model = ErasureRegressor(FrozenEstimator(mine)).fit(container(counts), counts.sum(axis=1))
+    later = np.full((1, 4), 1.4)
+    assert model.overrulings(container(later)).said == pytest.approx(mine.predict(later))
+
+
+def test_ranges_are_categories_and_a_type_that_cannot_be_built_is_named():
+    frame = FRAME.assign(size=pd.cut(FRAME.load, 3))
+    mine = one_hot(LogisticRegression()).fit(frame, STATE)
+    model = ErasureClassifier(FrozenEstimator(mine), slack=2).fit(frame, STATE)
+    assert (model.predict(frame) == mine.predict(frame)).all()
+    coded = pd.ArrowDtype(pa.dictionary(pa.int32(), pa.string()))
+    with pytest.raises(TypeError, match="Column 'colour' has the type dictionary"):
+        ErasureClassifier(lambda rows: rows.load > 0).fit(FRAME.astype({"colour": coded}), Y > 0)

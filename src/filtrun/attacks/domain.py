@@ -55,7 +55,7 @@ DEFAULT_REACH = 1000.0
 # Enough real rows to show each column's common values.
 _SAMPLE_ROWS = 1024
 # Trees convert their input to float32, and refuse what overflows it.
-_FLOAT32 = float(np.finfo(np.float32).max)
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 # Enough to single out a few strict columns. Those still in doubt after that get real values only.
 _MOST_PROBES = 64
@@ -282,7 +282,7 @@ def _extremes(schema: Schema, capacity: Capacity, reach: float) -> tuple[Array, 
     """The lowest and highest value to write to each column."""
 
     def writable(far: Array) -> Array:
-        far = capacity.nearest(far.clip(-_FLOAT32, _FLOAT32))
+        far = capacity.nearest(far.clip(-LARGEST_FLOAT32, LARGEST_FLOAT32))
         return np.where(schema.integer, np.trunc(far), far)
 
     below, above = map(writable, reachable(schema, reach))

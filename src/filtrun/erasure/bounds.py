@@ -41,7 +41,7 @@ class Answerer(Protocol):
         """The outputs for pairs of a row and an erasure, which are sorted by row."""
 
 
-def scores_of(outputs: Array) -> Array:
+def output_scores(outputs: Array) -> Array:
     """One score for a quantity or for two classes, and otherwise one for each class."""
     count = outputs.shape[1]
     scores = np.empty((len(outputs), count if count > 2 else 1))
@@ -69,7 +69,7 @@ class Bounds:
         self._state = answerer.read(X)
         self._pairs_a_call = 1 + _CELLS_A_CALL // (X.shape[1] + answerer.outputs)
         self._asked = np.zeros((len(X), len(erasures.sets)), bool)
-        self.own = scores_of(answerer.whole(self._state))
+        self.own = output_scores(answerer.whole(self._state))
         shape = len(X), len(erasures.changes), self.own.shape[1]
         self.low = np.full(shape, np.inf)
         self.high = np.full(shape, -np.inf)
@@ -150,7 +150,7 @@ class Bounds:
         for row, own in enumerate(self.own if 0 < size < blocks else []):
             calls = np.array_split(np.arange(len(erased)), 1 + len(erased) // self._pairs_a_call)
             outputs = [self._answerer.erased(self._state, np.full_like(s, row), s) for s in calls]
-            drops = own - scores_of(np.concatenate(outputs))
+            drops = own - output_scores(np.concatenate(outputs))
             total = blocks * drops.mean(axis=0) / size
             others = (size - 1) / (blocks - 1)
             effects[row] = (erased.T @ drops / erased[:, 0].sum() - others * total) / (1 - others)
@@ -163,7 +163,7 @@ def clipped(own: Array, floor: Array, ceiling: Array, slack: float) -> Array:
 
 
 def labels_of(scores: Array, threshold: float = 0.0) -> Array:
-    """Each row's class index, from what `scores_of` gives."""
+    """Each row's class index, from what `output_scores` gives."""
     return (scores[:, 0] > threshold).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(1)
 
 
@@ -177,20 +177,26 @@ def settle_labels(bounds: Bounds, slack: float, threshold: float = 0.0) -> None:
     is_tied = toward(said, bounds.own, bounds.own, threshold)[0] <= 0
 
     def refuting() -> Array:
-        return toward(said, bounds.low, bounds.high, threshold)[1] + slack <= 0
+        return toward(said, bounds.low, bounds.high, threshold, slack)[1] <= 0
 
     is_doubted = bounds.settle(refuting).any(axis=1) | is_tied
     if is_doubted.any():
         bounds.settle(lambda: bounds.clipping(slack) & is_doubted[:, None])
 
 
-def toward(label: Array, low: Array, high: Array, threshold: float) -> tuple[Array, Array]:
-    """The range of each row's lead for its label, from that of its scores on the last axis."""
+def toward(
+    label: Array, low: Array, high: Array, threshold: float, slack: float = 0.0
+) -> tuple[Array, Array]:
+    """The range of each row's lead for its label, from that of its scores on the last axis.
+
+    The slack widens it. That comes first, as in `clipped`, so that the two round alike.
+    """
     if low.shape[-1] > 1:
         rows = np.arange(len(label))
-        return low[rows, ..., label], high[rows, ..., label]
+        return low[rows, ..., label] - slack, high[rows, ..., label] + slack
     is_second = (label == 1).reshape(-1, *[1] * (low.ndim - 2))
-    low, high = low[..., 0] - threshold, high[..., 0] - threshold
+    low = (low[..., 0] - slack) - threshold
+    high = (high[..., 0] + slack) - threshold
     return np.where(is_second, low, -high), np.where(is_second, high, -low)
 
 

@@ -154,7 +154,7 @@ class _ErasureModel(CertifiedModel):
         return int(usable > 2)
 
     def _train(
-        self, table: Table, y: Array, weight: Array, classes: Array | None
+        self, table: Table, y: Array, weight: Array | None, scale: Array, classes: Array | None
     ) -> tuple[dict[str, Array], Any]:
         """The arrays of the rule, and the fitted model that it wraps or None."""
         slack = self._stated_slack()
@@ -169,7 +169,8 @@ class _ErasureModel(CertifiedModel):
                 "still true. The evidence model may prove more on so many.",
                 stacklevel=_CALLER,
             )
-        examples = Examples.of(schema.encode(table), y, weight, classes)
+        copies = np.ones(len(y)) if weight is None else weight
+        examples = Examples.of(schema.encode(table), y, copies, scale, classes)
         seed = int(check_random_state(self.random_state).randint(2**31))
         with progress_bar("Fitting", patient=True) as progress:
             trainer = Trainer(examples, schema, erasures, slack, seed, progress)
@@ -286,9 +287,9 @@ class ErasureClassifier(_ErasureModel, ScoreClassifier):
     def _fit(
         self, table: Table, y: Array, class_weight: Array, sample_weight: Array | None
     ) -> ErasureLabelRule:
-        weight = class_weight[y] * (1 if sample_weight is None else sample_weight)
+        scale = class_weight[y]
         y = self._take_frozen_classes(y)
-        arrays, model = self._train(table, y, weight, self.classes_)
+        arrays, model = self._train(table, y, sample_weight, scale, self.classes_)
         self.temperature_ = 1.0
         rule = ErasureLabelRule(arrays, self.schema_, self.threat_, len(self.classes_), 0.0, model)
         if self._stated_slack() is None and rule.slack == NO_CLIPPING:
@@ -361,6 +362,5 @@ class ErasureRegressor(_ErasureModel, CertifiedRegressor):
         return tags
 
     def _fit(self, table: Table, targets: Array, weight: Array | None) -> ErasureValueRule:
-        weight = np.ones(len(targets)) if weight is None else weight
-        arrays, model = self._train(table, targets, weight, None)
+        arrays, model = self._train(table, targets, weight, np.ones(len(targets)), None)
         return ErasureValueRule(arrays, self.schema_, self.threat_, model)

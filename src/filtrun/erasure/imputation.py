@@ -19,6 +19,7 @@ import numpy as np
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
 from filtrun.erasure.kernels import imputation as kernels
+from filtrun.erasure.network_training import standardized
 from filtrun.erasure.sets import USE_EVIDENCE, Erasures
 from filtrun.suspects.kernels.deviances import invert
 
@@ -239,18 +240,17 @@ def _features(
     if is_categorical:
         indicator = np.array([0.0, 1.0])
         return [
-            (values[i], indicator, _standard(indicator, np.array([1 - shares[i], shares[i]])))
+            (
+                values[i],
+                indicator,
+                standardized(indicator, np.array([1 - shares[i], shares[i]]).clip(0)),
+            )
             for i in np.argsort(-shares, kind="stable")[:_CATEGORIES]
         ]
     ranks = np.cumsum(shares) - shares / 2
-    scores = _standard(values / (np.abs(values).max() or 1), shares)
+    scores = standardized(values / (np.abs(values).max() or 1), shares)
     if np.abs(scores).max() > _SKEWED:
-        scores = _standard(ndtri(ranks.clip(1e-9, 1 - 1e-9)), shares)
+        scores = standardized(ndtri(ranks.clip(1e-9, 1 - 1e-9)), shares)
     kept = np.unique(np.linspace(0, len(values) - 1, _KNOTS).round().astype(int))
     kept = np.union1d(kept, np.flatnonzero(shares > 1 / _KNOTS))
     return [(np.nan, values[kept], scores[kept])]
-
-
-def _standard(values: Array, shares: Array) -> Array:
-    centred = values - shares @ values
-    return centred / (np.sqrt(max(shares @ centred**2, 0)) or 1)

@@ -15,13 +15,11 @@ from typing import Any, Self
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.attacks.domain import DEFAULT_REACH, Capacity
+from filtrun.attacks.domain import DEFAULT_REACH, LARGEST_FLOAT32, Capacity
 from filtrun.data.schema import Schema
 from filtrun.data.tables import SparseTable, Table, as_table, is_frame
 from filtrun.threat.threat_model import reachable
 
-# Trees convert their input to float32, and refuse what overflows it.
-_FLOAT32 = float(np.finfo(np.float32).max)
 # A column that takes only what it has seen may be one of codes, if it has up to this many values.
 _MOST_CODES = 256
 
@@ -103,8 +101,10 @@ class InputForm:
         shown = table if present is None else as_table(present(table.data))
         capacity = Capacity.of(shown)
         far_low, far_high = reachable(schema, DEFAULT_REACH)
-        low = np.minimum(schema.low, far_low.clip(-_FLOAT32)).clip(capacity.least)
-        high = np.maximum(schema.high, far_high.clip(None, _FLOAT32)).clip(None, capacity.most)
+        low = np.minimum(schema.low, far_low.clip(-LARGEST_FLOAT32)).clip(capacity.least)
+        high = np.maximum(schema.high, far_high.clip(None, LARGEST_FLOAT32)).clip(
+            None, capacity.most
+        )
         columns = []
         for j, column in enumerate(_typed_columns(shown)):
             values = encoded[:, j]
@@ -116,7 +116,9 @@ class InputForm:
             gap = math.nan if capacity.nullable[j] else _typical(values)
             whole = bool(capacity.whole[j])
             columns.append(replace(column, low=low[j], high=high[j], whole=whole, gap=gap))
-        return cls(_container(shown), columns)
+        form = cls(_container(shown), columns)
+        _require_writable(form)
+        return form
 
     def strict(self, encoded: Array, seen_only: Array, no_gaps: Array) -> "InputForm":
         """The form in which some columns keep to their training values, and some have no gaps."""
@@ -134,6 +136,19 @@ class InputForm:
             columns[j] = column
         return InputForm(self.container, columns)
 
+    def with_floats(self) -> "InputForm":
+        """The form in which each column of integers is one of floats."""
+        name = "Float64" if self.container == "polars" else "float64"
+        return InputForm(
+            self.container,
+            [
+                replace(column, dtype=name, whole=False)
+                if column.dtype.lower().startswith(("int", "uint"))
+                else column
+                for column in self.columns
+            ],
+        )
+
     def to_array(self) -> Array:
         """The form as the bytes of JSON."""
         content = {"container": self.container, "columns": list(map(asdict, self.columns))}
@@ -142,7 +157,7 @@ class InputForm:
     @classmethod
     def from_array(cls, content: Array) -> Self:
         """The form that `to_array` wrote."""
-        form = json.loads(content.tobytes())
+        form = json.loads(content.tobytes(), object_hook=_cell)
         return cls(form["container"], [Column(**column) for column in form["columns"]])
 
     def tamed(self, X: Array) -> Array:
@@ -200,6 +215,20 @@ class InputForm:
         return np.where(np.isnan(cells), len(self.columns[column].cells) - 1, nearest)
 
 
+def _require_writable(form: InputForm) -> None:
+    """Refuse a column of categories whose type cannot be built again from its description."""
+    for column in (each for each in form.columns if each.cells):
+        try:
+            again = InputForm.from_array(InputForm(form.container, [column]).to_array())
+            again.written(again.tamed(np.zeros((1, 1))))
+        except (TypeError, ValueError):
+            raise TypeError(
+                f"Column {column.name!r} has the type {column.dtype}, with cells such as "
+                f"{column.cells[0]!r}, which cannot be handed to a wrapped model. Give it as text, "
+                "numbers or categories of those, and convert it inside the model."
+            ) from None
+
+
 def _container(table: Table) -> str:
     if isinstance(table, SparseTable):
         return "sparse"
@@ -237,9 +266,10 @@ def _cells(table: Table, column: int) -> list[Any]:
 
 def _with_levels(column: Column, encoded: Array, cells: list[Any]) -> Column:
     """A column that is written only with cells that training saw."""
-    values, first = np.unique(encoded, return_index=True)  # A gap comes last.
+    # A gap comes last.
+    values, first, counts = np.unique(encoded, return_index=True, return_counts=True)
     levels = values[~np.isnan(values)].tolist()
-    gap = math.nan if np.isnan(values[-1]) else _typical(encoded)
+    gap = math.nan if np.isnan(values[-1]) else levels[counts.argmax()]
     return replace(column, gap=gap, levels=levels, cells=[cells[row] for row in first.tolist()])
 
 
@@ -258,7 +288,14 @@ def _plain(cell: Any) -> Any:
         return cell.item()
     if type(cell).__name__ in ("NAType", "NaTType"):
         return None
-    raise TypeError(f"A wrapped model's cells must be text or numbers, and one is {cell!r}.")
+    if type(cell).__name__ == "Interval":
+        return {"left": cell.left, "right": cell.right, "closed": cell.closed}
+    raise TypeError(f"JSON cannot hold {cell!r}.")
+
+
+def _cell(fields: dict[str, Any]) -> Any:
+    """What `_plain` made an object of."""
+    return import_module("pandas").Interval(**fields) if "closed" in fields else fields
 
 
 def _pandas_cells(pandas: Any, column: Column, cells: Any) -> Any:

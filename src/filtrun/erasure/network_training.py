@@ -132,7 +132,7 @@ def train_network(
     """
     rng = np.random.default_rng(seed)
     wiring = Wiring(schema, erasures)
-    seen = _distinct_rows(X, y, np.where(held, 0, weight))
+    seen = _merged_rows(X, y, np.where(held, 0, weight))
     curves = _column_curves(seen) | ({} if classes else _target_curve(seen))
     learner = _Learner(wiring, classes, 2 * erasures.budget, len(seen.y), rng)
     batches = _Batches(seen, wiring, curves, rng)
@@ -140,7 +140,7 @@ def train_network(
     if held.any():
         learner.learn(batches, _TRIAL)
         trial = curves | learner.quantized(batches)
-        batches = _Batches(_distinct_rows(X, y, weight), wiring, curves, rng)
+        batches = _Batches(_merged_rows(X, y, weight), wiring, curves, rng)
     learner.learn(batches, 1 - _TRIAL if trial else 1)
     final = curves | learner.quantized(batches)
     return trial or final, final
@@ -152,17 +152,25 @@ class _Rows(NamedTuple):
     weight: Array
 
 
-def _distinct_rows(X: Array, y: Array, weight: Array) -> _Rows:
+def _merged_rows(X: Array, y: Array, weight: Array) -> _Rows:
     """The rows that have weight, merged and sorted, so that copies and a weight are the same."""
     if np.count_nonzero(weight) > _MOST_ROWS:
         weight = np.bincount(_systematic_sample(weight, _MOST_ROWS, 0.5))
     rows = np.flatnonzero(weight)
-    table = np.empty((len(rows), X.shape[1] + 1))
-    table[:, :-1] = X[rows]
-    table[:, -1] = y[rows]
+    first, index = distinct_rows(X[rows], y[rows])
+    first = rows[first]
+    targets = y[first].astype(np.float64)
+    return _Rows(X[first].astype(np.float64), targets, np.bincount(index, weight[rows]))
+
+
+def distinct_rows(X: Array, y: Array) -> tuple[Array, Array]:
+    """The first of each row's copies, in an order of their own, and each row's place among them."""
+    table = np.empty((len(X), X.shape[1] + 1))
+    table[:, :-1] = X
+    table[:, -1] = y
     keys = table.view(np.dtype((np.void, table[0].nbytes))).ravel()
     _, first, index = np.unique(keys, return_index=True, return_inverse=True)
-    return _Rows(table[first, :-1], table[first, -1], np.bincount(index, weight[rows]))
+    return first, index
 
 
 def _systematic_sample(weight: Array, count: int, offset: float) -> Array:
@@ -197,14 +205,15 @@ def _score_curve(cells: Array, weight: Array) -> tuple[Array, Array]:
     shares = np.bincount(index, weight[finite]) / weight[finite].sum()
     reached = np.cumsum(shares)
     ranks = np.minimum(reached - shares / 2, 1)
-    normal = _standardized(ranks**_TUKEY_LAMBDA - (1 - ranks) ** _TUKEY_LAMBDA, shares)
+    normal = standardized(ranks**_TUKEY_LAMBDA - (1 - ranks) ** _TUKEY_LAMBDA, shares)
     tame = values.clip(*fences(values, shares))
-    linear = _standardized(tame / (np.abs(tame).max() or 1), shares)
+    linear = standardized(tame / (np.abs(tame).max() or 1), shares)
     chosen = np.searchsorted(reached[:-1], _KNOT_LEVELS)
     return values[chosen], (normal[chosen] + linear[chosen]) / 2
 
 
-def _standardized(values: Array, shares: Array) -> Array:
+def standardized(values: Array, shares: Array) -> Array:
+    """Values with a mean of 0 and a variance of 1, when each has its share of the rows."""
     centred = values - (shares * values).sum()
     return centred / (math.sqrt((shares * centred**2).sum()) or 1)
 

@@ -252,16 +252,16 @@ class ErasureLabelRule(ErasureRule, ScoreRule):
 
     def _lead(self, bounds: Bounds, label: Array) -> Array:
         """By how much each change is *cleared*: the label leads by over the slack without it."""
-        least, _ = toward(label, bounds.low, bounds.high, self.threshold)
-        return least - self.slack - self.answerer.rounding
+        reach = self.slack + self.answerer.rounding
+        return toward(label, bounds.low, bounds.high, self.threshold, reach)[0]
 
     def _overruled(self, bounds: Bounds) -> Overruled:
         label = self._labels(bounds)
         said = labels_of(bounds.own, self.threshold)
         is_overruled = label != said
         bounds.ask(is_overruled)
-        cleared = toward(label, bounds.low, bounds.high, self.threshold)[0] >= self.slack
-        refuting = toward(said, bounds.low, bounds.high, self.threshold)[1] <= -self.slack
+        cleared = toward(label, bounds.low, bounds.high, self.threshold, self.slack)[0] >= 0
+        refuting = toward(said, bounds.low, bounds.high, self.threshold, self.slack)[1] <= 0
         proving = np.where(cleared.any(axis=1, keepdims=True), cleared, refuting)
         return Overruled(said, is_overruled, self._blamed(proving & is_overruled[:, None]))
 

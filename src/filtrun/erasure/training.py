@@ -1,7 +1,8 @@
 """Fitting an erasure rule: what answers with units erased, and the slack that it needs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -22,7 +23,7 @@ from filtrun.erasure.bounds import (
 from filtrun.erasure.imputation import Imputer, fit_imputer
 from filtrun.erasure.input_form import InputForm
 from filtrun.erasure.network import Network
-from filtrun.erasure.network_training import train_network
+from filtrun.erasure.network_training import distinct_rows, train_network
 from filtrun.erasure.sets import Erasures
 from filtrun.erasure.wrapping import Caller, WrappedModel, find_caller
 from filtrun.progress import Progress
@@ -30,6 +31,8 @@ from filtrun.progress import Progress
 # An automatic slack may cost this much of a classifier's accuracy, and this share of an error.
 MOST_ACCURACY_LOST = 0.01
 MOST_ERROR_GAINED = 0.05
+# A price of exactly one point must not be refused for its rounding.
+_TIE = 1e-9
 # Scores lie from −1 to 1, so the last of these slacks clips none.
 NO_CLIPPING = 2.0
 _SLACKS = (*np.arange(99) / 100, 0.99, 0.995, 0.998, 0.999, 0.9995, NO_CLIPPING)
@@ -51,6 +54,8 @@ _IMPUTER_ROWS = 5000
 # A model that is fitted here sees up to so many copies of each row, and about so many cells in all.
 _COPIES = 8
 _AUGMENTED_CELLS = 2**26
+# A few rows that recur, or have large weights, stand for up to so many.
+_RECURRING_ROWS = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +76,8 @@ class Examples:
         The stretch of its stratum that it is held out in.
     classes : ndarray or None
         The labels, or None for a quantity.
+    size : float
+        How many rows they stand for.
     """
 
     X: Array
@@ -79,19 +86,30 @@ class Examples:
     stratum: Array
     fold: Array
     classes: Array | None
+    size: float
 
     @classmethod
-    def of(cls, X: Array, y: Array, weight: Array, classes: Array | None) -> Self:
-        """Some rows, with the copies of each joined, so that none is held out from itself."""
-        cells = np.ascontiguousarray(np.column_stack([X, y]), np.float64)
-        keys = cells.view(f"V{cells[0].nbytes}").ravel()
-        _, first, copy_of = np.unique(keys, return_index=True, return_inverse=True)
+    def of(cls, X: Array, y: Array, copies: Array, scale: Array, classes: Array | None) -> Self:
+        """Some rows with their copies joined, so that a chance copy does not flatter a trial.
+
+        A row that keeps recurring will do so again, and is shared among all folds. A row's weight
+        is its `copies` times its `scale`.
+        """
+        first, copy_of = distinct_rows(X, y)
         order = np.arange(len(first)) if len(first) < _FEW_ROWS else np.argsort(first)
         rows = first[order]
-        weight = np.bincount(copy_of, weight)[order]
+        counts = np.bincount(copy_of, copies)[order]
+        weight = counts * scale[rows]
         stratum = strata(y[rows], _RANGES, weight) if classes is None else y[rows]
-        fold = stretch_folds(stratum, _FOLDS)
-        return cls(cells[rows, :-1], y[rows], weight, stratum, fold, classes)
+        recurs = (counts >= _FOLDS) & (counts % 1 == 0)
+        parts = np.where(recurs, _FOLDS, 1)
+        source = np.repeat(np.arange(len(rows)), parts)
+        fold = stretch_folds(stratum, _FOLDS)[source]
+        fold[recurs[source]] = np.tile(np.arange(_FOLDS), recurs.sum())
+        rows = rows[source]
+        cells = X[rows].astype(np.float64, copy=False)
+        weight = (weight / parts)[source]
+        return cls(cells, y[rows], weight, stratum[source], fold, classes, float(counts.sum()))
 
     def __len__(self) -> int:
         return len(self.y)
@@ -180,14 +198,16 @@ class Trainer:
             return clone(estimator).fit(known.written(X[rows]), y[source[rows]])
 
         is_held = examples.fold[source] == 0
-        trial = self._caller(fitted(~is_held, "the model, without a fifth of the rows"), form)
+        trial = fitted(~is_held, "the model, without a fifth of the rows")
+        # It may fail on a category that only the held rows have.
+        trial = self._caller(trial, form, np.flatnonzero(examples.fold != 0))
         model = fitted(np.ones(len(X), bool), "the model on all rows")
         first = {fold: imputer for fold, imputer in imputers.items() if fold == 0}
         return model, self._wrapping(trial, self._caller(model, form), first)
 
-    def _caller(self, model: Any, form: InputForm) -> Caller:
+    def _caller(self, model: Any, form: InputForm, rows: Array | None = None) -> Caller:
         examples = self.examples
-        rows = self._imputer_rows(np.arange(len(examples)))
+        rows = self._imputer_rows(np.arange(len(examples)) if rows is None else rows)
         targets = examples.y[rows], examples.weight[rows], examples.classes
         return find_caller(model, form, examples.X[rows], *targets)
 
@@ -217,10 +237,14 @@ class Trainer:
         """Copies of the rows by weight, most with an erasure filled in, and their sources."""
         examples = self.examples
         rng = np.random.default_rng(self.seed)
-        copies = int(np.clip(_AUGMENTED_CELLS // examples.X.size, 2, _COPIES))
-        counts = np.maximum(np.rint(copies * examples.weight / examples.weight.mean()), 1)
+        total = min(
+            _COPIES * examples.size, max(_AUGMENTED_CELLS / self.schema.width, 2 * len(examples))
+        )
+        total = min(total, _COPIES * max(len(examples), _RECURRING_ROWS))
+        counts = np.maximum(np.rint(total * examples.weight / examples.weight.sum()), 1)
         source = np.repeat(np.arange(len(examples)), counts.astype(np.intp))
-        is_erased = np.diff(source, prepend=-1) == 0  # The first copy of each row stays whole.
+        # The first copy of each row stays whole, and so does one in every few after it.
+        is_erased = (np.arange(len(source)) - np.searchsorted(source, source)) % _COPIES > 0
         tamed = form.tamed(examples.X)
         X = tamed[source]
         for fold, imputer in imputers.items():
@@ -284,37 +308,29 @@ class Trainer:
         if not found:  # No row could be spared.
             return Tuning(least, np.nan, np.nan)
         rows, own, floor, ceiling = map(np.concatenate, zip(*found, strict=True))
-        price = _value_price if examples.classes is None else _label_price
-        slacks, mean_losses, allowed = price(
-            examples.y[rows], examples.weight[rows], own, floor, ceiling
-        )
-        own_losses = mean_losses(own)
+        y, weight = examples.y[rows], examples.weight[rows]
+        if examples.classes is None:
+            beyond = np.abs(clipped(own, floor, ceiling, 0.0) - own)
+            slacks = [0.0, *np.quantile(beyond, np.linspace(0, 1, _VALUE_SLACKS + 1))]
+            mean_losses = partial(_mean_error, y, weight)
+            allowed = mean_losses(own) * (1 + MOST_ERROR_GAINED)
+        else:
+            slacks = list(_SLACKS)
+            mean_losses = partial(_error_rates, y, weight)
+            allowed = mean_losses(own) + MOST_ACCURACY_LOST * (1 + _TIE)
         for slack in slacks if self.slack is None else [self.slack]:
             losses = mean_losses(clipped(own, floor, ceiling, slack))
-            if (losses <= allowed(own_losses)).all():
+            if (losses <= allowed).all():
                 break
-        return Tuning(float(slack), own_losses[0], losses[0])
+        return Tuning(float(slack), mean_losses(own)[0], losses[0])
 
 
-# The slacks to try, the mean losses of some scores, and the most that those may be.
-Price = tuple[Sequence[float], Callable[[Array], Array], Callable[[Array], Array]]
-
-
-def _label_price(y: Array, weight: Array, own: Array, floor: Array, ceiling: Array) -> Price:
-    """A classifier's losses are its rates of error, overall and balanced."""
+def _error_rates(y: Array, weight: Array, scores: Array) -> Array:
+    """A classifier's, overall and balanced."""
+    is_wrong = labels_of(scores) != y
     balanced = weight / np.bincount(y, weight)[y]
-    shares = np.array([weight / weight.sum(), balanced / balanced.sum()])
-    most_lost = np.nextafter(np.float32(MOST_ACCURACY_LOST), 1)  # A point exactly is allowed.
-    return _SLACKS, lambda scores: shares @ (labels_of(scores) != y), lambda own: own + most_lost
+    return np.array([np.average(is_wrong, weights=each) for each in (weight, balanced)])
 
 
-def _value_price(y: Array, weight: Array, own: Array, floor: Array, ceiling: Array) -> Price:
-    """A regressor's loss is its mean absolute error."""
-    beyond = np.abs(clipped(own, floor, ceiling, 0.0) - own)
-    slacks = [0.0, *np.quantile(beyond, np.linspace(0, 1, _VALUE_SLACKS + 1))]
-    shares = weight[None] / weight.sum()
-    return (
-        slacks,
-        lambda scores: shares @ np.abs(scores[:, 0] - y),
-        lambda own: own * (1 + MOST_ERROR_GAINED),
-    )
+def _mean_error(y: Array, weight: Array, scores: Array) -> Array:
+    return np.average(np.abs(scores - y[:, None]), axis=0, weights=weight)

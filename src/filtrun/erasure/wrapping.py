@@ -29,6 +29,7 @@ _ALLOWANCE = 4
 # So many made-up rows are kept with their outputs, to know the model again.
 _PROBES = 128
 _SINGLE_ROWS = 4
+_ROWS_BETWEEN = 1024
 _SUM_TOLERANCE = 1e-3
 
 
@@ -271,6 +272,14 @@ def find_caller(
         plain = form.strict(X, everywhere, everywhere)
         caller = _reading(model, plain, plain.tamed(X), y, weight, classes)
 
+    # A column of integers may hold a fraction tomorrow, and a model may take that as it is.
+    floats = replace(caller, form=plain.with_floats())
+    tamed = plain.tamed(X[:_PROBES])
+    if floats.takes(tamed) and np.allclose(
+        floats.outputs(tamed), caller.outputs(tamed), 0, caller.tolerance
+    ):
+        form = form.with_floats()
+
     rows = plain.tamed(X[:_SINGLE_ROWS])
     lenient = replace(caller, form=form)
 
@@ -316,13 +325,20 @@ def _reading(
         return Caller(model, form, method, meaning, temperature, classes, (-1.0, 1.0))
 
     own = caller_of(Method.PREDICT, said)
-    label = own.outputs(X).argmax(axis=1)
+    # A threshold of the model's own shows only near a border, which rows between two may cross.
+    rng = np.random.default_rng(0)
+    ends = X[rng.integers(len(X), size=(2, _ROWS_BETWEEN))]
+    between = form.tamed(ends[0] + rng.random((_ROWS_BETWEEN, 1)) * (ends[1] - ends[0]))
+    rows = np.vstack([X, between]) if own.takes(between) else X
+    label = own.outputs(rows).argmax(axis=1)
     for method in (Method.PREDICT_PROBA, Method.DECISION_FUNCTION):
         if method.of(model) is not None:
             raw = _raw(method, model, form, X)
             if raw.shape[1] == len(classes) or (raw.shape[1], len(classes)) == (1, 2):
                 caller = caller_of(method, raw)
-                if np.array_equal(caller.outputs(X).argmax(axis=1), label):
+                outputs = caller.outputs(rows)
+                shortfall = outputs.max(axis=1) - outputs[np.arange(len(rows)), label]
+                if not (shortfall > caller.tolerance).any():
                     return caller
     return own
 

@@ -145,14 +145,14 @@ def choose_model(
         return Choice(kinds[0], trials.final_fit(kinds[0], budget), refusals=trials.refusals)
 
     chooses_budget = chooses_budget and budget > 1
-    choosing = np.full(len(judged_rows(trials.partitions)), False)
+    everything = np.full(len(judged_rows(trials.partitions)), True)
     if chooses_budget or len(kinds) > 1:
-        trials.choosing = rows.halves(trials.partitions) if measure else ~choosing
-    if chooses_budget or len(trials.losses_at(budget)) > 1 or trials.dropped_at(budget):
-        choosing = trials.choosing
+        trials.choosing = rows.halves(trials.partitions) if measure else everything
+    has_choice = chooses_budget or len(trials.losses_at(budget)) > 1 or trials.dropped_at(budget)
+    used = trials.choosing if has_choice else ~everything
     budgets: dict[int, float] = {}
     candidates: tuple[Candidate, ...] = ()
-    if choosing.any():
+    if used.any():
         if chooses_budget:
             budget, budgets = _affordable_budget(trials, budget)
         candidates = trials.candidates(budget)
@@ -162,7 +162,7 @@ def choose_model(
         model=trials.final_fit(best, budget),
         partitions=trials.partitions,
         losses=trials.losses_at(budget)[best],
-        unused=~choosing,
+        unused=~used,
         candidates=candidates if len(candidates) > 1 else (),
         budgets=budgets,
         refusals=trials.refusals | trials.dropped_at(budget),
