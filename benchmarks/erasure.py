@@ -140,9 +140,8 @@ def refitted(data_of: Loader, names: list[str], _: int) -> Iterator[tuple[str, l
 
 
 def regression(data_of: Loader, names: list[str], seeds: int) -> Iterator[tuple[str, list[float]]]:
-    print(
-        "| Data | Evidence | Worst | FilTrun | Worst | Network | Worst | Trees | Frozen | Worst |"
-    )
+    models = ("Evidence", "FilTrun", "Network", "At slack 0", "Frozen")
+    print("| Data | LightGBM |", *(f"{name} | Worst |" for name in models))
     for data in map(data_of, (name for name in REGRESSION_CASES if name in names)):
         constant = np.abs(data.y_test - np.median(data.y_train)).mean()
 

@@ -252,7 +252,7 @@ def test_the_network_keeps_the_usual_columns_and_explain_tells_the_rest(capsys):
 def test_the_headline_says_once_that_no_slack_is_cheap_enough(capsys, monkeypatch):
     rows = pd.DataFrame(blobs(200, 5, shift=0)[0] + 150, columns=list("abcde"))
     rows.assign(y=0, high=(rows["a"] > 150).astype(int)).to_csv("data.csv", index=False)
-    monkeypatch.setattr(training, "_SLACKS", (0.0, training.NO_CLIPPING))
+    monkeypatch.setattr(training, "_SLACKS", (0.0, 2.0))
     report = printed(capsys, VOTE.replace("vote", "first")).out
     assert report.count("Nothing can be certified without costing") == 1
     assert "certifies nothing" not in report

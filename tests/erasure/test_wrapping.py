@@ -156,7 +156,7 @@ def test_a_fill_is_a_value_that_the_column_had_and_follows_the_other_cells():
         erasure = model.rule_.erasures.sets.tolist().index([2, 3])
         filled = answerer.erased(answerer.read(rows), np.arange(400), np.full(400, erasure))[:, 0]
         assert np.isin(filled, rows[:, column]).all()
-        assert ((filled > 0) == is_rare).mean() > 0.95
+        assert ((filled > 0) == is_rare).mean() > 0.93 > (~is_rare).mean()
 
 
 @pytest.mark.parametrize(

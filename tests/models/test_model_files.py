@@ -70,6 +70,13 @@ def test_a_file_of_format_3_still_gives_its_answers(loader):
         assert getattr(found, field).tolist() == rows[field].tolist()
 
 
+def test_a_saved_network_still_gives_its_answers():
+    model = load(FORMAT_3 / "erasure.filtrun")
+    rows = pd.read_csv(FORMAT_3 / "erasure_rows.csv")
+    found = model.certify(rows[model.feature_names_in_])
+    assert (found.label.tolist(), found.radius.tolist()) == (list(rows.label), list(rows.radius))
+
+
 def test_only_a_model_with_missing_codes_needs_format_3(tmp_path):
     model = load(FORMAT_3 / "evidence.filtrun")
     for codes, version in [(("-999",), 3), ((), 2)]:

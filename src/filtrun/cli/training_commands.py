@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 # The report tells of these itself, so their warnings would repeat it.
 _IN_THE_REPORT = (
     "These rows cannot bear a budget|The automatic budget is 0|The model is a constant"
-    "|A budget of .* erasures for each row|Nothing can be certified"
+    "|A budget of .* erasures for each row|Hardly any row can be certified"
 )
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")

@@ -133,6 +133,10 @@ class Bounds:
         """A and B, as far as they are known."""
         return self.low.max(axis=1), self.high.min(axis=1)
 
+    def extremes(self) -> tuple[Array, Array]:
+        """The least and the greatest of each row's scores, over the erasures asked about."""
+        return self.low.min(axis=1), self.high.max(axis=1)
+
     def clipped(self, slack: float) -> Array:
         """The rule's scores. They are exact after `settle_scores`."""
         return clipped(self.own, *self.limits(), slack)

@@ -23,7 +23,7 @@ from filtrun.erasure.rule import (
     overrulings,
 )
 from filtrun.erasure.sets import MOST_ERASURES, Erasures, erasure_count, pooled_units
-from filtrun.erasure.training import NO_CLIPPING, Examples, Trainer
+from filtrun.erasure.training import Examples, Trainer
 from filtrun.models.estimators import CertifiedModel, CertifiedRegressor, ScoreClassifier
 from filtrun.phrases import listed
 from filtrun.progress import progress_bar
@@ -251,7 +251,7 @@ class ErasureClassifier(_ErasureModel, ScoreClassifier):
     Warns
     -----
     UserWarning
-        If units had to be pooled, or no slack is cheap enough to prove anything.
+        If units had to be pooled, or the automatic slack certifies hardly any row.
 
     Examples
     --------
@@ -291,15 +291,7 @@ class ErasureClassifier(_ErasureModel, ScoreClassifier):
         y = self._take_frozen_classes(y)
         arrays, model = self._train(table, y, sample_weight, scale, self.classes_)
         self.temperature_ = 1.0
-        rule = ErasureLabelRule(arrays, self.schema_, self.threat_, len(self.classes_), 0.0, model)
-        if self._stated_slack() is None and rule.slack == NO_CLIPPING:
-            warnings.warn(
-                "Nothing can be certified without costing the model over a point of accuracy: its "
-                "answers rest on single units. Trust those that cannot fail, or give slack=0.5 to "
-                "accept a higher price.",
-                stacklevel=_CALLER - 1,
-            )
-        return rule
+        return ErasureLabelRule(arrays, self.schema_, self.threat_, len(self.classes_), 0.0, model)
 
     def _take_frozen_classes(self, y: Array) -> Array:
         """The class indices among a frozen model's classes, of which the rows may lack some."""

@@ -1,5 +1,6 @@
 """Fitting an erasure rule: what answers with units erased, and the slack that it needs."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +20,7 @@ from filtrun.erasure.bounds import (
     labels_of,
     rows_at_once,
     settle_labels,
+    toward,
 )
 from filtrun.erasure.imputation import Imputer, fit_imputer
 from filtrun.erasure.input_form import InputForm
@@ -34,9 +36,11 @@ MOST_ERROR_GAINED = 0.05
 # A price of exactly one point must not be refused for its rounding.
 _TIE = 1e-9
 # Scores lie from −1 to 1, so the last of these slacks clips none.
-NO_CLIPPING = 2.0
-_SLACKS = (*np.arange(99) / 100, 0.99, 0.995, 0.998, 0.999, 0.9995, NO_CLIPPING)
+_NO_CLIPPING = 2.0
+_SLACKS = (*np.arange(99) / 100, 0.99, 0.995, 0.998, 0.999, 0.9995, _NO_CLIPPING)
 _VALUE_SLACKS = 100
+# A model that certifies a smaller share of the rows has no guarantee to speak of.
+_HARDLY_ANY = 0.05
 # The imputer's share in an erased answer. From a half on it can outvote a model that is sure, and
 # on rows unlike its own it is often wrong.
 _BLEND = 0.25
@@ -108,8 +112,8 @@ class Examples:
         fold[recurs[source]] = np.tile(np.arange(_FOLDS), recurs.sum())
         rows = rows[source]
         cells = X[rows].astype(np.float64, copy=False)
-        weight = (weight / parts)[source]
-        return cls(cells, y[rows], weight, stratum[source], fold, classes, float(counts.sum()))
+        shares = (weight / parts)[source]
+        return cls(cells, y[rows], shares, stratum[source], fold, classes, float(counts.sum()))
 
     def __len__(self) -> int:
         return len(self.y)
@@ -135,11 +139,15 @@ class Trial(NamedTuple):
 
 
 class Tuning(NamedTuple):
-    """A slack, with the mean held-out loss of the model alone and under the rule."""
+    """A slack, with the mean held-out loss of the model alone and under the rule.
+
+    `hopeful` is the share of the rows that the erasures which were asked about would certify.
+    """
 
     slack: float
     own_loss: float
     loss: float
+    hopeful: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -276,6 +284,13 @@ class Trainer:
         )
 
     def _arrays(self, tuning: Tuning, limits: Sequence[float]) -> dict[str, Array]:
+        if self.slack is None and tuning.hopeful < _HARDLY_ANY:
+            warnings.warn(
+                "Hardly any row can be certified without costing the model over a point of "
+                "accuracy: its answers rest on single units. Trust those that cannot fail, or give "
+                "a lower slack to accept a higher price.",
+                stacklevel=2,
+            )
         return {
             "blocks": self.erasures.of_unit,
             "slack": np.array([tuning.slack], np.float64),
@@ -304,10 +319,12 @@ class Trainer:
                 bounds.settle_scores(least)
             else:
                 settle_labels(bounds, least)
-            found.append((rows, bounds.own, *bounds.limits()))
+            found.append((rows, bounds.own, *bounds.limits(), *bounds.extremes()))
         if not found:  # No row could be spared.
             return Tuning(least, np.nan, np.nan)
-        rows, own, floor, ceiling = map(np.concatenate, zip(*found, strict=True))
+        rows, own, floor, ceiling, least_scores, most_scores = map(
+            np.concatenate, zip(*found, strict=True)
+        )
         y, weight = examples.y[rows], examples.weight[rows]
         if examples.classes is None:
             beyond = np.abs(clipped(own, floor, ceiling, 0.0) - own)
@@ -322,7 +339,10 @@ class Trainer:
             losses = mean_losses(clipped(own, floor, ceiling, slack))
             if (losses <= allowed).all():
                 break
-        return Tuning(float(slack), mean_losses(own)[0], losses[0])
+        hopeful = 1.0
+        if examples.classes is not None:
+            hopeful = (toward(y, least_scores, most_scores, 0.0, slack)[0] > 0).mean()
+        return Tuning(float(slack), mean_losses(own)[0], losses[0], hopeful)
 
 
 def _error_rates(y: Array, weight: Array, scores: Array) -> Array:
