@@ -72,6 +72,9 @@ def describe(model: Predictor, kind: Kind, settings: Mapping[str, Any]) -> Descr
             "threshold": model.rule_.threshold,
             "temperature": model.temperature_,
         }
+        # The rows that a frozen model was wrapped on may lack some of its classes.
+        if kind.name == "erasure" and model.detector_ is not None:
+            description["profiles"] = len(model.detector_.arrays["log_volume"])
     return description
 
 
@@ -167,8 +170,8 @@ def _restore_classifier(
     model.classes_ = classes
     model.temperature_ = description["temperature"]
     if learned := arrays_under("suspects.", tensors):
-        # The rows that a frozen model was wrapped on may lack some of its classes.
-        model.detector_ = Detector(learned, schema, threat.units, len(learned["log_volume"]))
+        profiles = int(description.get("profiles", len(classes)))
+        model.detector_ = Detector(learned, schema, threat.units, profiles)
     return model
 
 

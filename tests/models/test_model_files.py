@@ -24,7 +24,7 @@ def test_a_model_reloads_whole(kind, tmp_path):
     frame, y = mixed_frame(classes=3)
     weights = {"ok": 2.0, "worn": 1.0, "broken": 1.0}
     settings = {"groups": {"motor": ["heat", "load"]}, "trusted": ["size"], "class_weight": weights}
-    model = registry.estimators("classify")[kind](1, **settings).fit(frame, y)
+    model = registry.estimators("classify")[kind](budget=1, **settings).fit(frame, y)
     model.file_form_ = FileForm("state", [*frame, "state"], ";", ",", False)
     save(model, tmp_path / "model")
     copy = load(tmp_path / "model")

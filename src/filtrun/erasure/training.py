@@ -322,9 +322,7 @@ class Trainer:
             found.append((rows, bounds.own, *bounds.limits(), *bounds.extremes()))
         if not found:  # No row could be spared.
             return Tuning(least, np.nan, np.nan)
-        rows, own, floor, ceiling, least_scores, most_scores = map(
-            np.concatenate, zip(*found, strict=True)
-        )
+        rows, own, floor, ceiling, lowest, highest = map(np.concatenate, zip(*found, strict=True))
         y, weight = examples.y[rows], examples.weight[rows]
         if examples.classes is None:
             beyond = np.abs(clipped(own, floor, ceiling, 0.0) - own)
@@ -341,7 +339,7 @@ class Trainer:
                 break
         hopeful = 1.0
         if examples.classes is not None:
-            hopeful = (toward(y, least_scores, most_scores, 0.0, slack)[0] > 0).mean()
+            hopeful = (toward(y, lowest, highest, 0.0, slack)[0] > 0).mean()
         return Tuning(float(slack), mean_losses(own)[0], losses[0], hopeful)
 
 
