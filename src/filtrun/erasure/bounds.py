@@ -184,7 +184,8 @@ def settle_labels(bounds: Bounds, slack: float, threshold: float = 0.0) -> None:
         return toward(said, bounds.low, bounds.high, threshold, slack)[1] <= 0
 
     is_doubted = bounds.settle(refuting).any(axis=1) | is_tied
-    if is_doubted.any():
+    # Of two classes, the changes that refute one settle the other.
+    if bounds.own.shape[1] > 1 and is_doubted.any():
         bounds.settle(lambda: bounds.clipping(slack) & is_doubted[:, None])
 
 
