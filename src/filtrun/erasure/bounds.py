@@ -49,7 +49,7 @@ def output_scores(outputs: Array) -> Array:
     return scores
 
 
-class Bounds:
+class ScoreBounds:
     """What the erasures that were asked about so far say of some rows.
 
     More questions only widen a change's range, so a change that cannot clip the model's own score
@@ -171,7 +171,7 @@ def labels_of(scores: Array, threshold: float = 0.0) -> Array:
     return (scores[:, 0] > threshold).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(1)
 
 
-def settle_labels(bounds: Bounds, slack: float, threshold: float = 0.0) -> None:
+def settle_labels(bounds: ScoreBounds, slack: float, threshold: float = 0.0) -> None:
     """Ask as little as shows each row's label, at this slack and at any larger one.
 
     A change *refutes* the model's label if that is behind by the slack in every erasure that holds
@@ -206,6 +206,6 @@ def toward(
 
 
 def rows_at_once(answerer: Answerer, erasures: Erasures) -> int:
-    """How many rows one `Bounds` should hold."""
+    """How many rows one `ScoreBounds` should hold."""
     size = max(len(erasures.sets), len(erasures.changes) * answerer.outputs)
     return 1 + answerer.erasures_at_once // size

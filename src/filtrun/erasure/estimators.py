@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 
 from filtrun.arrays import Array
 from filtrun.attacks.black_box import classes_of
-from filtrun.data.schema import Schema
+from filtrun.data.schema import labels_of
 from filtrun.data.tables import Table
 from filtrun.erasure.imputation import require_fillable
 from filtrun.erasure.input_form import InputForm
@@ -23,7 +23,7 @@ from filtrun.erasure.rule import (
     overrulings,
 )
 from filtrun.erasure.sets import MOST_ERASURES, Erasures, erasure_count, pooled_units
-from filtrun.erasure.training import Examples, Trainer
+from filtrun.erasure.training import ErasureTrainer, FoldedRows
 from filtrun.models.estimators import CertifiedModel, CertifiedRegressor, ScoreClassifier
 from filtrun.phrases import listed
 from filtrun.progress import progress_bar
@@ -138,7 +138,7 @@ class _ErasureModel(CertifiedModel):
         if self.estimator is not None:
             return True
         budget = 1 if isinstance(self.budget, str) else self.budget
-        units = Units.build(Schema.infer(table.take(slice(1))).labels, self.groups, self.trusted)
+        units = Units.build(labels_of(table), self.groups, self.trusted)
         return erasure_count(len(units), budget) <= _CANDIDATE_ERASURES
 
     def _budget_for(self, usable: int, noun: str) -> int:
@@ -170,10 +170,10 @@ class _ErasureModel(CertifiedModel):
                 stacklevel=_CALLER,
             )
         copies = np.ones(len(y)) if weight is None else weight
-        examples = Examples.of(schema.encode(table), y, copies, scale, classes)
+        examples = FoldedRows.of(schema.encode(table), y, copies, scale, classes)
         seed = int(check_random_state(self.random_state).randint(2**31))
         with progress_bar("Fitting", patient=True) as progress:
-            trainer = Trainer(examples, schema, erasures, slack, seed, progress)
+            trainer = ErasureTrainer(examples, schema, erasures, slack, seed, progress)
             if self.estimator is None:
                 return trainer.network(), None
             form = InputForm.of(table, schema, getattr(self.estimator, "present", None))

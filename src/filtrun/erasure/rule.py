@@ -18,7 +18,14 @@ import numpy as np
 
 from filtrun.arrays import Array, arrays_under
 from filtrun.data.schema import Schema
-from filtrun.erasure.bounds import Answerer, Bounds, labels_of, rows_at_once, settle_labels, toward
+from filtrun.erasure.bounds import (
+    Answerer,
+    ScoreBounds,
+    labels_of,
+    rows_at_once,
+    settle_labels,
+    toward,
+)
 from filtrun.erasure.network import Network
 from filtrun.erasure.sets import Erasures
 from filtrun.models.predictor import Predictor
@@ -142,12 +149,12 @@ class ErasureRule(Rule):
         return self._overruled(self._bounds(X))
 
     @abstractmethod
-    def _overruled(self, bounds: Bounds) -> Overruled: ...
+    def _overruled(self, bounds: ScoreBounds) -> Overruled: ...
 
-    def _bounds(self, X: Array) -> Bounds:
-        return Bounds(self.answerer, self.erasures, X)
+    def _bounds(self, X: Array) -> ScoreBounds:
+        return ScoreBounds(self.answerer, self.erasures, X)
 
-    def _exact(self, bounds: Bounds) -> Array:
+    def _exact(self, bounds: ScoreBounds) -> Array:
         bounds.settle_scores(self.slack)
         return bounds.clipped(self.slack)
 
@@ -177,7 +184,7 @@ class ErasureRule(Rule):
         outside = proving.astype(np.float32) @ (~self.erasures.changes).astype(np.float32)
         return ((outside == 0) & np.any(proving, axis=1, keepdims=True))[:, self.erasures.of_unit]
 
-    def _unit_effects(self, bounds: Bounds) -> Array:
+    def _unit_effects(self, bounds: ScoreBounds) -> Array:
         """`effects`, shared evenly among the units of each block."""
         of_unit = self.erasures.of_unit
         return bounds.effects()[:, of_unit] / np.bincount(of_unit)[of_unit, None]
@@ -207,7 +214,7 @@ class ErasureLabelRule(ErasureRule, ScoreRule):
         rule.__dict__.update(self.__dict__, threshold=threshold)
         return rule
 
-    def _labels(self, bounds: Bounds) -> Array:
+    def _labels(self, bounds: ScoreBounds) -> Array:
         settle_labels(bounds, self.slack, self.threshold)
         return labels_of(bounds.clipped(self.slack), self.threshold)
 
@@ -250,12 +257,12 @@ class ErasureLabelRule(ErasureRule, ScoreRule):
             radius += withstands(budget)
         return Verdicts(label, radius, count)
 
-    def _lead(self, bounds: Bounds, label: Array) -> Array:
+    def _lead(self, bounds: ScoreBounds, label: Array) -> Array:
         """By how much each change is *cleared*: the label leads by over the slack without it."""
         reach = self.slack + self.answerer.rounding
         return toward(label, bounds.low, bounds.high, self.threshold, reach)[0]
 
-    def _overruled(self, bounds: Bounds) -> Overruled:
+    def _overruled(self, bounds: ScoreBounds) -> Overruled:
         label = self._labels(bounds)
         said = labels_of(bounds.own, self.threshold)
         is_overruled = label != said
@@ -300,7 +307,7 @@ class ErasureValueRule(ErasureRule, RegressorRule):
         value, low, high = (each[:, 0] for each in self._band(X, budget))
         return value, low, high
 
-    def _overruled(self, bounds: Bounds) -> Overruled:
+    def _overruled(self, bounds: ScoreBounds) -> Overruled:
         proving = bounds.settle_scores(self.slack)
         return Overruled(bounds.own[:, 0], np.any(proving, axis=1), self._blamed(proving))
 

@@ -15,7 +15,7 @@ from filtrun.data.targets import strata
 from filtrun.data.training_rows import stretch_folds
 from filtrun.erasure.bounds import (
     Answerer,
-    Bounds,
+    ScoreBounds,
     clipped,
     labels_of,
     rows_at_once,
@@ -63,7 +63,7 @@ _RECURRING_ROWS = 5000
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
+class FoldedRows:
     """Distinct training rows.
 
     Attributes
@@ -151,7 +151,7 @@ class Tuning(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Trainer:
+class ErasureTrainer:
     """One fit. Each public method gives the arrays of an `ErasureRule`.
 
     Attributes
@@ -166,7 +166,7 @@ class Trainer:
         Is told of each step.
     """
 
-    examples: Examples
+    examples: FoldedRows
     schema: Schema
     erasures: Erasures
     slack: float | None
@@ -298,7 +298,7 @@ class Trainer:
             "price": np.array([tuning.own_loss, tuning.loss], np.float64),
         }
 
-    def _searches(self, trials: Sequence[Trial]) -> Iterator[tuple[Array, Bounds]]:
+    def _searches(self, trials: Sequence[Trial]) -> Iterator[tuple[Array, ScoreBounds]]:
         """The bounds of as many of the trials' rows as the slack is set on."""
         wanted = int(np.clip(_ERASURES_FOR_SLACK // len(self.erasures.sets), *_ROWS_FOR_SLACK))
         for number, (answerer, rows) in enumerate(trials):
@@ -307,7 +307,7 @@ class Trainer:
             at_once = rows_at_once(answerer, self.erasures)
             for start in range(0, len(rows), at_once):
                 part = rows[start : start + at_once]
-                yield part, Bounds(answerer, self.erasures, self.examples.X[part])
+                yield part, ScoreBounds(answerer, self.erasures, self.examples.X[part])
 
     def _tuned(self, trials: Sequence[Trial]) -> Tuning:
         """The least slack whose price is low enough on the trials' rows, or the stated one."""
