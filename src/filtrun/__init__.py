@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from filtrun import theory as theory
+    from filtrun.anomalies.estimator import AnomalyDetector as AnomalyDetector
     from filtrun.auditing.auditor import audit as audit
     from filtrun.auditing.sparse_attack import sparse_attack as sparse_attack
     from filtrun.erasure.estimators import ErasureClassifier as ErasureClassifier
@@ -36,8 +37,12 @@ if TYPE_CHECKING:
     from filtrun.suspects.detector import Suspects as Suspects
     from filtrun.theory.truncation import truncated_dot as truncated_dot
     from filtrun.threat.enforcement import Attack as Attack
+    from filtrun.votes.estimators import VoteClassifier as VoteClassifier
+    from filtrun.votes.estimators import VoteRegressor as VoteRegressor
+    from filtrun.windows.estimator import Windowed as Windowed
 
 _HOMES = {
+    "AnomalyDetector": "anomalies.estimator",
     "Attack": "threat.enforcement",
     "Audit": "report.audit_result",
     "Band": "models.results",
@@ -57,6 +62,9 @@ _HOMES = {
     "Roc": "models.metrics",
     "Suspects": "suspects.detector",
     "Sweep": "selection.sweep",
+    "VoteClassifier": "votes.estimators",
+    "VoteRegressor": "votes.estimators",
+    "Windowed": "windows.estimator",
     "audit": "auditing.auditor",
     "certified_roc": "models.metrics",
     "certified_scorer": "models.metrics",

@@ -45,7 +45,8 @@ _COLUMN_ARRAYS = {
 Model = TypeVar("Model", bound=Predictor)
 
 FORMAT_VERSION = 3
-# Format 3 adds missing codes and erasure models. Other models stay open to earlier releases.
+# Format 3 adds missing codes, windows, and erasure and anomaly models. Other models stay open to
+# earlier releases.
 _EARLIER_VERSION = 2
 # A safetensors file begins with the length of its JSON header.
 _HEADER_LENGTH = struct.Struct("<Q")
@@ -72,8 +73,8 @@ def describe(model: Predictor, kind: Kind, settings: Mapping[str, Any]) -> Descr
             "threshold": model.rule_.threshold,
             "temperature": model.temperature_,
         }
-        # The rows that a frozen model was wrapped on may lack some of its classes.
-        if kind.name == "erasure" and model.detector_ is not None:
+        # A frozen model's rows may lack some of its classes, and a detector's profiles are modes.
+        if kind.name in ("erasure", "anomaly") and model.detector_ is not None:
             description["profiles"] = len(model.detector_.arrays["log_volume"])
     return description
 
@@ -296,7 +297,7 @@ def save(model: "CertifiedModel", path: str | os.PathLike[str]) -> None:
         )
     text = json.dumps(describe(model, kind, settings))
     tensors = tensors_of(model)
-    is_new = model.schema_.missing or kind.name == "erasure"
+    is_new = model.schema_.missing or kind.name in ("erasure", "anomaly")
     metadata = {
         "format": "filtrun",
         "version": str(FORMAT_VERSION if is_new else _EARLIER_VERSION),

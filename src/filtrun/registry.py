@@ -16,7 +16,7 @@ class Kind:
     ----------
     name : str
         What `--model` calls it.
-    task : "classify" or "regress"
+    task : "classify", "regress" or "detect"
         What it is for.
     estimator_path, rule_path : str
         The class that fits it and the class that answers, as `module:name`.
@@ -40,7 +40,7 @@ class Kind:
     @property
     def name_in_file(self) -> str:
         """What a model file calls it."""
-        return self.name if self.task == "classify" else f"{self.name} regressor"
+        return f"{self.name} regressor" if self.task == "regress" else self.name
 
 
 # Where two do equally well, `auto` takes the earlier.
@@ -87,8 +87,14 @@ KINDS = (
         "filtrun.erasure.estimators:ErasureRegressor",
         "filtrun.erasure.rule:ErasureValueRule",
     ),
+    Kind(
+        "anomaly",
+        "detect",
+        "filtrun.anomalies.estimator:AnomalyDetector",
+        "filtrun.anomalies.rule:AnomalyRule",
+    ),
 )
-NAMES = tuple(dict.fromkeys(kind.name for kind in KINDS))
+NAMES = tuple(dict.fromkeys(kind.name for kind in KINDS if kind.task != "detect"))
 
 
 def estimators(task: str) -> dict[str, Any]:

@@ -41,6 +41,7 @@ class CertifiedModel(Predictor, BaseEstimator, metaclass=ABCMeta):
     budget: int | str
     groups: Any
     trusted: Any
+    _overlap = 0  # Training rows that are up to so many places apart share readings, as windows do.
 
     def _is_candidate(self, table: Table, classes: int) -> bool:
         """Whether `filtrun fit` should try this model on a table. A quantity has 0 classes."""

@@ -1,0 +1,1 @@
+"""The anomaly detector, which learns from normal rows alone."""

@@ -1,0 +1,1 @@
+"""Models that read a window of each channel's history."""
