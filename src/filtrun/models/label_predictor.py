@@ -204,7 +204,7 @@ class ScorePredictor(LabelPredictor):
     Attributes
     ----------
     temperature_ : float or None
-        What `predict_proba` divides the scores by. A model from a file of format 1 has None.
+        What `predict_proba` divides the scores by. A detector, or a model of format 1, has None.
     """
 
     temperature_: float | None = None
@@ -264,7 +264,8 @@ class ScorePredictor(LabelPredictor):
         table = self._table(X)
         if self.temperature_ is None:
             raise ValueError(
-                "This model was saved before filtrun had probabilities. Fit it again to get them."
+                "This model has no probabilities: it detects anomalies, or was saved before "
+                "filtrun had them. Fit it again if it is a classifier."
             )
         return self.rule_.probabilities(self._array(table, self.rule_.scores), self.temperature_)
 

@@ -212,8 +212,8 @@ class Roc:
 def certified_roc(clf: ScorePredictor, X: Any, y: Any, budget: int | None = None) -> Roc:
     """The ROC curve of a classifier of two classes, with the detections that no attack can undo.
 
-    The class to detect is the model's `protect`, or `classes_[1]` if it has none. Only its rows
-    are attacked: false alarms are counted on the other rows as they are.
+    The class to detect is the model's `protect`, or −1 for an `AnomalyDetector`, or else
+    `classes_[1]`. Only its rows are attacked: false alarms are counted on the others as they are.
 
     Parameters
     ----------
@@ -251,7 +251,9 @@ def certified_roc(clf: ScorePredictor, X: Any, y: Any, budget: int | None = None
             "Fit one class against the rest."
         )
     index = _class_indices(y, len(band), clf.classes_)
-    protected = 1 if clf.threat_.protect is None else classes.index(clf.threat_.protect)
+    protected = clf.rule_.alarm
+    if clf.threat_.protect is not None:
+        protected = classes.index(clf.threat_.protect)
     # With the signs turned for the first class, a high score always raises the alarm.
     score, worst = (band.value, band.low) if protected else (-band.value, -band.high)
     # An alarm is a score above a cut. Each cut is as low as its number of alarms allows.

@@ -139,6 +139,8 @@ class ScoreRule(ClassifierRule):
     moves labels, radii, attacks and duels, and leaves `scores` and `band` alone.
     """
 
+    alarm = 1  # which of two classes is the one to detect, unless the threat protects one
+
     def __init__(
         self,
         arrays: Mapping[str, Array],
