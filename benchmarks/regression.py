@@ -10,7 +10,7 @@ test rows, as shares of that of the training rows' median.
 import argparse
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import datasets
 import numpy as np
@@ -20,7 +20,7 @@ from sklearn.model_selection import KFold
 from sklearn.utils import _safe_indexing
 from timing import seconds
 
-from filtrun import Band, EvidenceRegressor, FilTrunRegressor
+from filtrun import EvidenceRegressor, FilTrunRegressor, VoteRegressor
 from filtrun.regression.target_rows import row_losses
 from filtrun.selection.choice import choose_model
 from filtrun.selection.splits import LabelledRows
@@ -40,34 +40,13 @@ TIMED_ROWS = 20_000
 LIGHTGBM = {"verbose": -1, "random_state": 0, "n_jobs": 1}
 
 
-class MedianFPA:
-    """Feature partition aggregation (Hammoudeh and Lowd): the median of an odd number of models."""
-
-    def __init__(self, submodels: int, budget: int, **settings: Any) -> None:
-        self.submodels = submodels
-        self.budget = budget
-        self.settings = settings
-
-    def fit(self, X: Any, y: np.ndarray) -> Self:
-        self.columns = blocks_of_columns(np.arange(X.shape[1]), self.submodels)
-        self.models = [
-            LGBMRegressor(**LIGHTGBM, **self.settings).fit(_part(X, columns), y)
-            for columns in self.columns
-        ]
-        return self
-
-    def certify(self, X: Any) -> Band:
-        parts = zip(self.models, self.columns, strict=True)
-        votes = np.sort([model.predict(_part(X, columns)) for model, columns in parts], axis=0)
-        middle = self.submodels // 2
-        return Band(votes[middle], votes[middle - self.budget], votes[middle + self.budget])
+def median_fpa(X: Any, submodels: int, budget: int, **settings: Any) -> VoteRegressor:
+    """Feature partition aggregation (Hammoudeh and Lowd) on random blocks of X's columns."""
+    blocks = blocks_of_columns(np.arange(X.shape[1]), submodels)
+    return VoteRegressor(LGBMRegressor(**LIGHTGBM, **settings), budget, blocks, n_jobs=1)
 
 
-def _part(X: Any, columns: np.ndarray) -> Any:
-    return _safe_indexing(X, columns, axis=1)
-
-
-def tuned_fpa(X: Any, y: np.ndarray, budget: int) -> MedianFPA:
+def tuned_fpa(X: Any, y: np.ndarray, budget: int) -> VoteRegressor:
     """FPA with the submodels, then the trees and their loss, that do best on held-out rows."""
     folds = list(KFold(4, shuffle=True, random_state=0).split(y))
     folds = folds if len(y) < FEW_ROWS else folds[:1]
@@ -77,7 +56,8 @@ def tuned_fpa(X: Any, y: np.ndarray, budget: int) -> MedianFPA:
     def loss(count: int, kind: int) -> float:
         total = 0.0
         for train, test in folds:
-            model = MedianFPA(count, budget, **kinds[kind]).fit(_safe_indexing(X, train), y[train])
+            model = median_fpa(X, count, budget, **kinds[kind])
+            model.fit(_safe_indexing(X, train), y[train])
             band = model.certify(_safe_indexing(X, test))
             total += row_losses(band.value, band.low, band.high, y[test]).sum()
         return total
@@ -85,7 +65,7 @@ def tuned_fpa(X: Any, y: np.ndarray, budget: int) -> MedianFPA:
     counts = [times * budget + 1 for times in SUBMODELS_A_CHANGE]
     count = min(counts, key=lambda count: loss(count, 0))
     kind = min(range(len(kinds)), key=lambda kind: loss(count, kind))
-    return MedianFPA(count, budget, **kinds[kind]).fit(X, y)
+    return median_fpa(X, count, budget, **kinds[kind]).fit(X, y)
 
 
 def share_within(low: np.ndarray, high: np.ndarray, log_price: np.ndarray) -> float:

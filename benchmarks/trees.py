@@ -9,7 +9,7 @@ from pathlib import Path
 
 import datasets
 import numpy as np
-from fpa import FPA
+from fpa import fpa
 from lightgbm import LGBMClassifier
 from sklearn.utils import _safe_indexing
 from timing import seconds
@@ -40,7 +40,7 @@ def main() -> None:
         against = ""
         if name in datasets.TABLES:
             # The fewest submodels that can certify the budget, and so the fastest FPA.
-            peer = FPA(2 * budget + 1).fit(*train)
+            peer = fpa(data.X_train, 2 * budget + 1).fit(*train)
             against = f"{5 * seconds(partial(peer.certify, batch[: len(rows) // 5])) / ours:.0f}"
         print(
             f"| {name} | {fit:.1f} s | {fit / plain_fit:.2f} | {len(rows) / ours:,.0f} "

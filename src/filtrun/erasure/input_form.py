@@ -162,8 +162,10 @@ class InputForm:
 
     def tamed(self, X: Array) -> Array:
         """A copy of some encoded rows, with every number in its column's range."""
-        cells = np.where(np.isnan(X), self._gap, X).clip(self._low, self._high)
-        np.rint(cells, out=cells, where=self._whole)
+        cells = np.where(np.isnan(X), self._gap, X)
+        cells.clip(self._low, self._high, out=cells)
+        if self._whole.any():
+            np.rint(cells, out=cells, where=self._whole)
         return np.ascontiguousarray(cells, self.dtype)
 
     def written(self, X: Array) -> Any:

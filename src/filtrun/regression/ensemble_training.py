@@ -137,8 +137,12 @@ def _partitions(
         for order, seats in deals if 1 < size < len(usable) else deals[:1]:
             member_of = np.full(len(units) + 1, -1)
             member_of[order] = seats
-            of_column = np.where(varies, member_of[slots], -1)
-            yield [np.flatnonzero((of_column == member) | trusted) for member in range(size)]
+            yield member_columns(np.where(varies, member_of[slots], -1), trusted, size)
+
+
+def member_columns(of_column: Array, trusted: Array, size: int) -> list[Array]:
+    """The columns that each of `size` members reads: its own, and those in the mask `trusted`."""
+    return [np.flatnonzero((of_column == member) | trusted) for member in range(size)]
 
 
 def _ridge(cells: Array, columns: Array, y: Array, weight: Array) -> _Ridge:
