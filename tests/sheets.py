@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 from filtrun import ClippedClassifier
-from filtrun.files import delimited
+from filtrun.files import text
 from filtrun.files.training_table import read_training
 
 HEADER = ["id", "heat", "load", "flow", "price", "wear", "spin", "tilt", "colour", "state"]
@@ -39,9 +39,9 @@ def unchecked_text(cells):
 
 
 def as_csv(rows, separator=",", **dialect):
-    text = io.StringIO()
-    csv.writer(text, delimiter=separator, **dialect).writerows(rows)
-    return text.getvalue()
+    stream = io.StringIO()
+    csv.writer(stream, delimiter=separator, **dialect).writerows(rows)
+    return stream.getvalue()
 
 
 def saved(folder, content, name="table.csv"):
@@ -65,5 +65,5 @@ def fitted(path, target="state", options=None):
 
 def set_block_size(monkeypatch, size):
     """Have text read that many bytes at a time, however wide it is."""
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", size)
-    monkeypatch.setattr(delimited, "_BYTES_A_COLUMN", 0)
+    monkeypatch.setattr(text, "BLOCK_BYTES", size)
+    monkeypatch.setattr(text, "_BYTES_A_COLUMN", 0)

@@ -34,6 +34,13 @@ def test_work_done_ahead_keeps_its_order_and_fetches_only_one_item_early(count):
     assert seen == [(-item, min(item + 2, count)) for item in range(count)]
 
 
+def test_a_pause_gets_the_work_in_hand_before_another_item_is_fetched():
+    items = iter([1, 2, None, 3])
+    results = one_ahead(lambda item: -item, items)
+    assert [next(results) for _ in range(3)] == [-1, -2, None]
+    assert list(items) == [3]
+
+
 def untidy(dtype, index_type=np.int32):
     """A matrix with stored zeros, cells that are stored twice, and columns out of order."""
     rng = np.random.default_rng(0)

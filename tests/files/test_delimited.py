@@ -10,14 +10,15 @@ from filtrun.data import limits
 from filtrun.files import delimited
 from filtrun.files.read_options import ReadOptions
 from filtrun.files.sources import Wanted
+from filtrun.files.text import TextBuffer
 
 HEADER = ["a", "b", "c"]
 CHARACTERS = [*'a1 ,;\t""\r\n\\é\ufeff', "\0", "a" * 20]
 
 
 def rows_of(text):
-    stream = io.BytesIO(text.encode())
-    source = delimited.open_delimited(stream, "log", 0, Wanted(HEADER), ReadOptions())
+    buffer = TextBuffer(io.BytesIO(text.encode()), "log", "utf-8")
+    source = delimited.open_delimited(buffer, Wanted(HEADER), ReadOptions())
     table = pa.Table.from_batches(source.blocks)
     return [[cell or "" for cell in row.values()] for row in table.to_pylist()]
 
@@ -90,7 +91,8 @@ def test_a_cell_with_more_separators_than_a_table_has_columns_is_one_cell(monkey
 def test_bytes_that_are_no_character_spoil_one_cell_in_any_encoding(encoding, bad):
     data = "a,b,c\n1,@,3\n4,5,@\n".encode(encoding).replace("@".encode(encoding), bad)
     options = ReadOptions(encoding=encoding)
-    source = delimited.open_delimited(io.BytesIO(data), "log", 0, Wanted(HEADER), options)
+    buffer = TextBuffer(io.BytesIO(data), "log", encoding)
+    source = delimited.open_delimited(buffer, Wanted(HEADER), options)
     rows = [list(row.values()) for block in source.blocks for row in block.to_pylist()]
     assert rows == [["1", "\ufffd", "3"], ["4", "5", "\ufffd"]]
     assert "line 2" in source.bad_bytes

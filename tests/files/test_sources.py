@@ -10,7 +10,7 @@ import pytest
 import xlsxwriter
 from sheets import FEATURES, as_csv, fitted, log_frame, log_rows, saved, set_block_size, with_commas
 
-from filtrun.files import delimited, parquet, sources, workbooks
+from filtrun.files import parquet, sources, workbooks
 from filtrun.files.read_options import ReadOptions
 from filtrun.files.reading import read_rows
 from filtrun.files.training_table import read_training
@@ -203,7 +203,7 @@ def test_a_malformed_row_is_an_error_with_its_line(
 
 def test_an_open_quote_does_not_pull_the_rest_of_a_file_into_memory(tmp_path, model, monkeypatch):
     set_block_size(monkeypatch, 97)
-    monkeypatch.setattr(delimited, "ROW_BYTES", 500)
+    monkeypatch.setattr("filtrun.files.text.ROW_BYTES", 500)
     with pytest.raises(ValueError, match="line 2, has a row of over"):
         read_rows(model, saved(tmp_path, TEXT.replace("000,", '"000,', 1) + TEXT * 10))
 

@@ -110,7 +110,7 @@ def _exit_code(command: Callable[[], object]) -> int:
     except BaseException as error:  # A panic in Polars is no Exception.
         if os.environ.get("FILTRUN_DEBUG"):
             raise
-        note(f"Error: {_message(error)}")
+        note(" ".join(["Error:", _message(error), *getattr(error, "__notes__", ())]))
         try:
             sys.stdout.flush()
         except OSError:

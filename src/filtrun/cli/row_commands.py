@@ -38,6 +38,10 @@ def predict(
         bool,
         typer.Option("--suspects", help="Add the cells (or groups) that look broken in each row."),
     ] = False,
+    keep_going: Annotated[
+        bool,
+        typer.Option("--keep-going", help="Answer a torn line as a row of lost cells, and go on."),
+    ] = False,
     wrap: options.Wrap = None,
     *,
     reading: ReadOptions,
@@ -48,7 +52,11 @@ def predict(
     many of a row's cells (or groups) as its radius can move its label. A regressor writes value,
     low and high: no change within its budget can take the value past those bounds. With --wrap,
     model_said and to_blame follow, in the rows where the rule overrules your model.
+
+    On a pipe, each line is answered as it comes. The rows before a malformed one are always
+    written: to OUT or, if that file exists, to one beside it with .partial in its name.
     """
+    from filtrun.files.sources import MalformedRow
     from filtrun.files.writing import check_output
     from filtrun.jobs.prediction import predict_file
     from filtrun.models.value_predictor import ValuePredictor
@@ -60,13 +68,22 @@ def predict(
     if is_regressor and (probabilities or suspects):
         option = "--probabilities" if probabilities else "--suspects"
         raise ValueError(f"{option} is for classifiers, and {model} is a regressor. Drop it.")
-    with progress_bar("Predicting", shown=to_file or not sys.stdout.isatty()) as update:
-        done = predict_file(
-            fitted, data, output, reading, update, probabilities=probabilities, suspects=suspects
-        )
+    asked = {"probabilities": probabilities, "suspects": suspects, "keep_going": keep_going}
+    try:
+        with progress_bar("Predicting", shown=to_file or not sys.stdout.isatty()) as update:
+            done = predict_file(fitted, data, output, reading, update, **asked)
+    except MalformedRow as error:
+        if not keep_going:
+            error.add_note("--keep-going answers a torn line as a row of lost cells.")
+        raise
+    except (KeyboardInterrupt, SystemExit) as stop:
+        note(*(f"Stopped. {each}" for each in getattr(stop, "__notes__", ())))
+        raise
 
     threat = fitted.threat_.describe()
     note(*done.remarks)
+    if done.torn:
+        note(f"Torn lines, answered as rows of lost cells: {done.torn:,}.")
     if done.with_lost_cells:
         note(
             f"{counted(done.with_lost_cells, 'row')} had lost cells, which count against the "

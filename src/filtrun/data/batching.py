@@ -71,17 +71,20 @@ def in_threads(work: Callable[[T], R], items: Sequence[T], n_jobs: int | None) -
         return list(pool.map(work, items))
 
 
-def one_ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def one_ahead(work: Callable[[T], R], items: Iterable[T | None]) -> Iterator[R | None]:
     """`work` of each item, in order, done by a thread while the next item is being fetched.
 
+    None stands for a pause in the items. The result in hand is given at once, and then the None.
     Items are fetched in the caller's thread, where Ctrl-C can stop a read that waits on a pipe.
     """
     with ThreadPoolExecutor(1) as pool:
         running = None
         for item in items:
-            following = pool.submit(work, item)
+            following = None if item is None else pool.submit(work, item)
             if running is not None:
                 yield running.result()
+            if following is None:
+                yield None
             running = following
         if running is not None:
             yield running.result()

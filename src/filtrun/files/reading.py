@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +22,13 @@ from filtrun.data.cells import read_number
 from filtrun.data.file_form import FileForm
 from filtrun.data.schema import Schema
 from filtrun.data.tables import ArrayTable, Distinct, Edit, as_table, factorize_text
+from filtrun.files import json_lines
 from filtrun.files.columns import Notation, without_codes, without_words
 from filtrun.files.delimited import open_delimited
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.sources import (
+    PAUSE,
+    MalformedRow,
     Source,
     Wanted,
     as_text,
@@ -35,6 +37,7 @@ from filtrun.files.sources import (
     locate,
     normalized,
     stacked,
+    torn_rows,
     without_padding,
 )
 from filtrun.files.targets import (
@@ -44,6 +47,7 @@ from filtrun.files.targets import (
     skipped_targets,
     target_numbers,
 )
+from filtrun.files.text import TextBuffer, buffered, is_pipe
 from filtrun.files.writing import defused
 from filtrun.models.label_predictor import LabelPredictor
 from filtrun.models.predictor import Predictor
@@ -52,7 +56,7 @@ from filtrun.phrases import clipped, counted, listed
 _PARQUET = {".parquet", ".pq", ".parq"}
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _COMPRESSED = {".gz", ".bz2", ".xz", ".zst", ".zip"}
-_FOREIGN = {".arff", ".json", ".jsonl", ".npz", ".npy", ".pkl", ".feather", ".h5", ".safetensors"}
+_FOREIGN = {".arff", ".json", ".npz", ".npy", ".pkl", ".feather", ".h5", ".safetensors"}
 
 _COLUMNS_SHOWN = 4
 _NAME_LENGTH = 28
@@ -115,6 +119,7 @@ class Batch:
     undecoded: pa.RecordBatch  # the same cells, as the file has them
     others: pl.DataFrame
     share: float | None  # of the file, up to these rows
+    torn: Array  # the mask of the rows that stand for torn lines, in which every cell is empty
 
 
 @dataclass
@@ -240,12 +245,17 @@ def _spellings(categories: Sequence[object]) -> dict[str, str]:
 class ModelReader:
     """A table's rows in batches of bounded size. There is always one batch, if only of no rows.
 
-    With `read_ahead`, which is faster, a batch comes only when the next one has been read too.
+    With `read_ahead`, which is faster, a batch comes only when the next one has been read too,
+    unless the input pauses. With `live`, a pipe gives its rows as they come, and its first batch
+    may be empty. With `keep_going`, a torn line is a row of empty cells, and not an error.
+    Unless it is `streamed`, all of JSON Lines is searched for keys first.
 
     Attributes
     ----------
     name : str
         What to call the table.
+    live : bool
+        Whether the table is a pipe that is read as it comes.
     columns : list of str
         The features and the other columns in the file's order, from the first batch on.
     remarks : list of str
@@ -261,20 +271,39 @@ class ModelReader:
         options: ReadOptions | None = None,
         *,
         read_ahead: bool = True,
+        streamed: bool = True,
+        live: bool = False,
+        keep_going: bool = False,
     ) -> None:
         self._schema = model.schema_
         self._form = model.file_form_ or FileForm("", list(model.schema_.labels))
         self._place = place
         self._options = options or ReadOptions()
         self._read_ahead = read_ahead
+        self._streamed = streamed
+        self._keep_going = keep_going
+        self.live = live and is_pipe(place)
         self.name = str(place)
         self.columns: list[str] = []
         self.remarks: list[str] = []
         self.notation = Notation()
 
     def __iter__(self) -> Iterator[Batch]:
+        return filter(None, self.with_pauses())
+
+    def with_pauses(self) -> Iterator[Batch | None]:
+        """The batches, with None before each wait for input and before a malformed row's error."""
         form = self._form
-        wanted = Wanted(self._schema.labels, form.columns, form.separator or ",", form.row_names)
+        wanted = Wanted(
+            self._schema.labels,
+            form.columns,
+            form.separator or ",",
+            form.row_names,
+            widths=self._layouts().keys(),
+            streamed=self._streamed,
+            live=self.live,
+            keep_going=self._keep_going,
+        )
         sparse = _can_be_empty(self._schema)
         with open_table(self._place, wanted, self._options) as source:
             self.name = source.name
@@ -289,9 +318,10 @@ class ModelReader:
         if not sparse and tally.missing.total() == tally.rows * self._schema.width > 0:
             raise ValueError(f"No feature of {self.name} can be read. {' '.join(self.remarks)}")
 
-    def _batches(self, source: Source, decoder: _Decoder) -> Iterator[Batch]:
+    def _batches(self, source: Source, decoder: _Decoder) -> Iterator[Batch | None]:
         labels = self._schema.labels
-        names = self._names_by_width(source) if self._options.no_header else source.columns
+        by_width = self._options.no_header and not source.named
+        names = self._names_by_width(source) if by_width else source.columns
         features = locate(labels, names, source.name)
         others = sorted(set(range(len(names))).difference(features))
         carried = dict(zip(others, distinct_names((names[j] for j in others), labels), strict=True))
@@ -302,13 +332,12 @@ class ModelReader:
             block, share = block_and_share
             text = pl.DataFrame({name: as_text(block.column(j)) for j, name in carried.items()})
             undecoded = block.select(features)
-            return Batch(decoder.table(undecoded), undecoded, text, share)
+            torn = torn_rows(block, len(names))
+            return Batch(decoder.table(undecoded), undecoded, text, share, torn)
 
-        blocks = without_padding(source)
-        first = next(blocks, empty_block(0, len(names)))
-        with_shares = ((block, source.share()) for block in chain([first], blocks))
+        with_shares = _with_shares(source, len(names))
         if not self._read_ahead:
-            return map(decoded, with_shares)
+            return (each and decoded(each) for each in with_shares)
         # Reading the numbers takes about as long as splitting the next block into cells.
         return one_ahead(decoded, with_shares)
 
@@ -320,11 +349,16 @@ class ModelReader:
         usual = "," if source.separator == ";" else "."
         return Notation(usual, source.separator == "," or (form.grouped and usual == form.decimal))
 
+    def _layouts(self) -> dict[int, list[str]]:
+        """By their number, the columns that a file without a header may have."""
+        whole = list(self._form.columns)
+        unlabelled = [name for name in whole if name != self._form.target]
+        return {len(each): each for each in (list(self._schema.labels), unlabelled, whole)}
+
     def _names_by_width(self, source: Source) -> list[str]:
         """The columns of a file without a header: the training file's, or some of them."""
         whole = list(self._form.columns)
-        unlabelled = [name for name in whole if name != self._form.target]
-        layouts = {len(each): each for each in (list(self._schema.labels), unlabelled, whole)}
+        layouts = self._layouts()
         if not source.exact_width:
             layouts = {size: names for size, names in layouts.items() if names == whole[:size]}
         width = len(source.columns)
@@ -339,6 +373,27 @@ class ModelReader:
         raise ValueError(f"{problem}. The model reads {widths}: {listed(whole)}.")
 
 
+def _with_shares(
+    source: Source, width: int
+) -> Iterator[tuple[pa.RecordBatch, float | None] | None]:
+    """One block or more, each with the share of the file that is read, and None for a pause."""
+    is_first = True
+    try:
+        for block in without_padding(source):
+            if block is not PAUSE:
+                yield block, source.share()
+            else:
+                if is_first:
+                    yield empty_block(0, width), None
+                yield None
+            is_first = False
+    except MalformedRow:
+        yield None
+        raise
+    if is_first:
+        yield empty_block(0, width), source.share()
+
+
 @contextmanager
 def open_table(place: Place, wanted: Wanted, options: ReadOptions) -> Iterator[Source]:
     """The table in a file, in a folder of Parquet files, or on standard input for "-"."""
@@ -346,7 +401,8 @@ def open_table(place: Place, wanted: Wanted, options: ReadOptions) -> Iterator[S
     name = str(place)
     suffix = path.suffix.lower()
     if name == "-":
-        yield open_delimited(sys.stdin.buffer, "standard input", 0, wanted, options)
+        with buffered(sys.stdin.buffer, "standard input", options.encoding, wanted.live) as buffer:
+            yield _open_text(buffer, suffix, wanted, options)
     # These two formats load libraries of some 20 MB, which a text file has no use for.
     elif is_parquet(path):
         from filtrun.files.parquet import open_parquet
@@ -361,11 +417,25 @@ def open_table(place: Place, wanted: Wanted, options: ReadOptions) -> Iterator[S
     elif suffix in _FOREIGN:
         raise ValueError(
             f"{name} is a {suffix} file, which filtrun does not read. "
-            "Save it as CSV, TSV, Parquet or an Excel workbook."
+            "Save it as CSV, TSV, JSON Lines (.jsonl), Parquet or an Excel workbook."
         )
     else:
-        with path.open("rb") as stream:
-            yield open_delimited(stream, name, path.stat().st_size, wanted, options)
+        with (
+            path.open("rb") as stream,
+            buffered(stream, name, options.encoding, wanted.live) as buffer,
+        ):
+            source = _open_text(buffer, suffix, wanted, options)
+            if path.is_file() and (size := path.stat().st_size):
+                source.share = lambda: stream.tell() / size
+            yield source
+
+
+def _open_text(buffer: TextBuffer, suffix: str, wanted: Wanted, options: ReadOptions) -> Source:
+    """JSON Lines, if the name or the first line says so, and otherwise delimited text."""
+    may_be_json = not options.no_header and not options.separator
+    if suffix in json_lines.SUFFIXES or (may_be_json and json_lines.starts_with_object(buffer)):
+        return json_lines.open_json_lines(buffer, wanted)
+    return open_delimited(buffer, wanted, options)
 
 
 def is_parquet(path: Path) -> bool:
@@ -399,7 +469,7 @@ def read_rows(
     -------
     Rows
     """
-    reader = ModelReader(model, place, options)
+    reader = ModelReader(model, place, options, streamed=False)
     parts = [(batch.table.frame(), batch.others) for batch in reader]
     features, others = (pl.concat(frames, rechunk=True) for frames in zip(*parts, strict=True))
     if not features.height:

@@ -4,19 +4,24 @@ The header is the first row that has the wanted names, so no cell below it has a
 
 A block is an Arrow record batch. Its columns are known by position, and each holds either numbers
 or valid text, with null for an empty cell. A column of nothing but nulls may have the null type.
+
+A reader that asks for it gets two more things. `PAUSE` comes between blocks before a wait for
+input. And a torn line comes as an empty row, which is marked in a column after the table's own.
 """
 
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from itertools import islice
 from typing import Literal
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from filtrun.arrays import Array
 from filtrun.data import limits
 from filtrun.data.cells import read_number
 from filtrun.phrases import counted, listed
@@ -30,11 +35,19 @@ TITLE_ROWS = 100
 # Above a header there can be short lines such as "Rate,50,Hz", and two rows of ranges or offsets.
 _TITLE_CELLS = 3
 _NUMERIC_TITLES = 2
+# A live input that has had so many rows of numbers and no header is not waited for any longer.
+_OVERDUE_ROWS = 10
 # Looking for a near miss is slow, and only improves a message.
 _NAMES_SEARCHED = 5000
 _LIKENESS = 0.7
 # Python sorts a run of accents in quadratic time. Polars does not, but each call costs more.
 _SHORT_TEXT = 256
+
+PAUSE = pa.record_batch([])
+
+
+class MalformedRow(ValueError):
+    """A row that cannot be split into cells. All the rows above it have been given."""
 
 
 @dataclass
@@ -51,6 +64,7 @@ class Source:
     temporal: frozenset[int] = frozenset()
     pandas_index: frozenset[int] = frozenset()  # the columns that pandas saved its index in
     exact_width: bool = True  # a sheet cannot show that it ends in an empty column
+    named: bool = False  # the cells come with their names, whatever --no-header says
     padded: bool = True  # a spreadsheet may have left empty rows at the end
     remarks: list[str] = field(default_factory=list)
     bad_bytes: str | None = None  # a sentence on text that is not in the stated encoding
@@ -64,6 +78,10 @@ class Wanted:
     known: Sequence[str] = ()  # the training file's columns
     separator: str | None = None  # of a file without a header
     row_names: bool | None = None
+    widths: Collection[int] = ()  # that a table without a header may have
+    streamed: bool = False  # the table may not fit in memory
+    live: bool = False  # the rows of a pipe are wanted as they come
+    keep_going: bool = False  # a torn line is no error
 
     def columns(self, header: Row) -> list[str]:
         """A header's names. A blank or a repeat has the name that it had in training, if any."""
@@ -89,6 +107,12 @@ class Wanted:
             if hits == needed and _filled(row) > min(len(row) / 2, _TITLE_CELLS - 1):
                 return place
         return None
+
+    def is_overdue(self, rows: Iterable[Row]) -> bool:
+        """Whether these first rows, which have no header, are too many and too full for titles."""
+        least = max(_TITLE_CELLS, len(self.names) / 2)
+        data = (row for row in rows if _filled(row) > least and any(True for _ in _numbers(row)))
+        return sum(1 for _ in data) >= _OVERDUE_ROWS
 
     def no_header(self, readings: Iterable[Iterable[Row]], source: str) -> ValueError:
         """The error for a table without the header, from each separator's or sheet's first rows."""
@@ -144,24 +168,44 @@ def empty_block(height: int, width: int) -> pa.RecordBatch:
     return pa.record_batch([pa.nulls(height, pa.string())] * width, list(map(str, range(width))))
 
 
+def with_torn_marks(table: pa.Table, torn: list[int]) -> pa.Table:
+    """A table with a last column that is filled in these rows, which stand for torn lines."""
+    marks = pl.Series(dtype=pl.Boolean).extend_constant(None, table.num_rows).scatter(torn, True)
+    return table.append_column("torn", marks.to_arrow())
+
+
+def torn_rows(block: pa.RecordBatch, width: int) -> Array:
+    """The mask of the rows that stand for torn lines, in a block of a table of that width."""
+    if block.num_columns == width:
+        return np.zeros(block.num_rows, bool)
+    return pl.Series(block.column(width)).is_not_null().to_numpy()
+
+
 def without_padding(source: Source) -> Iterator[pa.RecordBatch]:
     """The blocks, up to the last row that has anything in it."""
     if not source.padded:
         yield from source.blocks
         return
     width = len(source.columns)
-    step = max(1, BLOCK_CELLS // max(1, width))
     empty_rows = 0
-    for block in source.blocks:
-        height = _filled_height(block)
-        if height:
-            for done in range(0, empty_rows, step):
-                yield empty_block(min(step, empty_rows - done), width)
-            empty_rows = 0
-            yield block.slice(0, height)
-        empty_rows += block.num_rows - height
+    try:
+        for block in source.blocks:
+            height = _filled_height(block)
+            if height:
+                yield from _empty_blocks(empty_rows, width)
+                empty_rows = 0
+                yield block.slice(0, height)
+            empty_rows += block.num_rows - height
+    except MalformedRow:
+        yield from _empty_blocks(empty_rows, width)
+        raise
     if empty_rows:
         source.remarks.append(f"Skipped {counted(empty_rows, 'empty row')} at the end.")
+
+
+def _empty_blocks(height: int, width: int) -> Iterator[pa.RecordBatch]:
+    step = max(1, BLOCK_CELLS // max(1, width))
+    return (empty_block(min(step, height - done), width) for done in range(0, height, step))
 
 
 def _filled_height(block: pa.RecordBatch) -> int:

@@ -9,13 +9,14 @@ from pathlib import Path
 
 import polars as pl
 
-from filtrun.atomic import replacing
+from filtrun.atomic import Draft
 from filtrun.files.read_options import Place
-from filtrun.phrases import printable
+from filtrun.files.sources import MalformedRow
+from filtrun.phrases import counted, printable
 
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
 _HARMLESS = r"(?i)^ *([+-]([0-9.,]+(e[+-]?[0-9]+)?%?|inf)|[+-]+) *$"
-_NOT_CSV = {".parquet", ".pq", ".xlsx", ".xls", ".ods", ".json", ".gz", ".zip"}
+_NOT_CSV = {".parquet", ".pq", ".xlsx", ".xls", ".ods", ".json", ".jsonl", ".ndjson", ".gz", ".zip"}
 _STDIN = 0
 _STDOUT = 1
 
@@ -59,11 +60,18 @@ def write_csv(
     frames: pl.DataFrame | Iterable[pl.DataFrame],
     output: Place | None,
     spelled_numbers: Collection[str] = (),
+    *,
+    keep_rows: bool = False,
+    live: bool = False,
 ) -> None:
-    """Write frames with the same columns as one table: whole, or not at all.
+    """Write frames with the same columns as one table: by default whole, or not at all.
 
     None or "-" is standard output. A name that ends in .tsv gets tabs. `spelled_numbers` names
     the text columns that the caller made from numbers, which need no defusing.
+
+    With `keep_rows`, the rows above a malformed one stay in a file, and with `live` each row is
+    there as soon as it is written. Only a whole table ever replaces an older file, so until then
+    they may be in one beside it. A note on whatever stops the writing says where they are.
     """
     suffix = Path(output or "").suffix.lower()
     if suffix in _NOT_CSV:
@@ -73,16 +81,41 @@ def write_csv(
     if not to_file and sys.__stdout__ is None:
         raise ValueError("Standard output is closed. Name a file with -o.")
     to_terminal = not to_file and sys.stdout.isatty()
-    opened = replacing(str(output)) if to_file else nullcontext(sys.stdout.buffer)
+    standard = None if to_file else sys.stdout.buffer
+    rows = 0
+    opened = Draft(Path(str(output))) if to_file else nullcontext()
     # A user's model may print while it makes the frames, and that must not get into the table.
-    with opened as stream, redirect_stdout(sys.stderr):
-        for place, frame in enumerate([frames] if isinstance(frames, pl.DataFrame) else frames):
-            if place == 0:
-                header = pl.Series(frame.columns).to_frame().transpose()
-                stream.write(_as_csv(header, separator, to_terminal))
-            # Python writes the bytes, since Polars hides which error a full disk or a pipe gave.
-            stream.write(_as_csv(frame, separator, to_terminal, spelled_numbers))
-        stream.flush()
+    with opened as draft, redirect_stdout(sys.stderr):
+        try:
+            for place, frame in enumerate([frames] if isinstance(frames, pl.DataFrame) else frames):
+                if draft and live and frame.height:
+                    draft.keep()
+                stream = draft.stream if draft else standard
+                assert stream is not None
+                if place == 0:
+                    header = pl.Series(frame.columns).to_frame().transpose()
+                    stream.write(_as_csv(header, separator, to_terminal))
+                # Polars would hide which error a full disk or a pipe gave, so Python writes.
+                stream.write(_as_csv(frame, separator, to_terminal, spelled_numbers))
+                rows += frame.height
+                stream.flush()
+        except BaseException as error:
+            is_kept = keep_rows and isinstance(error, MalformedRow)
+            if draft and is_kept and rows:
+                draft.keep()
+            if rows and (draft.kept if draft else is_kept):
+                error.add_note(_whereabouts(rows, draft, output))
+            raise
+
+
+def _whereabouts(rows: int, draft: Draft | None, output: Place | None) -> str:
+    """Where the rows of an unfinished table are."""
+    wrote = f"Wrote the {counted(rows, 'row')} before that"
+    if draft is None:
+        return f"{wrote}."
+    if draft.kept == Path(str(output)):
+        return f"{wrote} to {output}."
+    return f"{wrote} to {draft.kept}, and left {output} as it was."
 
 
 def _as_csv(

@@ -35,12 +35,14 @@ _SLOW_ROWS_TO_ATTACK = 64
 
 @dataclass
 class Predicted:
-    """What `predict_file` did. For a regressor, only `rows`, `overruled` and `remarks` are set.
+    """What `predict_file` did. For a regressor, the counts of radii and suspects stay 0.
 
     Attributes
     ----------
     rows : int
         The rows that were answered.
+    torn : int
+        Those that stand for torn lines.
     certified : int
         Those whose radius is at least the model's budget.
     with_lost_cells : int
@@ -60,6 +62,7 @@ class Predicted:
     """
 
     rows: int = 0
+    torn: int = 0
     certified: int = 0
     with_lost_cells: int = 0
     without_guarantee: int = 0
@@ -79,8 +82,11 @@ def predict_file(
     *,
     probabilities: bool = False,
     suspects: bool = False,
+    keep_going: bool = False,
 ) -> Predicted:
     """Write a row for each row of `data`: the columns that are not features, and the answer.
+
+    A pipe's rows are answered as they come. The rows above a malformed one are always written.
 
     Parameters
     ----------
@@ -97,19 +103,23 @@ def predict_file(
         Whether to add a column with each class's probability.
     suspects : bool
         Whether to add a column with each row's flagged units.
+    keep_going : bool
+        Whether a torn line gets an answer without a guarantee, instead of raising an error.
 
     Returns
     -------
     Predicted
     """
-    reader = ModelReader(model, data, options)
+    reader = ModelReader(model, data, options, live=True, keep_going=keep_going)
     done = Predicted()
 
     def answered(batch: Batch) -> tuple[pl.DataFrame, float | None]:
+        """The output for a batch. One thread calls this, for each batch in turn."""
+        done.torn += int(batch.torn.sum())
         if isinstance(model, ValuePredictor):
-            columns = _band_columns(model, batch.table)
+            columns = _band_columns(model, batch)
         else:
-            columns = _label_columns(model, batch.table, done)
+            columns = _label_columns(model, batch, done)
             if probabilities:
                 columns |= _probability_columns(model, batch.table)
             if suspects:
@@ -119,14 +129,13 @@ def predict_file(
         return pl.DataFrame(_carried(batch.others, columns) | columns), batch.share
 
     def frames() -> Iterator[pl.DataFrame]:
-        # A thread answers while the next batch is read, so a short file fails before any output.
         rows = _SLOW_ROWS_IN_THREADS if model.rule_.takes_threads else _SLOW_ROWS
-        for frame, share in one_ahead(answered, _batches(reader, model, rows)):
+        for frame, share in filter(None, one_ahead(answered, _batches(reader, model, rows))):
             done.rows += frame.height
             yield frame
             progress(share, f"{done.rows:,} rows")
 
-    write_csv(frames(), output)
+    write_csv(frames(), output, keep_rows=True, live=reader.live)
     done.remarks = reader.remarks
     return done
 
@@ -208,7 +217,7 @@ def attack_file(
         return np.bincount(model.classes_.searchsorted(labels), minlength=len(model.classes_))
 
     def attacked() -> Iterator[pl.DataFrame]:
-        for batch in _batches(reader, model, _SLOW_ROWS_TO_ATTACK):
+        for batch in filter(None, _batches(reader, model, _SLOW_ROWS_TO_ATTACK)):
             if not len(batch.table):
                 raise ValueError(f"{reader.name} has no rows.")
             rows = Rows(batch.table.frame(), batch.others, model.schema_.names is not None)
@@ -230,19 +239,20 @@ def attack_file(
     return done
 
 
-def _batches(reader: ModelReader, model: Predictor, rows: int) -> Iterator[Batch]:
-    """The reader's batches, which for a slow model are cut into runs of so many rows."""
+def _batches(reader: ModelReader, model: Predictor, rows: int) -> Iterator[Batch | None]:
+    """The reader's batches and pauses. For a slow model they are cut into runs of so many rows."""
     before = 0.0
-    for batch in reader:
-        height = len(batch.table)
-        if not model.rule_.is_slow or not height:
+    for batch in reader.with_pauses():
+        if batch is None or not model.rule_.is_slow or not len(batch.table):
             yield batch
             continue
+        height = len(batch.table)
         for start in range(0, height, rows):
             end = min(start + rows, height)
             share = batch.share and before + (batch.share - before) * end / height
             table = batch.table.take(np.arange(start, end))
-            yield Batch(table, batch.undecoded[start:end], batch.others[start:end], share)
+            part = slice(start, end)
+            yield Batch(table, batch.undecoded[part], batch.others[part], share, batch.torn[part])
         before = batch.share or 0.0
 
 
@@ -252,20 +262,27 @@ def _label_text(model: ScorePredictor, labels: Array) -> pl.Series:
     return names.gather(model.classes_.searchsorted(labels))
 
 
-def _band_columns(model: ValuePredictor, table: Table) -> dict[str, pl.Series]:
-    band = model.certify(table) if len(table) else Band(*np.zeros((3, 0)))
-    return {name: pl.Series(getattr(band, name)) for name in ("value", "low", "high")}
+def _band_columns(model: ValuePredictor, batch: Batch) -> dict[str, pl.Series]:
+    """The values and their bands. Nothing bounds that of a torn line."""
+    band = model.certify(batch.table) if len(batch.table) else Band(*np.zeros((3, 0)))
+    return {
+        "value": pl.Series(band.value),
+        "low": pl.Series(np.where(batch.torn, -np.inf, band.low)),
+        "high": pl.Series(np.where(batch.torn, np.inf, band.high)),
+    }
 
 
-def _label_columns(model: ScorePredictor, table: Table, done: Predicted) -> dict[str, pl.Series]:
+def _label_columns(model: ScorePredictor, batch: Batch, done: Predicted) -> dict[str, pl.Series]:
     """The labels and the radii, which are counted in `done`."""
     no_answers = Certificate(model.classes_[:0], *np.zeros((2, 0), int))
-    found = model.certify(table) if len(table) else no_answers
-    lost = found.lost > 0
-    done.certified += int(np.sum(found.radius >= model.budget_))
+    found = model.certify(batch.table) if len(batch.table) else no_answers
+    # A torn line has lost even the cells in whose columns a gap is an ordinary value.
+    radius = np.where(batch.torn, 0, found.radius)
+    lost = (found.lost > 0) | batch.torn
+    done.certified += int(np.sum(radius >= model.budget_))
     done.with_lost_cells += int(np.sum(lost))
-    done.without_guarantee += int(np.sum(lost & (found.radius == 0)))
-    return {"label": _label_text(model, found.label), "radius": pl.Series(found.radius)}
+    done.without_guarantee += int(np.sum(lost & (radius == 0)))
+    return {"label": _label_text(model, found.label), "radius": pl.Series(radius)}
 
 
 def _probability_columns(model: ScorePredictor, table: Table) -> dict[str, pl.Series]:
