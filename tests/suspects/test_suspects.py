@@ -12,7 +12,7 @@ from filtrun import ClippedClassifier, EvidenceClassifier, FilTrunClassifier, th
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-ARRAYS = ["mean", "spread", "precision", "log_volume", "surprise", "limits"]
+ARRAYS = ["mean", "spread", "precision", "log_volume", "surprise", "limits", "leeway"]
 GROUPS = np.arange(24) // 3
 
 
@@ -231,3 +231,28 @@ def test_a_model_that_never_learned_suspects_says_to_fit_it():
     rows = pd.DataFrame(np.zeros((1, old.n_features_in_)), columns=old.feature_names_in_)
     with pytest.raises(ValueError, match="Fit it on rows"):
         old.suspects(rows)
+
+
+def with_constants(X, *values):
+    return np.column_stack([X, np.tile(values, (len(X), 1))])
+
+
+def test_a_constant_column_that_starts_to_move_is_flagged_alone(clean):
+    X, y = sensors(600)
+    model = ClippedClassifier(1, trusted=[26]).fit(with_constants(X, 0.1, 0, 7), y)
+    still = with_constants(clean, 0.1, 0, 8).astype(np.float32)
+    assert model.suspects(still).flagged.any(axis=1).mean() < 0.05
+    assert flagged_alone(model.suspects(with_constants(clean, 0.11, 0, 7)), 24) > 0.95
+    assert flagged_alone(model.suspects(with_constants(clean, 0.1, -1e-9, 7)), 25) > 0.95
+
+
+def test_a_word_that_training_never_saw_is_no_fault_where_that_is_common():
+    rng = np.random.default_rng(0)
+    words = rng.random((1200, 2000)) < 0.3 / np.arange(1, 2001)
+    X = with_constants(words, 5.0)
+    model = ClippedClassifier(1).fit(sparse.csr_array(X[:600]), np.arange(600) % 2)
+    unseen = np.flatnonzero(~model.schema_.varies)
+    assert words[600:, unseen[:-1]].any(axis=1).mean() > 0.1
+    assert not model.suspects(X[600:]).flagged[:, unseen].any()
+    X[0, unseen[[0, -1]]] = 50, 6
+    assert model.suspects(X[:1]).flagged[0, unseen[[0, -1]]].all()

@@ -13,6 +13,7 @@ from filtrun.data.schema import Schema
 from filtrun.suspects.kernels.deviances import (
     PADDING,
     ROWS_AT_ONCE,
+    WILD,
     Fits,
     Normals,
     Scratch,
@@ -21,7 +22,7 @@ from filtrun.suspects.kernels.deviances import (
     invert_pieces,
     measure_fits,
 )
-from filtrun.threat.threat_model import Units
+from filtrun.threat.threat_model import TRUSTED, Units
 
 # So many broken units of a block are set aside. With more, the row as a whole is strange.
 _MOST_SET_ASIDE = 8
@@ -44,6 +45,8 @@ _FEWEST_WITNESSES = 5
 _STRANGEST = 3.0
 # Every class keeps a number for each cell until the row's class is chosen. This many fill 4 MB.
 _MOST_GRADIENTS = 2**20
+# A constant has not moved if it was only rounded to single precision, by less than this share.
+_SINGLE_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,34 +96,20 @@ class Detector:
         self.units = units
         self.classes = classes
 
-        size = arrays["precision"].shape[-1]
-        if not 1 <= size <= LARGEST_BLOCK:
-            raise ValueError(f"The suspects' covariance blocks have {size} columns.")
-        layout = BlockLayout.of(schema, units, size)
-        self._check("mean", np.float64, classes, len(layout.columns))
-        self._check("spread", np.float64, classes, len(layout.columns))
-        self._check("precision", np.float32, classes, layout.blocks, size, size)
-        self._check("log_volume", np.float64, classes)
-        self._check("surprise", np.float32, classes, int(schema.category_starts[-1]))
-        self._check("limits", np.float32, len(units))
-        if (arrays["spread"] <= 0).any():
-            raise ValueError("The suspects' spread is not positive.")
-        self._profiles = Profiles(self.arrays, layout, schema, units)
+        self._profiles = Profiles.checked(self.arrays, schema, units, classes)
+        _check(arrays, "limits", np.float32, len(units))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.arrays, self.schema, self.units, self.classes)
-
-    def _check(self, name: str, dtype: type, *shape: int) -> None:
-        array = self.arrays[name]
-        if array.dtype != dtype or array.shape != shape or not np.isfinite(array).all():
-            raise ValueError(
-                f"The suspects' {name} is not finite {dtype.__name__} of shape {shape}."
-            )
 
     def examine(self, X: Array) -> tuple[Array, Array]:
         """The scores and the flags of a tile of encoded rows."""
         limits = self.arrays["limits"]
         score = self._profiles.scores(X, limits, _MOST_SET_ASIDE)
+        rows, columns = self._profiles.moved_constants(X)
+        units = self.units.of_column[columns]
+        rows, units = rows[units != TRUSTED], units[units != TRUSTED]
+        score[rows, units] = np.maximum(score[rows, units], limits[units] + WILD)
         # This is `Rule.watched`, and also the columns that the rule has no use for.
         lost = np.isnan(X) & ~self.schema.often_missing
         if lost.any():
@@ -128,7 +117,18 @@ class Detector:
         return score, score > limits
 
 
-def _measured_columns(schema: Schema, units: Units) -> Array:
+def _check(arrays: Mapping[str, Array], name: str, dtype: type, *shape: int) -> None:
+    array = arrays[name]
+    if array.dtype != dtype or array.shape != shape or not np.isfinite(array).all():
+        raise ValueError(f"The suspects' {name} is not finite {dtype.__name__} of shape {shape}.")
+
+
+def constant_columns(schema: Schema) -> Array:
+    """The numeric columns that had one value in training, or none."""
+    return np.flatnonzero(~schema.varies & ~schema.categorical)
+
+
+def measured_columns(schema: Schema, units: Units) -> Array:
     """The numeric columns that are not constant, unit by unit, with the trusted ones last."""
     measured = schema.varies & ~schema.categorical
     return units.members[measured[units.members]]
@@ -136,7 +136,7 @@ def _measured_columns(schema: Schema, units: Units) -> Array:
 
 def block_size_for(schema: Schema, units: Units, classes: int) -> int:
     """The size of the largest blocks that are affordable, evened out."""
-    width = max(len(_measured_columns(schema, units)), 1)
+    width = max(len(measured_columns(schema, units)), 1)
     size = max(LARGEST_BLOCK**2 // width, _SMALL_BLOCK)
     size = max(min(size, _MOST_ENTRIES // (classes * width)), 1)
     even = math.ceil(width / math.ceil(width / size))
@@ -149,7 +149,7 @@ def block_size_for(schema: Schema, units: Units, classes: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class BlockLayout:
-    """The measured columns, cut into covariance *blocks* of one size. The last may be short.
+    """The measured columns, in covariance *blocks* of up to `block_size`.
 
     A column is compared with the others of its block only, which keeps the cost linear in the
     width. A *piece* is the part of one unit that lies in one block.
@@ -162,13 +162,16 @@ class BlockLayout:
     block_pieces: Array  # each block's first piece, and then the number of pieces
 
     @classmethod
-    def of(cls, schema: Schema, units: Units, block_size: int) -> Self:
-        columns = _measured_columns(schema, units)
+    def of(cls, schema: Schema, units: Units, block_size: int, block: Array | None = None) -> Self:
+        """`block` numbers the block of each of the `measured_columns`. None cuts them in runs."""
+        columns = measured_columns(schema, units)
+        if block is None:
+            block = np.arange(len(columns)) // block_size
+        columns = columns[np.argsort(block, kind="stable")]
         slots = units.slots[columns]
-        begins = np.diff(slots, prepend=-1) != 0
-        begins[::block_size] = True
-        starts = np.flatnonzero(begins)
-        first_pieces = np.flatnonzero(starts % block_size == 0)
+        begins_block = np.diff(np.sort(block), prepend=-1) != 0
+        starts = np.flatnonzero(begins_block | (np.diff(slots, prepend=-1) != 0))
+        first_pieces = np.flatnonzero(begins_block[starts])
         return cls(
             columns=columns,
             block_size=block_size,
@@ -180,6 +183,17 @@ class BlockLayout:
     @property
     def blocks(self) -> int:
         return len(self.block_pieces) - 1
+
+    @cached_property
+    def block_starts(self) -> Array:
+        """Where each block starts in `columns`, and then where the last one ends."""
+        return frozen(self.piece_starts[self.block_pieces])
+
+    @cached_property
+    def places(self) -> Array:
+        """Each column's place, once every block is padded to the full size."""
+        padding = np.arange(self.blocks) * self.block_size - self.block_starts[:-1]
+        return frozen(np.arange(len(self.columns)) + padding.repeat(np.diff(self.block_starts)))
 
     @property
     def largest_piece(self) -> int:
@@ -200,6 +214,41 @@ class Profiles:
         self.layout = layout
         self.schema = schema
         self.units = units
+
+    @classmethod
+    def checked(
+        cls, arrays: Mapping[str, Array], schema: Schema, units: Units, classes: int
+    ) -> Self:
+        """The profiles of arrays that may come from a file."""
+        size = arrays["precision"].shape[-1]
+        if not 1 <= size <= LARGEST_BLOCK:
+            raise ValueError(f"The suspects' covariance blocks have {size} columns.")
+        if "block" in arrays:
+            _check(arrays, "block", np.int64, len(measured_columns(schema, units)))
+        layout = BlockLayout.of(schema, units, size, arrays.get("block"))
+        if layout.block_starts[0] or (np.diff(layout.block_starts) > size).any():
+            raise ValueError("The suspects' block does not suit their covariance blocks.")
+        _check(arrays, "mean", np.float64, classes, len(layout.columns))
+        _check(arrays, "spread", np.float64, classes, len(layout.columns))
+        _check(arrays, "precision", np.float32, classes, layout.blocks, size, size)
+        _check(arrays, "log_volume", np.float64, classes)
+        _check(arrays, "surprise", np.float32, classes, int(schema.category_starts[-1]))
+        if "leeway" in arrays:
+            _check(arrays, "leeway", np.float64, 2)
+        if (arrays["spread"] <= 0).any():
+            raise ValueError("The suspects' spread is not positive.")
+        return cls(arrays, layout, schema, units)
+
+    def moved_constants(self, X: Array) -> tuple[Array, Array]:
+        """The rows and columns of the cells in which a constant column has moved too far."""
+        columns, low, high = self._constant_ranges
+        cells = X.take(columns, axis=1)
+        rows, places = np.divmod(np.flatnonzero((cells < low) | (cells > high)), len(columns))
+        return rows, columns[places]
+
+    def category_deviances(self, X: Array, label: Array | int) -> Array:
+        """The deviance of each categorical cell in its row's class, as (columns, rows)."""
+        return self._excess_surprise[label, self._category_places(X).T]
 
     def scores(self, X: Array, limits: Array, rounds: int) -> Array:
         """Each unit's score in each encoded row.
@@ -240,7 +289,7 @@ class Profiles:
         add_deviances(numbers, label, fits.gradients, self._normals, limits, rounds, work, deviance)
         if self.schema.categories:
             slots = self.units.slots[list(self.schema.categories)]
-            np.add.at(deviance.T, slots, self._excess_surprise[label, places.T])
+            np.add.at(deviance.T, slots, self.category_deviances(X, label))
 
     def _likeliest_classes(self, fits: Fits, places: Array) -> Array:
         """The class in which each row is likeliest, once its worst piece is forgiven."""
@@ -258,6 +307,18 @@ class Profiles:
         starts = self.schema.category_starts
         places = X[:, list(self.schema.categories)] + starts[:-1]
         return np.where(np.isnan(places), starts[-1], places).astype(np.intp)
+
+    @cached_property
+    def _constant_ranges(self) -> tuple[Array, Array, Array]:
+        """The constant columns that are watched, and the range that each may move in."""
+        # A model from a file that has no leeway keeps the answers that it gave.
+        columns = constant_columns(self.schema) if "leeway" in self.arrays else np.arange(0)
+        rest = self.schema.low[columns]
+        at_zero, elsewhere = self.arrays.get("leeway", (0, 0))
+        leeway = np.where(rest == 0, at_zero, elsewhere)
+        with np.errstate(over="ignore"):
+            leeway = leeway + _SINGLE_ROUNDING * (np.abs(rest) + leeway)
+            return columns, rest - leeway, rest + leeway
 
     @cached_property
     def _surprise(self) -> Array:
@@ -283,7 +344,7 @@ class Profiles:
         depth = layout.largest_piece
         bands = np.zeros((len(precision), depth, len(layout.columns) + PADDING))
         work = np.empty((depth, depth))
-        invert_pieces(precision, layout.piece_starts, bands, work, np.empty(depth))
+        invert_pieces(precision, layout.piece_starts, layout.places, bands, work, np.empty(depth))
         return Normals(
             mean=frozen(self.arrays["mean"]),
             spread=frozen(self.arrays["spread"]),
@@ -292,4 +353,5 @@ class Profiles:
             piece_starts=layout.piece_starts,
             piece_slots=layout.piece_slots,
             block_pieces=layout.block_pieces,
+            block_starts=layout.block_starts,
         )

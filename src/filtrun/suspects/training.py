@@ -11,7 +11,14 @@ from filtrun.arrays import Array
 from filtrun.data.batching import TILE_CELLS, equal_runs
 from filtrun.data.schema import Schema
 from filtrun.data.training_rows import TrainingRows, stretch_folds
-from filtrun.suspects.detector import LARGEST_BLOCK, BlockLayout, Detector, Profiles, block_size_for
+from filtrun.suspects.detector import (
+    LARGEST_BLOCK,
+    BlockLayout,
+    Detector,
+    Profiles,
+    block_size_for,
+    constant_columns,
+)
 from filtrun.suspects.kernels.deviances import invert
 from filtrun.threat.threat_model import Units
 
@@ -70,6 +77,8 @@ _BLIND_LIMIT = 10.0
 _FEWEST_PEAKS = 3
 # A tail is extended from this many of its highest values.
 _TAIL_VALUES = 10
+# The share of clean rows that may get a flag because a constant column moves in them.
+_MOVED_RATE = 0.004
 
 
 def fit_detector(training: TrainingRows, units: Units) -> Detector:
@@ -79,16 +88,22 @@ def fit_detector(training: TrainingRows, units: Units) -> Detector:
     layout = BlockLayout.of(schema, units, block_size_for(schema, units, classes))
     # Cells near the ends of float64 overflow. They come out as wild, or are clipped.
     with np.errstate(all="ignore"):
-        sample = _ProfileSample.draw(training, layout)
-        limits = _flag_limits(_held_out_scores(sample, layout, schema, units), len(units))
-        arrays = _profile_arrays(sample, np.ones(len(sample.y), bool), schema)
-    return Detector(arrays | {"limits": limits}, schema, units, classes)
+        by_class = _chosen_rows(training, layout)
+        y = np.repeat(np.arange(classes), [len(rows) for rows in by_class])
+        X = schema.sample(training.table, np.concatenate(by_class))
+        arrays = {"leeway": leeway(X, schema)}
+        sample = ProfileSample.of(X, y, layout, schema)
+        arrays["limits"] = flag_limits(_held_out_scores(sample, units), len(units))
+        arrays |= sample.profile_arrays(np.ones(len(y), bool))
+    return Detector(arrays, schema, units, classes)
 
 
 @dataclass(frozen=True, eq=False)
-class _ProfileSample:
+class ProfileSample:
     """Training rows, class by class and otherwise in their order."""
 
+    layout: BlockLayout
+    schema: Schema
     X: Array  # encoded, with NaN for wild cells
     y: Array
     median: Array  # (classes, measured columns)
@@ -98,11 +113,9 @@ class _ProfileSample:
     least_variance: Array  # (measured columns,)
 
     @classmethod
-    def draw(cls, training: TrainingRows, layout: BlockLayout) -> Self:
-        by_class = _chosen_rows(training, layout)
-        sizes = [len(rows) for rows in by_class]
-        y = np.repeat(np.arange(len(sizes)), sizes)
-        X = training.schema.sample(training.table, np.concatenate(by_class))
+    def of(cls, X: Array, y: Array, layout: BlockLayout, schema: Schema) -> Self:
+        """The sample of encoded rows that are sorted by their classes y. X becomes its own."""
+        sizes = np.bincount(y)
         parts = [slice(*ends) for ends in pairwise(np.cumsum([0, *sizes]))]
 
         width = len(layout.columns)
@@ -117,41 +130,74 @@ class _ProfileSample:
             columns = layout.columns[some]
             cells = X.T[columns]
             median[:, some], middle_half = _centre(cells, parts)
-            reach[some], is_stepped = _reach(cells, training.schema, columns)
+            reach[some], is_stepped = _reach(cells, schema, columns)
             cells /= reach[some, None]
             fence = _WILD_REACHES * np.fmin(np.fmax(middle_half / reach[some], 1), _WIDEST_CLASS)
             tame = np.abs(cells) <= np.repeat(fence.T, sizes, axis=1)
-            np.copyto(offsets[some], cells, where=tame)
+            offsets[layout.places[some]] = np.where(tame, cells, 0)
             odd_columns, odd_rows = np.divmod(np.flatnonzero(~tame), len(y))
             X[odd_rows, columns[odd_columns]] = np.nan
             filled[some] = np.maximum(np.count_nonzero(tame, axis=1), 1) / len(y)
             least_variance[some] = np.where(is_stepped, _STEP_VARIANCE, _LEAST_VARIANCE)
         by_block = offsets.reshape(layout.blocks, layout.block_size, len(y))
-        return cls(X, y, median, reach, by_block, filled, least_variance)
+        return cls(layout, schema, X, y, median, reach, by_block, filled, least_variance)
+
+    def profile_arrays(self, chosen: Array, worth: float = 1.0) -> dict[str, Array]:
+        """The arrays of `Profiles`, from the rows of a mask that has some of each class.
+
+        A row counts as `worth` independent ones, which is less than 1 if rows share readings.
+        """
+        return _normals(self, chosen, worth) | {"surprise": _surprise(self, chosen, self.schema)}
 
 
-def _held_out_scores(
-    sample: _ProfileSample, layout: BlockLayout, schema: Schema, units: Units
-) -> list[Array]:
+def _held_out_scores(sample: ProfileSample, units: Units) -> list[Array]:
     """The scores of some rows of each fold, under profiles that never saw that fold."""
     fold = stretch_folds(sample.y, _FOLDS)
-    entries = max(sample.median.size * layout.block_size, 1)
+    entries = max(sample.median.size * sample.layout.block_size, 1)
     per_fold = max(min(_MOST_HELD_OUT, _MOST_MULTIPLICATIONS // entries) // _FOLDS, 1)
-    # The worst unit is set aside wherever it could be flagged, as it will be in new rows.
-    limits = np.full(len(units), _LOWEST_LIMIT, np.float32)
     by_fold = []
     for held_out in range(_FOLDS):
         rows = np.flatnonzero(fold == held_out)
         if not len(rows):
             continue
         rows = rows[[run.start for run in equal_runs(len(rows), per_fold)]]
-        arrays = _profile_arrays(sample, fold != held_out, schema)
-        profiles = Profiles(arrays, layout, schema, units)
-        scores = np.empty((len(rows), len(units)), np.float32)
-        for run in equal_runs(len(rows), len(rows) * schema.width // TILE_CELLS):
-            scores[run] = profiles.scores(sample.X[rows[run]], limits, rounds=1)
-        by_fold.append(scores)
+        arrays = sample.profile_arrays(fold != held_out)
+        profiles = Profiles(arrays, sample.layout, sample.schema, units)
+        by_fold.append(unlimited_scores(profiles, sample.X[rows]))
     return by_fold
+
+
+def unlimited_scores(profiles: Profiles, X: Array) -> Array:
+    """The scores of held-out rows, before there are limits."""
+    # The worst unit is set aside wherever it could be flagged, as it will be in new rows.
+    limits = np.full(len(profiles.units), _LOWEST_LIMIT, np.float32)
+    scores = np.empty((len(X), len(limits)), np.float32)
+    for run in equal_runs(len(X), X.size // TILE_CELLS):
+        scores[run] = profiles.scores(X[run], limits, rounds=1)
+    return scores
+
+
+def leeway(X: Array, schema: Schema) -> Array:
+    """How far a constant column may move without a flag, if it rests at 0 and if not.
+
+    By Good and Turing, a new row moves a constant column about as often as a row of X is the only
+    one to move some column. In a sparse table many are, and their jumps are then no fault.
+    """
+    found = np.zeros(2)
+    if not len(constant_columns(schema)):
+        return found
+    rest = np.sort(X[:_FEWEST_OF_A_CLASS], axis=0)[min(1, len(X) - 1)]
+    moved = (rest > X) | (rest < X)
+    columns = np.flatnonzero((np.count_nonzero(moved, axis=0) == 1) & ~schema.categorical)
+    rows = moved[:, columns].argmax(axis=0)
+    jumps = np.zeros((2, len(X)))
+    kind = (rest[columns] != 0).astype(np.intp)
+    np.maximum.at(jumps, (kind, rows), np.abs(X[rows, columns] - rest[columns]))
+    # One row may have a broken sensor, however few they are.
+    allowed = max(int(_MOVED_RATE * len(X)), 1)
+    if allowed < len(X):
+        found = np.sort(jumps, axis=1)[:, -1 - allowed]
+    return np.minimum(found, _FLOAT.max)
 
 
 def _chosen_rows(training: TrainingRows, layout: BlockLayout) -> list[Array]:
@@ -216,29 +262,24 @@ def _reach(centred: Array, schema: Schema, columns: Array) -> tuple[Array, Array
     return reach.clip(_FLOAT.tiny, _FLOAT.max), ties >= _MOSTLY * count
 
 
-def _profile_arrays(sample: _ProfileSample, chosen: Array, schema: Schema) -> dict[str, Array]:
-    """The arrays of `Profiles`, from the rows of a mask that has some of each class."""
-    return _normals(sample, chosen) | {"surprise": _surprise(sample, chosen, schema)}
-
-
-def _normals(sample: _ProfileSample, chosen: Array) -> dict[str, Array]:
-    classes, width = sample.median.shape
+def _normals(sample: ProfileSample, chosen: Array, worth: float) -> dict[str, Array]:
+    classes = len(sample.median)
+    places = sample.layout.places
     centre, covariance, rows = _moments(sample, chosen)
 
-    variance = np.einsum("cpii->cpi", covariance).reshape(classes, -1).copy()
-    variance[:, :width] += sample.least_variance
-    variance[:, width:] = 1
-    deviation = np.sqrt(variance)
+    variance = np.einsum("cpii->cpi", covariance).reshape(classes, -1)
+    deviation = np.ones_like(variance)
+    deviation[:, places] = np.sqrt(variance[:, places] + sample.least_variance)
     by_block = deviation.reshape(covariance.shape[:-1])
     matrices = covariance  # One array is the covariances, the correlations and then their inverses.
     matrices /= by_block[..., :, None]
     matrices /= by_block[..., None, :]
-    _shrink(matrices, rows)
+    _shrink(matrices, rows * worth)
     log_determinant = _invert(matrices)
 
     # Gaps stood at the median, which made their columns look narrower than they are.
-    deviation = deviation[:, :width] / np.sqrt(sample.filled)
-    mean = sample.median + centre.reshape(classes, -1)[:, :width] * sample.reach
+    deviation = deviation[:, places] / np.sqrt(sample.filled)
+    mean = sample.median + centre.reshape(classes, -1)[:, places] * sample.reach
     return {
         "mean": mean.clip(_FLOAT.min, _FLOAT.max),
         "spread": (deviation * sample.reach).clip(_FLOAT.tiny, _FLOAT.max),
@@ -247,7 +288,7 @@ def _normals(sample: _ProfileSample, chosen: Array) -> dict[str, Array]:
     }
 
 
-def _moments(sample: _ProfileSample, chosen: Array) -> tuple[Array, Array, Array]:
+def _moments(sample: ProfileSample, chosen: Array) -> tuple[Array, Array, Array]:
     """Each class's mean offset and covariance by block, and how many rows those rest on."""
     blocks, size, _ = sample.offsets.shape
     counts = np.bincount(sample.y[chosen])
@@ -288,7 +329,7 @@ def _invert(matrices: Array) -> Array:
     return logs.reshape(classes, blocks).sum(axis=1)
 
 
-def _surprise(sample: _ProfileSample, chosen: Array, schema: Schema) -> Array:
+def _surprise(sample: ProfileSample, chosen: Array, schema: Schema) -> Array:
     """−2 log of each category's frequency among each class's filled cells of its column."""
     starts = schema.category_starts
     counts = np.zeros((len(sample.median), starts[-1]), np.float32)
@@ -306,7 +347,7 @@ def _surprise(sample: _ProfileSample, chosen: Array, schema: Schema) -> Array:
     return -2 * np.log(frequencies(counts + _PRIOR_ROWS * overall))
 
 
-def _flag_limits(folds: list[Array], units: int) -> Array:
+def flag_limits(folds: list[Array], units: int) -> Array:
     """Limits that about `_FLAG_RATE` of new rows will pass in some unit, from each fold's scores.
 
     The limits are the units' levels times one factor. The factor comes from judging each fold by

@@ -18,7 +18,7 @@ from filtrun.simd.compilation import inlined, kernel, routine
 from filtrun.simd.vectors import load
 
 # A cell this many standard deviations out is *wild*. It is judged alone, and predicts nothing.
-_WILD = 30.0
+WILD = 30.0
 # Reading P takes longer than multiplying by it, so this many rows share each read.
 ROWS_AT_ONCE = 4
 # The float32 in a vector.
@@ -46,6 +46,7 @@ class Normals(NamedTuple):
     piece_starts: Array
     piece_slots: Array
     block_pieces: Array
+    block_starts: Array
 
 
 class Scratch(NamedTuple):
@@ -89,9 +90,10 @@ def in_strips(precision: Array) -> Array:
 
 
 @inlined
-def _standardise(cells: Array, normals: Normals, c: int, start: int, z: Array) -> int:
-    """Write z in class c for a row's block that begins at `start`. Returns the block's width."""
-    size = min(len(z), len(cells) - start)
+def _standardise(cells: Array, normals: Normals, c: int, block: int, z: Array) -> int:
+    """Write z in class c for one block of a row. Returns the block's width."""
+    start = normals.block_starts[block]
+    size = normals.block_starts[block + 1] - start
     own = cells[start:]
     mean = normals.mean[c, start:]
     spread = normals.spread[c, start:]
@@ -107,9 +109,9 @@ def _set_gradients(rows: Array, normals: Normals, c: int, block: int, work: Scra
     size = 0
     for i in range(len(rows)):
         z = work.standard[i]
-        size = _standardise(rows[i], normals, c, block * len(z), z)
+        size = _standardise(rows[i], normals, c, block, z)
         for j in range(size):
-            tame[i, j] = z[j] if abs(z[j]) <= _WILD else 0.0
+            tame[i, j] = z[j] if abs(z[j]) <= WILD else 0.0
 
     for j in range(0, size, _STRIP):
         strip = normals.strips[c, block, j // _STRIP]
@@ -206,7 +208,7 @@ def _record(i: int, c: int, row: int, starts: Array, work: Scratch, fits: Fits) 
     wild_cells = 0
     for j in range(len(kept)):
         kept[j] = gradient[j]
-        wild_cells += abs(work.standard[i, j]) > _WILD
+        wild_cells += abs(work.standard[i, j]) > WILD
     distance = v.full(gradient, 0)
     for j in range(0, len(kept), v.width(gradient)):
         distance += v.load_first(gradient, work.tame[i], j, len(kept) - j) * load(gradient, j)
@@ -246,7 +248,7 @@ def _worst_piece(
         deviance = max(_total(work.shares, first, last), 0.0)
         if any_wild:
             for cell in z[first:last]:
-                if abs(cell) > _WILD:
+                if abs(cell) > WILD:
                     deviance += min(abs(cell), _FURTHEST) ** 2
         work.deviance[piece] = deviance
         if slots[piece] < len(limits):  # Trusted columns are never to blame.
@@ -274,7 +276,7 @@ def _add_block(
     left_out = 0
     for j in range(size):
         work.settled[j] = False
-        if not abs(z[j]) <= _WILD:
+        if not abs(z[j]) <= WILD:
             _leave_out(j, gradient, strips, work.factor, left_out)
             left_out += 1
     any_wild = left_out > 0
@@ -286,7 +288,7 @@ def _add_block(
             break
         work.settled[worst] = True
         for j in range(starts[worst] - starts[0], starts[worst + 1] - starts[0]):
-            if abs(z[j]) <= _WILD:
+            if abs(z[j]) <= WILD:
                 _leave_out(j, gradient, strips, work.factor, left_out)
                 left_out += 1
     for piece in range(len(slots)):
@@ -314,9 +316,8 @@ def add_deviances(
     for row in range(len(X)):
         c = label[row]
         for block in range(len(normals.block_pieces) - 1):
-            start = block * len(z)
-            gradient = gradients[c, row, start:]
-            for j in range(_standardise(X[row], normals, c, start, z)):
+            gradient = gradients[c, row, normals.block_starts[block] :]
+            for j in range(_standardise(X[row], normals, c, block, z)):
                 work.gradient[0, j] = gradient[j]
             _add_block(normals, c, block, limits, rounds, work, out[row])
 
@@ -358,7 +359,7 @@ def invert(matrices: Array, log_determinants: Array, work: Array, column: Array)
 
 @kernel
 def invert_pieces(
-    precision: Array, piece_starts: Array, bands: Array, work: Array, column: Array
+    precision: Array, piece_starts: Array, places: Array, bands: Array, work: Array, column: Array
 ) -> None:
     """Write (P_uu)⁻¹ for each class and piece u, by diagonals.
 
@@ -368,7 +369,7 @@ def invert_pieces(
     for piece in range(len(piece_starts) - 1):
         start = piece_starts[piece]
         size = piece_starts[piece + 1] - start
-        block, first = divmod(start, block_size)
+        block, first = divmod(places[start], block_size)
         for c in range(len(precision)):
             for i in range(size):
                 for j in range(i + 1):
