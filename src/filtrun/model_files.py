@@ -13,7 +13,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from filtrun.arrays import Array, arrays_under
+from filtrun.arrays import Array, arrays_under, prefixed
 from filtrun.atomic import replacing
 from filtrun.data import cells
 from filtrun.data.file_form import FileForm
@@ -26,14 +26,19 @@ from filtrun.models.value_predictor import ValuePredictor
 from filtrun.registry import KINDS, Kind, kind_of
 from filtrun.suspects.detector import Detector
 from filtrun.threat.threat_model import ANY_WAY, DOWN, TRUSTED, UP, Threat, Units
+from filtrun.windows.features import Windowing
+from filtrun.windows.predictor import WindowedPredictor
 
 if TYPE_CHECKING:
     from filtrun.models.estimators import CertifiedClassifier, CertifiedModel, CertifiedRegressor
 
 
 Description = dict[str, Any]
+Answerer = ScorePredictor | ValuePredictor | WindowedPredictor
 
 _KINDS = {kind.name_in_file: kind for kind in KINDS}
+# Such a file describes the channels, and holds the model of their features within it.
+_WINDOWED = "windowed"
 _COLUMN_ARRAYS = {
     "low": np.float64,
     "high": np.float64,
@@ -48,15 +53,16 @@ FORMAT_VERSION = 3
 # Format 3 adds missing codes, windows, and erasure and anomaly models. Other models stay open to
 # earlier releases.
 _EARLIER_VERSION = 2
+_KINDS_OF_FORMAT_3 = ("erasure", "erasure regressor", "anomaly", _WINDOWED)
 # A safetensors file begins with the length of its JSON header.
 _HEADER_LENGTH = struct.Struct("<Q")
 
 
-def describe(model: Predictor, kind: Kind, settings: Mapping[str, Any]) -> Description:
+def describe(model: Predictor, name: str, settings: Mapping[str, Any]) -> Description:
     """All of a model but its arrays. The settings are its constructor's arguments."""
     description = {
-        "kind": kind.name_in_file,
-        "settings": {name: _plain(value) for name, value in settings.items()},
+        "kind": name,
+        "settings": {key: _plain(value) for key, value in settings.items()},
         "budget": model.budget_,
         "columns": model.schema_.names,
         "column_keys": model.schema_.keys,
@@ -74,8 +80,15 @@ def describe(model: Predictor, kind: Kind, settings: Mapping[str, Any]) -> Descr
             "temperature": model.temperature_,
         }
         # A frozen model's rows may lack some of its classes, and a detector's profiles are modes.
-        if kind.name in ("erasure", "anomaly") and model.detector_ is not None:
+        if name in ("erasure", "anomaly") and model.detector_ is not None:
             description["profiles"] = len(model.detector_.arrays["log_volume"])
+    if isinstance(model, WindowedPredictor):
+        description |= {
+            "length": model.windowing_.length,
+            "statistics": model.windowing_.statistics,
+            "smooth": model.smooth_,
+            "run_column": model.run_column_,
+        }
     return description
 
 
@@ -84,9 +97,13 @@ def tensors_of(model: Predictor) -> dict[str, Array]:
     tensors = {f"schema.{name}": getattr(model.schema_, name) for name in _COLUMN_ARRAYS}
     tensors["schema.unit"] = model.units_.of_column.astype(np.int64)
     tensors["schema.direction"] = model.threat_.directions
-    tensors |= {f"rule.{name}": array for name, array in model.rule_.arrays.items()}
+    if isinstance(model, WindowedPredictor):
+        tensors["rests"] = model.windowing_.rests
+        tensors |= prefixed("features.", tensors_of(model.estimator_))
+    else:
+        tensors |= prefixed("rule.", model.rule_.arrays)
     if isinstance(model, ScorePredictor) and model.detector_ is not None:
-        tensors |= {f"suspects.{name}": array for name, array in model.detector_.arrays.items()}
+        tensors |= prefixed("suspects.", model.detector_.arrays)
     return {name: np.ascontiguousarray(array) for name, array in tensors.items()}
 
 
@@ -129,14 +146,14 @@ def settings_of(description: Description) -> dict[str, Any]:
     return {name: _setting(value) for name, value in description["settings"].items()}
 
 
-def restore(
-    description: Description, tensors: Mapping[str, Array]
-) -> ScorePredictor | ValuePredictor:
+def restore(description: Description, tensors: Mapping[str, Array]) -> Answerer:
     """The predictor that a file describes. Kernels check no bounds, so all is checked here."""
     schema = _restore_schema(description, tensors)
     threat = _restore_threat(description, tensors, schema.width)
-    model: ScorePredictor | ValuePredictor
-    if kind_in(description).task == "regress":
+    model: Answerer
+    if description["kind"] == _WINDOWED:
+        model = _restore_windowed(description, tensors, schema, threat)
+    elif kind_in(description).task == "regress":
         model = _restore_regressor(description, tensors, schema, threat)
     else:
         model = _restore_classifier(description, tensors, schema, threat)
@@ -145,6 +162,18 @@ def restore(
     model.n_jobs = settings_of(description).get("n_jobs")
     model.file_form_ = description["file_form"] and FileForm.from_json(description["file_form"])
     model.provenance_ = Provenance.from_json(description.get("provenance", {}))
+    return model
+
+
+def _restore_windowed(
+    description: Description, tensors: Mapping[str, Array], schema: Schema, threat: Threat
+) -> WindowedPredictor:
+    statistics = tuple(description["statistics"])
+    windowing = Windowing(schema, threat.units, description["length"], statistics, tensors["rests"])
+    _require(description["features"]["kind"] != _WINDOWED and not threat.one_way, "windows")
+    inner = restore(description["features"], arrays_under("features.", tensors))
+    model = WindowedPredictor()
+    model._assemble(inner, windowing, description["smooth"], description["run_column"])
     return model
 
 
@@ -281,23 +310,16 @@ def save(model: "CertifiedModel", path: str | os.PathLike[str]) -> None:
         raise TypeError(f"save takes a filtrun model, and this is a {type(model).__name__}.")
     if not model.__sklearn_is_fitted__():
         raise ValueError("This model is not fitted. Call fit before save.")
-    kind = kind_of(model)
-    if kind is None or type(model) is not kind.estimator:
-        raise TypeError(
-            f"A model file holds plain arrays, and cannot hold a {type(model).__name__}. Save it "
-            "with joblib or skops."
-        )
-    settings = model.get_params(deep=False)
-    given = settings.pop("estimator", None)
-    if given is not None and model.estimator_ not in (given, getattr(given, "estimator", None)):
-        warnings.warn(
-            "The file does not hold the model that fit trained. Keep estimator_ too, as with "
-            "joblib, and give it to load.",
-            stacklevel=2,
-        )
-    text = json.dumps(describe(model, kind, settings))
+    if isinstance(model, WindowedPredictor):
+        # The settings are those that the user gave, whose groups are of channels.
+        inner = _describe_estimator(model.estimator_, model.estimator)
+        settings = {"length": model.length, "smooth": model.smooth}
+        description = describe(model, _WINDOWED, settings) | {"features": inner}
+    else:
+        description = _describe_estimator(model, model)
+    text = json.dumps(description)
     tensors = tensors_of(model)
-    is_new = model.schema_.missing or kind.name in ("erasure", "anomaly")
+    is_new = model.schema_.missing or description["kind"] in _KINDS_OF_FORMAT_3
     metadata = {
         "format": "filtrun",
         "version": str(FORMAT_VERSION if is_new else _EARLIER_VERSION),
@@ -307,6 +329,25 @@ def save(model: "CertifiedModel", path: str | os.PathLike[str]) -> None:
     content = safetensors.numpy.save(tensors, metadata)
     with replacing(path) as stream:
         stream.writelines(_with_sorted_header(content))
+
+
+def _describe_estimator(model: Any, unfitted: Any) -> Description:
+    """The description of a model that a file can hold, with the settings of another."""
+    kind = kind_of(model)
+    if kind is None or type(model) is not kind.estimator:
+        raise TypeError(
+            f"A model file holds plain arrays, and cannot hold a {type(model).__name__}. Save it "
+            "with joblib or skops."
+        )
+    settings = unfitted.get_params(deep=False)
+    given = settings.pop("estimator", None)
+    if given is not None and model.estimator_ not in (given, getattr(given, "estimator", None)):
+        warnings.warn(
+            "The file does not hold the model that fit trained. Keep estimator_ too, as with "
+            "joblib, and give it to load.",
+            stacklevel=3,
+        )
+    return describe(model, kind.name_in_file, settings)
 
 
 def load(
@@ -348,10 +389,13 @@ def load(
 
     bare = estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
     model = attach(_open(path, _restore_estimator), bare, path)
-    return model if bare is None else model.set_params(estimator=FrozenEstimator(bare))
+    if bare is not None:
+        wrapper = model.estimator if isinstance(model, WindowedPredictor) else model
+        wrapper.set_params(estimator=FrozenEstimator(bare))
+    return model
 
 
-def load_predictor(path: str | os.PathLike[str]) -> ScorePredictor | ValuePredictor:
+def load_predictor(path: str | os.PathLike[str]) -> Answerer:
     """As `load`, but without importing scikit-learn or SciPy, for a process that only answers.
 
     The model gives the same answers. It has no settings, and cannot be fitted or saved. One that
@@ -380,6 +424,22 @@ def _restore_estimator(
     description: Description, tensors: Mapping[str, Array]
 ) -> "CertifiedClassifier | CertifiedRegressor":
     predictor = restore(description, tensors)
+    if not isinstance(predictor, WindowedPredictor):
+        return _as_estimator(predictor, description)
+
+    from filtrun.windows.estimator import Windowed
+
+    inner = description["features"]
+    model: Any = Windowed(
+        kind_in(inner).estimator(**settings_of(inner)), **settings_of(description)
+    )
+    model.__dict__.update(predictor.__dict__)
+    model.estimator_ = _as_estimator(predictor.estimator_, inner)
+    model.estimator_.set_params(**predictor.windowing_.unit_settings)
+    return model
+
+
+def _as_estimator(predictor: Predictor, description: Description) -> Any:
     estimator = kind_in(description).estimator(**settings_of(description))
     estimator.__dict__.update(predictor.__dict__)
     return estimator

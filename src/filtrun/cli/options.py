@@ -16,8 +16,6 @@ from filtrun.files.read_options import ReadOptions
 from filtrun.registry import NAMES
 
 if TYPE_CHECKING:
-    from filtrun.models.label_predictor import ScorePredictor
-    from filtrun.models.value_predictor import ValuePredictor
     from filtrun.selection.settings import TrainingOptions
 
     _ModelName = str
@@ -69,9 +67,7 @@ Wrap = Annotated[
 ]
 
 
-def open_model(
-    path: Path | str, wrap: str | None, output: Path | None = None
-) -> "ScorePredictor | ValuePredictor":
+def open_model(path: Path | str, wrap: str | None, output: Path | None = None) -> Any:
     """A file's model, around the one that --wrap names. The output may not be that one's module."""
     from filtrun.files.writing import check_output
     from filtrun.model_files import attach, load_predictor

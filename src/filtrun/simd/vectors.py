@@ -318,6 +318,17 @@ def cast(_: Any, vector: Any, kind: Any) -> Any:
 
 
 @intrinsic
+def sqrt(_: Any, vector: Any) -> Any:
+    """The square root of each lane, correctly rounded."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        name = f"llvm.sqrt.v{vector.lanes}f{vector.dtype.bitwidth}"
+        return _call(builder, name, args[0].type, [args[0]])
+
+    return vector(vector), emit
+
+
+@intrinsic
 def ones(_: Any, mask: Any) -> Any:
     """A mask as integers: 1 where it holds, and 0 elsewhere."""
     vector = Vector(types.Integer.from_bitwidth(VECTOR_BYTES * 8 // mask.lanes))
@@ -420,6 +431,7 @@ def _across(emit: Callable[..., Any]) -> Any:
 _lanewise(_arithmetic("fadd", "add"), operator.add, operator.iadd)
 _lanewise(_arithmetic("fsub", "sub"), operator.sub)
 _lanewise(_arithmetic("fmul", "mul"), operator.mul)
+_lanewise(_arithmetic("fdiv", "sdiv"), operator.truediv)
 _lanewise(_arithmetic("or_", "or_"), operator.or_)
 _lanewise(_arithmetic("and_", "and_"), operator.and_)
 _lanewise(_comparison(">"), operator.gt, gives_mask=True)
