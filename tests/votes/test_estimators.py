@@ -48,9 +48,9 @@ def test_the_votes_are_those_of_copies_fitted_to_the_blocks_by_hand():
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({}, [0, 1, 2, 3, 4, 0, 1]),
+        ({}, list(range(7))),
+        ({"blocks": 5}, [0, 1, 2, 3, 4, 0, 1]),
         ({"budget": 0}, [0] * 7),
-        ({"budget": 3}, list(range(7))),
         ({"blocks": 3, "groups": {"pair": [0, 1]}, "trusted": 6}, [0, 1, 2, 0, 1]),
         ({"blocks": list("aabbcca")}, [0, 0, 1, 1, 2, 2, 0]),
         ({"blocks": {"left": ["x0", "x1", "x2", "x3"], "right": [5, 6]}}, [0, 0, 0, 0, 1, 2, 2]),
@@ -58,6 +58,10 @@ def test_the_votes_are_those_of_copies_fitted_to_the_blocks_by_hand():
 )
 def test_the_blocks_follow_from_the_settings(settings, expected):
     assert VoteClassifier(GaussianNB(), **settings).fit(X, Y).blocks_.tolist() == expected
+
+
+def test_auto_takes_six_blocks_for_each_change_and_one_more():
+    assert len(VoteRegressor(Ridge(), budget=2).fit(*readings(20, 30)).estimators_) == 13
 
 
 @pytest.mark.parametrize(
@@ -69,6 +73,7 @@ def test_the_blocks_follow_from_the_settings(settings, expected):
         ({"blocks": "many"}, "must be a whole number"),
         ({"blocks": [[0, 1], [1, 2], [3]]}, "blocks is read as groups is"),
         ({"blocks": [[0], [1], [2]], "groups": {"pair": [0, 1]}}, "splits the group 'pair'"),
+        ({"estimator": Ridge()}, "Give a classifier"),
         ({"estimator": FrozenEstimator(GaussianNB())}, "An erasure model takes a fitted one"),
         ({"estimator": KNeighborsClassifier(), "class_weight": {0: 2}}, "sample_weight"),
     ],
@@ -100,9 +105,11 @@ def test_lost_units_are_taken_at_their_worst():
     rows = np.column_stack([y] * 7)
     row = np.full((4, 7), 30.0)
     row[1, 0] = row[2, [0, 5]] = row[3, 6] = np.nan  # Columns 0 and 5 share a block.
-    found = VoteClassifier(GaussianNB(), trusted=6).fit(rows, y > 20).certify(row)
+    found = VoteClassifier(GaussianNB(), blocks=5, trusted=6).fit(rows, y > 20).certify(row)
     assert (found.radius.tolist(), found.lost.tolist()) == ([2, 1, 1, 0], [0, 1, 2, 1])
-    band = VoteRegressor(LinearRegression(), trusted=6).fit(rows, y).certify(row, budget=2)
+    band = (
+        VoteRegressor(LinearRegression(), blocks=5, trusted=6).fit(rows, y).certify(row, budget=2)
+    )
     assert band.high.round().tolist() == [30, 78, 78, 78]
 
 
@@ -117,7 +124,9 @@ def test_lost_units_are_taken_at_their_worst():
 @pytest.mark.filterwarnings("error")
 def test_a_frame_with_categories_gaps_and_weights_is_taken_and_pickled(estimator):
     frame, y = mixed_frame()
-    model = VoteClassifier(estimator, class_weight="balanced").fit(frame, y, 1 + np.arange(240) % 2)
+    model = VoteClassifier(estimator, blocks=5, class_weight="balanced").fit(
+        frame, y, 1 + np.arange(240) % 2
+    )
     found = pickle.loads(pickle.dumps(model)).certify(frame)
     assert found.certified_accuracy(y, 1) > 0.6
     in_polars = model.certify(pl.from_pandas(frame))

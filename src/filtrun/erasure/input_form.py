@@ -91,6 +91,10 @@ class InputForm:
         self._is_uniform = len(types) == 1 and types <= {"float32", "float64", "Float32", "Float64"}
         self.dtype = np.float32 if types <= {"float32", "Float32"} else np.float64
 
+    def __getstate__(self) -> dict[str, Any]:
+        # skops cannot store a series.
+        return {name: value for name, value in vars(self).items() if name != "_typed_levels"}
+
     @classmethod
     def of(cls, table: Table, schema: Schema, present: Callable[[Any], Any] | None = None) -> Self:
         """The form of some training rows, which lets through any value that their types can hold.
@@ -303,6 +307,8 @@ def _cell(fields: dict[str, Any]) -> Any:
 def _pandas_cells(pandas: Any, column: Column, cells: Any) -> Any:
     """A list or an array of cells, in a column's type."""
     dtype = column.dtype
+    if isinstance(cells, np.ndarray) and cells.dtype.name == dtype:
+        return cells  # A series costs more to make than a short table takes to answer.
     if column.categories is not None:
         dtype = pandas.CategoricalDtype(column.categories, column.ordered)
     return pandas.Series(cells, dtype=object if isinstance(cells, list) else None).astype(dtype)

@@ -89,6 +89,10 @@ class Caller:
     limits: tuple[float, float]
     probes: Array | None = None
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # skops stores these two as plain numbers.
+        vars(self).update(state, method=Method(state["method"]), meaning=Meaning(state["meaning"]))
+
     @property
     def count(self) -> int:
         """How many outputs a row has."""

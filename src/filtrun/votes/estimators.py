@@ -7,7 +7,7 @@ column or a block that is of no use gets a warning where another model would rai
 
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -26,9 +26,16 @@ from filtrun.votes.rules import MedianRule, RunOffRule
 from filtrun.votes.voters import Voter, VoterTrainer, is_thread_safe, seeded_copy
 
 # "auto" takes this many blocks for each unit of the budget, and one more.
-_BLOCKS_A_CHANGE = 4
+_BLOCKS_A_CHANGE = 6
 # A block is made dense, even if the table is sparse. This many cells fill 2 GB.
 _MOST_BLOCK_CELLS = 2**28
+
+
+class _VoteSchema(Schema):
+    """A schema that is stored without its caches, which skops cannot hold."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 class _VoteModel(CertifiedModel):
@@ -74,7 +81,7 @@ class _VoteModel(CertifiedModel):
                     categories[column] = found
             except ValueError as error:
                 refusals[labels_of(table)[column]] = error
-        schema = Schema.measured(table, categories)
+        schema = _VoteSchema.measured(table, categories)
         if refusals:
             first = next(iter(refusals.values()))
             if len(refusals) == table.width and not schema.varies.any():
@@ -184,7 +191,7 @@ class VoteClassifier(_VoteModel, CertifiedClassifier):
     budget : int or "auto"
         The changed units to withstand. A radius may be larger.
     blocks : "auto", int, lists of columns, or as for `groups`
-        The blocks, or their number, to which the units are dealt in turn. "auto" is 4 · `budget` +
+        The blocks, or their number, to which the units are dealt in turn. "auto" is 6 · `budget` +
         1, or one for each unit if that is fewer. A column that no list has is a block of its own.
         Blocks that are tuned on the rows void the promise about training.
     groups : a label for each column, or a dict of name → columns

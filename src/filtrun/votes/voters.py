@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from sklearn import clone, config_context
 from sklearn.pipeline import Pipeline
+from sklearn.svm import SVR, NuSVR
 from sklearn.utils import check_random_state, get_tags
 from threadpoolctl import ThreadpoolController
 
@@ -108,11 +109,16 @@ def is_thread_safe(estimator: Any) -> bool:
     If two drew from one at once, each one's draws would depend on how long the other's cells took.
     """
     settings = estimator.get_params().values()
-    parts = [estimator, *(each for each in settings if hasattr(each, "fit") or callable(each))]
     return not any(isinstance(each, str) and each == "liblinear" for each in settings) and all(
         module.startswith(_THREAD_SAFE) and not module.startswith(_MAY_CALL_LIBSVM)
-        for module in map(_module, parts)
+        for module in map(_module, _parts(estimator))
     )
+
+
+def _parts(estimator: Any) -> list[Any]:
+    """An estimator, and the estimators and functions inside it."""
+    settings = estimator.get_params().values()
+    return [estimator, *(each for each in settings if hasattr(each, "fit") or callable(each))]
 
 
 def _module(part: Any) -> str:
@@ -179,7 +185,9 @@ class VoterTrainer:
         # Threads that each set warning filters for a while can leave one behind.
         with warnings.catch_warnings(), pools.limit(limits=inner, user_api="blas"):
             voters = in_threads(voter, range(len(blocks)), n_jobs)
-        if _global_draws() != before:
+        # These two draw a seed that they never use.
+        draws_idly = any(isinstance(part, SVR | NuSVR) for part in _parts(self.estimator))
+        if _global_draws() != before and not draws_idly:
             warnings.warn(
                 "The estimator used NumPy's global random generator. Unless it seeds that in each "
                 "fit, the radii do not cover the training rows. Give all its parts a random_state.",
@@ -284,6 +292,8 @@ def _global_draws() -> tuple[bytes, int]:
 
 def _with_scores(caller: Caller, probes: Array, labels: Array) -> tuple[Caller, Array]:
     """The caller that reads scores, and its outputs, if they agree with the one-hot labels."""
+    if not labels.any(axis=1).all():
+        raise ValueError("The fitted copy does not predict classes. Give a classifier.")
     for method, meaning in _READINGS.items():
         if hasattr(caller.model, method.name.lower()):
             scored = replace(caller, method=method, meaning=meaning)
