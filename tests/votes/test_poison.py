@@ -94,7 +94,8 @@ def test_nothing_of_a_column_reaches_another_block(container, monkeypatch):
     expected = others_of_column_0(model, held(X), y, weight)
     odd = np.fromiter((ODD_CELLS * 2)[: len(y)], object)
     ids = np.array([f"id{row}" for row in ROWS], object)
-    for cells in [*(poison(y) for poison in POISONS.values()), odd, ids]:
+    outages = np.where(ROWS < 6, np.nan, X[:, 0])
+    for cells in [*(poison(y) for poison in POISONS.values()), odd, ids, outages]:
         if container == "pandas":
             changed = pd.DataFrame(X)
             changed[0] = pd.Series(cells, dtype=cells.dtype)

@@ -42,6 +42,13 @@ def test_no_ballots_within_the_radius_move_the_label(classes, voters, free):
         assert classes > 2 or moved[radius < count].all()
 
 
+def test_two_rivals_can_push_every_voters_favourite_or_second_out_of_the_run_off():
+    ballots = [[2, 1, 0]] * 4 + [[1, 2, 0]] * 2 + [[1, 0, 2]] * 2
+    scores = np.array(ballots, float).T[:, :, None]
+    assert RunOff(scores).radius(np.zeros((8, 1), bool)).tolist() == [1]
+    assert can_move(scores, [0, 1]).all()
+
+
 def test_a_vote_that_rounding_could_turn_is_taken_at_its_worst():
     second = np.array([[0.9, 0.9, 0.9], [0.9, 0.9, 0.9], [0.9, 0.5 + 1e-15, 0.51]])
     election = RunOff(np.array([1 - second, second]))
