@@ -5,17 +5,20 @@
 Each job is a whole process, imports included. The peer reads the same file with Polars and writes
 it back in the same format. Times are the best of `--repeats`. Each kind of model answers a short
 file, and its first run, with no compiled kernels, is timed once. Long files have 1x and 10x the
-rows.
+rows. The CSV files also go through a pipe, all at once and then a line at a time.
 """
 
 import argparse
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
+from typing import IO
 
 PEERS = {
     "csv": "pl.read_csv(source).write_csv(target)",
@@ -32,6 +35,7 @@ SHORT_SHAPE = (1000, 20)
 PART_ROWS = 50_000
 TRAINING_ROWS = 5000
 GAP_SHARE = 0.01
+LIVE_LINES = 1000
 MEGABYTE = 1e6
 # macOS counts peak memory in bytes, and Linux in kibibytes.
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
@@ -84,14 +88,18 @@ def write_long_tables(folder: Path, rows: int, columns: int) -> None:
         pl.scan_csv(path).sink_parquet(path.with_suffix(".parquet"))
 
 
-def measure(arguments: list[object], repeats: int, **environment: str) -> tuple[float, float]:
+def measure(
+    arguments: list[object], repeats: int, stdin: IO[bytes] | None = None, **environment: str
+) -> tuple[float, float]:
     """The best seconds and the largest peak memory, in MB, of a Python process."""
     command = [sys.executable, *map(str, arguments)]
     seconds = []
     peaks = []
     for _ in range(repeats):
         start = time.perf_counter()
-        process = subprocess.Popen(command, stderr=subprocess.PIPE, env=os.environ | environment)
+        process = subprocess.Popen(
+            command, stdin=stdin, stderr=subprocess.PIPE, env=os.environ | environment
+        )
         _, status, usage = os.wait4(process.pid, 0)
         seconds.append(time.perf_counter() - start)
         peaks.append(usage.ru_maxrss * RSS_UNIT / MEGABYTE)
@@ -144,6 +152,40 @@ def time_long_tables(folder: Path, rows: int, repeats: int) -> None:
             print(f"| {suffix} | {scale * rows:,} | {size:,.0f} MB {runs}")
 
 
+def time_pipes(folder: Path, rows: int, repeats: int) -> None:
+    """A pipe that is always full beside its file, and the wait for one line's answer."""
+    model = folder / "model"
+    print("| Rows | Through a pipe | From the file | Ratio | Peak memory |")
+    print("|---" * 5 + "|")
+    for scale in (1, 10):
+        data = folder / f"{scale}.csv"
+        runs = []
+        for _ in range(repeats):
+            with subprocess.Popen(["cat", data], stdout=subprocess.PIPE) as writer:
+                arguments = ["-m", "filtrun", "predict", model, "-", "-o", folder / "out"]
+                runs.append(measure(arguments, 1, writer.stdout))
+        seconds, peak = min(runs)
+        from_file, _ = measure(predicting(model, data), repeats)
+        print(
+            f"| {scale * rows:,} | {seconds:.2f} s | {from_file:.2f} s "
+            f"| {seconds / from_file:.2f} | {peak:.0f} MB |"
+        )
+
+    command = [sys.executable, "-m", "filtrun", "predict", model, "-"]
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    waits = []
+    with subprocess.Popen(command, **streams) as process, (folder / "1.csv").open("rb") as lines:
+        for line in islice(lines, LIVE_LINES):
+            start = time.perf_counter()
+            process.stdin.write(line)
+            process.stdin.flush()
+            if not process.stdout.readline():
+                sys.exit(process.stderr.read().decode())
+            waits.append(time.perf_counter() - start)
+        process.communicate()
+    print(f"\nThe median wait for one line's answer is {1000 * statistics.median(waits):.1f} ms.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", choices=["short", "long"])
@@ -170,6 +212,8 @@ def main() -> None:
             print()
         if long:
             time_long_tables(folder, given.rows, given.repeats)
+            print()
+            time_pipes(folder, given.rows, given.repeats)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ from filtrun import ClippedClassifier, EvidenceClassifier, FilTrunClassifier
 from filtrun.data import cells
 from filtrun.data.schema import Schema
 from filtrun.data.tables import as_table
-from filtrun.models.pipelines import certify_through
+from filtrun.models.pipelines import certify
 
 pytestmark = pytest.mark.filterwarnings(
     "error", "ignore:X does not have valid feature", "ignore:X has feature names"
@@ -216,7 +216,7 @@ def test_a_scaler_keeps_a_one_way_label_or_gives_none():
     fitted, rows = one_way()
     scaler = StandardScaler(with_mean=False).fit([[-0.9] * 12, [0.9] * 12])
     pipeline = make_pipeline(scaler, fitted)
-    found = certify_through(pipeline, floats(rows))
+    found = certify(pipeline, floats(rows))
     answered = 0
     for far in [*FAR_OBJECTS, *FAR_TEXT]:
         with suppress(ValueError, OverflowError, TypeError, RuntimeWarning):
@@ -290,7 +290,9 @@ def test_arrows_widest_decimals_are_numbers():
         ([[1, 2], [3]], "Row 1 of X has 1 cells, and row 0 has 2"),
         ([1.0, 2.0], r"one row alone is \[row\]"),
         (["ab", "cd"], "item 0 is of type str"),
-        ([{"a": 1}], "dicts belong in a data frame"),
+        ([[1], {"a": 1}], "either all rows are dicts or none is"),
+        ([{"a": 1}, [1]], "its item 1 is a list"),
+        ({"a": [1, 2]}, "a dict of columns"),
         ([np.ones((2, 2))], "item 0 is of type ndarray"),
         ([], "0 rows"),
         ([[]], "0 columns"),

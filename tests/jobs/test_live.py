@@ -96,7 +96,7 @@ def piped(model, monkeypatch, capsys):
 @pytest.fixture
 def filed(model, tmp_path, capsys):
     def send(content, options=None, model=model, **asked):
-        predict_file(model, saved(tmp_path, content), None, options, **asked)
+        predict_file(model, saved(tmp_path, content, "log"), None, options, **asked)
         return table_of(capsys.readouterr().out)
 
     return send
@@ -206,8 +206,8 @@ def test_the_rows_above_a_malformed_one_are_written_and_replace_no_file(
 
 
 def test_the_summary_counts_torn_lines(tmp_path, command, capsys):
-    saved(tmp_path, "".join([OBJECTS[0][30:], *OBJECTS, "[1]\n", OBJECTS[0][:30]]))
-    assert run([*command, "table.csv", "--keep-going"]) == 0
+    saved(tmp_path, "".join([OBJECTS[0][30:], *OBJECTS, "[1]\n", OBJECTS[0][:30]]), "log")
+    assert run([*command, "log", "--keep-going"]) == 0
     out, err = capsys.readouterr()
     assert [row[-1] == "0" for row in table_of(out)[1:]] == [True, *[False] * 4, True, True]
     assert "Torn lines, answered as rows of lost cells: 3." in err

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import tracemalloc
 from zipfile import ZipFile
 
@@ -58,6 +59,11 @@ def text_file(name, separator, header=True, spell=list, change=list):
     return write, spell, ReadOptions(no_header=not header), BAD_BYTES
 
 
+def json_lines(folder, rows):
+    objects = (json.dumps(dict(zip(rows[0], row, strict=True))) for row in rows[1:])
+    return saved(folder, "\n".join(objects), "log.jsonl")
+
+
 def parquet_file(folder, rows):
     columns = {
         name: unchecked_text([as_bytes(cell) for cell in cells])
@@ -106,6 +112,7 @@ FORMS = {
     "commas, no header": text_file("log.csv", ",", header=False),
     "decimal commas, no header": text_file("log.csv", ";", header=False, spell=with_commas),
     "row names": text_file("log.csv", ",", change=with_row_names),
+    "JSON Lines": (json_lines, list, ReadOptions(), [*BAD_BYTES, [1, {}], 10**400, None]),
     "parquet": (parquet_file, list, ReadOptions(), BAD_BYTES),
     "parquet folder": (parquet_folder, list, ReadOptions(), BAD_BYTES),
     "workbook": (workbook, list, ReadOptions(), SHEET_CELLS),

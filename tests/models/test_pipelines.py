@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 
 from filtrun import ClippedClassifier, EvidenceClassifier, certified_scorer
 from filtrun.models import pipelines
-from filtrun.models.pipelines import certify_through
+from filtrun.models.pipelines import certify
 
 X, y = blobs(60, 5, shift=2)
 X = np.round(X, 1)
@@ -69,7 +69,7 @@ def test_through_a_certified_step_one_cell_changes_one_cell_and_every_row_is_ans
         whole = whole.astype(float)
     for rows in (whole, whole.to_numpy(), pl.from_pandas(whole)):
         model = fitted(steps, rows)
-        np.testing.assert_array_equal(certify_through(model, rows).label, model.predict(rows))
+        np.testing.assert_array_equal(certify(model, rows).label, model.predict(rows))
         before = model[:-1].transform(rows).astype(float)
         changes = [(np.nan, "float64"), (-1e9, "float64"), (0.5, "float32"), (7, object)]
         for cell, kind in changes:
@@ -86,7 +86,7 @@ def test_one_wide_cell_changes_a_float32_frame_and_so_that_has_no_certificate(st
     after = model[:-1].transform(retyped(narrow, 1e30, "float64"))
     assert (after != before)[1:].any()
     with pytest.raises(ValueError, match="float64 in place of float32"):
-        certify_through(model, narrow)
+        certify(model, narrow)
 
 
 @pytest.mark.parametrize(
@@ -104,13 +104,13 @@ def test_one_wide_cell_changes_a_float32_frame_and_so_that_has_no_certificate(st
 )
 def test_a_type_that_one_cell_could_change_is_named(rows, remedy):
     with pytest.raises(ValueError, match=remedy):
-        certify_through(fitted([preprocessing.MaxAbsScaler()], rows), rows)
+        certify(fitted([preprocessing.MaxAbsScaler()], rows), rows)
 
 
 def test_an_imputer_that_would_round_its_filling_to_integers_has_no_certificate():
     model = fitted([SimpleImputer(strategy="most_frequent")], X)
     with pytest.raises(ValueError, match="float64 in place of int64"):
-        certify_through(model, X.astype(np.int64))
+        certify(model, X.astype(np.int64))
 
 
 @pytest.mark.parametrize(
@@ -131,13 +131,13 @@ def test_a_step_that_raises_on_one_ordinary_cell_has_no_certificate(step, cell, 
     with pytest.raises(ValueError, match=r"NaN|unknown|positive|non-negative"):
         model.predict(container(retyped(positive, cell, float)))
     with pytest.raises(ValueError, match="raises on one"):
-        certify_through(model, container(positive))
+        certify(model, container(positive))
 
 
 def test_text_columns_are_certified_through_an_imputer_and_an_encoder():
     words = FRAME.round().astype(int).astype(str).astype(object)
     model = fitted([SimpleImputer(strategy="most_frequent"), ENCODER], words)
-    np.testing.assert_array_equal(certify_through(model, words).label, model.predict(words))
+    np.testing.assert_array_equal(certify(model, words).label, model.predict(words))
 
 
 def test_a_frozen_model_or_step_is_certified_as_itself():
@@ -152,7 +152,7 @@ def test_a_frozen_model_or_step_is_certified_as_itself():
 def test_freezing_hides_no_unsafe_step():
     model = fitted([preprocessing.Normalizer()], X)
     with pytest.raises(ValueError, match="might spread one bad cell"):
-        certify_through(FrozenEstimator(model), X)
+        certify(FrozenEstimator(model), X)
 
 
 @pytest.mark.parametrize(

@@ -292,6 +292,10 @@ class Codebook:
             self._by_literal.setdefault((type(held), held), float(code))
             self._by_likeness[_likeness(held)].append(code)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # skops, with which MLflow saves a model, cannot store the keys of the dictionaries.
+        return type(self), (self._literals,)
+
     def code(self, cell: object) -> float:
         """One cell's code."""
         if type(cell) is str and (found := self._by_literal.get((str, cell))) is not None:
@@ -401,6 +405,6 @@ def _require_rows(rows: Sequence[Any]) -> None:
         if not is_list or getattr(row, "ndim", 1) != 1:
             raise ValueError(
                 f"X must be a list of rows, each a list of cells, and its item {at} is of type "
-                f"{type(row).__name__}. Reshape your data: one row alone is [row], and dicts "
-                "belong in a data frame."
+                f"{type(row).__name__}. Reshape your data: one row alone is [row], and "
+                "either all rows are dicts or none is."
             )

@@ -1,4 +1,4 @@
-"""One view of the containers that users bring: arrays, sparse matrices and data frames.
+"""One view of the containers that users bring: arrays, sparse matrices, data frames and dicts.
 
 pandas, Polars and PyArrow are not imported unless the user's data is theirs.
 """
@@ -8,7 +8,9 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import chain
 from numbers import Integral
 from typing import Any, Self
 
@@ -17,6 +19,7 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.data import cells
 from filtrun.data.cells import Codebook, array_of_rows
+from filtrun.phrases import listed
 
 Rows = slice | Array
 # A column, rows of it, and their new values: floats, or objects for categories.
@@ -26,6 +29,7 @@ Distinct = tuple[Array, list[Any]]
 # NumPy's letters for booleans, signed and unsigned integers, and floats.
 _NUMBER_KINDS = "biuf"
 _TEXT_OR_NONE = frozenset({str, np.str_, bytes, type(None)})
+_NUMBER_OR_NONE = cells.NUMBER_TYPES | {type(None)}
 # Two equal cells of one of these types are read alike, and comparing them runs no user's code.
 _COMPARABLE = _TEXT_OR_NONE | cells.NUMBER_TYPES
 
@@ -83,13 +87,15 @@ class Table(ABC):
 
 
 def as_table(X: Any) -> Table:
-    """The table of an array, a list of rows, a sparse matrix or a data frame."""
+    """The table of an array, a list of rows, a sparse matrix, a data frame or dicts."""
     if _is_plain_array(X):  # Ruling out the other containers would cost as much as a row's answer.
         return _check_shape(ArrayTable(X))
     if isinstance(X, Table):
         return X
     table: Table
-    if is_frame(X, "pandas"):
+    if are_dicts(X):
+        table = table_of_dicts(X)
+    elif is_frame(X, "pandas"):
         table = PandasTable(X)
     elif is_frame(X, "polars"):
         table = PolarsTable(X)
@@ -101,6 +107,57 @@ def as_table(X: Any) -> Table:
         if hasattr(X, "columns"):  # Another library's frame.
             table.names, table.keys = _names_and_keys(list(X.columns))
     return _check_shape(table)
+
+
+def are_dicts(X: Any) -> bool:
+    """Whether X is one row that is a dict, or a list that starts with one."""
+    if isinstance(X, list | tuple):
+        return len(X) > 0 and isinstance(X[0], Mapping)
+    return isinstance(X, Mapping)
+
+
+def table_of_dicts(X: Any, names: Sequence[Any] | None = None) -> Table:
+    """The table of rows whose keys name their cells. An absent key is a missing cell.
+
+    Parameters
+    ----------
+    X : dict or list of dict
+        One row, or several. Each must have at least one of the `names` that are given.
+    names : sequence, optional
+        The table's columns. Other keys are ignored. By default they are all the keys, in the order
+        in which they first come.
+
+    Returns
+    -------
+    Table
+
+    Examples
+    --------
+    >>> table_of_dicts([{"b": 2, "a": 1}, {"a": 3, "id": "x"}], ["a", "b"]).numbers().tolist()
+    [[1.0, 2.0], [3.0, nan]]
+    """
+    rows = [X] if isinstance(X, Mapping) else X
+    for at, row in enumerate(rows):
+        if not isinstance(row, Mapping):
+            raise ValueError(f"X is a list of dicts, but its item {at} is a {type(row).__name__}.")
+        if names is not None and not any(name in row for name in names):
+            raise ValueError(
+                f"Row {at} of X has none of the model's keys, which are {_keys(names)}. "
+                f"It has {_keys(row) or 'no key'}. Write None for a reading that is missing."
+            )
+    if isinstance(X, Mapping) and X and all(map(_is_column, X.values())):
+        raise ValueError("X is a dict of columns, and a dict is one row. Make a data frame of it.")
+    if names is None:
+        names = list(dict.fromkeys(chain.from_iterable(rows)))
+    return DictTable([cell for row in rows for cell in map(row.get, names)], len(rows), names)
+
+
+def _keys(keys: Iterable[Any]) -> str:
+    return listed(list(map(repr, keys)))
+
+
+def _is_column(value: object) -> bool:
+    return isinstance(value, list | tuple) or len(getattr(value, "shape", ())) == 1
 
 
 def is_frame(X: Any, library: str) -> bool:
@@ -225,6 +282,65 @@ class SparseTable(ArrayTable):
             out = out.astype(np.result_type(out.dtype, numbers), copy=False)
             out[rows, np.full_like(rows, column)] = numbers
         return out.tocsr()
+
+
+class DictTable(Table):
+    """The cells of dicts. A column is numeric if floats hold all that it has."""
+
+    def __init__(self, flat: list[Any], height: int, names: Sequence[Any]) -> None:
+        shape = height, len(names)
+        self.names, self.keys = _names_and_keys(names)
+        self.declared = np.zeros(len(names), bool)
+        self._cells = np.fromiter(flat, object, len(flat)).reshape(shape)
+        plain = bytearray(map(_NUMBER_OR_NONE.__contains__, map(type, flat)))
+        self.numeric = np.logical_and.reduce(np.frombuffer(plain, bool).reshape(shape))
+        try:
+            self._numbers = np.where(self.numeric, self._cells, np.nan).astype(np.float64)
+        except OverflowError:
+            self._numbers = np.zeros(shape)
+            self.numeric = self.declared
+        if (large := np.abs(self._numbers) >= cells.EXACT_WHOLE).any():
+            for column in np.flatnonzero(large.any(axis=0)):
+                literals = map(cells.literal, self._cells[:, column])
+                self.numeric[column] = all(map(_fits_a_float, literals))
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    @property
+    def width(self) -> int:
+        return int(self._cells.shape[1])
+
+    @cached_property
+    def data(self) -> Any:
+        """The rows for a model that is asked again: a Polars frame, or an array without names."""
+        if self.names is None:
+            return self._numbers if self.numeric.all() else self._cells
+        import polars as pl
+
+        def series(column: int) -> pl.Series:
+            if self.numeric[column]:
+                return pl.Series(self._numbers[:, column], nan_to_null=True)
+            literals = map(cells.literal, self._cells[:, column])
+            return pl.Series(list(map(cells.spelled, literals)), dtype=pl.String)
+
+        return pl.DataFrame({name: series(j) for j, name in enumerate(self.names)})
+
+    def take(self, rows: Rows) -> Self:
+        part = copy.copy(self)
+        part.__dict__.pop("data", None)
+        part._cells = self._cells[rows]
+        part._numbers = self._numbers[rows]
+        return part
+
+    def numbers(self, columns: Array | None = None) -> Array:
+        return self._numbers if columns is None else self._numbers[:, columns]
+
+    def distinct(self, column: int) -> Distinct:
+        return _distinct_cells(self._cells[:, column].tolist())
+
+    def edited(self, edits: Iterable[Edit]) -> Any:
+        return as_table(self.data).edited(edits)
 
 
 class PandasTable(Table):

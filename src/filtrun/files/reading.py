@@ -53,6 +53,7 @@ from filtrun.models.label_predictor import LabelPredictor
 from filtrun.models.predictor import Predictor
 from filtrun.phrases import clipped, counted, listed
 
+_DELIMITED = {".csv", ".tsv"}
 _PARQUET = {".parquet", ".pq", ".parq"}
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _COMPRESSED = {".gz", ".bz2", ".xz", ".zst", ".zip"}
@@ -432,7 +433,7 @@ def open_table(place: Place, wanted: Wanted, options: ReadOptions) -> Iterator[S
 
 def _open_text(buffer: TextBuffer, suffix: str, wanted: Wanted, options: ReadOptions) -> Source:
     """JSON Lines, if the name or the first line says so, and otherwise delimited text."""
-    may_be_json = not options.no_header and not options.separator
+    may_be_json = suffix not in _DELIMITED and not options.no_header and not options.separator
     if suffix in json_lines.SUFFIXES or (may_be_json and json_lines.starts_with_object(buffer)):
         return json_lines.open_json_lines(buffer, wanted)
     return open_delimited(buffer, wanted, options)

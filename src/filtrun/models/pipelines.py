@@ -14,6 +14,7 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
+from sklearn.utils.validation import check_is_fitted
 
 from filtrun.data.tables import is_frame
 from filtrun.models.estimators import CertifiedModel
@@ -61,18 +62,56 @@ def steps_of(model: Any) -> list[Any]:
     return [model]
 
 
-def certify_through(model: Any, X: Any, **options: Any) -> Any:
-    """What `certify` gives for one of our models, alone or at the end of a safe pipeline.
+def certify(pipeline: Any, X: Any, **options: Any) -> Any:
+    """Certify rows through a pipeline that ends in a filtrun model.
 
-    Raises TypeError if the last step is not one of them, and ValueError if another is not safe.
+    A radius counts cells of X, or the model's groups of them. So each earlier step must map a
+    column to at most one column, as scalers and imputers do.
+
+    Parameters
+    ----------
+    pipeline : estimator
+        A fitted filtrun model, or a `Pipeline`, a `FrozenEstimator` or a fitted search around one.
+    X : array or data frame, shape (rows, columns)
+        Rows as `pipeline.predict` takes them.
+    **options
+        For the model's own `certify`, such as a regressor's `budget`.
+
+    Returns
+    -------
+    Certificate or Band
+        A classifier's labels and radii, or a regressor's values and bounds.
+
+    Raises
+    ------
+    TypeError
+        If the last step is not a filtrun model.
+    ValueError
+        If no certificate holds through an earlier step, on rows of this type.
+
+    Examples
+    --------
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from sklearn.preprocessing import StandardScaler
+    >>> from filtrun import FilTrunClassifier
+    >>> y = np.arange(40) % 2
+    >>> X = np.random.default_rng(0).normal(10 * y[:, None], size=(40, 5))
+    >>> pipeline = make_pipeline(StandardScaler(), FilTrunClassifier(budget=2)).fit(X, y)
+    >>> found = certify(pipeline, X[:2])
+    >>> found.label.tolist(), found.radius.tolist()
+    ([0, 1], [2, 2])
     """
-    *steps, last = steps_of(model)
+    *steps, last = steps_of(pipeline)
     if not isinstance(last, CertifiedModel):
         raise TypeError(why_no_certificates(last))
+    check_is_fitted(last)
     if last.threat_.one_way and (step := reordering_step(steps)) is not None:
         fault = "can turn a rise into a fall, which a model with directions does not allow for"
         raise ValueError(f"{_no_certificate(step, fault)} {_RAW_COLUMNS}")
     return last.certify(passed_through(steps, X), **options)
+
+
+certify_through = certify
 
 
 def reordering_step(steps: list[Any]) -> Any:

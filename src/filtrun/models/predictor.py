@@ -16,7 +16,7 @@ from filtrun.data import limits
 from filtrun.data.batching import blocks, csr_batches, filled_tiles, in_threads
 from filtrun.data.file_form import FileForm
 from filtrun.data.schema import MissingCodes, Schema, require_same_columns, stays_sparse
-from filtrun.data.tables import SparseTable, Table, as_table
+from filtrun.data.tables import SparseTable, Table, are_dicts, as_table, table_of_dicts
 from filtrun.models.provenance import Provenance
 from filtrun.models.rule import Rule
 from filtrun.progress import progress_bar
@@ -126,6 +126,11 @@ class Predictor:
     def _table(self, X: Any) -> Table:
         """Rows to answer, if the model is fitted and they have its columns."""
         self._require_fitted()
+        if are_dicts(X):
+            schema = self.schema_
+            table = table_of_dicts(X, schema.names or schema.keys or schema.labels)
+            table.names = schema.names  # x0, x1, … are no names to a model that had none.
+            return table
         table = as_table(X)
         require_same_columns(table, self.schema_, type(self).__name__)
         return table
