@@ -54,6 +54,14 @@ def test_an_object_above_the_header_of_a_csv_file_is_a_title(tmp_path, model):
     assert read_rows(model, path).features.rows() == FRAME[FEATURES].rows()
 
 
+@pytest.mark.parametrize(
+    "content", [json.dumps(OBJECTS, indent=1), '# rig 2\n{"heat": 1}'], ids=len
+)
+def test_json_that_is_not_an_object_on_each_line_is_told_so(tmp_path, model, content):
+    with pytest.raises(ValueError, match="seems to be JSON"):
+        read_rows(model, saved(tmp_path, content, "log"))
+
+
 def test_a_value_is_the_same_cell_as_in_csv(tmp_path, model):
     objects = "".join(f'{{"heat": {v}, "colour": {v}, "note": {v}, "load": 1}}\n' for v in CELLS)
     rows = [[cell, "1", *[""] * 5, cell, cell] for cell in CELLS.values()]

@@ -4,6 +4,7 @@ A file's first hundred rows show its width. A live input cannot wait for those, 
 first row. Where lines may be torn, a width that a tear could explain needs a second row.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from filtrun.phrases import counted
 
 _ROW_NAME = "row_name"
 _USUAL_SEPARATORS = "\t;,|"
+_JSON_KEY = re.compile(r'\{\s*"[^"{]*"\s*:')
 _NAMES_REMEDY = "If each row starts with its name, give the header a cell for that."
 
 
@@ -289,6 +291,11 @@ def _take_header(buffer: TextBuffer, separators: str, wanted: Wanted) -> tuple[s
     end = min((header.end for header in found.values()), default=len(held))
     if buffer.bad_line and buffer.bad_line <= buffer.line_at(end - 1):
         raise ValueError(buffer.bad_bytes)
+    if not found and _JSON_KEY.search(held):
+        raise ValueError(
+            f"{buffer.name} has no header, and seems to be JSON. Write an object on each line, "
+            "from the first on, and end a file's name in .jsonl."
+        )
     if not found:
         readings = [_first_rows(held, each) for each in _dialects(held, separators)]
         raise wanted.no_header(readings, buffer.name)
