@@ -13,7 +13,6 @@ from helpers import blobs, mixed_frame, mixed_readings
 import filtrun
 from filtrun import ClippedClassifier, FilTrunClassifier, FilTrunRegressor, theory
 from filtrun.cli.app import run
-from filtrun.files import delimited
 
 SAVED = Path(__file__).parent.parent / "models" / "format2"
 
@@ -200,7 +199,7 @@ def test_the_rows_other_cells_are_shown_and_users_text_stays_text(capsys):
 
 
 def test_a_long_input_is_read_only_as_far_as_the_row(capsys, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 4096)
+    monkeypatch.setattr("filtrun.files.text.BLOCK_BYTES", 4096)
     filtrun.save(ClippedClassifier.from_mixture(theory.uniform(3), 1), "model")
     lines = ["id,x0,x1,x2", *(f"r{i},1,2,3" for i in range(20_000)), "cut,short"]
     stream = io.BytesIO("\n".join(lines).encode())
@@ -210,7 +209,7 @@ def test_a_long_input_is_read_only_as_far_as_the_row(capsys, monkeypatch):
 
 
 def test_a_ragged_row_in_the_next_block_does_not_stop_the_answer(capsys, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 8192)
+    monkeypatch.setattr("filtrun.files.text.BLOCK_BYTES", 8192)
     filtrun.save(ClippedClassifier.from_mixture(theory.uniform(3), 1), "model")
     Path("data.csv").write_text("x0,x1,x2\n" + "1,2,3\n" * 3500 + "1,2\n")
     assert "Label: 1\n" in explained(capsys, 1500)
@@ -279,4 +278,4 @@ def test_a_malformed_line_stops_only_the_rows_from_it_on(capsys, ragged):
         assert run([*command, "model", "data.csv"]) == 1
         printed = capsys.readouterr()
         assert "data.csv, line 6, has" in printed.err
-        assert not printed.out
+        assert len(printed.out.splitlines()) == (4 if command == ["predict"] else 0)
