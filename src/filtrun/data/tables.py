@@ -111,9 +111,8 @@ def as_table(X: Any) -> Table:
 
 def are_dicts(X: Any) -> bool:
     """Whether X is one row that is a dict, or a list that starts with one."""
-    if isinstance(X, list | tuple):
-        return len(X) > 0 and isinstance(X[0], Mapping)
-    return isinstance(X, Mapping)
+    row = X[0] if isinstance(X, list | tuple) and X else X
+    return isinstance(row, Mapping) and not hasattr(row, "nnz")  # SciPy's DOK matrix is a dict.
 
 
 def table_of_dicts(X: Any, names: Sequence[Any] | None = None) -> Table:
