@@ -19,8 +19,6 @@ from filtrun.phrases import counted
 
 ALARM = -1
 NORMAL = 1
-# From a warning's method, through `_set_columns` and `fit`, to the caller.
-_CALLER = 4
 
 
 class AnomalyDetector(OutlierMixin, ScorePredictor, CertifiedModel):
@@ -56,8 +54,15 @@ class AnomalyDetector(OutlierMixin, ScorePredictor, CertifiedModel):
         How many rows the limit was set on.
     false_alarms_ : (float, float)
         The share of those that raise the alarm as they are, and at worst within the budget.
+    outliers_ : int
+        How many more rows lay far beyond the others, and were taken for anomalies.
     offset_ : float
         −1, which is the limit on the scale of `score_samples`.
+
+    Warns
+    -----
+    UserWarning
+        If a larger share of the rows than `false_alarms` was taken for anomalies.
 
     Examples
     --------
@@ -106,6 +111,11 @@ class AnomalyDetector(OutlierMixin, ScorePredictor, CertifiedModel):
         return self.rule_.false_alarms
 
     @property
+    def outliers_(self) -> int:
+        """How many held-out rows were taken for anomalies, and had no say in the limit."""
+        return self.rule_.outliers
+
+    @property
     def offset_(self) -> float:
         """What `decision_function` subtracts from `score_samples`."""
         self._require_fitted()
@@ -150,6 +160,14 @@ class AnomalyDetector(OutlierMixin, ScorePredictor, CertifiedModel):
         self.rule_, self.detector_ = learn(
             table, self.schema_, self.threat_, rate, self._overlap, seed
         )
+        share = self.outliers_ / (self.outliers_ + self.held_out_rows_)
+        if share > rate:
+            warnings.warn(
+                f"{share:.1%} of the rows lie far beyond the others, and were taken for anomalies. "
+                "If they are normal, rows like them will raise more false alarms than you asked "
+                "for. Give more rows of their kind.",
+                stacklevel=2,
+            )
         return self
 
     def score_samples(self, X: Any) -> Array:
@@ -195,16 +213,7 @@ class AnomalyDetector(OutlierMixin, ScorePredictor, CertifiedModel):
         return float(rate)
 
     def _budget_for(self, usable: int, noun: str) -> int:
-        """1 is the default, so a table that is too narrow for it is not refused."""
-        if not self._budget_is_automatic and (self.budget != 1 or usable > 2):
-            return super()._budget_for(usable, noun)
-        if usable <= 2 and not self._budget_is_automatic:
-            warnings.warn(
-                f"These rows cannot bear a budget of 1, which needs 3 usable {noun}, so the "
-                "budget is 0 and nothing is proved.",
-                stacklevel=_CALLER,
-            )
-        return int(usable > 2)
+        return self._budget_of_one_by_default(usable, noun)
 
 
 def _rounded_up(share: float) -> float:

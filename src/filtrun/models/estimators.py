@@ -1,6 +1,7 @@
 """How every model is fitted: what an estimator adds to a predictor, by scikit-learn's rules."""
 
 import math
+import warnings
 from abc import ABCMeta, abstractmethod
 from typing import Any, Self
 
@@ -30,6 +31,9 @@ from filtrun.models.value_predictor import ValuePredictor
 from filtrun.suspects.training import fit_detector
 from filtrun.threat.threat_model import Threat, Units, select_columns
 from filtrun.version import VERSION
+
+# From a warning's method, through `_budget_for`, `_set_columns` and `fit`, to the caller.
+_CALLER = 5
 
 
 class CertifiedModel(Predictor, BaseEstimator, metaclass=ABCMeta):
@@ -78,6 +82,18 @@ class CertifiedModel(Predictor, BaseEstimator, metaclass=ABCMeta):
         if self._budget_is_automatic:
             return automatic_budget(usable)
         return limits.check_budget(self.budget, usable, noun)
+
+    def _budget_of_one_by_default(self, usable: int, noun: str) -> int:
+        """`_budget_for`, where 1 is the default, so a table too narrow for it is not refused."""
+        if not self._budget_is_automatic and (self.budget != 1 or usable > 2):
+            return limits.check_budget(self.budget, usable, noun)
+        if usable <= 2 and not self._budget_is_automatic:
+            warnings.warn(
+                f"These rows cannot bear a budget of 1, which needs 3 usable {noun}, so the "
+                "budget is 0 and nothing is proved.",
+                stacklevel=_CALLER,
+            )
+        return int(usable > 2)
 
     @property
     def _budget_is_automatic(self) -> bool:

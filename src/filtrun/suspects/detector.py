@@ -279,28 +279,35 @@ class Profiles:
             self._add_deviances(X[rows], frozen(limits), rounds, deviance[rows])
         return deviance[:, :-1]
 
-    def _add_deviances(self, X: Array, limits: Array, rounds: int, deviance: Array) -> None:
+    def misfits(self, X: Array) -> Array:
+        """How badly each class fits each encoded row, as (classes, rows). See `_misfits`."""
+        return self._misfits(X, self._fit(X)[-1])
+
+    def _fit(self, X: Array) -> tuple[Array, Scratch, Fits]:
         numbers = frozen(X.take(self.layout.columns, axis=1), np.float64)
-        places = self._category_places(X)
         work = Scratch.of_size(self.layout.block_size)
         fits = Fits.blank(len(self.arrays["mean"]), *numbers.shape)
         measure_fits(numbers, self._normals, work, fits)
-        label = self._likeliest_classes(fits, places)
+        return numbers, work, fits
+
+    def _add_deviances(self, X: Array, limits: Array, rounds: int, deviance: Array) -> None:
+        numbers, work, fits = self._fit(X)
+        label = self._misfits(X, fits).argmin(axis=0)
         add_deviances(numbers, label, fits.gradients, self._normals, limits, rounds, work, deviance)
         if self.schema.categories:
             slots = self.units.slots[list(self.schema.categories)]
             np.add.at(deviance.T, slots, self.category_deviances(X, label))
 
-    def _likeliest_classes(self, fits: Fits, places: Array) -> Array:
-        """The class in which each row is likeliest, once its worst piece is forgiven."""
+    def _misfits(self, X: Array, fits: Fits) -> Array:
+        """−2 log of each class's density, up to a constant, once the worst piece is forgiven."""
         distance = np.maximum(fits.distance - fits.forgiven, 0)
-        # This is −2 log of the row's density in each class, up to a constant.
         misfit = (len(self.layout.columns) + _FREEDOM) * np.log1p(distance / _FREEDOM)
         misfit += self.arrays["log_volume"][:, None] + _WILD_MISFIT * fits.wild
         if self.schema.categories:
+            places = self._category_places(X)
             for of_class, surprise in zip(misfit, self._surprise, strict=True):
                 of_class += surprise[places].sum(axis=1)
-        return misfit.argmin(axis=0)
+        return misfit
 
     def _category_places(self, X: Array) -> Array:
         """Each categorical cell's place in the list of all categories. A gap's is after its end."""

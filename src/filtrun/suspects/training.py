@@ -145,7 +145,7 @@ class ProfileSample:
     def profile_arrays(self, chosen: Array, worth: float = 1.0) -> dict[str, Array]:
         """The arrays of `Profiles`, from the rows of a mask that has some of each class.
 
-        A row counts as `worth` independent ones, which is less than 1 if rows share readings.
+        Correlations shrink as if each row were `worth` so many.
         """
         return _normals(self, chosen, worth) | {"surprise": _surprise(self, chosen, self.schema)}
 
