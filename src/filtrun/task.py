@@ -18,6 +18,7 @@ from filtrun.data.targets import checked_targets, encode_labels, quantiles, rows
 from filtrun.estimates import Estimate
 from filtrun.models.label_predictor import LabelPredictor
 from filtrun.phrases import amount
+from filtrun.windows.predictor import unwindowed
 
 # A numeric target is cut into this many ranges, which stand in for classes.
 _RANGES = 4
@@ -258,4 +259,4 @@ TASKS: dict[str, Task] = {task.name: task for task in (CLASSIFICATION, REGRESSIO
 
 def task_of(model: Any) -> Task:
     """The task of one of our models, fitted or not."""
-    return CLASSIFICATION if isinstance(model, LabelPredictor) else REGRESSION
+    return CLASSIFICATION if isinstance(unwindowed(model), LabelPredictor) else REGRESSION

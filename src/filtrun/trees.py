@@ -9,6 +9,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from filtrun.arrays import Array
 from filtrun.data.tables import as_table
 from filtrun.models.estimators import CertifiedClassifier, CertifiedModel
+from filtrun.windows.predictor import WindowedPredictor, unwindowed
 
 # The trees take no more; a column with more categories is split by their order.
 _MOST_CATEGORIES = 255
@@ -27,7 +28,8 @@ class _Trees:
     """scikit-learn's gradient boosting, fitted to cells as `model` reads them."""
 
     def __init__(self, trees: Any, model: CertifiedModel, X: Any, y: Any, weights: Any) -> None:
-        self._schema = model.schema_
+        self.reads_features = isinstance(model, WindowedPredictor)  # and so takes its windows
+        self._schema = unwindowed(model).schema_
         encoded = self._schema.encode(as_table(X))
         self._columns = np.flatnonzero(np.isfinite(encoded).any(axis=0))
         categorical = self._schema.categorical & (self._schema.high < _MOST_CATEGORIES)
@@ -54,8 +56,9 @@ class BoostedTrees(_Trees):
         self, model: CertifiedClassifier, X: Any, y: Any, sample_weight: Array | None = None
     ) -> None:
         # Even equal weights make the trees' binning many times slower.
-        is_weighted = model.class_weight or sample_weight is not None
-        weights = _row_weights(model.class_weight, y, sample_weight) if is_weighted else None
+        class_weight = getattr(unwindowed(model), "class_weight", None)
+        is_weighted = class_weight or sample_weight is not None
+        weights = _row_weights(class_weight, y, sample_weight) if is_weighted else None
         super().__init__(HistGradientBoostingClassifier(), model, X, y, weights)
         self.classes_ = self._trees.classes_
 

@@ -202,6 +202,8 @@ class Domain:
         The columns in which a cell may be made missing.
     nullable : ndarray of bool
         The columns whose type can hold a missing cell.
+    channels : int or None
+        If a row has the readings of so many channels at one time after another, how many.
     """
 
     schema: Schema
@@ -210,6 +212,7 @@ class Domain:
     ceiling: Array
     gaps: Array
     nullable: Array
+    channels: int | None = None
 
     @classmethod
     def of(

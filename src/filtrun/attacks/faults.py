@@ -51,8 +51,9 @@ def _spike(domain: Domain, cells: Struck) -> Array:
 
 
 def _stuck(domain: Domain, cells: Struck) -> Array:
-    """One real value, the same in every row."""
-    return values_at(domain.rows, np.zeros_like(cells.columns), cells.columns)
+    """One real value, the same in every row and at every time."""
+    columns = cells.columns % (domain.channels or domain.schema.width)
+    return values_at(domain.rows, np.zeros_like(columns), columns)
 
 
 def _dropout(domain: Domain, cells: Struck) -> Array:

@@ -18,6 +18,7 @@ from filtrun.auditing.conditions import (
     settle_threat,
 )
 from filtrun.auditing.examination import Examination, LabelExamination, ValueExamination
+from filtrun.auditing.logs import AuditedLog
 from filtrun.auditing.model_inputs import require_fitted_types
 from filtrun.auditing.sparse_attack import our_model_of, own_schema
 from filtrun.data import limits
@@ -25,6 +26,7 @@ from filtrun.data.tables import as_table
 from filtrun.data.targets import checked_targets, is_quantity
 from filtrun.progress import progress_bar
 from filtrun.report.audit_result import Audit, RegressionAudit
+from filtrun.windows.predictor import unwindowed
 
 
 def audit(
@@ -37,6 +39,7 @@ def audit(
     trusted: Any = None,
     domain: Any = None,
     *,
+    runs: Any = None,
     directions: Any = None,
     protect: Any = None,
     task: str | None = None,
@@ -71,6 +74,10 @@ def audit(
         Columns that cannot change, by name, index or mask.
     domain : array, sparse matrix or data frame, optional
         The rows whose values may be written, such as the training rows. By default, X.
+    runs : array-like or str, optional
+        For a `Windowed` model, each row's run. X is then its log or its recordings, and faults and
+        attacks break its sensors in all of the readings behind a row. A baseline that is not
+        windowed gets each row's own readings, or its recording.
     directions : "up", "down" or dict, optional
         The one way in which all columns can move, or a dict of column → way.
     protect : label, optional
@@ -105,31 +112,48 @@ def audit(
     >>> report.finding  # doctest: +ELLIPSIS
     'With 2 of 13 columns corrupted, an attack takes DecisionTreeClassifier ... to 0.0%. Under ...'
     """
-    whole = as_table(X)
-    regressing = _is_regression(task, model, y)
+    models = [model] if baseline is None else [model, baseline]
+    log = AuditedLog.of(models, X, y, runs)
+    regressing = _is_regression(task, model, y if log is None else log.y[log.rows].tolist())
     if regressing and protect is not None and np.size(protect):
         raise ValueError("protect names a class, and a regressor has none. Leave it out.")
-    y = checked_targets(y, len(whole)) if regressing else checked_labels(y, len(whole))
+    checked = checked_targets if regressing else checked_labels
     queries = check_queries(max_queries)
     rng = np.random.default_rng(random_state)
-    rows = _sample(len(whole), max_rows, rng)
-    table = whole.take(rows)
-
-    models = [model] if baseline is None else [model, baseline]
-    given_domain = None if domain is None else as_table(domain)
-    for each in models:
-        require_fitted_types(each, whole, given_domain)
-    labels = None if regressing else y[rows]
+    if log is None:
+        whole = as_table(X)
+        total_rows = len(whole)
+        rows = _sample(total_rows, max_rows, rng)
+        y = checked(y, total_rows)[rows]
+        table = whole.take(rows)
+        given_domain = None if domain is None else as_table(domain)
+        for each in models:
+            require_fitted_types(each, whole, given_domain)
+    else:
+        if not all(each is None for each in (groups, trusted, directions)):
+            raise ValueError(
+                "A windowed model is audited under its own groups and trusted channels, and "
+                "without directions. Leave those out."
+            )
+        total_rows = len(log.rows)
+        rows = log.rows[_sample(total_rows, max_rows, rng, log.most_rows)]
+        y = checked(log.y[rows].tolist(), len(rows))
+        table = whole = log.table(rows)
+        given_domain = None if domain is None else log.domain(domain, rng)
+        models = [log.facing(each, X, runs) for each in models]
+    labels = None if regressing else y
     audited = _named_apart([AuditedModel.of(each, table, labels) for each in models])
     ours = (each for each in audited if our_model_of(each.model) is not None)
     lead = next(ours, audited[0])
 
     source = whole if given_domain is None else given_domain
     allowed = Domain.of(table, source, reach, rng, own_schema(lead.model))
+    if log is not None:
+        allowed = replace(allowed, channels=log.lead.schema_.width)
     threat = settle_threat(
         lead,
         allowed,
-        y[rows],
+        y,
         groups=groups,
         trusted=trusted,
         directions=directions,
@@ -140,7 +164,7 @@ def audit(
     nearest = min(levels[1:], key=lambda budget: abs(budget - threat.budget))
     config = AuditConfig(
         table=table,
-        y=y[rows],
+        y=y,
         source_rows=rows,
         threat=threat.with_budget(nearest),
         budgets=levels,
@@ -155,7 +179,7 @@ def audit(
         budgets=levels,
         threat=config.threat,
         y=config.y,
-        total_rows=len(whole),
+        total_rows=total_rows,
         max_queries=queries,
         reach=float(reach),
     )
@@ -163,6 +187,7 @@ def audit(
 
 def stated_task(model: Any) -> str | None:
     """What a model says that it does: "classify", "regress", or None if it does not say."""
+    model = unwindowed(model)
     if says_it_regresses(model):
         return "regress"
     return None if classes_of(model) is None else "classify"
@@ -177,11 +202,11 @@ def _is_regression(task: str | None, model: Any, y: Any) -> bool:
     return y.dtype.kind in "iuf" and is_quantity(y[np.isfinite(y)])
 
 
-def _sample(rows: int, max_rows: int, rng: np.random.Generator) -> Array:
+def _sample(rows: int, max_rows: int, rng: np.random.Generator, room: int | None = None) -> Array:
     """The places of the rows to audit, in their order."""
     if not limits.whole_number(max_rows, "max_rows"):
         raise ValueError("max_rows must be 1 or more.")
-    return np.sort(rng.choice(rows, min(rows, max_rows), replace=False))
+    return np.sort(rng.choice(rows, min(rows, max_rows, room or rows), replace=False))
 
 
 def _named_apart(audited: list[AuditedModel]) -> list[AuditedModel]:

@@ -1,6 +1,5 @@
 """What `filtrun fit` and `filtrun sweep` print: how the table was read, the models, and advice."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -8,24 +7,33 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from filtrun.cli.model_report import erasure_report, figures_report, held_out_as
+from filtrun.cli.model_report import (
+    alarm_report,
+    erasure_report,
+    figures_report,
+    held_out_as,
+    window_report,
+)
 from filtrun.cli.renderer import BLANK, Report, TextTable, in_option_terms
 from filtrun.data.cells import spelled
 from filtrun.data.schema import Schema
 from filtrun.data.tables import as_table
 from filtrun.erasure.sets import pooled_units
 from filtrun.estimates import Estimate
+from filtrun.files.logs import SUBJECT_NAME
 from filtrun.files.reading import by_column
-from filtrun.files.training_table import SPLIT_BY, UNREAD, WEIGHT, TrainingTable
-from filtrun.jobs.inspection import erasure_facts
+from filtrun.files.training_table import RUN, SPLIT_BY, UNREAD, WEIGHT, TrainingTable
+from filtrun.jobs.inspection import alarm_facts, erasure_facts, window_facts
 from filtrun.phrases import amount, clipped, counted, listed
 from filtrun.selection.choice import MOST_COST, Choice, Standing
 from filtrun.selection.figures import TEST_FILE, Figures, Sample
 from filtrun.selection.fit import Fit, column_used_for
+from filtrun.selection.normal import DetectorFit
 from filtrun.selection.settings import TrainingOptions, suggested_groups
 from filtrun.selection.sweep import BudgetCurve
 from filtrun.task import CLASSIFICATION, REGRESSION, Task
 from filtrun.threat.threat_model import Threat
+from filtrun.windows.predictor import unwindowed
 
 _FEATURES_SHOWN = 8
 _CODES_SHOWN = 3
@@ -36,10 +44,6 @@ _TREES_LEFT_OUT = "Boosted trees would take long on this table. --trees compares
 _UNSEEN_ROWS = (
     "These should be rows that {} has not seen. If it was fitted on them, the slack is set too "
     "low and every figure flatters it."
-)
-_SUBJECT_NAME = re.compile(
-    r"(?i)(subject|patient|participant|person|user|speaker|machine|device|engine|unit|batch|lot|"
-    r"session|run)[ _-]?(id|no|nr|number|name)?"
 )
 
 # A candidate that certified this much more than the winner needs a word on why it lost.
@@ -58,7 +62,7 @@ _LOWER_BUDGET = "a lower --budget (filtrun sweep shows what each one costs)"
 _SPARE_COLUMNS = "Give a lower --budget, or --trust the columns that cannot be changed."
 
 
-def reading_report(table: TrainingTable) -> Report:
+def reading_report(table: TrainingTable, normal: bool = False) -> Report:
     """How the training table was read."""
     frame = table.features
     mark = ", with a decimal comma" if table.form.decimal == "," else ""
@@ -68,8 +72,11 @@ def reading_report(table: TrainingTable) -> Report:
             "they are numbers. If it is a quantity, give --task regress."
         )
         yield BLANK
-    yield f"Read {frame.height:,} labelled rows and {counted(frame.width, 'feature')}{mark}."
-    yield f"  Target {table.form.target}, {_target_summary(table)}"
+    rows = f"{len(table.labels):,} {'normal' if normal else 'labelled'} rows"
+    noun = "feature" if table.labelled is None else "channel"
+    yield f"Read {rows} and {counted(frame.width, noun)}{mark}."
+    if not normal:
+        yield f"  Target {table.form.target}, {_target_summary(table)}"
     boxes = _tick_boxes(frame)
     plain = [column for column in frame if column.name not in boxes]
     kinds = {
@@ -84,6 +91,8 @@ def reading_report(table: TrainingTable) -> Report:
         names = _left_out_as(table, reason)
         if reason == SPLIT_BY:
             yield f"  Split by {names[0]}, which is no feature."
+        elif reason == RUN:
+            yield f"  Runs are told apart by {names[0]}, which is no feature."
         elif reason == WEIGHT:
             yield f"  Weighted by {names[0]}, which is no feature."
         else:
@@ -97,7 +106,8 @@ def reading_report(table: TrainingTable) -> Report:
         yield f"  Codes that are read as missing: {listed(table.form.missing)}"
     yield from _likely_codes(table)
     if table.unlabelled:
-        yield f"  Rows without a label, skipped: {table.unlabelled:,}"
+        fate = "skipped" if table.labelled is None else "kept for their readings"
+        yield f"  Rows without a label, {fate}: {table.unlabelled:,}"
     for remark in table.remarks:
         yield f"  {remark}"
 
@@ -171,6 +181,27 @@ def fit_report(fit: Fit, table: TrainingTable, options: TrainingOptions) -> Repo
     yield from _advice(fit)
 
 
+def detector_report(fit: DetectorFit, table: TrainingTable) -> Report:
+    """An anomaly detector, its held-out false alarms, and what it says of a test file."""
+    model = fit.model
+    yield BLANK
+    if not model.budget_:
+        yield "This detector is built to withstand nothing: one broken column can raise its alarm."
+    yield (
+        f"Fitted an anomaly detector on {model.provenance_.rows:,} normal rows. "
+        f"Budget: {model.threat_.describe()}."
+    )
+    lines = [*window_report(window_facts(model)), *alarm_report(alarm_facts(model), model.threat_)]
+    yield from (f"  {line}" for line in lines)
+    yield from _units(model, model.threat_, table, can_split=False)
+    if fit.figures is not None:
+        yield from figures_report(
+            fit.figures, CLASSIFICATION, "anomaly", model.threat_, fit.remarks
+        )
+        if not table.form.target:
+            yield "To measure each kind of fault apart, name the labels with --target COL."
+
+
 def _candidates(choice: Choice, task: Task) -> Report:
     columns = {"Clean": "clean", "Balanced": "balanced", task.proved_title: "proved"}
     columns["Score"] = "score"
@@ -178,7 +209,9 @@ def _candidates(choice: Choice, task: Task) -> Report:
     if not hasattr(choice.model, "classes_"):
         del columns["Balanced"]
     else:
-        how += ", balanced" if choice.model.class_weight else ", both overall and balanced"
+        how += (
+            ", balanced" if unwindowed(choice.model).class_weight else ", both overall and balanced"
+        )
     lines = []
     for each in choice.candidates:
         shown = [task.spelled(getattr(each, name)) for name in columns.values()]
@@ -202,10 +235,12 @@ def _saved_model(fit: Fit, table: TrainingTable) -> Report:
     """The model, and where its fit fell short of what was asked or took less than it got."""
     choice = fit.choice
     model = choice.model
+    noun = "rows" if fit.rows.log is None else "full windows"
     yield (
-        f"Fitted the {choice.kind} {fit.rows.task.role} on all {len(fit.rows):,} rows. "
+        f"Fitted the {choice.kind} {fit.rows.task.role} on all {len(fit.rows):,} {noun}. "
         f"Budget: {model.threat_.describe()}."
     )
+    yield from (f"  {line}" for line in window_report(window_facts(model)))
     if choice.budgets:
         tried = ", ".join(f"{share:.1%} at {budget}" for budget, share in choice.budgets.items())
         yield (
@@ -239,7 +274,7 @@ def _filled_gaps(model: Any) -> Report:
         )
 
 
-def _units(model: Any, threat: Threat, table: TrainingTable) -> Report:
+def _units(model: Any, threat: Threat, table: TrainingTable, can_split: bool = True) -> Report:
     """What --group and --trust matched, since s1* takes in s10 too, or what the names suggest."""
     if model.groups:
         units = zip(threat.units.names, threat.units.sizes, strict=True)
@@ -263,7 +298,8 @@ def _units(model: Any, threat: Threat, table: TrainingTable) -> Report:
             f"To count sensors, give --group-by-prefix {suggestion.parts}."
         )
     others = [name for name in table.form.columns if name != table.form.target]
-    if table.subjects is None and (subject := next(filter(_SUBJECT_NAME.fullmatch, others), None)):
+    subject = next(filter(SUBJECT_NAME.fullmatch, others), None)
+    if can_split and subject and table.subjects is None:
         yield f"  If the model will meet a new {subject}, measure that with --split-by {subject}."
 
 
@@ -351,7 +387,7 @@ def _headlines(fit: Fit) -> Iterator[str]:
         yield from _HEADLINES[task](fit, fit.figures, fit.measured)
     if _cannot_certify(model):
         cause = f"with a slack of {amount(model.slack_)}."
-        if model.slack == "auto":
+        if unwindowed(model).slack == "auto":
             cause = (
                 "without costing the model over a point of accuracy: its answers rest on single "
                 f"{model.units_.noun}. Name those that cannot fail with --trust."
@@ -492,9 +528,9 @@ def _weak_classes(model: Any, figures: Figures, measured: Sample) -> Iterator[st
 
     remedies = []
     rarest = min(measured.weight[classes[label]].sum() for label in weak) / measured.weight.sum()
-    if getattr(model, "false_alarms", None):
+    if getattr(unwindowed(model), "false_alarms", None):
         remedies.append("a higher --false-alarms")
-    elif not model.class_weight and rarest * len(classes) < _RARE:
+    elif not unwindowed(model).class_weight and rarest * len(classes) < _RARE:
         remedies.append("--class-weight balanced")
     if model.budget_:
         remedies.append(_LOWER_BUDGET)

@@ -34,6 +34,8 @@ def model_report(facts: Facts, threat: Threat) -> Report:
     yield from _making(facts)
     yield BLANK
     yield from _threat(facts)
+    yield from window_report(facts["window"])
+    yield from alarm_report(facts["alarm"], threat)
     if facts["erasure"]:
         yield from erasure_report(facts["erasure"], TASKS[facts["task"]], threat)
     yield BLANK
@@ -43,7 +45,7 @@ def model_report(facts: Facts, threat: Threat) -> Report:
 
 
 def _making(facts: Facts) -> Report:
-    role = "classifier" if facts["task"] == "classify" else "regressor"
+    role = "detector" if facts["alarm"] else TASKS[facts["task"]].role
     version = facts["version"] and f"filtrun {facts['version']}"
     rows = facts["training_rows"] and f"{facts['training_rows']:,}"
     size = f"{filesize.decimal(facts['bytes'])}, in format {facts['format']}"
@@ -56,16 +58,20 @@ def _making(facts: Facts) -> Report:
     yield f"Made by: {version or _NOT_RECORDED}"
     yield f"Training rows: {rows or _NOT_RECORDED}"
     yield f"Training file: {_file_form(facts['training_file'])}"
-    if classes := facts["classes"]:
+    if facts["alarm"]:
+        yield "Labels: -1 is an alarm, and 1 is normal"
+    elif classes := facts["classes"]:
         yield f"Classes, {len(classes):,}: {listed(classes, _NAMES_SHOWN)}"
     if facts["threshold"] is not None:
-        yield f"Threshold: a score above {spelled(facts['threshold'])} gives {clipped(classes[1])}"
+        second = clipped(facts["classes"][1])
+        yield f"Threshold: a score above {spelled(facts['threshold'])} gives {second}"
 
 
 def _file_form(form: Facts | None) -> str:
     if form is None:
         return _NOT_RECORDED
-    parts = [f"{counted(len(form['columns']), 'column')}, with the target {form['target']!r}"]
+    target = f"the target {form['target']!r}" if form["target"] else "no target"
+    parts = [f"{counted(len(form['columns']), 'column')}, with {target}"]
     separator = form["separator"]
     if separator is None:
         parts.append("a workbook or a Parquet file")
@@ -98,6 +104,32 @@ def _threat(facts: Facts) -> Report:
         yield from _titled_list(
             title, [column["name"] for column in columns if column["direction"] == way]
         )
+
+
+def window_report(facts: Facts | None) -> Report:
+    """What `window_facts` gave, in words."""
+    if facts is None:
+        return
+    runs = "" if facts["run"] is None else f", within one value of {clipped(facts['run'])}"
+    yield (
+        f"Window: the last {counted(facts['length'], 'row')}{runs}. The model reads "
+        f"{len(facts['statistics'])} statistics of each channel, and a radius counts sensors, "
+        "whatever they read in that time."
+    )
+    if facts["smooth"] > 1:
+        yield f"Smoothed: each answer is a vote of the last {facts['smooth']:,}."
+
+
+def alarm_report(facts: Facts | None, threat: Threat) -> Report:
+    """What `alarm_facts` gave, in words."""
+    if facts is None:
+        return
+    rates = facts["false_alarms"]
+    yield f"Operating modes: {facts['modes']:,}."
+    yield (
+        f"False alarms, on {counted(facts['held_out_rows'], 'held-out row')}: {rates['clean']:.1%} "
+        f"as they are, and at most {rates['worst']:.1%} with any {threat.describe()} broken."
+    )
 
 
 def erasure_report(facts: Facts, task: Task, threat: Threat) -> Report:
@@ -214,6 +246,11 @@ def figures_report(
 ) -> Report:
     """Which rows the figures are from, and their table. The remarks are about a test file."""
     rows = counted(figures.get("rows"), "row")
+    if kind == "anomaly":
+        yield f"Measured on {rows} of {figures.get('test_file')}."
+        yield from (f"  {remark}" for remark in remarks)
+        yield from _alarms(figures, threat)
+        return
     if figures.get("method") == TEST_FILE:
         yield f"Measured on {rows} of {figures.get('test_file')}, with 95% intervals."
         yield from (f"  {remark}" for remark in remarks)
@@ -244,6 +281,8 @@ def _method(figures: Figures, task: Task, protect: Any) -> Report:
             f"  From part to part, {subject} runs from {span(clean)} "
             f"({task.proved_title.lower()}, {span(proved)}). Each interval covers every part."
         )
+    if figures.get("window"):
+        yield "  No measured window shares a reading with one that its fit learned from."
     if weight := figures.get("weight"):
         yield f"  Each row counts as much as its {weight}."
     if copies := figures.get("copies"):
@@ -301,6 +340,30 @@ def _detections(figures: Figures, kind: str, threat: Threat) -> Report:
     yield TextTable(["", "Rows", "Share", "Trees, clean" if with_trees else ""], lines)
     yield BLANK
     yield f"A certified detection survives any change to {threat.describe()}."
+
+
+def _alarms(figures: Figures, threat: Threat) -> Report:
+    columns = {
+        "Alarm": "alarm",
+        "Check a sensor": "check",
+        "Certified alarm": "certified_alarm",
+        "Certified quiet": "certified_normal",
+    }
+    lines = [
+        [
+            "All rows" if label is None else clipped(label),
+            f"{figures.get('rows', label):,}",
+            *(_percent(figures.get(name, label)) for name in columns.values()),
+        ]
+        for label in figures.labels or [None]
+    ]
+    yield BLANK
+    yield TextTable(["", "Rows", *columns], lines)
+    yield BLANK
+    yield (
+        f"No change to {threat.describe()} can hide a certified alarm, or raise one in a row that "
+        "is certified quiet. A sensor is to be checked where a row has a suspect and no alarm."
+    )
 
 
 def _errors(figures: Figures, kind: str, threat: Threat) -> Report:

@@ -51,7 +51,7 @@ Data = Annotated[
     str,
     typer.Argument(
         metavar="DATA",
-        help="A CSV, TSV, Parquet or Excel file, a Parquet folder, or - for standard input.",
+        help="A CSV, TSV, JSON Lines, Parquet or Excel file, a Parquet folder, or - for a pipe.",
     ),
 ]
 Task = Annotated[
@@ -153,6 +153,18 @@ def _training(
         ),
     ] = None,
     task: Task = None,
+    window: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="DATA is a log: answer from its last N rows."),
+    ] = None,
+    run: Annotated[
+        str | None,
+        typer.Option(metavar="COL", help="The machine or recording. No window crosses two."),
+    ] = None,
+    smooth: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Give the commonest of a run's last N labels."),
+    ] = None,
     split_by: Annotated[
         str | None,
         typer.Option(metavar="COL", help="Hold out whole subjects, machines or batches."),
@@ -189,7 +201,17 @@ def _training(
     ] = None,
     false_alarms: Annotated[
         str | None,
-        typer.Option(metavar="RATE", help="The share of other rows that may get it: 0.01 or 1%."),
+        typer.Option(
+            metavar="RATE", help="The share of other rows that may be alarms: 0.01 or 1%."
+        ),
+    ] = None,
+    components: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="For the evidence model, the most for each class."),
+    ] = None,
+    bins: Annotated[
+        int | None,
+        typer.Option(min=2, metavar="N", help="For the evidence model, the most for each column."),
     ] = None,
     trees: Annotated[
         bool | None,

@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -36,8 +37,13 @@ _DOTS_AN_INCH = 150
 @options.trains_models
 def fit(
     data: options.Data,
-    target: options.Target,
     output: Annotated[Path, options.output_file("MODEL", "The model file to write.")],
+    target: Annotated[
+        str | None, typer.Option(metavar="COL", help="The column to predict.")
+    ] = None,
+    normal: Annotated[
+        bool, typer.Option("--normal", help="Every row is normal: fit an anomaly detector.")
+    ] = False,
     budget: Annotated[
         str,
         typer.Option(metavar="K", help="Changed cells (or groups) to withstand in each row."),
@@ -52,36 +58,42 @@ def fit(
 ) -> None:
     """Fit a model to a table, and measure it on held-out rows.
 
-    A COL is a name or a pattern, as in --group "s1=s1_*".
+    A COL is a name or a pattern, as in --group "s1=s1_*". With --normal there need be no target.
+    If one is given, --test is measured for each of its labels.
     """
+    if target is None and not normal:
+        raise ValueError(
+            "Name the column to predict: --target COL. If all rows are normal: --normal."
+        )
+    training = replace(training, normal=normal)
     if budget != "auto" and not budget.isdecimal():
         raise ValueError(f"--budget takes a whole number, 0 or more, or auto, and got {budget!r}.")
     if test is not None and Path(test).resolve() == Path(data).resolve():
         raise ValueError("--test needs rows that the model is not fitted on. Give another file.")
 
-    from filtrun.cli.fit_report import fit_report
+    from filtrun.cli.fit_report import detector_report, fit_report
     from filtrun.files.writing import check_output
     from filtrun.model_files import save
     from filtrun.selection.fit import select_and_fit
+    from filtrun.selection.normal import fit_to_normal_rows
 
     check_output(output, data, test)
     table, settings = _read_table(data, target, training, reading, output)
+    settings |= training.windows | {"random_state": training.seed}
+    if budget != "auto":
+        settings["budget"] = int(budget)
     warnings.filterwarnings("ignore", _IN_THE_REPORT)
     # Whatever a wrapped model prints must not get into the report.
     with progress_bar("Fitting") as update, redirect_stdout(sys.stderr):
-        done = select_and_fit(
-            table,
-            training.kind,
-            test,
-            reading,
-            trees=training.with_trees,
-            random_state=training.seed,
-            progress=update,
-            budget=budget if budget == "auto" else int(budget),
-            **settings,
-        )
-    save(done.choice.model, output)
-    render([*fit_report(done, table, training), f"Wrote {output}."])
+        if normal:
+            detector = fit_to_normal_rows(table, test, reading, **settings)
+            model, report = detector.model, detector_report(detector, table)
+        else:
+            how = {"trees": training.with_trees, "progress": update, "budget": "auto"}
+            done = select_and_fit(table, training.kind, test, reading, **how | settings)
+            model, report = done.choice.model, fit_report(done, table, training)
+    save(model, output)
+    render([*report, f"Wrote {output}."])
 
 
 @options.reads_tables
@@ -117,24 +129,17 @@ def sweep(
     from filtrun.files.writing import check_output
     from filtrun.selection import sweep as sweeping
     from filtrun.selection.choice import new_model
-    from filtrun.selection.fit import task_of_table
+    from filtrun.selection.fit import rows_of_table
 
     check_output(output, data)
     table, settings = _read_table(data, target, training, reading, output)
     kind = NAMES[0] if training.kind == "auto" else training.kind
-    model = new_model(kind, task_of_table(table), training.seed, settings)
+    rows = rows_of_table(table, settings=settings, **training.windows)
+    model = new_model(kind, rows.task, training.seed, settings)
+    tried = list(map(int, typed)) or sweeping.usual_budgets(model, table.features)
     with progress_bar("Fitting") as update, redirect_stdout(sys.stderr):
-        curve = sweeping.sweep(
-            model,
-            table.features,
-            table.labels,
-            list(map(int, typed)) or sweeping.usual_budgets(model, table.features),
-            table.subjects,
-            splits=splits,
-            sample_weight=table.weights,
-            trees=training.with_trees,
-            random_state=training.seed,
-            progress=update,
+        curve = sweeping.sweep_rows(
+            model, rows, tried, splits, training.with_trees, training.seed, update
         )
     report = list(sweep_report(curve, kind, model, table, training))
     if output is not None:
@@ -144,7 +149,11 @@ def sweep(
 
 
 def _read_table(
-    data: str, target: str, training: "TrainingOptions", reading: ReadOptions, output: Path | None
+    data: str,
+    target: str | None,
+    training: "TrainingOptions",
+    reading: ReadOptions,
+    output: Path | None,
 ) -> tuple["TrainingTable", dict[str, Any]]:
     """Read a training table, and say how. The settings are a model's, but for its budget."""
     from filtrun.cli.fit_report import reading_report
@@ -165,8 +174,9 @@ def _read_table(
     settings: dict[str, Any] = {}
     try:
         with progress_bar("Reading"), redirect_stdout(sys.stderr):
-            if training.wrap is None:
-                table = read_training(data, target, reading, **how)
+            if training.wrap is None or target is None:
+                log = {"is_log": training.window is not None, "run": training.run}
+                table = read_training(data, target, reading, normal=training.normal, **how | log)
             else:
                 from filtrun.jobs.own_model import import_model
                 from filtrun.jobs.own_table import read_to_wrap
@@ -183,7 +193,7 @@ def _read_table(
     _refuse_ambiguous_target(table, training.use)
     settings |= model_settings(table, training)
     with suppress(BrokenPipeError):  # A reader that has had enough must not cost the output file.
-        render(reading_report(table))
+        render(reading_report(table, training.normal))
     return table, settings
 
 

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 SEPARATORS = (",", ";", "\t", "|", " ", ":", "~", "^", "!")
+_OPTIONAL = ("missing", "normal")
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class FileForm:
     Attributes
     ----------
     target : str
-        The column of labels.
+        The column of labels, or "" if there was none.
     columns : list of str
         All of the file's columns, in its order.
     separator : str or None
@@ -27,6 +28,8 @@ class FileForm:
         Whether each row began with a name that the header had no cell for, as R writes them.
     missing : tuple of str
         The numbers and words that stand for a missing cell, as `--missing` gave them.
+    normal : str or None
+        The one label of a detector's training rows, if they had one.
 
     Examples
     --------
@@ -42,6 +45,7 @@ class FileForm:
     grouped: bool = False
     row_names: bool = False
     missing: tuple[str, ...] = ()
+    normal: str | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (".", ","):
@@ -52,10 +56,9 @@ class FileForm:
             raise ValueError(f"Missing codes are given as text, and these are {self.missing!r}.")
 
     def to_json(self) -> dict[str, Any]:
-        """The record as a model file holds it. Format 2 has no field for missing codes."""
-        fields = asdict(self)
-        del fields["missing"]
-        return fields | ({"missing": list(self.missing)} if self.missing else {})
+        """The record as a model file holds it. Format 2 lacks the last two fields."""
+        fields = asdict(self) | {"missing": list(self.missing)}
+        return {key: each for key, each in fields.items() if each or key not in _OPTIONAL}
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Self:

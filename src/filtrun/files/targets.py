@@ -73,7 +73,7 @@ def lookalikes(labels: Array) -> list[str]:
     """A remark on classes that may be one class, typed in two ways, if there are any."""
     alike: dict[cells.Meaning, list[str]] = {}
     for label in map(str, dict.fromkeys(labels.tolist())):
-        alike.setdefault(_loosely(label.rstrip(".")), []).append(label)
+        alike.setdefault(loosely(label.rstrip(".")), []).append(label)
     pairs = [" and ".join(map(repr, each)) for each in alike.values() if len(each) > 1]
     return [f"Classes that look alike, and stay apart: {listed(pairs, 3)}."] if pairs else []
 
@@ -112,11 +112,11 @@ def known_labels(text: pl.Series, classes: Array, source: str) -> tuple[Array, A
     exact = {str(each): each for each in classes.tolist()}
     loose: dict[cells.Meaning, list[Any]] = {}
     for name, each in exact.items():
-        loose.setdefault(_loosely(name), []).append(each)
+        loose.setdefault(loosely(name), []).append(each)
     found = {}
     unknown = []
     for label in text.unique(maintain_order=True):
-        matches = [exact[label]] if label in exact else loose.get(_loosely(label), [])
+        matches = [exact[label]] if label in exact else loose.get(loosely(label), [])
         if len(matches) == 1:
             found[label] = matches[0]
         elif cells.meaning(label) is not None:
@@ -132,7 +132,7 @@ def known_labels(text: pl.Series, classes: Array, source: str) -> tuple[Array, A
     return present, np.array(list(found.values()), None if numeric else object)[index[present]]
 
 
-def _loosely(label: str) -> cells.Meaning:
+def loosely(label: str) -> cells.Meaning:
     """What two spellings of one label have in common."""
     meaning = cells.meaning(label)
     is_number = isinstance(meaning, float) and not label.startswith(_BOUNDS)
@@ -217,7 +217,7 @@ def subjects_of(text: pl.Series, name: str) -> Array:
             f"Column {name!r} has no value in {counted(blanks, 'labelled row')}, and --split-by "
             "needs one in each. Fill them in, or remove those rows."
         )
-    subject, _ = factorize([_loosely(value) for value in values])
+    subject, _ = factorize([loosely(value) for value in values])
     return subject[index]
 
 

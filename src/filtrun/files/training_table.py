@@ -19,6 +19,7 @@ from filtrun.files.columns import (
     unfit_text,
     without_codes,
 )
+from filtrun.files.logs import SUBJECT_NAME, require_time_order, runs_of
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.reading import open_table
 from filtrun.files.sources import (
@@ -36,6 +37,7 @@ from filtrun.files.targets import (
     far_target,
     holds_quantity,
     lookalikes,
+    loosely,
     side_column,
     skipped_targets,
     subjects_of,
@@ -44,10 +46,14 @@ from filtrun.files.targets import (
     weights_of,
 )
 from filtrun.phrases import clipped, counted, listed
+from filtrun.windows.runs import Runs
 
-# The reasons that the two side columns are no features.
+# The reasons that the side columns are no features.
 SPLIT_BY = "--split-by"
 WEIGHT = "--weight"
+RUN = "--run"
+# In normal rows, such a column is most likely their label or their run.
+ONE_WORD = "one word in every row"
 # The reason for a column that a model of the user's does not name.
 UNREAD = "the model does not read it"
 # A logger writes up to this many rows under its header: units, then "Avg" or "Smp", and so on.
@@ -58,7 +64,7 @@ _SAMPLE_ROWS = 20
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TrainingTable:
-    """The labelled rows of a file, and how they were read."""
+    """The labelled rows of a file, and how they were read. A log has features for all rows."""
 
     features: pl.DataFrame  # Float64 and Categorical columns
     labels: Array
@@ -73,11 +79,14 @@ class TrainingTable:
     numeric: bool = False  # the labels are a quantity, and not classes
     maybe_quantity: bool = False  # no task was given, and many of the classes are numbers
     likely_codes: dict[str, float] = field(default_factory=dict)  # by feature or target
+    labelled: Array | None = None  # in a log, the mask of the rows of `features` that have a label
+    runs: Runs | None = None
+    run_column: str | None = None
 
 
 def read_training(
     place: Place,
-    target: str,
+    target: str | None,
     options: ReadOptions | None = None,
     ignore: Sequence[str] = (),
     use: Sequence[str] = (),
@@ -87,6 +96,9 @@ def read_training(
     allow_one_class: bool = False,
     missing: Sequence[str] = (),
     categorical: Sequence[str] = (),
+    is_log: bool = False,
+    run: str | None = None,
+    normal: bool = False,
 ) -> TrainingTable:
     """Read a table's features and labels.
 
@@ -94,8 +106,8 @@ def read_training(
     ----------
     place : str or path
         A file, a folder of Parquet files, or "-" for standard input.
-    target : str
-        The column of labels.
+    target : str or None
+        The column of labels. Only normal rows can do without.
     options : ReadOptions, optional
         What the user said of the file.
     ignore, use : sequence of str
@@ -110,65 +122,78 @@ def read_training(
         Numbers or words that stand for a missing cell in a feature, and for no label in the target.
     categorical : sequence of str
         Names or patterns of columns to read as categories, even if they hold numbers.
+    is_log : bool
+        Whether the rows will make windows. They must then be in time order, and all are kept.
+    run : str, optional
+        A log's column of runs, which is no feature. By default it is `split_by`.
+    normal : bool
+        Whether every row is normal. A target must then have one label.
 
     Returns
     -------
     TrainingTable
     """
     options = options or ReadOptions()
-    with open_table(place, Wanted([target]), options) as source:
+    with open_table(place, Wanted([] if target is None else [target]), options) as source:
         table = _whole(source)
-    (at,) = locate([target], source.columns, source.name)
     names = distinct_names(source.columns)
     if repeats := [new for new, old in zip(names, source.columns, strict=True) if new != old]:
         source.remarks.append(f"Repeated names were numbered: {listed(repeats)}.")
+    at = None if target is None else locate([target], source.columns, source.name)[0]
+    target = "" if at is None else names[at]
     used = set(matching(use, names, "--use"))
-    ignored = set(matching(ignore, names, "--ignore")) - used - {names[at]}
-    split_by = side_column(split_by, names, names[at], SPLIT_BY)
-    weight = side_column(weight, names, names[at], WEIGHT)
-    if split_by is not None and split_by == weight:
-        raise ValueError(f"--split-by and --weight both name {weight!r}. Give two columns.")
+    ignored = set(matching(ignore, names, "--ignore")) - used - {target}
+    split_by = side_column(split_by, names, target, SPLIT_BY)
+    weight = side_column(weight, names, target, WEIGHT)
+    run = side_column(run, names, target, RUN) or (split_by if is_log else None)
+    if weight is not None and weight in (split_by, run):
+        other = SPLIT_BY if weight == split_by else RUN
+        raise ValueError(f"{other} and --weight both name {weight!r}. Give two columns.")
     left_out = {name: "--ignore" for name in names if name in ignored}
-    if split_by is not None:
-        left_out[split_by] = SPLIT_BY
+    left_out |= {name: why for name, why in ((run, RUN), (split_by, SPLIT_BY)) if name is not None}
     declared = set(matching(categorical, names, "--categorical"))
-    if declared == {names[at]}:
-        raise ValueError(f"--categorical names the target, {names[at]!r}. Give --task classify.")
-    declared -= {names[at], weight}
+    if declared == {target}:
+        raise ValueError(f"--categorical names the target, {target!r}. Give --task classify.")
+    declared -= {target, weight}
     codes = MissingCodes(tuple(dict.fromkeys(code.strip() for code in missing)))
 
-    text, unit_rows = _label_cells(table, source, at)
-    numeric = holds_quantity(text, codes) if task is None else task == "regress"
+    text, is_data, unit_rows = _label_cells(table, source, at)
+    numeric = not normal and (holds_quantity(text, codes) if task is None else task == "regress")
     # A numeric target has a say in the decimal mark.
-    unread = {names[at], *left_out} - {weight, names[at] if numeric else None}
+    unread = {target, *left_out} - {weight, target if numeric else None}
     places = {name: j for j, name in enumerate(names) if name not in unread}
     columns = TrainingColumns(table, source, places, options.decimal, declared)
     notation = columns.notation
     uncoded = without_codes(text, codes, notation)
-    _require_labels_left(text, uncoded, names[at])
-    if numeric:
-        labelled, labels = target_numbers(text, names[at], codes, notation)
+    if normal:
+        labelled, labels = is_data, np.ones(np.count_nonzero(is_data), int)
+    elif numeric:
+        _require_labels_left(text, uncoded, target)
+        labelled, labels = target_numbers(text, target, codes, notation)
     else:
-        labelled, labels = training_labels(uncoded, names[at], allow_one_class)
+        _require_labels_left(text, uncoded, target)
+        labelled, labels = training_labels(uncoded, target, allow_one_class)
     if unit_rows:
         source.remarks.append(f"Skipped {counted(unit_rows, 'row')} of units under the header.")
     file_rows = np.flatnonzero(labelled)
+    kept = is_data if is_log else labelled
 
-    def labelled_text(name: str) -> pl.Series:
-        return as_text(table.column(names.index(name))).filter(labelled)
+    def text_of(name: str, rows: Array) -> pl.Series:
+        return as_text(table.column(names.index(name))).filter(rows).alias(name)
 
-    subjects = None if split_by is None else subjects_of(labelled_text(split_by), split_by)
+    subjects = None if split_by is None else subjects_of(text_of(split_by, labelled), split_by)
     features = []
     weights = None
     targets = labels if numeric else notation.read(text.filter(labelled)).values
-    far = {names[at]: likely_code(targets)}
-    for name, cells in columns.read(labelled, codes):
-        if name == names[at]:
+    far = {target: None if normal else likely_code(targets)}
+    for name, cells in columns.read(kept, codes):
+        if name == target:
             continue
         if name == weight:
-            weights = weights_of(cells, labelled_text(name), name, file_rows)
+            given = cells[np.flatnonzero(labelled[kept])]
+            weights = weights_of(given, text_of(name, labelled), name, file_rows)
             left_out[name] = WEIGHT
-        elif name not in used and (reason := _unfit(name, cells, places[name], source)):
+        elif name not in used and (reason := _unfit(name, cells, places[name], source, normal)):
             left_out[name] = reason
         elif isinstance(cells, pl.Series):
             features.append(cells.cast(pl.Categorical).alias(name))
@@ -180,6 +205,13 @@ def read_training(
         raise ValueError(
             f"No column of {source.name} can be a feature: {why or 'it has none'}. See --use."
         )
+    runs = None if run is None else runs_of(text_of(run, kept))
+    if is_log:
+        if run is None:
+            unasked = set(names) - used - ignored - {target, weight}
+            _require_one_run([text_of(name, kept) for name in names if name in unasked])
+        clocks = [text_of(name, kept) for name, why in left_out.items() if why == "timestamps"]
+        require_time_order(clocks, runs or Runs(), source.name)
     remarks = source.remarks + skipped_targets(text, labelled)
     remarks += far_target(labels) if numeric else lookalikes(labels)
     return TrainingTable(
@@ -190,13 +222,14 @@ def read_training(
         words={name: n for name, n in columns.words.items() if n and name not in left_out},
         unlabelled=len(labelled) - len(labels) - unit_rows,
         form=FileForm(
-            target=names[at],
+            target=target,
             columns=names,
             separator=source.separator,
             decimal=notation.decimal,
             grouped=columns.grouped,
             row_names=source.row_names,
             missing=codes.typed,
+            normal=_normal_label(uncoded, target) if normal else None,
         ),
         remarks=remarks,
         subjects=subjects,
@@ -204,7 +237,33 @@ def read_training(
         numeric=numeric,
         maybe_quantity=task is None and not numeric and could_be_quantity(labels),
         likely_codes={name: code for name, code in far.items() if code is not None},
+        labelled=labelled[kept] if is_log else None,
+        runs=runs,
+        run_column=run,
     )
+
+
+def _require_one_run(columns: Sequence[pl.Series]) -> None:
+    """Refuse a log without a column of runs, if one of its columns seems to be that."""
+    for column in columns:
+        if SUBJECT_NAME.fullmatch(column.name) and column.n_unique() > 1:
+            raise ValueError(
+                f"Column {column.name!r} seems to tell machines or recordings apart, and a window "
+                f"must not cross from one to another. Give --run {column.name}. If the log is one "
+                "run all the same, name that column with --ignore or --use."
+            )
+
+
+def _normal_label(text: pl.Series, name: str) -> str | None:
+    """The one label of normal rows, if they have any."""
+    typed = text.drop_nulls().str.strip_chars().unique(maintain_order=True)
+    labels = list({loosely(label): label for label in typed if label}.values())
+    if len(labels) > 1:
+        raise ValueError(
+            f"With --normal every row must be normal, and column {name!r} has {len(labels):,} "
+            f"labels: {listed(labels)}. Keep only the normal rows, or drop --normal."
+        )
+    return labels[0] if labels else None
 
 
 def _whole(source: Source) -> pa.Table:
@@ -232,7 +291,9 @@ def _require_labels_left(text: pl.Series, uncoded: pl.Series, name: str) -> None
         )
 
 
-def _unfit(name: str, cells: pl.Series | Array, place: int, source: Source) -> str | None:
+def _unfit(
+    name: str, cells: pl.Series | Array, place: int, source: Source, normal: bool
+) -> str | None:
     """Why a column cannot be a feature, or None if it can."""
     if source.row_names and place == 0:
         return "row IDs"
@@ -241,18 +302,26 @@ def _unfit(name: str, cells: pl.Series | Array, place: int, source: Source) -> s
     if place in source.temporal:
         return "timestamps"
     if isinstance(cells, pl.Series):
+        if normal and not cells.has_nulls() and cells.n_unique() == 1:
+            return ONE_WORD
         return unfit_text(cells.drop_nulls())
     return unfit_numbers(name, cells)
 
 
-def _label_cells(table: pa.Table, source: Source, at: int) -> tuple[pl.Series, int]:
-    """The target's cells, empty in repeated headers and rows of units, and how many have units."""
-    labels = as_text(table.column(at))
+def _label_cells(table: pa.Table, source: Source, at: int | None) -> tuple[pl.Series, Array, int]:
+    """The target's cells, the mask of the rows of data, and how many other rows have units.
+
+    The rest are repeated headers. Only rows of data keep their labels.
+    """
+    labels = pl.Series(dtype=pl.String).extend_constant(None, table.num_rows)
+    if at is not None:
+        labels = as_text(table.column(at))
     names = source.columns
     headers: list[int] = []
     if names != numbered(len(names)):
         # A class can have its column's name, as in spam: the cell beside it must be a name too.
-        same = [as_text(table.column(j)).str.strip_chars() == names[j] for j in (at, at - 1)]
+        pair = (at or 0, (at or 0) - 1)
+        same = [as_text(table.column(j)).str.strip_chars() == names[j] for j in pair]
         headers = (same[0] & same[1]).arg_true().to_list()
     units = _unit_rows(table, labels, files=1 + len(headers))
     # Files that were joined repeat their units with their header.
@@ -262,7 +331,10 @@ def _label_cells(table: pa.Table, source: Source, at: int) -> tuple[pl.Series, i
         for row in units
         if header + 1 + row < len(labels) and labels[header + 1 + row] == labels[row]
     ]
-    return labels.scatter(sorted({*headers, *skipped}), None), len(skipped)
+    others = sorted({*headers, *skipped})
+    is_data = np.ones(len(labels), bool)
+    is_data[others] = False
+    return labels.scatter(others, None), is_data, len(skipped)
 
 
 def _unit_rows(table: pa.Table, labels: pl.Series, files: int) -> list[int]:

@@ -5,8 +5,9 @@ Every change is tried as text, so `predict` has answered for the very digits tha
 
 import decimal
 import math
+import sys
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,8 +21,9 @@ from filtrun.data.schema import Schema
 from filtrun.data.tables import as_table
 from filtrun.erasure.rule import ErasureRule, Overrulings, overrulings
 from filtrun.files.columns import Notation, without_words
+from filtrun.files.logs import runs_in
 from filtrun.files.read_options import Place, ReadOptions
-from filtrun.files.reading import DecodedTable, ModelReader
+from filtrun.files.reading import Batch, DecodedTable, ModelReader
 from filtrun.files.sources import stacked
 from filtrun.models.label_predictor import LabelPredictor
 from filtrun.models.predictor import Predictor
@@ -31,6 +33,8 @@ from filtrun.models.rule import FAR_REACH
 from filtrun.models.value_predictor import ValuePredictor
 from filtrun.phrases import counted
 from filtrun.threat.enforcement import Changes, differ
+from filtrun.windows.predictor import WindowedPredictor
+from filtrun.windows.runs import History, Runs
 
 # New text for some cells, by column. None empties a cell.
 Typed = Mapping[int, str | None]
@@ -187,19 +191,53 @@ def read_row(
 ) -> SingleRow:
     """The row at a place in a table, counted from 0. No batch after its own is read."""
     reader = ModelReader(model, data, options, read_ahead=False)
-    schema = model.schema_
+    batch, place = next(each for each in _batches_up_to(reader, number) if each[1] is not None)
+    assert place is not None
+    return _single_row(reader, batch, place, number, model.schema_)
+
+
+def read_span(
+    model: WindowedPredictor, data: Place, number: int, options: ReadOptions | None = None
+) -> tuple[Any, SingleRow]:
+    """A windowed model as one that reads spans, and a row's span: all that its answer rests on."""
+    from filtrun.windows.spans import Spans, on_spans  # It loads scikit-learn.
+
+    spans = Spans(model.windowing_, model.smooth_, stride=1)
+    history = History(spans.steps, most_runs=sys.maxsize)
+    reader = ModelReader(model, data, options, read_ahead=False)
+    for batch, place in _batches_up_to(reader, number):
+        runs = runs_in(batch.others, model.run_column_, reader.name) or Runs()
+        trails = history.extend(model.schema_.sample(batch.table, slice(None)), runs)
+        row = None if place is None else _single_row(reader, batch, place, number, model.schema_)
+    assert row is not None
+    end, depth = trails.places[place]
+    if depth < spans.steps:
+        raise ValueError(
+            f"An answer rests on the last {spans.steps:,} rows of a run, and row {number} is only "
+            f"row {depth:,} of its own. Choose a later one."
+        )
+    schema = spans.schema
+    cells_of_span = trails.values[end + 1 - depth : end + 1].reshape(1, -1).copy()
+    values = {
+        column: [cells.spelled(schema.decode(column, cells_of_span[:, column])[0])]
+        for column in schema.categories
+    }
+    cells_of_span[0, list(values)] = 0
+    newest = schema.width - model.schema_.width
+    unreadable = {newest + column: text for column, text in row.unreadable.items()}
+    table = DecodedTable(cells_of_span, values, schema)
+    return on_spans(model, spans), replace(row, table=table, unreadable=unreadable, schema=schema)
+
+
+def _batches_up_to(reader: ModelReader, number: int) -> Iterator[tuple[Batch, int | None]]:
+    """The batches up to that of a row. The last comes with the row's place in it."""
     passed = 0
     for batch in reader:
-        place = number - passed
-        if place < len(batch.table):
-            table = _without_other_rows(batch.table.take(np.array([place])), schema)
-            words = _words(batch.undecoded.slice(place, 1), schema, reader.notation)
-            unreadable = words | _unknown_categories(table, schema)
-            typed = {column.name: (column[place] or "").strip() for column in batch.others}
-            others = {name: text for name, text in typed.items() if text}
-            return SingleRow(
-                reader.name, number, table, unreadable, others, schema, reader.notation
-            )
+        if number - passed < len(batch.table):
+            yield batch, number - passed
+            return
+        if len(batch.table):
+            yield batch, None
         passed += len(batch.table)
     if not passed:
         raise ValueError(f"{reader.name} has no rows.")
@@ -207,6 +245,17 @@ def read_row(
         f"There is no row {number}: {reader.name} has {counted(passed, 'row')}, which are counted "
         f"from 0. The last is --row {passed - 1}."
     )
+
+
+def _single_row(
+    reader: ModelReader, batch: Batch, place: int, number: int, schema: Schema
+) -> SingleRow:
+    table = _without_other_rows(batch.table.take(np.array([place])), schema)
+    words = _words(batch.undecoded.slice(place, 1), schema, reader.notation)
+    unreadable = words | _unknown_categories(table, schema)
+    typed = {column.name: (column[place] or "").strip() for column in batch.others}
+    others = {name: text for name, text in typed.items() if text}
+    return SingleRow(reader.name, number, table, unreadable, others, schema, reader.notation)
 
 
 def explain_label(model: LabelPredictor, row: SingleRow) -> ExplainedLabel:

@@ -22,6 +22,7 @@ from filtrun.models.estimators import CertifiedModel
 from filtrun.phrases import listed
 from filtrun.report.audit_result import Audit, RegressionAudit
 from filtrun.selection.settings import unit_settings
+from filtrun.windows.features import Windows
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class AuditRows:
         As `audit` takes them, by position. None leaves them to the model.
     file : FileCells or None
         The cells behind `features`, which a user's own model needs.
+    windows : Windows or None
+        For a windowed model, the windows of all the file's rows.
     """
 
     features: pl.DataFrame
@@ -67,10 +70,13 @@ class AuditRows:
     groups: dict[str, list[int]] | None = None
     trusted: list[int] | None = None
     file: FileCells | None = None
+    windows: Windows | None = None
 
     @property
     def X(self) -> Any:
         """The features as the audit takes them."""
+        if self.windows is not None:
+            return self.windows.take(self.file_rows)
         return self.features.to_numpy() if self.as_array else self.features
 
 
@@ -96,6 +102,7 @@ def rows_for_ours(
         file_rows=rows.file_rows,
         as_array=not rows.named,
         remarks=list(rows.remarks),
+        windows=rows.windows,
     )
 
 
@@ -158,10 +165,14 @@ def audit_rows(
     """
     if protect is not None and rows.task == "regress":
         raise ValueError("--protect names a class, and a regressor has none. Drop it.")
+    X, y = rows.X, rows.labels
+    if rows.windows is not None:  # The rows without a label are behind the others.
+        X, y = rows.windows, np.full(len(rows.windows), None)
+        y[rows.file_rows] = rows.labels
     report = audit(
         _facing(model, rows),
-        rows.X,
-        rows.labels,
+        X,
+        y,
         baseline=_facing(rival, rows),
         groups=rows.groups,
         trusted=rows.trusted,
@@ -170,7 +181,8 @@ def audit_rows(
         task=rows.task,
         **options,
     )
-    return _numbered_as_in_file(report, rows.file_rows) if isinstance(report, Audit) else report
+    is_renumbered = isinstance(report, Audit) and rows.windows is None
+    return _numbered_as_in_file(report, rows.file_rows) if is_renumbered else report
 
 
 def _numbered_as_in_file(report: Audit, file_rows: Array) -> Audit:

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from filtrun.anomalies.rule import AnomalyRule
 from filtrun.erasure.rule import ErasureRule
 from filtrun.evidence.rule import EvidenceRule
 from filtrun.models.label_predictor import ScorePredictor
 from filtrun.models.predictor import Predictor
 from filtrun.registry import name_of
 from filtrun.threat.threat_model import ANY_WAY, DOWN, TRUSTED, UP
+from filtrun.windows.predictor import WindowedPredictor, unwindowed
 
 Facts = dict[str, Any]
 
@@ -27,7 +29,7 @@ def model_facts(model: Predictor, file_bytes: int) -> Facts:
     provenance = model.provenance_
     return {
         "kind": name_of(model),
-        "task": "classify" if isinstance(model, ScorePredictor) else "regress",
+        "task": "classify" if isinstance(unwindowed(model), ScorePredictor) else "regress",
         "version": provenance.version,
         "format": model.format_version_,
         "bytes": file_bytes,
@@ -38,8 +40,10 @@ def model_facts(model: Predictor, file_bytes: int) -> Facts:
         "unit": threat.units.noun,
         "units": list(threat.units.names),
         "protect": _strict(threat.protect),
-        **_decision(model),
+        **_decision(unwindowed(model)),
         "erasure": erasure_facts(model),
+        "window": window_facts(model),
+        "alarm": alarm_facts(model),
         "held_out": provenance.held_out,
         "training_file": model.file_form_ and model.file_form_.to_json(),
         "columns": _columns(model),
@@ -58,6 +62,31 @@ def erasure_facts(model: Predictor) -> Facts | None:
         "price": {"alone": alone, "under_rule": under_rule} if math.isfinite(alone) else None,
         "erasures": len(rule.erasures.sets),
         "blocks": rule.erasures.of_unit.tolist(),
+    }
+
+
+def window_facts(model: Predictor) -> Facts | None:
+    """What only a windowed model has."""
+    if not isinstance(model, WindowedPredictor):
+        return None
+    return {
+        "length": model.windowing_.length,
+        "smooth": model.smooth_,
+        "run": model.run_column_,
+        "statistics": list(model.windowing_.statistics),
+    }
+
+
+def alarm_facts(model: Predictor) -> Facts | None:
+    """What only an anomaly detector has."""
+    rule = model.rule_
+    if not isinstance(rule, AnomalyRule):
+        return None
+    clean, worst = rule.false_alarms
+    return {
+        "modes": rule.modes,
+        "held_out_rows": rule.held_out_rows,
+        "false_alarms": {"clean": clean, "worst": worst},
     }
 
 

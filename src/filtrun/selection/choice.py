@@ -246,7 +246,7 @@ class _Trials:
 
     def final_fit(self, kind: str, budget: Any) -> Any:
         """A model that is fitted on all rows."""
-        return self._model(kind, budget, "on all rows").fit(*self.rows.training())
+        return self.rows.fit(self._model(kind, budget, "on all rows"))
 
     def _run(self, kind: str, budget: int) -> Losses | None:
         parts = []
@@ -278,7 +278,8 @@ class _Trials:
 
     def _model(self, kind: str, budget: Any, step: str) -> Any:
         self.progress(None, f"the {kind} model at budget {budget}, {step}")
-        return new_model(kind, self.rows.task, self.seed, {**self.settings, "budget": budget})
+        settings = {**self.settings, "budget": budget}
+        return self.rows.suited(new_model(kind, self.rows.task, self.seed, settings))
 
 
 def _affordable_budget(trials: _Trials, ceiling: int) -> tuple[int, dict[int, float]]:
@@ -381,6 +382,8 @@ def _suits(kind: str, rows: LabelledRows, settings: Mapping[str, Any]) -> bool:
     estimator = estimators(rows.task.name)[kind]
     if not settings.keys() <= estimator().get_params().keys():
         return False
+    if rows.log is not None:
+        settings = {**settings, **rows.log.windows.windowing.unit_settings}
     classes = len(rows.task.classes(rows.sample.y))
     return bool(estimator(**settings)._is_candidate(rows.table, classes))
 

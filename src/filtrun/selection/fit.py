@@ -1,7 +1,7 @@
 """From a training table to a chosen model and its figures, beside those of boosted trees."""
 
 import stat
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,10 @@ from filtrun.files.training_table import TrainingTable
 from filtrun.progress import Progress, silent
 from filtrun.selection.choice import Choice, choose_model
 from filtrun.selection.figures import SPLIT_BY, STRETCHES, TEST_FILE, Figures, Sample, measure
-from filtrun.selection.splits import LabelledRows, Partition, judged_rows
+from filtrun.selection.splits import LabelledRows, Log, Partition, judged_rows, some_answers
 from filtrun.task import CLASSIFICATION, REGRESSION, Losses, Task
 from filtrun.trees import are_quick, labels_at_rate
+from filtrun.windows.features import training_windows
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,27 @@ def task_of_table(table: TrainingTable) -> Task:
     return REGRESSION if table.numeric else CLASSIFICATION
 
 
+def rows_of_table(
+    table: TrainingTable, window: int | None, smooth: int, settings: Mapping[str, Any]
+) -> LabelledRows:
+    """A table's labelled rows, or their windows. The settings are a model's."""
+    known = table.labels, task_of_table(table), table.weights, table.subjects
+    if window is None:
+        return LabelledRows.of(table.features, *known)
+    assert table.labelled is not None
+    units = settings.get("groups"), settings.get("trusted")
+    windows = training_windows(table.features, table.runs, window, *units)
+    return LabelledRows.of_log(Log(windows, np.flatnonzero(table.labelled), smooth), *known)
+
+
 def select_and_fit(
     table: TrainingTable,
     kind: str = "auto",
     test: Place | None = None,
     options: ReadOptions | None = None,
     *,
+    window: int | None = None,
+    smooth: int = 1,
     trees: bool | None = None,
     random_state: int = 0,
     progress: Progress = silent,
@@ -84,6 +100,8 @@ def select_and_fit(
         A labelled table to measure the model on.
     options : ReadOptions, optional
         How to read `test`.
+    window, smooth : int
+        The `length` and `smooth` of a `Windowed` model, if it is to be one.
     trees : bool, optional
         Whether to measure boosted trees too. By default they are, unless that would take long.
     random_state : int
@@ -98,14 +116,15 @@ def select_and_fit(
     Fit
     """
     if test is not None:
-        _check_test_file(test, table, options or ReadOptions())
-    task = task_of_table(table)
-    rows = LabelledRows.of(table.features, table.labels, task, table.weights, table.subjects)
+        check_test_file(test, table, options or ReadOptions())
+    rows = rows_of_table(table, window, smooth, settings)
     choice = choose_model(
         rows, kind, measure=test is None, random_state=random_state, progress=progress, **settings
     )
     model = choice.model
     model.file_form_ = table.form
+    if window is not None:
+        model.run_column_ = table.run_column
     if test is None:
         fit = _measured_on_held_out_rows(choice, rows, trees, progress)
     else:
@@ -129,8 +148,7 @@ def _measured_on_held_out_rows(
     figures = figures_beside_trees(
         model, rows.task, sample, choice.losses.take(choice.unused), answers
     )
-    X = rows.table.take(judged_rows(choice.partitions)[choice.unused])
-    saved = rows.task.losses(model.certify(X), sample.y, model.budget_)
+    saved = rows.losses(model, judged_rows(choice.partitions)[choice.unused])
     return Fit(choice, rows, sample, figures, measure(rows.task, sample, saved))
 
 
@@ -145,7 +163,11 @@ def _measured_on_file(
     model = choice.model
     read = read_rows(model, test, options, labelled=True)
     sample = Sample.plain(read.labels)
-    losses = rows.task.losses(model.certify(read.X), sample.y, model.budget_)
+    if read.windows is None:
+        certified = model.certify(read.X)
+    else:  # The rows without a label have a say in the smoothing too.
+        certified = some_answers(model.certify(read.windows), read.file_rows)
+    losses = rows.task.losses(certified, sample.y, model.budget_)
     answers = None
     if _wants_trees(with_trees, rows, 1, progress):
         answers = _tree_answers(model, rows, None, read.X)
@@ -195,7 +217,7 @@ def figures_beside_trees(
     return measure(task, sample, losses, trees, protect)
 
 
-def _check_test_file(test: Place, table: TrainingTable, options: ReadOptions) -> None:
+def check_test_file(test: Place, table: TrainingTable, options: ReadOptions) -> None:
     """Find a missing file or column before the fit. A pipe can be read only once, and must wait."""
     if str(test) == "-" or options.no_header:
         return
@@ -206,7 +228,13 @@ def _check_test_file(test: Place, table: TrainingTable, options: ReadOptions) ->
     with open_table(test, Wanted(features, table.form.columns), options) as source:
         places = set(locate(features, source.columns, source.name))
     others = [name for j, name in enumerate(source.columns) if j not in places]
-    locate_target(table.form.target, others, source.name)
+    if table.form.target:
+        locate_target(table.form.target, others, source.name)
+
+
+def file_name(test: Place) -> str:
+    """What a model keeps of a test file's name. Others have no use for this machine's folders."""
+    return "standard input" if str(test) == "-" else Path(test).absolute().name
 
 
 def _add_method(figures: Figures, table: TrainingTable, fit: Fit, test: Place | None) -> None:
@@ -214,14 +242,14 @@ def _add_method(figures: Figures, table: TrainingTable, fit: Fit, test: Place | 
     if hasattr(fit.choice.model, "threshold_"):
         figures.add("threshold", float(fit.choice.model.threshold_))
     if test is not None:
-        # A model is passed on to others, who have no use for the folders of this machine.
-        name = "standard input" if str(test) == "-" else Path(test).absolute().name
         figures.add("method", TEST_FILE)
-        figures.add("test_file", name)
+        figures.add("test_file", file_name(test))
         return
     figures.add("method", STRETCHES if table.subjects is None else SPLIT_BY)
     figures.add("split_by", column_used_for(table, training_table.SPLIT_BY))
     figures.add("weight", column_used_for(table, training_table.WEIGHT))
+    if fit.rows.log is not None:
+        figures.add("window", fit.rows.log.windows.windowing.length)
     figures.add("fits", len(fit.choice.partitions))
     figures.add("copies", fit.rows.copies)
 

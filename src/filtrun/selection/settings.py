@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from filtrun.data import limits
 from filtrun.data.cells import read_number
 from filtrun.files.columns import matching
 from filtrun.files.targets import known_labels
@@ -45,15 +46,26 @@ class TrainingOptions:
     down: Sequence[str] = ()
     protect: str | None = None
     false_alarms: float | None = None
+    components: int | None = None
+    bins: int | None = None
+    window: int | None = None
+    run: str | None = None
+    smooth: int | None = None
+    normal: bool = False
     trees: bool | None = None  # None compares with boosted trees unless they would take long.
     seed: int = 0
 
     def __post_init__(self) -> None:
+        self._check_window()
+        if self.normal:
+            self._check_normal()
         evidence_only = {
             "--up": self.up,
             "--down": self.down,
             "--protect": self.protect,
             "--false-alarms": self.false_alarms,
+            "--components": self.components,
+            "--bins": self.bins,
         }
         given = [option for option, value in evidence_only.items() if value]
         erasure_only = {"--wrap": self.wrap, "--slack": self.slack}
@@ -87,10 +99,55 @@ class TrainingOptions:
                 "those cells as blanks or as a word."
             )
 
+    def _check_window(self) -> None:
+        if self.window is None:
+            if option := _first_given({"--run": self.run, "--smooth": self.smooth}):
+                raise ValueError(f"{option} is for windows. Give --window N too, or drop it.")
+            return
+        limits.require(self.window, limits.WINDOW_ROWS, "rows for --window", "Thin out the log.")
+        limits.require(self.smooth or 1, limits.WINDOW_ROWS, "rows for --smooth", "Give fewer.")
+        if option := _first_given({"--up": self.up, "--down": self.down}):
+            raise ValueError(
+                f"--window cannot go with {option}: raising a reading can lower a statistic of its "
+                "window. Drop one of them."
+            )
+        if self.wrap is not None:
+            raise ValueError(
+                "--window gives a model the statistics of windows, and yours was fitted on other "
+                "columns. Drop one of --window and --wrap. In Python, "
+                "Windowed(ErasureClassifier(estimator)) fits an estimator of yours to them."
+            )
+
+    def _check_normal(self) -> None:
+        for_labels = {
+            "--model": self.model != "auto",
+            "--wrap": self.wrap,
+            "--slack": self.slack is not None,
+            "--task": self.task,
+            "--class-weight": self.class_weight,
+            "--weight": self.weight,
+            "--split-by": self.split_by,
+            "--up": self.up,
+            "--down": self.down,
+            "--protect": self.protect,
+            "--components": self.components,
+            "--bins": self.bins,
+            "--trees": self.trees,
+        }
+        if option := _first_given(for_labels):
+            raise ValueError(
+                f"--normal fits an anomaly detector, which takes no {option}. Drop it."
+            )
+
     @property
     def kind(self) -> str:
         """The kind of model that was given or that another option implies, or "auto"."""
         return self.model if self.wrap is None and self.slack is None else "erasure"
+
+    @property
+    def windows(self) -> dict[str, Any]:
+        """`window` and `smooth`, as a fit takes them."""
+        return {"window": self.window, "smooth": self.smooth or 1}
 
     @property
     def with_trees(self) -> bool | None:
@@ -110,15 +167,23 @@ class TrainingOptions:
             "--class-weight": self.class_weight,
             "--protect": self.protect,
             "--false-alarms": self.false_alarms,
+            "--components": self.components,
+            "--bins": self.bins,
         }
-        return next((option for option, value in options.items() if value), None)
+        return _first_given(options)
+
+
+def _first_given(options: dict[str, Any]) -> str | None:
+    return next((option for option, value in options.items() if value), None)
 
 
 def model_settings(table: TrainingTable, options: TrainingOptions) -> dict[str, Any]:
     """A model's settings, but for its budget. Those of one kind only are there if given."""
     settings = unit_settings(table, options.group, options.trust, options.group_by_prefix)
-    if options.slack is not None:
-        settings["slack"] = options.slack
+    of_one_kind = {"slack": options.slack, "components": options.components, "bins": options.bins}
+    settings |= {name: value for name, value in of_one_kind.items() if value is not None}
+    if options.normal:
+        return settings | ({"false_alarms": options.false_alarms} if options.false_alarms else {})
     if table.numeric:
         if options.up or options.down:
             raise ValueError(

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,6 +16,9 @@ from filtrun.data.training_rows import kin_folds
 from filtrun.evidence.kernels.scores import hash_rows
 from filtrun.selection.figures import Sample
 from filtrun.task import Losses, Task
+from filtrun.windows.estimator import Windowed
+from filtrun.windows.features import Windows
+from filtrun.windows.runs import History
 
 # A class is cut into this many stretches. More and shorter ones would flatter the model, since
 # more of the held-out rows would have close neighbours in training.
@@ -41,6 +44,30 @@ def judged_rows(partitions: Sequence[Partition]) -> Array:
     return np.concatenate([np.zeros(0, int), *(each.judged for each in partitions)])
 
 
+class Log(NamedTuple):
+    """The log that some labelled rows are windows of.
+
+    Attributes
+    ----------
+    windows : Windows
+        A window for each of its rows, with a label or without.
+    places : ndarray of int
+        Each labelled row's place among those.
+    smooth : int
+        How many of a run's last answers make each one.
+    """
+
+    windows: Windows
+    places: Array
+    smooth: int
+
+    def behind(self, rows: Array) -> Array:
+        """The places of all windows that have a say in the answers for some labelled rows."""
+        trails = History(self.smooth).extend(np.arange(len(self.windows)), self.windows.runs)
+        theirs = trails._replace(places=trails.places[self.places[rows]])
+        return np.unique(trails.values[theirs.rows(self.smooth)])
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class LabelledRows:
     """Rows to fit and measure models on.
@@ -53,11 +80,14 @@ class LabelledRows:
         The targets, weights and subjects, and which rows are copies.
     task : Task
         The kind of target.
+    log : Log or None
+        If the rows are windows, where they are from.
     """
 
     table: Table
     sample: Sample
     task: Task
+    log: Log | None = None
 
     @classmethod
     def of(
@@ -73,6 +103,18 @@ class LabelledRows:
             table = table.take(kept)
         return cls(table, Sample(targets[kept], weight[kept], originals(table), subject), task)
 
+    @classmethod
+    def of_log(
+        cls, log: Log, y: Any, task: Task, sample_weight: Any = None, split_by: Any = None
+    ) -> Self:
+        """`of` for the labelled rows of a log. A row without a full window is left out."""
+        weight = checked_weights(1 if sample_weight is None else sample_weight, len(log.places))
+        weight = weight * log.windows.is_full[log.places]
+        if not weight.any():
+            raise ValueError("No row with a label has a full window behind it. Use a shorter one.")
+        rows = cls.of(log.windows.take(log.places), y, task, weight, split_by)
+        return replace(rows, log=log._replace(places=log.places[weight > 0]))
+
     def __len__(self) -> int:
         return len(self.table)
 
@@ -85,7 +127,7 @@ class LabelledRows:
         """Up to `FOLDS` ways to hold rows out, with no row judged twice. The seed picks the first.
 
         Each holds out some subjects, or else a stretch of each class. No judged row has a copy
-        among the fitted ones.
+        among the fitted ones, or shares a reading with one.
         """
         original = self.sample.original
         subject = self.sample.subject
@@ -95,7 +137,10 @@ class LabelledRows:
         for held in np.roll(np.arange(FOLDS), -(seed % FOLDS)):
             fitted = np.flatnonzero(fold != held)
             judged = np.flatnonzero(~np.isin(original, original[fitted]))
-            if len(judged):
+            if self.log is not None:
+                is_near = self.log.windows.share_readings_with(self.log.behind(judged))
+                fitted = fitted[~is_near[self.log.places[fitted]]]
+            if len(judged) and len(fitted):
                 found.append(Partition(fitted, judged))
         if not found and subject is not None:
             raise ValueError(
@@ -125,16 +170,42 @@ class LabelledRows:
         sample = self.sample if rows is None else self.sample.take(rows)
         return table, sample.y, None if (sample.weight == 1).all() else sample.weight
 
+    def suited(self, model: Any) -> Any:
+        """An unfitted model as it can take these rows: within `Windowed`, if they are windows."""
+        if self.log is None:
+            return model
+        return Windowed(model, self.log.windows.windowing.length, self.log.smooth)
+
+    def fit(self, model: Any, rows: Array | None = None) -> Any:
+        """A model, once it is fitted on some rows or on all."""
+        table, y, weight = self.training(rows)
+        return model.fit(table, y, sample_weight=weight)
+
+    def losses(self, model: Any, rows: Array) -> Losses:
+        """How a fitted model does on some rows, at its budget."""
+        if self.log is None:
+            certified = model.certify(self.table.take(rows))
+        else:
+            needed = self.log.behind(rows)
+            found = model.certify(self.log.windows.take(needed))
+            certified = some_answers(found, needed.searchsorted(self.log.places[rows]))
+        return self.task.losses(certified, self.sample.y[rows], model.budget_)
+
     def trial(self, model: Any, partition: Partition) -> Losses:
         """Fit a model that will not be kept on a partition, and judge it at its budget."""
-        fitted, judged = partition
         model._learns_suspects = False
         with warnings.catch_warnings():
             # Nobody keeps this model, and its figures show what it would warn of.
             warnings.simplefilter("ignore", UserWarning)
-            model.fit(*self.training(fitted))
-        certified = model.certify(self.table.take(judged))
-        return self.task.losses(certified, self.sample.y[judged], model.budget_)
+            self.fit(model, partition.fitted)
+        return self.losses(model, partition.judged)
+
+
+def some_answers(certified: Any, rows: Array | None) -> Any:
+    """Some rows of a `Certificate` or a `Band`."""
+    whole = {field.name: getattr(certified, field.name) for field in fields(certified)}
+    arrays = {name: each[rows] for name, each in whole.items() if isinstance(each, np.ndarray)}
+    return replace(certified, **arrays)
 
 
 def _subjects(split_by: Any, rows: int) -> Array:

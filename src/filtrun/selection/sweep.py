@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import polars as pl
-from sklearn.base import clone
+from sklearn.base import clone, is_outlier_detector
 
 from filtrun.data.limits import whole_number
 from filtrun.data.schema import Schema
-from filtrun.data.tables import as_table, is_frame
+from filtrun.data.tables import as_table
+from filtrun.data.targets import checked_weights
 from filtrun.erasure.estimators import ErasureClassifier, ErasureRegressor
 from filtrun.erasure.sets import MOST_ERASURES, erasure_count
 from filtrun.models.estimators import CertifiedModel
@@ -19,9 +20,12 @@ from filtrun.phrases import counted, printable
 from filtrun.progress import Progress, silent
 from filtrun.selection.figures import Figures
 from filtrun.selection.fit import figures_beside_trees, held_out_tree_answers
-from filtrun.selection.splits import FOLDS, LabelledRows
+from filtrun.selection.splits import FOLDS, LabelledRows, Log
 from filtrun.task import CLASSIFICATION, REGRESSION, Losses, Task, task_of
 from filtrun.threat.threat_model import Threat, Units
+from filtrun.windows.estimator import Windowed
+from filtrun.windows.features import labelled
+from filtrun.windows.runs import split_column
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -194,6 +198,7 @@ def sweep(
     budgets: Iterable[int],
     split_by: Any = None,
     *,
+    runs: Any = None,
     splits: int = 3,
     sample_weight: Any = None,
     trees: bool | None = None,
@@ -219,6 +224,9 @@ def sweep(
     split_by : str or array-like, optional
         Each row's subject, machine or batch, to hold those out whole. The name of a data frame's
         column will do, and that column is then no feature.
+    runs : str or array-like, optional
+        For a `Windowed` model, each row's run, as in its `fit`. No held-out window shares a reading
+        with a training one.
     splits : int, default 3
         How many splits to make, from 1 to 5. No row is held out twice.
     sample_weight : array-like, shape (rows,), optional
@@ -249,21 +257,57 @@ def sweep(
             f"sweep takes a filtrun model, and this is a {type(estimator).__name__}. "
             "Give it the model itself, and the rows as the model sees them."
         )
-    # The largest goes first, so that one which is too large is refused before any work is done.
-    descending = sorted(_checked_budgets(budgets), reverse=True)
+    if is_outlier_detector(estimator):
+        raise TypeError("sweep needs labels, and a detector has none. Use certified_roc.")
+    budgets = _checked_budgets(budgets)
     if not 1 <= whole_number(splits, "splits") <= FOLDS:
         raise ValueError(f"splits must be from 1 to {FOLDS}, and is {splits}.")
     if isinstance(split_by, str):
+        is_run_too = isinstance(runs, str) and runs == split_by
         X, split_by = _without_column(X, split_by)
-    task = task_of(estimator)
-    rows = LabelledRows.of(X, y, task, sample_weight, split_by)
+        runs = split_by if is_run_too else runs
+    if isinstance(estimator, Windowed):
+        rows = _rows_of_log(estimator, X, y, runs, sample_weight, split_by)
+        estimator = estimator.estimator
+    elif runs is not None:
+        raise ValueError("runs is for a Windowed model. To hold out whole runs, give split_by.")
+    else:
+        rows = LabelledRows.of(X, y, task_of(estimator), sample_weight, split_by)
+    return sweep_rows(estimator, rows, budgets, splits, trees, random_state, progress)
+
+
+def _rows_of_log(
+    model: Windowed, X: Any, y: Any, runs: Any, sample_weight: Any, split_by: Any
+) -> LabelledRows:
+    windows = model._training_windows(X, split_by if runs is None else runs)
+    y, has_label = labelled(y, len(windows))
+    weight = checked_weights(1 if sample_weight is None else sample_weight, len(y))[has_label]
+    if split_by is not None and np.shape(split_by) == y.shape:  # Any other is refused later.
+        split_by = np.asarray(split_by)[has_label]
+    log = Log(windows, np.flatnonzero(has_label), model.smooth)
+    return LabelledRows.of_log(log, y[has_label], task_of(model), weight, split_by)
+
+
+def sweep_rows(
+    estimator: CertifiedModel,
+    rows: LabelledRows,
+    budgets: Iterable[int],
+    splits: int,
+    trees: bool | None,
+    random_state: int,
+    progress: Progress,
+) -> BudgetCurve:
+    """`sweep` on rows that are checked already. If they are windows, it wraps the estimator."""
+    task = rows.task
+    # The largest goes first, so that one which is too large is refused before any work is done.
+    descending = sorted(set(budgets), reverse=True)
     partitions = rows.partitions(whole_number(random_state, "random_state"))[:splits]
     if not partitions:
         raise ValueError("No row can be held out, as no class has two distinct rows. Give more.")
 
     trials = []
     for step, budget in enumerate(descending):
-        model = clone(estimator).set_params(budget=budget)
+        model = rows.suited(clone(estimator).set_params(budget=budget))
         parts = []
         trained_budget = budget
         for place, partition in enumerate(partitions):
@@ -325,10 +369,10 @@ def _checked_budgets(budgets: Iterable[int]) -> set[int]:
 
 def _without_column(X: Any, name: str) -> tuple[Any, Any]:
     """A data frame without a column, and that column."""
-    is_pandas = is_frame(X, "pandas")
-    if not (is_pandas or is_frame(X, "polars")) or name not in X.columns:
+    X, column = split_column(X, name)
+    if column is None:
         raise ValueError(
             f"split_by is {name!r}, and X is no pandas or Polars frame with that column. "
             "Give each row's subject instead."
         )
-    return X.drop(columns=name) if is_pandas else X.drop(name), X[name]
+    return X, column

@@ -8,13 +8,10 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
-from filtrun.arrays import Array
-from filtrun.data.cells import is_gap
-from filtrun.data.tables import factorize
 from filtrun.data.targets import checked_weights
 from filtrun.models.estimators import CertifiedModel
 from filtrun.threat.enforcement import Attack
-from filtrun.windows.features import Windows, checked_length, training_windows
+from filtrun.windows.features import Windows, checked_length, labelled, training_windows
 from filtrun.windows.predictor import WindowedPredictor, without_runs
 from filtrun.windows.spans import attack_spans
 
@@ -68,6 +65,16 @@ class Windowed(WindowedPredictor, CertifiedModel):
         self.estimator = estimator
         self.length = length
         self.smooth = smooth
+
+    @property
+    def groups(self) -> Any:
+        """The groups of channels, as `estimator` has them."""
+        return self.estimator.groups
+
+    @property
+    def trusted(self) -> Any:
+        """The trusted channels, as `estimator` has them."""
+        return self.estimator.trusted
 
     decision_function = _if_wrapped_has("decision_function")
     predict_proba = _if_wrapped_has("predict_proba")
@@ -189,17 +196,3 @@ class Windowed(WindowedPredictor, CertifiedModel):
         tags = get_tags(self.estimator)
         tags.input_tags.three_d_array = True
         return tags
-
-
-def labelled(y: Any, rows: int) -> tuple[Array, Array]:
-    """y as a vector, and the mask of the rows that have a label or a target."""
-    # A list keeps its own types: NumPy would spell a gap among words as "nan".
-    has_gaps = isinstance(y, list) and any(map(is_gap, y))
-    y = np.asarray(y, object if has_gaps else None)
-    if y.shape not in ((rows,), (rows, 1)):
-        raise ValueError(f"X has {rows:,} rows and y has shape {y.shape}. Give one label a row.")
-    y = y.ravel()
-    if y.dtype != object:
-        return y, y == y
-    index, values = factorize(y.tolist())
-    return y, ~np.array([is_gap(value) for value in values])[index]

@@ -15,9 +15,10 @@ import numpy as np
 from filtrun.arrays import Array, frozen
 from filtrun.data import limits
 from filtrun.data.batching import blocks
+from filtrun.data.cells import is_gap
 from filtrun.data.column_kinds import is_often
 from filtrun.data.schema import Schema, labels_of
-from filtrun.data.tables import ArrayTable, Rows, Table, as_table
+from filtrun.data.tables import ArrayTable, Rows, Table, as_table, factorize
 from filtrun.phrases import counted
 from filtrun.threat.threat_model import Units, select_columns
 from filtrun.windows.kernels.statistics import LANES, STATISTICS, describe
@@ -198,11 +199,11 @@ class Windows(ArrayTable):
 
     def gaps(self, channels: Array) -> Array | None:
         """The mask of each window's channels with a gap, among those of a mask. None has none."""
-        is_gap = np.isnan(self.readings)
-        if not is_gap.any() or not (channels := channels & is_gap.any(axis=0)).any():
+        is_missing = np.isnan(self.readings)
+        if not is_missing.any() or not (channels := channels & is_missing.any(axis=0)).any():
             return None
-        before = np.zeros((len(is_gap) + 1, np.count_nonzero(channels)), np.int32)
-        np.cumsum(is_gap[:, channels], axis=0, out=before[1:])
+        before = np.zeros((len(is_missing) + 1, np.count_nonzero(channels)), np.int32)
+        np.cumsum(is_missing[:, channels], axis=0, out=before[1:])
         ends, depths = self.data.T
         found = np.zeros((len(self), len(channels)), bool)
         found[:, channels] = before[ends + 1] > before[ends + 1 - depths]
@@ -236,6 +237,20 @@ def checked_length(value: object, name: str) -> int:
         raise ValueError(f"{name} must be 1 or more.")
     limits.require(length, limits.WINDOW_ROWS, f"rows for {name}", "Thin out the log.")
     return length
+
+
+def labelled(y: Any, rows: int) -> tuple[Array, Array]:
+    """y as a vector, and the mask of the rows that have a label or a target."""
+    # A list keeps its own types: NumPy would spell a gap among words as "nan".
+    has_gaps = isinstance(y, list) and any(map(is_gap, y))
+    y = np.asarray(y, object if has_gaps else None)
+    if y.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"X has {rows:,} rows and y has shape {y.shape}. Give one label a row.")
+    y = y.ravel()
+    if y.dtype != object:
+        return y, y == y
+    index, values = factorize(y.tolist())
+    return y, ~np.array([is_gap(value) for value in values])[index]
 
 
 def is_recordings(X: Any) -> bool:
@@ -299,7 +314,7 @@ def _gaps_are_usual(windows: Windows) -> Array:
     A gap stays in view for a window's length, so one that is rare among rows may not be so here.
     """
     often = windows.windowing.schema.often_missing
-    is_gap = np.isnan(windows.readings)
-    is_outage = 2 * np.count_nonzero(is_gap & ~often, axis=1) > np.count_nonzero(~often)
-    gaps = np.count_nonzero(is_gap[~is_outage], axis=0)
-    return often | ((gaps > 1) & is_often(gaps * windows.windowing.length, len(is_gap)))
+    is_missing = np.isnan(windows.readings)
+    is_outage = 2 * np.count_nonzero(is_missing & ~often, axis=1) > np.count_nonzero(~often)
+    gaps = np.count_nonzero(is_missing[~is_outage], axis=0)
+    return often | ((gaps > 1) & is_often(gaps * windows.windowing.length, len(is_missing)))

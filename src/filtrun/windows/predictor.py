@@ -339,8 +339,7 @@ class WindowedPredictor(Predictor):
                 self._unnamed(table), Runs.of(runs, len(table) // length)
             )
         table = self._table(X)
-        runs = runs if isinstance(runs, Runs) else Runs.of(runs, len(table))
-        windows = self.windowing_.of_log(table, runs, history)
+        windows = self.windowing_.of_log(table, Runs.of(runs, len(table)), history)
         if self._is_detector:  # Part of a window looks like no normal one, and would be an alarm.
             windows.data[~windows.is_full, 1] = 0
         return windows
@@ -410,6 +409,13 @@ class WindowedPredictor(Predictor):
         out = np.empty_like(verdicts)
         vote(frozen(recent), frozen(places), self.smooth_, np.zeros(len(classes), np.intp), out)
         return classes.take(out[:, 0]), out[:, 1]
+
+
+def unwindowed(model: Any) -> Any:
+    """The model within a windowed one, fitted if that is. Any other model is itself."""
+    if not isinstance(model, WindowedPredictor):
+        return model
+    return model.estimator_ if "estimator_" in vars(model) else model.estimator
 
 
 def without_runs(X: Any, runs: Any, usual_column: str | None = None) -> tuple[Any, Any]:

@@ -32,15 +32,19 @@ class Runs(NamedTuple):
     @classmethod
     def of(cls, runs: Any, rows: int) -> "Runs":
         """The runs of so many rows, from a value for each or None."""
-        if runs is None:
-            return cls()
+        if runs is None or isinstance(runs, Runs):
+            return runs or cls()
         # A list keeps its own types: NumPy would spell a gap among words as "nan".
         values = np.asarray(runs, object if isinstance(runs, list | tuple) else None)
         if values.shape != (rows,):
             raise ValueError(
                 f"runs needs one value for each of the {rows:,} rows, and has shape {values.shape}."
             )
-        index, names = factorize(values.tolist())
+        return cls.numbered(*factorize(values.tolist()))
+
+    @classmethod
+    def numbered(cls, index: Array, names: Sequence[Hashable]) -> "Runs":
+        """The runs of rows that have these places in a list of names, of which some are gaps."""
         is_unknown = np.array([is_gap(name) for name in names], bool)[index]
         index[is_unknown] = len(names) + np.arange(np.count_nonzero(is_unknown))
         return cls(names, index)

@@ -99,6 +99,10 @@ class Spans:
         cells = encoded.astype(object) if self.schema.categories else encoded
         for column in self.schema.categories:
             cells[:, column] = self.schema.decode(column, encoded[:, column])
+        return self.table_of(cells)
+
+    def table_of(self, cells: Array) -> Table:
+        """An array of spans, with the names of its columns."""
         table = ArrayTable(cells)
         table.names = self.schema.names
         return table
