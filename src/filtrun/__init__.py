@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from filtrun.models.metrics import Roc as Roc
     from filtrun.models.metrics import certified_roc as certified_roc
     from filtrun.models.metrics import certified_scorer as certified_scorer
+    from filtrun.models.pipelines import certify as certify
     from filtrun.models.results import Band as Band
     from filtrun.models.results import Breakdown as Breakdown
     from filtrun.models.results import Certificate as Certificate
@@ -70,6 +71,7 @@ _HOMES = {
     "audit": "auditing.auditor",
     "certified_roc": "models.metrics",
     "certified_scorer": "models.metrics",
+    "certify": "models.pipelines",
     "export_c": "export.c_files",
     "load": "model_files",
     "save": "model_files",

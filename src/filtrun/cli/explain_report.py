@@ -4,10 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from filtrun.anomalies.rule import AnomalyRule
 from filtrun.arrays import Array
 from filtrun.cli.renderer import BLANK, Report, TextTable
 from filtrun.erasure.rule import ErasureRule, Overrulings
-from filtrun.jobs.explanation import Change, ExplainedLabel, ExplainedValue, SingleRow, lost_columns
+from filtrun.jobs.explanation import (
+    Change,
+    ExplainedLabel,
+    ExplainedValue,
+    SingleRow,
+    answering_rule,
+    lost_columns,
+    windowed_model_of,
+)
 from filtrun.models.label_predictor import ScorePredictor
 from filtrun.models.predictor import Predictor
 from filtrun.models.results import Breakdown, Explanation
@@ -36,10 +45,10 @@ _ID_LENGTH = 80
 def label_report(model: ScorePredictor, row: SingleRow, found: ExplainedLabel) -> Report:
     """A classifier's answer, its reasons, and the smallest change found."""
     duel = found.duel
-    label = clipped(duel.label[0])
-    rival = clipped(duel.rival[0])
+    label = _class_name(model, duel.label[0])
+    rival = _class_name(model, duel.rival[0])
     threat = model.threat_
-    yield from _heading(row)
+    yield from _heading(model, row)
     yield f"Label: {label}"
     yield f"Runner-up: {rival}, behind by {amount(duel.margin[0])}"
     yield f"Radius: {threat.describe(found.radius)}. {_promise(found, threat)}"
@@ -75,7 +84,7 @@ def value_report(model: ValuePredictor, row: SingleRow, found: ExplainedValue) -
     promise = f"No change to {threat.describe()} can take the value out of it."
     if not threat.budget:
         promise = "The model's budget is 0, so it allows for no change."
-    yield from _heading(row)
+    yield from _heading(model, row)
     yield f"Value: {amount(found.band.value[0], digits)}"
     yield f"Band: {band}. {promise} It bounds the prediction, and not the true value."
     if found.overruling is not None:
@@ -95,19 +104,25 @@ def value_report(model: ValuePredictor, row: SingleRow, found: ExplainedValue) -
         yield from _worst_change(model, row, found, digits)
 
 
-def _heading(row: SingleRow) -> Report:
+def _heading(model: Predictor, row: SingleRow) -> Report:
     yield f"Row {row.number} of {row.source}, counted from 0"
     for name, text in list(row.others.items())[:_OTHER_CELLS_SHOWN]:
         yield f"  {clipped(name)}: {clipped(text, _ID_LENGTH)}"
     if (rest := len(row.others) - _OTHER_CELLS_SHOWN) > 0:
         yield f"  and {rest:,} more that the model does not take"
+    if (windowed := windowed_model_of(model)) is not None:
+        rows = windowed.windowing_.length + windowed.smooth_ - 1
+        yield f"The answer rests on the last {counted(rows, 'row')}. x[-2] is x two rows back."
+        if windowed.smooth_ > 1:
+            yield "It is smoothed, and the evidence is from the newest window that agrees with it."
     yield BLANK
 
 
 def _overruling(model: Predictor, found: Overrulings, said: str) -> Report:
     """What the model under an erasure rule said, and why the rule says otherwise."""
-    assert isinstance(model.rule_, ErasureRule)
-    who = "Your model" if model.rule_.wraps else "The network"
+    rule = answering_rule(model)
+    assert isinstance(rule, ErasureRule)
+    who = "Your model" if rule.wraps else "The network"
     if not found.overruled[0]:
         yield f"{who} says so itself: the rule did not overrule it."
         return
@@ -119,6 +134,12 @@ def _overruling(model: Predictor, found: Overrulings, said: str) -> Report:
         )
     else:
         yield f"No one {_noun(model)} is to blame: erasing any of several would do."
+
+
+def _class_name(model: Predictor, label: object) -> str:
+    if isinstance(answering_rule(model), AnomalyRule):
+        return f"{label} ({'normal' if label == 1 else 'alarm'})"
+    return clipped(label)
 
 
 def _noun(model: Predictor) -> str:
@@ -183,7 +204,7 @@ def _evidence(
             lines.append([f"{len(rest):,} more", signed(evidence[rest].sum()), ""])
         yield TextTable([title, "Evidence", "Reading"], lines, figures=[1])
     yield BLANK
-    if isinstance(model.rule_, ErasureRule):
+    if isinstance(answering_rule(model), ErasureRule):
         aside = f" A {_noun(model)} that is to blame is given none." if cut.any() else ""
         yield (
             f"The evidence is an additive fit to the answers with {units.noun} erased. The model "
@@ -196,7 +217,7 @@ def _evidence(
 
 
 def _base_of_duel(model: ScorePredictor) -> str:
-    is_fitted = isinstance(model.rule_, ErasureRule)
+    is_fitted = isinstance(answering_rule(model), ErasureRule)
     parts = [
         f"what that fit gives to no one {_noun(model)}" if is_fitted else "the model's constant"
     ]
@@ -223,7 +244,7 @@ def _smallest_change(model: ScorePredictor, row: SingleRow, found: ExplainedLabe
         return
     yield (
         f"Smallest change found{within}: {_counted_units(change.units, threat)}. With these "
-        f"readings the label is {clipped(change.answer)}."
+        f"readings the label is {_class_name(model, change.answer)}."
     )
     yield from _changed_cells(model, row, change)
     if change.units == found.radius + 1:
@@ -294,7 +315,7 @@ def _unit_reading(model: Predictor, row: SingleRow, unit: int) -> str:
     if row.schema.labels[columns[0]] == model.units_.names[unit] and len(columns) == 1:
         return _reading(row, columns[0])
     read = columns[model.columns_read_[columns]]
-    return _readings(row, read)
+    return _readings(row, read if windowed_model_of(model) is None else read[::-1])
 
 
 def _readings(row: SingleRow, columns: Array) -> str:

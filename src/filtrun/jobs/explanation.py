@@ -29,7 +29,7 @@ from filtrun.models.label_predictor import LabelPredictor
 from filtrun.models.predictor import Predictor
 from filtrun.models.proposals import mildest_proposal
 from filtrun.models.results import Band, Breakdown, Explanation
-from filtrun.models.rule import FAR_REACH
+from filtrun.models.rule import FAR_REACH, Rule
 from filtrun.models.value_predictor import ValuePredictor
 from filtrun.phrases import counted
 from filtrun.threat.enforcement import Changes, differ
@@ -280,8 +280,22 @@ def explain_value(model: ValuePredictor, row: SingleRow) -> ExplainedValue:
     )
 
 
-def _overruling(model: Predictor, row: SingleRow) -> Overrulings | None:
-    return overrulings(model, row.table) if isinstance(model.rule_, ErasureRule) else None
+def windowed_model_of(model: Predictor) -> WindowedPredictor | None:
+    """The windowed model behind one that `read_span` gave, or None for any other."""
+    return getattr(model.rule_, "model", None)
+
+
+def answering_rule(model: Predictor) -> Rule:
+    """The rule that reads the features, even of a model that `read_span` gave."""
+    return (windowed_model_of(model) or model).rule_
+
+
+def _overruling(model: Any, row: SingleRow) -> Overrulings | None:
+    if not isinstance(answering_rule(model), ErasureRule):
+        return None
+    if (windowed := windowed_model_of(model)) is None:
+        return overrulings(model, row.table)
+    return windowed.overrulings(model.rule_.telling_windows(row.encoded[None]))
 
 
 def lost_columns(model: Predictor, row: SingleRow) -> Array:

@@ -122,8 +122,8 @@ class Spans:
         return cells.reshape(len(cells), self.steps, -1).transpose(0, 2, 1)
 
 
-class _SpanRule(Rule):
-    """Answers each span with what its model says of the span's last row."""
+class SpanRule(Rule):
+    """Answers each span with what a windowed `model` says of the span's last row."""
 
     model: WindowedPredictor
     spans: Spans
@@ -141,15 +141,23 @@ class _SpanRule(Rule):
     def columns_read(self) -> Array:
         return np.tile(self.model.columns_read_, self.spans.steps)
 
-    def _windows(self, X: Array, count: int | None = None) -> Windows:
-        return self.spans.windows(X, count or self.model.smooth_, self.model.windowing_)
+    def telling_windows(self, X: Array) -> Windows:
+        """Of each span, the newest window whose own answer is the smoothed one."""
+        windows = self._windows(X)
+        count = self.model.smooth_
+        own = self.model.estimator_.predict(windows).reshape(len(X), count)
+        agrees = own == self._last(self.model.predict(windows))[0][:, None]
+        return windows.take(np.arange(1, len(X) + 1) * count - 1 - agrees[:, ::-1].argmax(axis=1))
+
+    def _windows(self, X: Array) -> Windows:
+        return self.spans.windows(X, self.model.smooth_, self.model.windowing_)
 
     def _last(self, *answers: Array) -> Any:
         """Of the answers for all windows, those for each span's last."""
         return tuple(each[self.model.smooth_ - 1 :: self.model.smooth_] for each in answers)
 
 
-class _LabelRule(_SpanRule, ClassifierRule):
+class _LabelRule(SpanRule, ClassifierRule):
     def labels(self, X: Array) -> Array:
         return self._indices(*self._last(self.model.predict(self._windows(X))))
 
@@ -159,7 +167,7 @@ class _LabelRule(_SpanRule, ClassifierRule):
         return Verdicts(self._indices(label), radius, lost)
 
     def evidence(self, X: Array) -> Duel:
-        why = self.model.explain(self._windows(X, 1))
+        why = self.model.explain(self.telling_windows(X))
         label, rival = map(self._indices, (why.label, why.rival))
         return Duel(label, rival, why.margin, why.base, why.evidence, why.cut)
 
@@ -176,7 +184,7 @@ class _ScoreRule(_LabelRule, ScoreRule):
         return self._last(band.value, band.low, band.high)
 
 
-class _ValueRule(_SpanRule, RegressorRule):
+class _ValueRule(SpanRule, RegressorRule):
     def values(self, X: Array) -> Array:
         return self._last(self.model.predict(self._windows(X)))[0]
 
@@ -185,7 +193,7 @@ class _ValueRule(_SpanRule, RegressorRule):
         return self._last(band.value, band.low, band.high)
 
     def evidence(self, X: Array) -> tuple[Array, Array]:
-        why = self.model.explain(self._windows(X, 1))
+        why = self.model.explain(self.telling_windows(X))
         return why.evidence, why.cut
 
 
