@@ -158,7 +158,6 @@ def restore(description: Description, tensors: Mapping[str, Array]) -> Answerer:
     else:
         model = _restore_classifier(description, tensors, schema, threat)
     model._set_schema(schema)
-    model.threat_ = threat
     model.n_jobs = settings_of(description).get("n_jobs")
     model.file_form_ = description["file_form"] and FileForm.from_json(description["file_form"])
     model.provenance_ = Provenance.from_json(description.get("provenance", {}))
@@ -183,6 +182,7 @@ def _restore_regressor(
     _require(not threat.one_way and threat.protect is None, "directions")
     rule_type = kind_in(description).rule
     model = ValuePredictor()
+    model.threat_ = threat
     model.rule_ = rule_type(arrays_under("rule.", tensors), schema, threat)
     return model
 
@@ -196,6 +196,7 @@ def _restore_classifier(
     threshold = float(description["threshold"])
     arrays = arrays_under("rule.", tensors)
     model = ScorePredictor()
+    model.threat_ = threat
     model.rule_ = rule_type(arrays, schema, threat, len(classes), threshold)
     model.classes_ = classes
     model.temperature_ = description["temperature"]

@@ -109,6 +109,12 @@ def kind_of(model: Any) -> Kind | None:
     return next((kind for kind in KINDS if kind.rule_path == path), None)
 
 
+def is_detector(model: Any) -> bool:
+    """Whether a fitted model is an anomaly detector."""
+    kind = kind_of(model)
+    return kind is not None and kind.task == "detect"
+
+
 def name_of(model: Any) -> str:
     """What `--model` calls a fitted model, or else the name of its class."""
     kind = kind_of(model)

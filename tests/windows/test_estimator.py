@@ -343,7 +343,7 @@ def test_a_sweep_of_overlapping_windows_finds_nothing_in_noise():
     model = Windowed(FilTrunRegressor(), LENGTH)
     curve = filtrun.sweep(model, frame, plant()[1] * 1.5, [1], runs="line", splits=1, trees=True)
     assert curve.table["clean"][0] < curve.constant
-    assert curve.threat.describe(1) == "1 of 7 columns"
+    assert curve.threat.describe(1) == "1 of 7 sensors"
 
 
 def test_an_audit_breaks_raw_sensors_in_both_models():
@@ -367,7 +367,7 @@ def test_an_audit_breaks_raw_sensors_in_both_models():
         (
             Windowed(ClippedClassifier(), 601),
             None,
-            "601 rows is longer than the log, which has 600",
+            "longer than the log, which has 600",
         ),
         (Windowed(ClippedClassifier(), 61), np.arange(600) // 60, "the longest run, which has 60"),
         (Windowed(ClippedClassifier(), 10**9), None, "past the limit of 10,000"),

@@ -148,8 +148,6 @@ def audit(
 
     source = whole if given_domain is None else given_domain
     allowed = Domain.of(table, source, reach, rng, own_schema(lead.model))
-    if log is not None:
-        allowed = replace(allowed, channels=log.lead.schema_.width)
     threat = settle_threat(
         lead,
         allowed,
@@ -159,6 +157,9 @@ def audit(
         directions=directions,
         protect=protect,
     )
+    if log is not None:
+        allowed = replace(allowed, channels=log.lead.schema_.width)
+        threat = replace(threat, units=log.spans.units)
     allowed.require_writable(threat)
     levels = settle_budgets(budgets, threat)
     nearest = min(levels[1:], key=lambda budget: abs(budget - threat.budget))

@@ -17,7 +17,7 @@ from filtrun.auditing.sparse_attack import OwnThreat, chosen_directions, our_mod
 from filtrun.data import cells, limits
 from filtrun.data.tables import Table, factorize
 from filtrun.models.estimators import automatic_budget
-from filtrun.models.pipelines import certify_through, steps_of
+from filtrun.models.pipelines import certify, steps_of
 from filtrun.models.results import Band
 from filtrun.phrases import listed
 from filtrun.threat.threat_model import ANY_WAY, Threat, Units
@@ -102,13 +102,13 @@ class AuditedModel:
 
     def radii(self, table: Table, threat: Threat) -> Array:
         """Each row's radius in the audit's units."""
-        own_radius = certify_through(self.model, table.data).radius
+        own_radius = certify(self.model, table.data).radius
         return np.searchsorted(self._costs(threat.units), own_radius, side="right")
 
     def bands(self, table: Table, threat: Threat, budgets: Iterable[int]) -> dict[int, Band]:
         """A regressor's bands at the audit's budgets."""
         costs = [0, *self._costs(threat.units).tolist()]
-        return {k: certify_through(self.model, table.data, budget=costs[k]) for k in budgets}
+        return {k: certify(self.model, table.data, budget=costs[k]) for k in budgets}
 
     def _costs(self, units: Units) -> Array:
         """The most of the model's units that 1, 2, … of the audit's units can span."""

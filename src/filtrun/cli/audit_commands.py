@@ -97,6 +97,11 @@ def audit(
 
     with readable_twice(data) as table:
         rows = _read(lead, table, target, reading, choices, task)
+        if rival is not None and rows.windows is not None:
+            raise ValueError(
+                "--against is for a model of rows, and this one reads windows. Compare it with "
+                "--baseline TRAIN, or in Python with audit(model, log, y, baseline=yours)."
+            )
         if rival is not None and rows.file is None:
             rows = with_file_cells(rows, lead, table, reading)
     domain = None

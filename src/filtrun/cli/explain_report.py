@@ -315,7 +315,13 @@ def _unit_reading(model: Predictor, row: SingleRow, unit: int) -> str:
     if row.schema.labels[columns[0]] == model.units_.names[unit] and len(columns) == 1:
         return _reading(row, columns[0])
     read = columns[model.columns_read_[columns]]
-    return _readings(row, read if windowed_model_of(model) is None else read[::-1])
+    if (windowed := windowed_model_of(model)) is None:
+        return _readings(row, read)
+    channels = windowed.schema_.width
+    if (columns % channels != columns[0] % channels).any():
+        return _readings(row, read[::-1])
+    latest = ", ".join(_reading(row, j) for j in columns[-_READINGS_SHOWN:].tolist())
+    return f"..., {latest}" if len(columns) > _READINGS_SHOWN else latest
 
 
 def _readings(row: SingleRow, columns: Array) -> str:

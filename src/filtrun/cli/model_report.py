@@ -97,7 +97,7 @@ def _threat(facts: Facts) -> Report:
         )
     if facts["protect"] is not None:
         yield f"Protected class: {clipped(facts['protect'])}"
-    if facts["unit"] == "groups":
+    if len(facts["units"]) < sum(not column["trusted"] for column in columns):
         yield from _groups(facts)
     yield from _titled_list("Trusted", [column["name"] for column in columns if column["trusted"]])
     for title, way in (("Can only rise", "up"), ("Can only fall", "down")):
@@ -343,6 +343,7 @@ def _detections(figures: Figures, kind: str, threat: Threat) -> Report:
 
 
 def _alarms(figures: Figures, threat: Threat) -> Report:
+    labels: list[Any] = [*figures.labels] or [None]
     columns = {
         "Alarm": "alarm",
         "Check a sensor": "check",
@@ -355,7 +356,7 @@ def _alarms(figures: Figures, threat: Threat) -> Report:
             f"{figures.get('rows', label):,}",
             *(_percent(figures.get(name, label)) for name in columns.values()),
         ]
-        for label in figures.labels or [None]
+        for label in labels
     ]
     yield BLANK
     yield TextTable(["", "Rows", *columns], lines)

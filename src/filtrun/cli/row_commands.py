@@ -51,23 +51,26 @@ def predict(
     The output is CSV: the columns that are not features, then label and radius. No change to as
     many of a row's cells (or groups) as its radius can move its label. A regressor writes value,
     low and high: no change within its budget can take the value past those bounds. With --wrap,
-    model_said and to_blame follow, in the rows where the rule overrules your model.
+    model_said and to_blame follow, in the rows where the rule overrules your model. A detector's
+    label is -1 for an alarm, and status and suspects follow: normal, check sensor, or alarm.
 
     On a pipe, each line is answered as it comes. The rows before a malformed one are always
     written: to OUT or, if that file exists, to one beside it with .partial in its name.
     """
     from filtrun.files.sources import MalformedRow
     from filtrun.files.writing import check_output
-    from filtrun.jobs.prediction import predict_file
-    from filtrun.models.value_predictor import ValuePredictor
+    from filtrun.jobs.prediction import STATUSES, predict_file
+    from filtrun.registry import is_detector
 
     check_output(output, model, data)
     fitted = options.open_model(model, wrap, output)
     to_file = output is not None and str(output) != "-"
-    is_regressor = isinstance(fitted, ValuePredictor)
+    is_regressor = not hasattr(fitted, "classes_")
     if is_regressor and (probabilities or suspects):
         option = "--probabilities" if probabilities else "--suspects"
         raise ValueError(f"{option} is for classifiers, and {model} is a regressor. Drop it.")
+    if probabilities and is_detector(fitted):
+        raise ValueError(f"{model} is an anomaly detector, which has no probabilities. Drop them.")
     asked = {"probabilities": probabilities, "suspects": suspects, "keep_going": keep_going}
     try:
         with progress_bar("Predicting", shown=to_file or not sys.stdout.isatty()) as update:
@@ -89,6 +92,9 @@ def predict(
             f"{counted(done.with_lost_cells, 'row')} had lost cells, which count against the "
             f"radius. That left {done.without_guarantee:,} without a guarantee (radius 0)."
         )
+    if done.statuses:
+        counts = ", ".join(f"{status} {done.statuses[status]:,}" for status in STATUSES)
+        note(f"Rows by status: {counts}.")
     if done.overruled is not None:
         note(f"The rule overruled {wrap} in {done.overruled:,} of {counted(done.rows, 'row')}.")
     if to_file:
@@ -126,13 +132,17 @@ def explain(
     """
     from filtrun.cli.explain_report import label_report, value_report
     from filtrun.files.writing import check_output
-    from filtrun.jobs.explanation import explain_label, explain_value, read_row
+    from filtrun.jobs.explanation import explain_label, explain_value, read_row, read_span
     from filtrun.models.value_predictor import ValuePredictor
+    from filtrun.windows.predictor import WindowedPredictor
 
     check_output(None, model, data)
     fitted = options.open_model(model, wrap)
     with progress_bar("Reading"):
-        found = read_row(fitted, data, row, reading)
+        if isinstance(fitted, WindowedPredictor):
+            fitted, found = read_span(fitted, data, row, reading)
+        else:
+            found = read_row(fitted, data, row, reading)
     with progress_bar("Explaining"), redirect_stdout(sys.stderr):
         if isinstance(fitted, ValuePredictor):
             report = value_report(fitted, found, explain_value(fitted, found))
@@ -170,12 +180,19 @@ def attack(
     from filtrun.files.writing import check_output
     from filtrun.jobs.prediction import attack_file
     from filtrun.models.value_predictor import ValuePredictor
+    from filtrun.windows.predictor import WindowedPredictor
 
     if as_json and str(output) == "-":
         raise ValueError("--json needs standard output for itself. Give -o the name of a file.")
     check_output(output, model, data)
     to_file = str(output) != "-"
     classifier = options.open_model(model, wrap, output)
+    if isinstance(classifier, WindowedPredictor):
+        raise ValueError(
+            f"{model} reads windows, which share their readings, so no one file can hold an attack "
+            "on each. `filtrun audit` attacks every window, `filtrun explain` shows one, and in "
+            "Python its `attack` gives the changed readings."
+        )
     if isinstance(classifier, ValuePredictor):
         raise ValueError(
             f"{model} is a regressor, which has no label to move. `filtrun audit` attacks it and "

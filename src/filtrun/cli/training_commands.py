@@ -89,8 +89,9 @@ def fit(
             detector = fit_to_normal_rows(table, test, reading, **settings)
             model, report = detector.model, detector_report(detector, table)
         else:
-            how = {"trees": training.with_trees, "progress": update, "budget": "auto"}
-            done = select_and_fit(table, training.kind, test, reading, **how | settings)
+            settings |= {"trees": training.with_trees, "progress": update}
+            settings.setdefault("budget", "auto")
+            done = select_and_fit(table, training.kind, test, reading, **settings)
             model, report = done.choice.model, fit_report(done, table, training)
     save(model, output)
     render([*report, f"Wrote {output}."])
@@ -175,8 +176,8 @@ def _read_table(
     try:
         with progress_bar("Reading"), redirect_stdout(sys.stderr):
             if training.wrap is None or target is None:
-                log = {"is_log": training.window is not None, "run": training.run}
-                table = read_training(data, target, reading, normal=training.normal, **how | log)
+                how |= {"is_log": training.window is not None, "run": training.run}
+                table = read_training(data, target, reading, normal=training.normal, **how)
             else:
                 from filtrun.jobs.own_model import import_model
                 from filtrun.jobs.own_table import read_to_wrap

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,8 @@ from filtrun.data.tables import factorize, factorize_text
 from filtrun.files.columns import Notation, unfit_numbers, unfit_text
 from filtrun.files.sources import folded, locate
 from filtrun.files.targets import loosely
+from filtrun.windows.features import Windows
+from filtrun.windows.predictor import WindowedPredictor
 from filtrun.windows.runs import Runs
 
 # What a column of subjects, machines or recordings is usually called.
@@ -33,11 +36,38 @@ def runs_of(text: pl.Series) -> Runs:
     return Runs.numbered(of_spelling[index], names)
 
 
-def runs_in(others: pl.DataFrame, column: str | None, source: str) -> Runs | None:
-    """The runs of a model's log, from the columns that are no features. None if it lacks them."""
-    if column is None or folded(column) not in map(folded, others.columns):
-        return None
-    return runs_of(others.to_series(locate([column], others.columns, source)[0]))
+class LogReader:
+    """Makes a windowed model's windows of one batch of a file after another.
+
+    Attributes
+    ----------
+    remarks : list of str
+        What the user should be told of the runs.
+    """
+
+    def __init__(self, model: WindowedPredictor, source: str) -> None:
+        self._column = model.run_column_
+        self._stream = model.stream()
+        self._source = source
+        self._is_first = True
+        self.remarks: list[str] = []
+
+    def windows(self, X: Any, others: pl.DataFrame) -> Windows:
+        """The windows of the next rows. `others` has the columns that are no channels."""
+        return self._stream.advance(X, self.runs(others))
+
+    def runs(self, others: pl.DataFrame) -> Runs:
+        """The runs of the next rows. The first are checked to be in time order."""
+        runs = Runs()
+        column = self._column
+        if column is not None and folded(column) in map(folded, others.columns):
+            runs = runs_of(others.to_series(locate([column], others.columns, self._source)[0]))
+        elif column is not None and self._is_first:
+            self.remarks.append(f"There is no column {column!r}, so all rows are taken as one run.")
+        if self._is_first:
+            require_time_order(others.get_columns(), runs, self._source)
+        self._is_first = False
+        return runs
 
 
 def require_time_order(others: Sequence[pl.Series], runs: Runs, source: str) -> None:

@@ -25,6 +25,7 @@ from filtrun.data.tables import ArrayTable, Distinct, Edit, as_table, factorize_
 from filtrun.files import json_lines
 from filtrun.files.columns import Notation, without_codes, without_words
 from filtrun.files.delimited import open_delimited
+from filtrun.files.logs import LogReader
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.sources import (
     PAUSE,
@@ -41,6 +42,7 @@ from filtrun.files.sources import (
     without_padding,
 )
 from filtrun.files.targets import (
+    alarm_labels,
     far_target,
     known_labels,
     locate_target,
@@ -49,9 +51,11 @@ from filtrun.files.targets import (
 )
 from filtrun.files.text import TextBuffer, buffered, is_pipe
 from filtrun.files.writing import defused
-from filtrun.models.label_predictor import LabelPredictor
 from filtrun.models.predictor import Predictor
 from filtrun.phrases import clipped, counted, listed
+from filtrun.registry import is_detector
+from filtrun.windows.features import Windows
+from filtrun.windows.predictor import WindowedPredictor
 
 _DELIMITED = {".csv", ".tsv"}
 _PARQUET = {".parquet", ".pq", ".parq"}
@@ -73,10 +77,13 @@ class Rows:
     labels: Array | None = None  # in the type of the model's classes, or a regressor's targets
     remarks: tuple[str, ...] = ()  # what the user should be told of the reading
     file_rows: Array | None = None  # with labels, each row's number among all those of the file
+    windows: Windows | None = None  # for a windowed model, those of all the file's rows
 
     @property
     def X(self) -> Any:
         """The features as the model takes them: an array, if it was fitted on one."""
+        if self.windows is not None:
+            return self.windows if self.file_rows is None else self.windows.take(self.file_rows)
         return self.features if self.named else self.features.to_numpy()
 
 
@@ -476,35 +483,65 @@ def read_rows(
     if not features.height:
         raise ValueError(f"{reader.name} has no rows.")
     rows = Rows(features, others, model.schema_.names is not None, remarks=tuple(reader.remarks))
+    if isinstance(model, WindowedPredictor):
+        log = LogReader(model, reader.name)
+        windows = log.windows(rows.X, others)
+        rows = replace(rows, windows=windows, remarks=(*rows.remarks, *log.remarks))
     if not labelled:
         return rows
     if target is None and model.file_form_:
         target = model.file_form_.target
-    if target is None:
+    if not target and not is_detector(model):
         raise ValueError("The model does not know the name of its target. Give it: --target COL.")
     return _labelled(rows, target, model, reader)
 
 
-def _labelled(rows: Rows, target: str, model: Predictor, reader: ModelReader) -> Rows:
-    """The rows that have a label."""
-    text = rows.others.to_series(locate_target(target, rows.others.columns, reader.name))
+def _labelled(rows: Rows, target: str | None, model: Any, reader: ModelReader) -> Rows:
+    """The rows that have a label, and a full window if the model reads those."""
+    remarks = list(rows.remarks)
+    if target:
+        text = rows.others.to_series(locate_target(target, rows.others.columns, reader.name))
+        present, labels, notes = _labels_in(text, model, reader)
+        remarks += notes
+    else:
+        present, labels = np.ones(len(rows.features), bool), np.ones(len(rows.features), int)
+        remarks.append("Every row is taken to be normal. --target names a column of labels.")
+    if rows.windows is not None:
+        labels = labels[rows.windows.is_full[present]]
+        present = present & rows.windows.is_full
+        if not present.any():
+            raise ValueError(f"No labelled row of {reader.name} has a full window behind it.")
+    return replace(
+        rows,
+        features=rows.features.filter(present),
+        others=rows.others.filter(present) if rows.others.width else rows.others,
+        labels=labels,
+        remarks=tuple(remarks),
+        file_rows=np.flatnonzero(present),
+    )
+
+
+def _labels_in(text: pl.Series, model: Any, reader: ModelReader) -> tuple[Array, Array, list[str]]:
+    """The mask of the cells that have a label, those labels, and remarks on the rest."""
     codes = model.schema_.missing
     unknown = []
-    remarks = list(rows.remarks)
-    if isinstance(model, LabelPredictor):
+    remarks = []
+    if is_detector(model):
+        normal = model.file_form_ and model.file_form_.normal
+        present, labels = alarm_labels(without_codes(text, codes, reader.notation), normal)
+    elif hasattr(model, "classes_"):
         uncoded = without_codes(text, codes, reader.notation)
         present, labels = known_labels(uncoded, model.classes_, reader.name)
         unknown = sorted(set(labels.tolist()).difference(model.classes_.tolist()))
     else:
-        present, labels = target_numbers(text, target, codes, reader.notation)
+        present, labels = target_numbers(text, text.name, codes, reader.notation)
         remarks += far_target(labels)
     if not present.all():
         remarks.append(f"Rows without a label, skipped: {np.sum(~present):,}.")
         remarks += skipped_targets(text, present)
     if unknown:
         remarks.append(f"Labels that the model does not know count as wrong: {listed(unknown)}.")
-    kept = Rows(rows.features.filter(present), rows.others.filter(present), rows.named)
-    return replace(kept, labels=labels, remarks=tuple(remarks), file_rows=np.flatnonzero(present))
+    return present, labels, remarks
 
 
 def by_column(counts: Counter[str]) -> str:

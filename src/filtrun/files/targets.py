@@ -132,6 +132,29 @@ def known_labels(text: pl.Series, classes: Array, source: str) -> tuple[Array, A
     return present, np.array(list(found.values()), None if numeric else object)[index[present]]
 
 
+def alarm_labels(text: pl.Series, normal: str | None) -> tuple[Array, Array]:
+    """The mask of the rows that have a label, and 1 for each that is normal or −1 for the rest.
+
+    `normal` is the label of a detector's training rows, if they had one. 0 and 1 alone do not say
+    which is normal.
+    """
+    index, typed = factorize(text.fill_null("").str.strip_chars().to_list())
+    meanings = [loosely(label) if label.lower() not in _NO_LABEL else None for label in typed]
+    if normal is not None:
+        quiet = loosely(normal)
+    elif "normal" in meanings or {-1.0} <= set(meanings) <= {1.0, -1.0, None}:
+        quiet = "normal" if "normal" in meanings else 1.0
+    else:
+        raise ValueError(
+            f"Column {text.name!r} has the labels {listed(typed)}, and the detector does not know "
+            "which is normal. Spell that one 'normal', or give --target to filtrun fit --normal."
+        )
+    labels = np.array([0 if each is None else 1 if each == quiet else -1 for each in meanings])[
+        index
+    ]
+    return labels != 0, labels[labels != 0]
+
+
 def loosely(label: str) -> cells.Meaning:
     """What two spellings of one label have in common."""
     meaning = cells.meaning(label)

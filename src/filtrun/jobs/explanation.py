@@ -21,7 +21,7 @@ from filtrun.data.schema import Schema
 from filtrun.data.tables import as_table
 from filtrun.erasure.rule import ErasureRule, Overrulings, overrulings
 from filtrun.files.columns import Notation, without_words
-from filtrun.files.logs import runs_in
+from filtrun.files.logs import LogReader
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.reading import Batch, DecodedTable, ModelReader
 from filtrun.files.sources import stacked
@@ -34,7 +34,7 @@ from filtrun.models.value_predictor import ValuePredictor
 from filtrun.phrases import counted
 from filtrun.threat.enforcement import Changes, differ
 from filtrun.windows.predictor import WindowedPredictor
-from filtrun.windows.runs import History, Runs
+from filtrun.windows.runs import History
 
 # New text for some cells, by column. None empties a cell.
 Typed = Mapping[int, str | None]
@@ -205,8 +205,9 @@ def read_span(
     spans = Spans(model.windowing_, model.smooth_, stride=1)
     history = History(spans.steps, most_runs=sys.maxsize)
     reader = ModelReader(model, data, options, read_ahead=False)
+    log = LogReader(model, str(data))
     for batch, place in _batches_up_to(reader, number):
-        runs = runs_in(batch.others, model.run_column_, reader.name) or Runs()
+        runs = log.runs(batch.others)
         trails = history.extend(model.schema_.sample(batch.table, slice(None)), runs)
         row = None if place is None else _single_row(reader, batch, place, number, model.schema_)
     assert row is not None

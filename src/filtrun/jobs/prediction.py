@@ -13,6 +13,7 @@ from filtrun.arrays import Array
 from filtrun.data.batching import one_ahead
 from filtrun.data.tables import Table, as_table
 from filtrun.erasure.rule import ErasureRule, overrulings
+from filtrun.files.logs import LogReader
 from filtrun.files.read_options import Place, ReadOptions
 from filtrun.files.reading import Batch, ModelReader, Rows
 from filtrun.files.sources import distinct_names, folded
@@ -22,9 +23,12 @@ from filtrun.models.predictor import Predictor
 from filtrun.models.results import Band, Certificate
 from filtrun.models.value_predictor import ValuePredictor
 from filtrun.progress import Progress, silent
+from filtrun.registry import is_detector
 from filtrun.threat.enforcement import Attack
 from filtrun.threat.threat_model import Threat
+from filtrun.windows.predictor import WindowedPredictor, unwindowed
 
+STATUSES = ("normal", "check sensor", "alarm")
 _ANSWERS = ("label_before", "label_after", "changed")
 # A slow model gets up to so many rows at a time, so that progress shows and Ctrl-C is heard. One
 # that takes threads needs more, to fill them.
@@ -57,6 +61,8 @@ class Predicted:
         For each unit that was flagged, the number of rows in which it was.
     tops : Counter
         For each unit, the number of rows in which it had the highest score, flagged or not.
+    statuses : Counter
+        For a detector, the number of rows with each of `STATUSES`.
     remarks : list of str
         What the user should be told of the reading.
     """
@@ -70,11 +76,12 @@ class Predicted:
     with_suspects: int = 0
     flags: Counter[str] = field(default_factory=Counter)
     tops: Counter[str] = field(default_factory=Counter)
+    statuses: Counter[str] = field(default_factory=Counter)
     remarks: list[str] = field(default_factory=list)
 
 
 def predict_file(
-    model: ScorePredictor | ValuePredictor,
+    model: Any,
     data: Place,
     output: Place | None,
     options: ReadOptions | None = None,
@@ -90,9 +97,10 @@ def predict_file(
 
     Parameters
     ----------
-    model : ScorePredictor or ValuePredictor
+    model : Predictor
         A classifier, which answers with label and radius, or a regressor: value, low and high.
         One that wraps a model adds model_said and to_blame, in the rows where it overrules that.
+        A detector adds status and suspects.
     data, output : str or path
         The table to read and the file to write. "-" is standard input or output.
     options : ReadOptions, optional
@@ -111,21 +119,29 @@ def predict_file(
     Predicted
     """
     reader = ModelReader(model, data, options, live=True, keep_going=keep_going)
+    log = LogReader(model, str(data)) if isinstance(model, WindowedPredictor) else None
     done = Predicted()
 
     def answered(batch: Batch) -> tuple[pl.DataFrame, float | None]:
         """The output for a batch. One thread calls this, for each batch in turn."""
         done.torn += int(batch.torn.sum())
-        if isinstance(model, ValuePredictor):
-            columns = _band_columns(model, batch)
+        table: Table = batch.table
+        if log is not None and len(table):
+            table = log.windows(table, batch.others)
+        if not hasattr(model, "classes_"):
+            columns = _band_columns(model, table, batch.torn)
         else:
-            columns = _label_columns(model, batch, done)
+            columns = _label_columns(model, table, batch.torn, done)
             if probabilities:
-                columns |= _probability_columns(model, batch.table)
-            if suspects:
-                columns["suspects"] = _suspect_column(model, batch.table, done)
+                columns |= _probability_columns(model, table)
+            if is_detector(model):
+                columns |= _status_columns(
+                    columns["label"], _suspect_column(model, table, done), done
+                )
+            elif suspects:
+                columns["suspects"] = _suspect_column(model, table, done)
         if isinstance(model.rule_, ErasureRule) and model.rule_.wraps:
-            columns |= _overruling_columns(model, batch.table, done)
+            columns |= _overruling_columns(model, table, done)
         return pl.DataFrame(_carried(batch.others, columns) | columns), batch.share
 
     def frames() -> Iterator[pl.DataFrame]:
@@ -136,7 +152,7 @@ def predict_file(
             progress(share, f"{done.rows:,} rows")
 
     write_csv(frames(), output, keep_rows=True, live=reader.live)
-    done.remarks = reader.remarks
+    done.remarks = reader.remarks + (log.remarks if log else [])
     return done
 
 
@@ -262,27 +278,37 @@ def _label_text(model: ScorePredictor, labels: Array) -> pl.Series:
     return names.gather(model.classes_.searchsorted(labels))
 
 
-def _band_columns(model: ValuePredictor, batch: Batch) -> dict[str, pl.Series]:
+def _band_columns(model: ValuePredictor, table: Table, torn: Array) -> dict[str, pl.Series]:
     """The values and their bands. Nothing bounds that of a torn line."""
-    band = model.certify(batch.table) if len(batch.table) else Band(*np.zeros((3, 0)))
+    band = model.certify(table) if len(table) else Band(*np.zeros((3, 0)))
     return {
         "value": pl.Series(band.value),
-        "low": pl.Series(np.where(batch.torn, -np.inf, band.low)),
-        "high": pl.Series(np.where(batch.torn, np.inf, band.high)),
+        "low": pl.Series(np.where(torn, -np.inf, band.low)),
+        "high": pl.Series(np.where(torn, np.inf, band.high)),
     }
 
 
-def _label_columns(model: ScorePredictor, batch: Batch, done: Predicted) -> dict[str, pl.Series]:
+def _label_columns(
+    model: ScorePredictor, table: Table, torn: Array, done: Predicted
+) -> dict[str, pl.Series]:
     """The labels and the radii, which are counted in `done`."""
     no_answers = Certificate(model.classes_[:0], *np.zeros((2, 0), int))
-    found = model.certify(batch.table) if len(batch.table) else no_answers
+    found = model.certify(table) if len(table) else no_answers
     # A torn line has lost even the cells in whose columns a gap is an ordinary value.
-    radius = np.where(batch.torn, 0, found.radius)
-    lost = (found.lost > 0) | batch.torn
+    radius = np.where(torn, 0, found.radius)
+    lost = (found.lost > 0) | torn
     done.certified += int(np.sum(radius >= model.budget_))
     done.with_lost_cells += int(np.sum(lost))
     done.without_guarantee += int(np.sum(lost & (radius == 0)))
     return {"label": _label_text(model, found.label), "radius": pl.Series(radius)}
+
+
+def _status_columns(label: pl.Series, suspects: pl.Series, done: Predicted) -> dict[str, pl.Series]:
+    """What an operator is to make of a detector's rows. They are counted in `done`."""
+    is_alarm = (label == "-1").to_numpy()
+    place = np.where(is_alarm, 2, suspects.is_not_null().to_numpy())
+    done.statuses.update(dict(zip(STATUSES, np.bincount(place).tolist(), strict=False)))
+    return {"status": pl.Series(STATUSES).gather(place), "suspects": suspects}
 
 
 def _probability_columns(model: ScorePredictor, table: Table) -> dict[str, pl.Series]:
@@ -294,19 +320,15 @@ def _probability_columns(model: ScorePredictor, table: Table) -> dict[str, pl.Se
     }
 
 
-def _overruling_columns(
-    model: ScorePredictor | ValuePredictor, table: Table, done: Predicted
-) -> dict[str, pl.Series]:
+def _overruling_columns(model: Any, table: Table, done: Predicted) -> dict[str, pl.Series]:
     """Where the rule overruled the model, what that said and why. They are counted in `done`."""
     done.overruled = done.overruled or 0
     if not len(table):
         return dict.fromkeys(("model_said", "to_blame"), pl.Series(dtype=pl.String))
-    found = overrulings(model, table)
+    found = overrulings(unwindowed(model), table)
     done.overruled += int(found.overruled.sum())
     said = (
-        pl.Series(found.said)
-        if isinstance(model, ValuePredictor)
-        else _label_text(model, found.said)
+        pl.Series(found.said) if not hasattr(model, "classes_") else _label_text(model, found.said)
     )
     blamed = ["; ".join(compress(found.units, row)) or None for row in found.blamed.tolist()]
     return {

@@ -14,7 +14,6 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
-from sklearn.utils.validation import check_is_fitted
 
 from filtrun.data.tables import is_frame
 from filtrun.models.estimators import CertifiedModel
@@ -104,7 +103,7 @@ def certify(pipeline: Any, X: Any, **options: Any) -> Any:
     *steps, last = steps_of(pipeline)
     if not isinstance(last, CertifiedModel):
         raise TypeError(why_no_certificates(last))
-    check_is_fitted(last)
+    last._require_fitted()
     if last.threat_.one_way and (step := reordering_step(steps)) is not None:
         fault = "can turn a rise into a fall, which a model with directions does not allow for"
         raise ValueError(f"{_no_certificate(step, fault)} {_RAW_COLUMNS}")

@@ -38,6 +38,19 @@ _SELDOM = 2e-4
 _RANGE_AND_LEVEL = ("range", "last")
 
 
+class Sensors(Units):
+    """Units that are channels or groups of them, each with its readings at all times."""
+
+    @classmethod
+    def of(cls, units: Units) -> Self:
+        """The same units, under this name."""
+        return cls(units.of_column, units.names)
+
+    @property
+    def noun(self) -> str:
+        return "sensors"
+
+
 @dataclass(frozen=True, eq=False)
 class Windowing:
     """All that decides a window's features, and what training saw of its channels.

@@ -19,10 +19,11 @@ from filtrun.data.tables import Table, as_table
 from filtrun.erasure.rule import Overrulings, overrulings
 from filtrun.models.predictor import Predictor
 from filtrun.models.results import Band, Certificate
-from filtrun.registry import kind_of
+from filtrun.registry import is_detector
 from filtrun.suspects.detector import Suspects
 from filtrun.threat.threat_model import Threat
 from filtrun.windows.features import (
+    Sensors,
     Windowing,
     Windows,
     checked_length,
@@ -75,10 +76,9 @@ class WindowedPredictor(Predictor):
         self.smooth_ = checked_length(smooth, "smooth")
         self.run_column_ = run_column
         self._set_schema(windowing.schema)
-        threat = Threat.of(windowing.units, estimator.budget_)
+        threat = Threat.of(Sensors.of(windowing.units), estimator.budget_)
         self.threat_ = replace(threat, protect=estimator.threat_.protect)
-        kind = kind_of(estimator)
-        self._is_detector = kind is not None and kind.task == "detect"
+        self._is_detector = is_detector(estimator)
         by_statistic = estimator.columns_read_.reshape(-1, windowing.schema.width)
         self._channels_read: Array = by_statistic.sum(axis=0) > 0
         self._watched = self._channels_read & ~windowing.schema.often_missing

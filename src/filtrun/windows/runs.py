@@ -8,7 +8,7 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data.cells import is_gap
-from filtrun.data.tables import factorize, is_frame
+from filtrun.data.tables import are_dicts, factorize, is_frame
 
 # The median of several rows is taken of about this many numbers at a time.
 _CELLS_AT_ONCE = 2**18
@@ -159,8 +159,7 @@ def split_column(X: Any, name: str) -> tuple[Any, Any]:
     if name in getattr(X, "column_names", ()):
         return X.drop_columns(name), X[name].to_pylist()
     rows = [X] if isinstance(X, Mapping) else X
-    are_dicts = isinstance(rows, list) and rows and isinstance(rows[0], Mapping)
-    if are_dicts and any(name in row for row in rows):
+    if are_dicts(X) and all(map(are_dicts, rows)) and any(name in row for row in rows):
         rest = [{key: cell for key, cell in row.items() if key != name} for row in rows]
         return rest, [row.get(name) for row in rows]
     return X, None

@@ -21,7 +21,7 @@ from filtrun.models.rule import ClassifierRule, Duel, RegressorRule, Rule, Score
 from filtrun.models.value_predictor import ValuePredictor
 from filtrun.threat.enforcement import Attack, Changes
 from filtrun.threat.threat_model import Threat, Units
-from filtrun.windows.features import Windowing, Windows
+from filtrun.windows.features import Sensors, Windowing, Windows
 from filtrun.windows.predictor import WindowedPredictor
 from filtrun.windows.runs import History, Runs, Trails
 
@@ -73,7 +73,7 @@ class Spans:
     def units(self) -> Units:
         """The sensors, each with all of its readings."""
         sensors = self.windowing.units
-        return Units(np.tile(sensors.of_column, self.steps), sensors.names)
+        return Sensors(np.tile(sensors.of_column, self.steps), sensors.names)
 
     def recent(self, windows: Windows) -> tuple[Trails, Array]:
         """The places of each row's windows, and the mask of the rows that have them all in full."""
