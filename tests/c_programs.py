@@ -65,6 +65,53 @@ class Exported:
         return np.array(found)
 
 
+# For each row of doubles it writes the features and the answer. Rows go to two runs in turn.
+PUSHING = """
+#include <stdio.h>
+#include <string.h>
+#include "model.h"
+
+int main(void)
+{
+    static struct filtrun_state states[2];
+    double cells[FILTRUN_COLUMNS], out[3];
+    memset(states, 0x5a, sizeof states);
+    filtrun_reset(&states[0]);
+    filtrun_reset(&states[1]);
+    for (int run = 0; fread(cells, sizeof cells, 1, stdin); run = 1 - run) {
+        struct filtrun_state *state = &states[run];
+#ifdef FILTRUN_CLASSES
+        int radius;
+        out[0] = filtrun_push(state, cells, &radius);
+        out[1] = radius;
+        out[2] = state->lost;
+#else
+        out[0] = filtrun_push(state, cells, &out[1], &out[2]);
+#endif
+        fwrite(state->features, sizeof state->features, 1, stdout);
+        fwrite(out, sizeof out, 1, stdout);
+    }
+    return 0;
+}
+"""
+
+
+def pushed(model, rows, folder, *flags):
+    """A windowed model's features and answers in C, for rows that go to two runs in turn."""
+    export_c(model, folder / "model.c")
+    (folder / "main.c").write_text(PUSHING)
+    compile_c(*flags, "-c", folder / "model.c", "-o", folder / "model.o")
+    # Linking with unsafe flags would make the program flush tiny numbers to 0.
+    sanitizers = [flag for flag in flags if "sanitize" in flag]
+    compile_c(*sanitizers, folder / "main.c", folder / "model.o", "-o", folder / "main")
+    given = np.ascontiguousarray(rows, float).tobytes()
+    done = subprocess.run(
+        [folder / "main"], input=given, capture_output=True, env={"ASAN_OPTIONS": "detect_leaks=0"}
+    )
+    assert done.returncode == 0, done.stderr.decode()
+    return np.hsplit(np.frombuffer(done.stdout).reshape(len(rows), -1), [-3])
+
+
 def python_answers(rule, rows):
     """What `Exported.answers` must be. A cell that is no category's code is unseen."""
     rows = rows.copy()

@@ -2,10 +2,13 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import filtrun
+from filtrun.cli import model_commands
 from filtrun.cli.app import run
+from filtrun.export.c_files import write_c
 
 SAVED = Path(__file__).parent.parent / "models" / "format2"
 
@@ -24,7 +27,30 @@ def test_export_writes_what_export_c_does_and_the_printed_call_compiles(capsys, 
     filtrun.export_c(filtrun.load(model), "own.c", prefix="pump")
     for suffix in "ch":
         assert Path(f"pump.{suffix}").read_bytes() == Path(f"own.{suffix}").read_bytes()
+    assert "tables take" in text and "--components" not in text and "state" not in text
+    _compile_the_printed_call(text)
 
+
+@pytest.mark.parametrize("kind", [filtrun.EvidenceClassifier, filtrun.EvidenceRegressor])
+def test_a_windowed_model_is_shown_with_its_state_and_large_tables_with_the_way_out(
+    capsys, monkeypatch, kind
+):
+    monkeypatch.setattr(model_commands, "_LARGE_TABLES", 100)
+    y = np.repeat([0, 1], 40)
+    log = np.random.default_rng(0).normal(size=(80, 3)) + 4 * y[:, None]
+    model = filtrun.Windowed(kind(1, n_jobs=1), 2).fit(log, y)
+    filtrun.save(model, "pump.model")
+    assert run(["export", "pump.model", "-o", "pump.c", "--prefix", "pump"]) == 0
+    text = capsys.readouterr().out
+    sizes = write_c(model, "own.c")
+    assert f"tables take {sizes.tables / 1000:.1f} kB" in text
+    assert f"state takes {sizes.state} bytes" in text and "pump_push(&state" in text
+    # A regressor has neither setting.
+    assert ("--components N --bins N" in text) == (kind is filtrun.EvidenceClassifier)
+    _compile_the_printed_call(text)
+
+
+def _compile_the_printed_call(text):
     if shutil.which("cc") is None:
         pytest.skip("There is no C compiler.")
     include, *body = [line for line in text.splitlines() if line.startswith("    ")]

@@ -45,7 +45,7 @@ def test_an_earlier_export_is_replaced_whole_or_not_at_all(model, tmp_path, monk
     def full_disk(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(c_text, "rank_table", full_disk)
+    monkeypatch.setattr(c_text.Writer, "rank_table", full_disk)
     with pytest.raises(OSError, match="No space"):
         export_c(model, tmp_path / "model.c")
     assert contents(tmp_path) == before

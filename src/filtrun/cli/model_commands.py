@@ -5,13 +5,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich import filesize
 
 from filtrun.cli import options
 from filtrun.cli.renderer import BLANK, Report, render
 from filtrun.phrases import counted
 
 if TYPE_CHECKING:
+    from filtrun.export.c_files import Sizes
     from filtrun.models.predictor import Predictor
+
+# Tables of this many bytes are more than the flash of most microcontrollers has room for.
+_LARGE_TABLES = 250_000
 
 
 def inspect(
@@ -51,9 +56,9 @@ def export(
     """Write an evidence model as one C99 file and its header.
 
     The C needs no library and allocates nothing. It gives the labels and radii, or the values and
-    bands, that `filtrun predict` gives.
+    bands, that `filtrun predict` gives. A windowed model takes a log one row at a time.
     """
-    from filtrun.export.c_files import export_c
+    from filtrun.export.c_files import write_c
     from filtrun.files.writing import check_output
     from filtrun.model_files import load_predictor
     from filtrun.registry import name_of
@@ -69,29 +74,44 @@ def export(
             f"{model} has a model of the kind {kind!r}, and only the kind 'evidence' can be "
             "exported. Run filtrun fit with --model evidence, and export that."
         )
-    export_c(fitted, output, prefix=prefix)
-    render(_export_report(fitted, output, header, prefix))
+    sizes = write_c(fitted, output, prefix)
+    render(_export_report(fitted, output, header, prefix, sizes))
 
 
-def _export_report(model: "Predictor", output: Path, header: Path, prefix: str) -> Report:
-    """What was written, with lines of C that answer one row."""
-    from filtrun.models.label_predictor import LabelPredictor
-
+def _export_report(
+    model: "Predictor", output: Path, header: Path, prefix: str, sizes: "Sizes"
+) -> Report:
+    """What was written, with lines of C that answer one row, and the memory that it takes."""
+    is_classifier = hasattr(model, "classes_")
+    is_windowed = sizes.state > 0
     yield f"Wrote {output} and {header}. Compile the first as C, and call it so:"
     yield BLANK
     yield f'    #include "{header.name}"'
     yield BLANK
+    call = f"{prefix}_certify(cells"
+    if is_windowed:
+        call = f"{prefix}_push(&state, cells"
+        yield f"    static struct {prefix}_state state;  /* one for each run */"
+        yield f"    {prefix}_reset(&state);  /* before the run's first row */"
+        yield BLANK
     yield f"    double cells[{prefix.upper()}_COLUMNS];  /* one row, with NAN for a missing cell */"
-    if isinstance(model, LabelPredictor):
+    if is_classifier:
         yield "    int radius;"
-        yield f"    const char *label = {prefix}_class_names[{prefix}_certify(cells, &radius)];"
+        yield f"    const char *label = {prefix}_class_names[{call}, &radius)];"
     else:
         yield "    double low, high;"
-        yield f"    double value = {prefix}_certify(cells, &low, &high);"
+        yield f"    double value = {call}, &low, &high);"
     yield BLANK
-    yield f"The cells are the model's features, in the order of {prefix}_column_names."
+    cells = "the log's raw readings" if is_windowed else "the model's features"
+    yield f"The cells are {cells}, in the order of {prefix}_column_names."
     if categorical := len(model.schema_.categories):
         yield (
             f"The model has {counted(categorical, 'categorical column')}. The cell for a "
             f"category is {prefix}_category(column, text)."
         )
+    yield BLANK
+    yield f"The constant tables take {filesize.decimal(sizes.tables)}."
+    if is_windowed:
+        yield f"Each run's state takes {filesize.decimal(sizes.state)} of RAM."
+    if is_classifier and sizes.tables >= _LARGE_TABLES:
+        yield "To shrink the tables, fit again with filtrun fit --components N --bins N."

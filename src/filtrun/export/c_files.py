@@ -4,17 +4,24 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
 
 from filtrun.atomic import replacing
 from filtrun.evidence.rule import EvidenceRule
-from filtrun.export import c_text
-from filtrun.export.tables import ComponentTables, OrdinalTables, ReadingTables, Spellings
+from filtrun.export.c_text import Writer
+from filtrun.export.tables import (
+    ComponentTables,
+    OrdinalTables,
+    ReadingTables,
+    Spellings,
+    WindowTables,
+)
 from filtrun.models.rule import RegressorRule, Rule
 from filtrun.regression.ordinal_rule import OrdinalRule
+from filtrun.windows.predictor import WindowedPredictor
 
 # Macros have the prefix in capitals, so capitals in it would let two prefixes clash. C and C++
 # reserve the names that begin with an underscore or have two in a row.
@@ -30,15 +37,31 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
+class Sizes(NamedTuple):
+    """The bytes that an exported model takes, apart from its code, on a 64-bit processor.
+
+    Attributes
+    ----------
+    tables : int
+        Its constant tables.
+    state : int
+        What a windowed model remembers of each run. It is 0 for another model.
+    """
+
+    tables: int
+    state: int
+
+
 def export_c(model: Any, path: str | os.PathLike[str], prefix: str = "filtrun") -> None:
     """Write an evidence model as one C99 source file and, beside it, its header.
 
     The C allocates nothing and needs no library. Its labels, radii, values and bands are exactly
-    those of the model's `certify`. The same model always gives the same bytes.
+    those of the model's `certify`. A windowed model gets a struct for each run's state, and a
+    function that answers as `Stream.push` does. The same model always gives the same bytes.
 
     Parameters
     ----------
-    model : EvidenceClassifier or EvidenceRegressor
+    model : EvidenceClassifier or EvidenceRegressor, or a Windowed one
         A fitted model.
     path : str or path
         The source file, whose name ends in ``.c``. The header has that name with ``.h``. Each is
@@ -66,6 +89,11 @@ def export_c(model: Any, path: str | os.PathLike[str], prefix: str = "filtrun") 
     >>> "int level_certify(const double *cells, int *radius);" in header
     True
     """
+    write_c(model, path, prefix)
+
+
+def write_c(model: Any, path: str | os.PathLike[str], prefix: str = "filtrun") -> Sizes:
+    """Do what `export_c` does, and say how large the model is."""
     rule = _exportable_rule(model)
     _require_prefix(prefix)
     source_path = Path(path)
@@ -75,6 +103,9 @@ def export_c(model: Any, path: str | os.PathLike[str], prefix: str = "filtrun") 
         source.writelines(_rendered(f"{values['kind']}.c.jinja", values))
         source.flush()  # A full disk must show before either file is replaced.
         header.writelines(_rendered("header.h.jinja", values))
+    window = values["window"]
+    state = window.state_bytes(len(values.get("class_names", ()))) if window else 0
+    return Sizes(values["c"].size, state)
 
 
 def _exportable_rule(model: Any) -> EvidenceRule | OrdinalRule:
@@ -93,7 +124,7 @@ def _exportable_rule(model: Any) -> EvidenceRule | OrdinalRule:
             "EvidenceClassifier or EvidenceRegressor to the raw columns, which need no scaling, "
             "encoding or filling, or run filtrun fit with --model evidence, and export that."
         )
-    if hasattr(model, "budget"):
+    if hasattr(model, "budget") or isinstance(model, WindowedPredictor):
         raise ValueError(
             "This model is not fitted. Fit EvidenceClassifier or EvidenceRegressor, or run "
             "filtrun fit with --model evidence, and export that."
@@ -146,19 +177,22 @@ def _require_replaceable(path: Path, role: str) -> None:
 
 def _template_values(model: Any, rule: EvidenceRule | OrdinalRule, prefix: str) -> dict[str, Any]:
     reading = ReadingTables(rule)
+    window = WindowTables(model) if isinstance(model, WindowedPredictor) else None
     values = {
-        "c": c_text,
+        "c": Writer(),
         "signature": _SIGNATURE,
         "prefix": prefix,
         "PREFIX": prefix.upper(),
         "column_names": model.schema_.labels,
         "threat": model.threat_,
         "reading": reading,
+        "window": window,
         "missing_codes": np.array(model.schema_.missing.numbers),
         "spellings": Spellings.of(model.schema_),
     }
     if isinstance(rule, OrdinalRule):
-        return values | {"kind": "regressor", "ordinal": OrdinalTables(rule, reading)}
+        ordinal = OrdinalTables(rule, reading, is_windowed=window is not None)
+        return values | {"kind": "regressor", "ordinal": ordinal}
     return values | {
         "kind": "classifier",
         "components": ComponentTables.of(rule, reading),

@@ -1,4 +1,4 @@
-"""Numbers and users' text as C literals, in plain ASCII. The templates know this module as `c`."""
+"""Numbers and users' text as C literals, in plain ASCII."""
 
 import string
 from collections.abc import Iterable, Sequence
@@ -11,6 +11,8 @@ from filtrun.arrays import Array
 _INDENT = "    "
 _LINE_LENGTH = 96
 _WHOLE_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32")
+# The size of a double, and of a pointer.
+_WORD_BYTES = 8
 # C99 promises no longer string literal.
 _LONGEST_LITERAL = 4095
 # An escaped byte takes four characters, so a line of this many is still short.
@@ -33,27 +35,6 @@ def whole_type(least: int, most: int) -> str:
     return next(f"{each.dtype}_t" for each in limits if each.min <= least and most <= each.max)
 
 
-def table(name: str, values: ArrayLike) -> str:
-    """A constant array of whole numbers in their smallest type, row after row.
-
-    Examples
-    --------
-    >>> print(table("sizes", [[1, 2], [3, 400]]))
-    static const uint16_t sizes[4] = {
-        1,2,3,400,
-    };
-    """
-    flat = _not_empty(np.ravel(values))
-    least = int(flat.min())
-    most = int(flat.max())
-    per_line = _LINE_LENGTH // (max(len(str(least)), len(str(most))) + 1)
-    lines = (
-        ",".join(map(str, flat[start : start + per_line].tolist()))
-        for start in range(0, len(flat), per_line)
-    )
-    return _array(f"static const {whole_type(least, most)} {name}[{len(flat)}]", lines)
-
-
 def bits(number: float) -> str:
     """A double's 64 bits, which no compiler can round.
 
@@ -63,27 +44,6 @@ def bits(number: float) -> str:
     '0xc000000000000000'
     """
     return f"{int(np.float64(number).view(np.uint64)):#018x}"
-
-
-def bits_table(name: str, numbers: ArrayLike) -> str:
-    """A constant array of the bits of doubles."""
-    items = [bits(number) for number in _not_empty(np.ravel(numbers)).tolist()]
-    return _array(f"static const uint64_t {name}[{len(items)}]", _lines(items))
-
-
-def rank_table(name: str, numbers: Array) -> str:
-    """A constant array of doubles as C's `rank_of` gives them. NaN is above all others."""
-    # Without its suffix, a hexadecimal literal of 16 or 32 bits is unsigned, even if negated.
-    items = [
-        f"-{bits(-number)}LL" if number < 0 else bits(abs(number))
-        for number in _not_empty(numbers).tolist()
-    ]
-    return _array(f"static const int64_t {name}[{len(items)}]", _lines(items))
-
-
-def text_table(declaration: str, texts: Sequence[str]) -> str:
-    """An array of strings."""
-    return _array(declaration, map(text, texts or [""]))
 
 
 def utf8(words: str) -> bytes:
@@ -107,6 +67,65 @@ def text(words: str) -> str:
     starts = range(0, max(len(escaped), 1), _BYTES_A_LINE)
     pieces = ("".join(escaped[start : start + _BYTES_A_LINE]) for start in starts)
     return line_break.join(f'"{piece}"' for piece in pieces)
+
+
+class Writer:
+    """Writes constant arrays, and adds up their sizes. The templates know one as `c`.
+
+    Attributes
+    ----------
+    size : int
+        The bytes of all its arrays so far, once compiled for a processor with 64-bit pointers.
+    """
+
+    bits = staticmethod(bits)
+
+    def __init__(self) -> None:
+        self.size = 0
+
+    def table(self, name: str, values: ArrayLike) -> str:
+        """A constant array of whole numbers in their smallest type, row after row.
+
+        Examples
+        --------
+        >>> print(Writer().table("sizes", [[1, 2], [3, 400]]))
+        static const uint16_t sizes[4] = {
+            1,2,3,400,
+        };
+        """
+        flat = _not_empty(np.ravel(values))
+        least = int(flat.min())
+        most = int(flat.max())
+        per_line = _LINE_LENGTH // (max(len(str(least)), len(str(most))) + 1)
+        lines = (
+            ",".join(map(str, flat[start : start + per_line].tolist()))
+            for start in range(0, len(flat), per_line)
+        )
+        item_type = whole_type(least, most)
+        self.size += len(flat) * np.dtype(item_type.removesuffix("_t")).itemsize
+        return _array(f"static const {item_type} {name}[{len(flat)}]", lines)
+
+    def bits_table(self, name: str, numbers: ArrayLike) -> str:
+        """A constant array of the bits of doubles."""
+        items = [bits(number) for number in _not_empty(np.ravel(numbers)).tolist()]
+        self.size += len(items) * _WORD_BYTES
+        return _array(f"static const uint64_t {name}[{len(items)}]", _lines(items))
+
+    def rank_table(self, name: str, numbers: Array) -> str:
+        """A constant array of doubles as C's `rank_of` gives them. NaN is above all others."""
+        # Without its suffix, a hexadecimal literal of 16 or 32 bits is unsigned, even if negated.
+        items = [
+            f"-{bits(-number)}LL" if number < 0 else bits(abs(number))
+            for number in _not_empty(numbers).tolist()
+        ]
+        self.size += len(items) * _WORD_BYTES
+        return _array(f"static const int64_t {name}[{len(items)}]", _lines(items))
+
+    def text_table(self, declaration: str, texts: Sequence[str]) -> str:
+        """An array of strings."""
+        # Compilers keep one copy of equal strings, each with its NUL.
+        self.size += len(texts) * _WORD_BYTES + sum(len(utf8(each)) + 1 for each in set(texts))
+        return _array(declaration, map(text, texts or [""]))
 
 
 def _not_empty(flat: Array) -> Array:

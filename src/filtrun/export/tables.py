@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from filtrun.evidence.rule import EvidenceRule
 from filtrun.export.c_text import utf8
 from filtrun.regression.ordinal_rule import LEVEL, OrdinalRule
 from filtrun.threat.threat_model import DOWN, UP
+from filtrun.windows.predictor import WindowedPredictor
 
 # Terms get the same number of edges if that takes at most this many times their own.
 _MOST_PADDING = 1.5
@@ -41,6 +42,12 @@ _BYTE_MAX = np.iinfo(np.uint8).max
 
 # A cutpoint keeps its `budget` largest falls and rises. This many of each fill 2 KB of the stack.
 _MOST_RANKED = 256
+
+_QUARTERS = 4
+# A run's state has this many ints beside its arrays.
+_STATE_COUNTERS = 5
+_INT_BYTES = 4
+_DOUBLE_BYTES = 8
 
 # A number has a key if it has at most this many characters, and its exponent this many digits.
 _LONGEST_NUMBER = 64
@@ -87,6 +94,7 @@ class ReadingTables:
         self.entries = _regrouped(rule.bins.sizes + 1, self.order)
         self.entry_starts = _starts_of(self.sizes + 1)
         self.directions = rule.threat.directions[rule.terms.first[self.order]]
+        self.missing_codes = np.array(rule.schema.missing.numbers)
         self._set_columns(rule)
         self._set_bins(rule)
         self._set_watched(rule)
@@ -246,6 +254,10 @@ class ComponentTables(ABC):
             spans[rivals, p] = in_units
         return spans
 
+    def _with_last_padding(self, by_entry: Array) -> Array:
+        """A flat table in which `width` items can be read from the start of any entry."""
+        return _padded(by_entry.ravel(), by_entry.size + self.width - self.count)
+
     @abstractmethod
     def _span_numbers(self) -> int:
         """How many numbers `_largest_drops` reads for all the components."""
@@ -267,14 +279,15 @@ class _SummedTables(ComponentTables):
         # A term that only fills the last chunk has one entry, which is all zeros.
         sizes = _padded(reading.sizes, self.padded_terms)
         self.entry_starts = _starts_of(sizes + 1)
-        self.by_entry = _padded(_padded(self._levels, self.entry_starts[-1]), self.width, axis=1)
+        by_entry = _padded(self._levels, self.entry_starts[-1])
+        self.by_entry = self._with_last_padding(by_entry)
         depths = sizes.reshape(-1, _LANES).max(axis=1) + 1
         self.chunk_starts = _starts_of(depths)
         chunk = np.repeat(np.arange(len(depths)), depths)
         terms = chunk[:, None] * _LANES + np.arange(_LANES)
         bins = np.arange(len(chunk)) - self.chunk_starts[chunk]
         entries = self.entry_starts[terms] + np.minimum(bins[:, None], sizes[terms])
-        self.by_component = self.by_entry[entries.ravel(), : self.count].T
+        self.by_component = by_entry[entries.ravel()].T
         self.one_way = bool(reading.directions.any())
         directions = _padded(reading.directions, self.padded_terms)
         self.rising_sizes = np.where(directions == UP, sizes, 0)
@@ -303,14 +316,31 @@ class _SaturatingTables(ComponentTables):
 
     def __init__(self, rule: EvidenceRule, reading: ReadingTables) -> None:
         super().__init__(rule, reading)
-        self.levels = _padded(self._levels, self.width, axis=1)
-        self.offsets = _padded(rule.arrays["block_offsets"].T, self.width, axis=1)
+        least = np.minimum.reduceat(self._levels, reading.entry_starts[:-1], dtype=np.int32)
+        above_least = self._levels - np.repeat(least, reading.sizes + 1, axis=0)
+        self._set_points(above_least)
+        offsets = rule.arrays["block_offsets"].T + reading.by_block(least)
+        self.offsets = _padded(offsets, self.width, axis=1)
         self.weights = _padded(rule.arrays["block_weights"].T, self.width, axis=1)
-        lowest, highest = reading.block_ranges(self.levels)
-        self.floors = np.clip(self.offsets + lowest, 0, LEVELS)
-        self.ceilings = np.clip(self.offsets + highest, 0, LEVELS)
+        _, highest = reading.block_ranges(above_least)
+        self.floors = np.clip(self.offsets, 0, LEVELS)
+        self.ceilings = np.clip(self.offsets + _padded(highest, self.width, axis=1), 0, LEVELS)
         self._vote_ranges = self.weights * (self.ceilings - self.floors)
         self.most_drop = 2 * int(self._vote_ranges.max())
+
+    def _set_points(self, points: Array) -> None:
+        """Store each term's low bytes, and then its high bytes unless all of them are 0."""
+        parts = []
+        depths = self._reading.sizes + 1
+        self.high_distances = np.zeros_like(depths)
+        for term, own in enumerate(np.split(points, self._reading.entry_starts[1:-1])):
+            high, low = np.divmod(own, _BYTE_MAX + 1)
+            parts.append(low)
+            if high.any():
+                parts.append(high)
+                self.high_distances[term] = len(own)
+        self.points = self._with_last_padding(np.concatenate(parts))
+        self.entry_starts = _starts_of(depths + self.high_distances)
 
     def _span_numbers(self) -> int:
         return self._vote_ranges.size
@@ -324,7 +354,7 @@ class OrdinalTables:
 
     level = LEVEL
 
-    def __init__(self, rule: OrdinalRule, reading: ReadingTables) -> None:
+    def __init__(self, rule: OrdinalRule, reading: ReadingTables, is_windowed: bool) -> None:
         arrays = rule.arrays
         self.levels = arrays["tables"][reading.entries]
         self.weights = arrays["weights"]
@@ -335,10 +365,70 @@ class OrdinalTables:
         self.foot = float(arrays["foot"][0])
         self.centre, self.scale = arrays["target_scale"].tolist()
         self.ranked = min(rule.threat.budget, reading.changeable)
+        # Each sensor that a window has lost adds to the budget. C has no empty array.
+        self.most_ranked = max(reading.changeable if is_windowed else self.ranked, 1)
         self.cutpoints = len(self.steps)
         self.cutpoints_at_once = self.cutpoints
-        while self.cutpoints_at_once > 1 and self.cutpoints_at_once * self.ranked > _MOST_RANKED:
+        while (
+            self.cutpoints_at_once > 1 and self.cutpoints_at_once * self.most_ranked > _MOST_RANKED
+        ):
             self.cutpoints_at_once //= 2
+
+
+class WindowTables:
+    """What `statistics.c.jinja` and `stream.c.jinja` need. A *channel* is a column of the log."""
+
+    def __init__(self, model: WindowedPredictor) -> None:
+        windowing = model.windowing_
+        rule = model.estimator_.rule_
+        self.length = windowing.length
+        self.smooth = model.smooth_
+        self.statistics = windowing.statistics
+        self.features = windowing.width
+        self.quarter_ends = np.arange(1, _QUARTERS + 1) * self.length // _QUARTERS
+        self.unit_channels = model.units_.members
+        self.unit_starts = model.units_.bounds
+        self.watched_channels = (model.columns_read_ & ~model.schema_.often_missing).astype(int)
+        self.watched_features = rule.watched.astype(int)
+        self.categories = _FeatureCategories.of(rule.schema)
+
+    def state_bytes(self, classes: int) -> int:
+        """The size of the struct in `stream.h.jinja`. A regressor has 0 classes."""
+        channels = len(self.watched_channels)
+        doubles = self.features + channels * self.length
+        ints = _STATE_COUNTERS
+        if classes:
+            ints += 2 * self.smooth + classes
+        else:
+            doubles += 3 * self.smooth
+        return _DOUBLE_BYTES * (doubles + math.ceil((_INT_BYTES * ints + channels) / _DOUBLE_BYTES))
+
+
+class _FeatureCategories(NamedTuple):
+    """The features that a model reads as categories, which are numbers."""
+
+    numbers: Array  # feature after feature, in ascending order
+    codes: Array  # each number's code, or −1 if it has none
+    starts: Array  # where each feature's numbers start, and last the end
+    blanks: Array  # by feature: the code of a gap, or −1 if that is no category
+
+    @classmethod
+    def of(cls, schema: Schema) -> Self:
+        numbers: list[float] = []
+        codes: list[float] = []
+        sizes = np.zeros(schema.width, int)
+        blanks = np.full(schema.width, np.nan)
+        for feature, categories in sorted(schema.categories.items()):
+            # A NaN, which is last and matches no number, keeps the list from being empty.
+            own = np.unique([np.nan, *map(cells.number, categories)]).tolist()
+            numbers += own
+            codes += schema.codes(feature, own)
+            sizes[feature] = len(own)
+            blanks[feature] = codes[-1]
+        whole_codes, whole_blanks = (
+            np.nan_to_num(each, nan=-1).astype(int) for each in (codes, blanks)
+        )
+        return cls(np.array(numbers), whole_codes, _starts_of(sizes), whole_blanks)
 
 
 @dataclass(frozen=True)
