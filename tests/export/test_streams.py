@@ -1,6 +1,7 @@
 """The C of a windowed model gives the features and answers of Python's stream, bit for bit."""
 
 import platform
+import re
 import shutil
 import subprocess
 from functools import cache
@@ -8,7 +9,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from c_programs import compile_c, needs_compiler, pushed
+from c_programs import Exported, compile_c, needs_compiler, pushed
 
 from filtrun import (
     ClippedClassifier,
@@ -138,6 +139,17 @@ def test_every_statistic_of_recordings_has_pythons_bits(flags, tmp_path, monkeyp
     check(model, log, tmp_path, *flags)
 
 
+def test_a_model_without_windows_reads_its_files_missing_codes_too(tmp_path):
+    log, level = plant(240, 0)
+    model = EvidenceClassifier(1, components=1, bins=6, n_jobs=1).fit(log, level)
+    model.file_form_ = FileForm("level", [*log, "level"], missing=(str(MISSING),))
+    log.loc[::3, "probe 1"] = MISSING
+    found = model.certify(log)
+    assert found.lost[::3].all()
+    answers = Exported(model, tmp_path).answers(cells_of(model, log))
+    np.testing.assert_array_equal(answers.T, [found.label, found.radius, found.lost])
+
+
 def test_a_saved_model_gives_the_same_files_however_it_is_opened(tmp_path):
     model = fitted("classifier", 5, 4)
     save(model, tmp_path / "saved")
@@ -146,6 +158,15 @@ def test_a_saved_model_gives_the_same_files_however_it_is_opened(tmp_path):
         export_c(each, tmp_path / "model.c")
         sources.add((tmp_path / "model.c").read_text())
     assert len(sources) == 1
+
+
+@pytest.mark.parametrize("settings", [("classifier", 5, 4), ("regressor", 3, 4)])
+def test_no_prefix_can_make_a_name_that_the_source_uses_itself(settings, tmp_path):
+    export_c(fitted(*settings), tmp_path / "model.c", "own")
+    endings = set(re.findall(r"\bown(_\w+)", (tmp_path / "model.h").read_text(), re.I))
+    names = set(re.findall(r"\b(?!own_)[a-z]\w+", (tmp_path / "model.c").read_text(), re.I))
+    assert "_push" in endings
+    assert not [name for name in names if name.endswith(tuple(endings))]
 
 
 def test_arithmetic_that_cannot_be_made_right_is_refused(tmp_path):
@@ -163,7 +184,7 @@ def test_arithmetic_that_cannot_be_made_right_is_refused(tmp_path):
 def test_the_stated_sizes_are_the_objects_and_it_needs_no_library(settings, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sizes = write_c(fitted(*settings), "model.c")
-    with open("model.c", "a") as source:
+    with (tmp_path / "model.c").open("a") as source:
         source.write(f"typedef char same[sizeof(struct filtrun_state) == {sizes.state} ? 1 : -1];")
     compile_c("-c", "-fno-stack-protector", "model.c")
     sections = map(

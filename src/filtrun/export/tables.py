@@ -94,7 +94,6 @@ class ReadingTables:
         self.entries = _regrouped(rule.bins.sizes + 1, self.order)
         self.entry_starts = _starts_of(self.sizes + 1)
         self.directions = rule.threat.directions[rule.terms.first[self.order]]
-        self.missing_codes = np.array(rule.schema.missing.numbers)
         self._set_columns(rule)
         self._set_bins(rule)
         self._set_watched(rule)
@@ -390,7 +389,7 @@ class WindowTables:
         self.unit_starts = model.units_.bounds
         self.watched_channels = (model.columns_read_ & ~model.schema_.often_missing).astype(int)
         self.watched_features = rule.watched.astype(int)
-        self.categories = _FeatureCategories.of(rule.schema)
+        self.categories = _FeatureCategories.of(model.estimator_.schema_)
 
     def state_bytes(self, classes: int) -> int:
         """The size of the struct in `stream.h.jinja`. A regressor has 0 classes."""
