@@ -111,15 +111,16 @@ def test_a_mistake_is_named_and_harms_no_file(capsys, command, message):
     assert before == {path: path.read_bytes() for path in Path().iterdir()}
 
 
-def test_the_demo_shows_trees_failing_and_ours_holding_and_spares_an_old_page(capsys):
+def test_the_demo_breaks_a_model_and_guards_it_on_one_screen_and_spares_an_old_page(capsys):
     Path("filtrun-demo.html").write_text("mine")
     assert run(["demo"]) == 0
     out = capsys.readouterr().out
-    finding = next(line for line in out.splitlines() if line.startswith("With 3 of 30 columns"))
-    proved, _, trees, attacked, *_ = (float(w.strip("(%.")) for w in finding.split() if "%" in w)
-    assert proved > 75
-    assert attacked < 40 < 90 < trees
-    assert finding in Path("filtrun-demo-2.html").read_text("utf-8")
+    assert len(out.splitlines()) < 20
+    shares = [float(word[:-1]) for word in out.split() if word.endswith("%")]
+    clean, clean_guarded, slipped, slipped_guarded, attacked, attacked_guarded, proved = shares
+    assert attacked < slipped < 50 < 80 < proved <= attacked_guarded <= slipped_guarded
+    assert clean_guarded > clean - 3
+    assert f"{proved}%" in Path("filtrun-demo-2.html").read_text("utf-8")
     assert Path("filtrun-demo.html").read_text() == "mine"
 
 

@@ -135,20 +135,20 @@ def demo(
         Path | None, options.output_file("REPORT.html", "By default, a new file in this folder.")
     ] = None,
 ) -> None:
-    """Fit, certify and attack on real data, with no download."""
-    from filtrun.cli.audit_report import audit_report
+    """Break a model, guard it, and see the price, on real data with no download."""
+    from filtrun.cli.audit_report import demo_report
     from filtrun.files.writing import check_output
     from filtrun.jobs.demo import ABOUT, run_demo, unused_path
     from filtrun.simd.compilation import on_compilation
 
     check_output(output)
     render([ABOUT])
-    with on_compilation(lambda: note(_COMPILING)), progress_bar("Fitting") as update:
-        report = run_demo(update)
-    render([BLANK, *audit_report(report)])
+    with on_compilation(lambda: note(_COMPILING)), progress_bar("Fitting and attacking"):
+        report = run_demo()
+    render([BLANK, *demo_report(report)])
     page = output or unused_path()
     report.to_html(page)
-    render([BLANK, f"Wrote {page}. Open it in a browser for the plots and some attacked rows."])
+    render([BLANK, f"Wrote {page}. It has every fault and column, and some attacked rows."])
 
 
 def _load(path: str, wrap: str | None, output: Path | None) -> Any:

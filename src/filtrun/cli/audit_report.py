@@ -5,7 +5,7 @@ from typing import Any
 
 from filtrun.cli.renderer import BLANK, Report, TextTable
 from filtrun.estimates import Estimate
-from filtrun.phrases import listed
+from filtrun.phrases import counted, listed
 from filtrun.report.audit_result import Audit, percent
 from filtrun.report.base_audit import BaseAudit
 from filtrun.report.findings import Findings, LabelFindings
@@ -80,3 +80,31 @@ def _figure(report: BaseAudit[Any], estimate: Estimate | None) -> str:
         return "-"
     interval = report.interval(estimate).replace("–", "-")
     return f"{report.spelled(estimate.value)} ({interval})"
+
+
+def demo_report(report: Audit) -> Report:
+    """One screen: a model breaks, the same model is guarded, and the price of that."""
+    guarded, alone = report.models
+    slips = {name: faults["slip"] for name, faults in alone.lasting.by_unit.items()}
+    column = min(slips, key=slips.__getitem__)
+    proved = guarded.certified(1)
+    assert proved is not None
+    lines = {
+        "No fault": (alone.clean().value, guarded.clean().value),
+        f"{column!r} is 1,000 times too large": (
+            slips[column],
+            guarded.lasting.by_unit[column]["slip"],
+        ),
+        "An attacker sets one cell of each row": (
+            alone.attacked(1).value,
+            guarded.attacked(1).value,
+        ),
+    }
+    shown = [[name, *(f"{share:.1%}" for share in pair)] for name, pair in lines.items()]
+    shown.append(["Proved, whatever one cell holds", "no proof", f"{proved.value:.1%}"])
+    yield TextTable([f"Accuracy on {len(report.y)} new rows", "The model", "Guarded"], shown)
+    yield BLANK
+    lost = round((alone.clean().value - guarded.clean().value) * len(report.y))
+    price = "no accuracy" if lost <= 0 else f"{counted(lost, 'right answer')} of {len(report.y)}"
+    yield f"The price: the guard costs {price} on clean rows, and asks the model more often."
+    yield "To guard your own: filtrun.ErasureClassifier(FrozenEstimator(model)).fit(X, y)"

@@ -149,6 +149,8 @@ def read_training(
     if weight is not None and weight in (split_by, run):
         other = SPLIT_BY if weight == split_by else RUN
         raise ValueError(f"{other} and --weight both name {weight!r}. Give two columns.")
+    if is_log and run is None:
+        run = _evident_run(table, names, asked=used | ignored | {target, weight})
     left_out = {name: "--ignore" for name in names if name in ignored}
     left_out |= {name: why for name, why in ((run, RUN), (split_by, SPLIT_BY)) if name is not None}
     declared = set(matching(categorical, names, "--categorical"))
@@ -207,9 +209,6 @@ def read_training(
         )
     runs = None if run is None else runs_of(text_of(run, kept))
     if is_log:
-        if run is None:
-            unasked = set(names) - used - ignored - {target, weight}
-            _require_one_run([text_of(name, kept) for name in names if name in unasked])
         clocks = [text_of(name, kept) for name, why in left_out.items() if why == "timestamps"]
         require_time_order(clocks, runs or Runs(), source.name)
     remarks = source.remarks + skipped_targets(text, labelled)
@@ -243,15 +242,20 @@ def read_training(
     )
 
 
-def _require_one_run(columns: Sequence[pl.Series]) -> None:
-    """Refuse a log without a column of runs, if one of its columns seems to be that."""
-    for column in columns:
-        if SUBJECT_NAME.fullmatch(column.name) and column.n_unique() > 1:
+def _evident_run(table: pa.Table, names: list[str], asked: set[str | None]) -> str | None:
+    """The column that is named like a run and has one value. With more, the log is refused.
+
+    Later files may have several runs in such a column.
+    """
+    named = [name for name in names if name not in asked and SUBJECT_NAME.fullmatch(name)]
+    for name in named:
+        if as_text(table.column(names.index(name))).drop_nulls().n_unique() > 1:
             raise ValueError(
-                f"Column {column.name!r} seems to tell machines or recordings apart, and a window "
-                f"must not cross from one to another. Give --run {column.name}. If the log is one "
-                "run all the same, name that column with --ignore or --use."
+                f"Column {name!r} seems to tell machines or recordings apart, and a window must "
+                f"not cross from one to another. Give --run {name}. If the log is one run all the "
+                "same, name that column with --ignore or --use."
             )
+    return next((name for name in named if not table.column(names.index(name)).null_count), None)
 
 
 def _normal_label(text: pl.Series, name: str) -> str | None:

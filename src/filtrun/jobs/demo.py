@@ -1,43 +1,43 @@
-"""The demo: an ordinary model and ours, audited on a real table that scikit-learn ships."""
+"""The demo: an ordinary model, alone and guarded, on a real table that scikit-learn ships."""
 
+from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from sklearn.datasets import load_breast_cancer
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from filtrun.auditing.auditor import audit
 from filtrun.data.training_rows import stretch_folds
-from filtrun.progress import Progress, silent
+from filtrun.erasure.estimators import ErasureClassifier
 from filtrun.report.audit_result import Audit
-from filtrun.selection.choice import choose_model
-from filtrun.selection.splits import LabelledRows
-from filtrun.task import CLASSIFICATION
-from filtrun.trees import BoostedTrees
 
 ABOUT = (
-    "The Wisconsin breast cancer data (Wolberg, Street and Mangasarian) has 30 measurements of "
-    "each of 569 tumours. Boosted trees and a filtrun classifier learn from two thirds of them, "
-    "and are audited on the rest."
+    "A logistic regression learns to tell tumours apart by 30 measurements (the Wisconsin data of "
+    "Wolberg, Street and Mangasarian). filtrun then guards that very model against one bad cell."
 )
-_BUDGET = 3
-_FOLDS = 3
+_NAMES = ("Guarded", "LogisticRegression")
+# The rows are dealt to the model, the guard and the audit in this many stretches each.
+_STRETCHES = 4
 
 
-def run_demo(progress: Progress = silent) -> Audit:
-    """Fit both models, and audit them on rows that neither has seen."""
+def run_demo() -> Audit:
+    """Fit a model, guard it, and audit both on rows that neither has seen."""
     data = load_breast_cancer()
     X = pl.DataFrame(data.data, data.feature_names.tolist(), orient="row")
     y = np.asarray(data.target_names)[data.target]
-    held = stretch_folds(data.target, _FOLDS) == 0
-    train = X.filter(~held)
-    labels = y[~held]
-    rows = LabelledRows.of(train, labels, CLASSIFICATION)
-    model = choose_model(rows, budget=_BUDGET, progress=progress).model
-    progress(None, "boosted trees, and auditing both")
-    trees = BoostedTrees(model, train, labels)
-    return audit(model, X.filter(held), y[held], trees, domain=train, progress=False)
+    part = stretch_folds(data.target, 3, _STRETCHES)
+    for_model, for_guard, (X_new, y_new) = ((X.filter(part == k), y[part == k]) for k in range(3))
+    model = make_pipeline(StandardScaler(), LogisticRegression()).fit(*for_model)
+    guarded = ErasureClassifier(FrozenEstimator(model), budget=1).fit(*for_guard)
+    report = audit(guarded, X_new, y_new, model, budgets=[1, 2], progress=False)
+    named = (replace(each, name=name) for each, name in zip(report.models, _NAMES, strict=True))
+    return replace(report, models=tuple(named))
 
 
 def unused_path() -> Path:
