@@ -1,13 +1,10 @@
-"""Draw the manual's two pictures: python docs/draw_pictures.py"""
+"""Draw the manual's picture: python docs/draw_pictures.py"""
 
 from pathlib import Path
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-
-from filtrun.jobs.demo import run_demo
-from filtrun.report.plots import plot_accuracy
 
 EVIDENCE = np.array([1.0, 0.9, 0.9, 0.8, 0.7, 0.6, 0.4, -0.3])
 LOWEST = -1.0
@@ -40,12 +37,5 @@ def draw_duel() -> None:
         figure.savefig(Path(__file__).with_name("duel.svg"), metadata={"Date": None})
 
 
-def draw_demo() -> None:
-    figure = Figure(figsize=(6, 4), dpi=120, layout="constrained")
-    plot_accuracy(run_demo(), figure.subplots())
-    figure.savefig(Path(__file__).with_name("demo.png"))
-
-
 if __name__ == "__main__":
     draw_duel()
-    draw_demo()

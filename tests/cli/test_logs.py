@@ -101,7 +101,7 @@ def test_rows_without_a_label_are_behind_those_that_have_one(command):
     assert held_out["rows"] == 80
     assert held_out["certified_accuracy"] == pytest.approx(is_certified.mean())
     report = json.loads(command("audit model new.csv --budget 1 --json").split("\nRows wi")[0])
-    assert report["rows"] == 80
+    assert report["rows"] == 78  # The first of each run has too few rows behind it.
 
 
 def test_sweep_explain_inspect_and_audit_count_sensors(command):

@@ -135,7 +135,7 @@ def demo(
         Path | None, options.output_file("REPORT.html", "By default, a new file in this folder.")
     ] = None,
 ) -> None:
-    """Break a model, guard it, and see the price, on real data with no download."""
+    """Break a model, guard it, and see the price, on real data."""
     from filtrun.cli.audit_report import demo_report
     from filtrun.files.writing import check_output
     from filtrun.jobs.demo import ABOUT, run_demo, unused_path
