@@ -75,7 +75,7 @@ def test_each_option_of_fit_reaches_the_model(folder, capsys):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["fit", "table.csv"], "--target"),
+        (["fit", "table.csv"], "--output"),
         ([*FIT, "--target", "stat"], "The nearest is 'state'"),
         ([*FIT, "--target", "load"], "To regress, drop --model clipped"),
         ([*FIT, "--budget", "4"], "--budget 3 or less"),

@@ -62,7 +62,7 @@ def test_a_named_kind_is_fitted_without_trials_and_a_bad_setting_is_refused():
 
 
 def test_a_rival_that_cannot_be_fitted_is_out_with_its_reason(quick_kinds, monkeypatch):
-    def refuse(*_):
+    def refuse(*_, **__):
         raise ValueError("Too wide.")
 
     monkeypatch.setattr(FilTrunClassifier, "fit", refuse)
@@ -74,7 +74,7 @@ def test_a_rival_that_cannot_be_fitted_is_out_with_its_reason(quick_kinds, monke
 
 def test_the_network_is_left_out_at_a_budget_for_which_it_has_too_many_units(monkeypatch):
     only_kinds(monkeypatch, "clipped", "erasure")
-    monkeypatch.setattr(ErasureClassifier, "fit", lambda *_: pytest.fail("It was fitted."))
+    monkeypatch.setattr(ErasureClassifier, "fit", lambda *_, **__: pytest.fail("Fitted."))
     choice = choose_model(labelled(*blobs(60, 36, shift=3)))
     assert (choice.kind, choice.model.budget_, choice.refusals) == ("clipped", 3, {})
 
@@ -84,7 +84,7 @@ def test_a_slow_rival_that_is_clearly_behind_is_dropped_after_two_parts(monkeypa
     fits = []
     fit = ErasureClassifier.fit
 
-    def mislearn(model, X, y, weight):
+    def mislearn(model, X, y, sample_weight):
         fits.append(model)
         return fit(model, X, 1 - y)
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich import filesize
 
 from filtrun.cli import options
 from filtrun.cli.renderer import BLANK, Report, render
@@ -82,6 +81,8 @@ def _export_report(
     model: "Predictor", output: Path, header: Path, prefix: str, sizes: "Sizes"
 ) -> Report:
     """What was written, with lines of C that answer one row, and the memory that it takes."""
+    from rich import filesize
+
     is_classifier = hasattr(model, "classes_")
     is_windowed = sizes.state > 0
     yield f"Wrote {output} and {header}. Compile the first as C, and call it so:"

@@ -7,7 +7,7 @@ column or a block that is of no use gets a warning where another model would rai
 
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -29,13 +29,6 @@ from filtrun.votes.voters import Voter, VoterTrainer, is_thread_safe, seeded_cop
 _BLOCKS_A_CHANGE = 6
 # A block is made dense, even if the table is sparse. This many cells fill 2 GB.
 _MOST_BLOCK_CELLS = 2**28
-
-
-class _VoteSchema(Schema):
-    """A schema that is stored without its caches, which skops cannot hold."""
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 class _VoteModel(CertifiedModel):
@@ -81,7 +74,7 @@ class _VoteModel(CertifiedModel):
                     categories[column] = found
             except ValueError as error:
                 refusals[labels_of(table)[column]] = error
-        schema = _VoteSchema.measured(table, categories)
+        schema = Schema.measured(table, categories)
         if refusals:
             first = next(iter(refusals.values()))
             if len(refusals) == table.width and not schema.varies.any():
