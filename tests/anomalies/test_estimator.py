@@ -48,10 +48,10 @@ def test_it_is_a_scikit_learn_outlier_detector(estimator, check):
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.1])
-def test_the_worst_rate_of_false_alarms_is_the_one_asked_for(rate):
+def test_the_worst_rate_of_false_alarms_is_a_little_under_the_one_asked_for(rate):
     X = sensors(4000, seed=99)
     models = [AnomalyDetector(1, rate).fit(sensors(600, seed=seed)) for seed in range(8)]
-    assert 0.6 * rate < np.mean([worst_alarms(model, X) for model in models]) < 1.25 * rate
+    assert rate / 3 < np.mean([worst_alarms(model, X) for model in models]) < rate
     assert all(model.false_alarms_[0] <= model.false_alarms_[1] <= rate for model in models)
 
 
@@ -114,6 +114,8 @@ def test_windows_keep_the_rate_and_name_a_drifting_channel():
     X[:, 3] += 2
     assert (model.predict(X)[19:] == -1).mean() < 0.1
     assert model.suspects(X).flagged[19:, 3].mean() > 0.95
+    roc = filtrun.certified_roc(model, np.vstack([X, sick(100)]), np.repeat([1, -1], [3000, 100]))
+    assert roc.certified[roc.index_at(0.01)] > 0.9
 
 
 def test_gaps_that_are_usual_are_no_fault_and_leave_a_proof():

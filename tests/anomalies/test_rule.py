@@ -48,7 +48,7 @@ CASES = {
 def case(request, monkeypatch):
     """A rule, and rows that are normal, strange, wild and incomplete."""
     if request.param == "small blocks":
-        monkeypatch.setattr(distances, "_MOST_WORK", 40)
+        monkeypatch.setattr(distances, "_MOST_WORK", 30)
         model, X = numeric(2, 7)
         assert model.rule_.distances.profiles.layout.blocks == 3
     elif request.param == "a unit wider than a block":

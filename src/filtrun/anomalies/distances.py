@@ -5,19 +5,16 @@ the deviances of its categories there. It reads no cell of T, and only falls as 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from filtrun.anomalies.kernels.savings import (
     COLUMNS_AT_ONCE,
-    CULPRIT,
     FURTHEST,
-    LEAST,
-    MOST,
     NOBODY,
-    PARTS,
     Found,
     Layout,
     Mode,
@@ -31,7 +28,7 @@ from filtrun.suspects.detector import LARGEST_BLOCK, Profiles, constant_columns
 from filtrun.threat.threat_model import Units
 
 # A row may take about this many multiplications in one mode, to try every set that a proof needs.
-_MOST_WORK = 2**19
+_MOST_WORK = 2**18
 # A constant column that moves adds what it would if one training row had moved it by a step.
 _MOVED_DEVIANCE = 12.0
 # A sum of n products is off by at most n times this share of their sizes, with room to spare.
@@ -48,7 +45,7 @@ def most_units_in_a_block(schema: Schema, units: Units, budget: int) -> int:
 
     def work(together: int) -> float:
         depths = range(1, min(2 * budget, together) + 1)
-        return squares / together * sum(n * math.comb(together, n) for n in depths)
+        return squares / together * sum(n * n / 2 * math.comb(together, n) for n in depths)
 
     together = 1
     while together < min(count, LARGEST_BLOCK) and work(together + 1) <= _MOST_WORK:
@@ -67,7 +64,6 @@ class Nearest(NamedTuple):
     """The nearest mode, once some units are erased."""
 
     mode: Array
-    culprit: Array  # one of the erased units, or `NOBODY` if none saves anything
     savings: Array  # (rows, units): what each unit would save alone
 
 
@@ -146,35 +142,40 @@ class Distances:
 
     def extremes(self, X: Array, depth: int) -> Extremes:
         """The distances of encoded rows with up to `depth` units erased."""
+        measured = self._measurer(X, depth)
         least, most = np.full((2, depth + 1, len(X)), np.inf)
-        for _, rows, found in self._each_mode(X, depth):
-            least[:, rows] = np.minimum(least[:, rows], found.distance - found.savings[MOST])
-            most[:, rows] = np.minimum(most[:, rows], found.distance - found.savings[LEAST])
-        return Extremes(np.maximum(least, 0), np.maximum(most, 0))
+        for mode in range(len(self._modes)):
+            found = measured(mode)
+            least[:, found.rows] = np.minimum(least[:, found.rows], found.least)
+            most[:, found.rows] = np.minimum(most[:, found.rows], found.most)
+        return Extremes(least, most)
 
-    def near_enough(self, X: Array, depth: int, passes: Callable[[Array], Array]) -> Array:
-        """Where the least distance with `depth` units erased `passes`. One mode settles a row."""
+    def in_some_mode(self, X: Array, depth: int, passes: Callable[[Found], Array]) -> Array:
+        """The mask of the rows that pass a test in some mode. Most need try only the likeliest."""
+        measured = self._measurer(X, depth)
         is_open = np.ones(len(X), bool)
-        for _, rows, found in self._each_mode(X, depth, is_open):
-            is_open[rows] = ~passes(np.maximum(found.distance - found.savings[MOST, depth], 0))
+        guess = self._guess_modes(X)
+        for is_first_try in (True, False):
+            for mode in range(len(self._modes)):
+                if (chosen := is_open & ((guess == mode) == is_first_try)).any():
+                    found = measured(mode, chosen)
+                    is_open[found.rows] = ~passes(found)
         return ~is_open
 
     def nearest(self, X: Array, depth: int) -> Nearest:
         """The mode that is nearest with `depth` units erased."""
+        measured = self._measurer(X, max(depth, 1), by_unit=True)
         least = np.full(len(X), np.inf)
-        best = Nearest(
-            np.zeros(len(X), np.intp),
-            np.zeros(len(X), np.intp),
-            np.zeros((len(X), len(self.units))),
-        )
-        for mode, rows, found in self._each_mode(X, max(depth, 1), by_unit=True):
-            distance = found.distance - found.savings[MOST, depth]
-            wins = distance < least[rows]
-            least[rows[wins]] = distance[wins]
-            best.mode[rows[wins]] = mode
-            best.culprit[rows[wins]] = found.savings[CULPRIT, depth, wins]
-            best.savings[rows[wins]] = found.by_unit[wins]
-        return best
+        modes = np.zeros(len(X), np.intp)
+        savings = np.zeros((len(X), len(self.units)))
+        for mode in range(len(self._modes)):
+            found = measured(mode)
+            wins = found.least[depth] < least[found.rows]
+            rows = found.rows[wins]
+            least[rows] = found.least[depth, wins]
+            modes[rows] = mode
+            savings[rows] = found.by_unit[wins]
+        return Nearest(modes, savings)
 
     def culprits(self, X: Array, count: int, depth: int) -> Array:
         """The mask of each row's `count` worst units, which is exact if that is within `depth`.
@@ -182,40 +183,59 @@ class Distances:
         With one unit of the best set erased, the others are the best set of one fewer.
         """
         erased = np.zeros((len(X), len(self.units)), bool)
-        for left in range(min(count, len(self.units)), 0, -1):
-            culprit = self.nearest(self.without(X, erased), min(left, depth)).culprit
-            rows = np.flatnonzero(culprit != NOBODY)
-            erased[rows, culprit[rows]] = True
+        count = min(count, len(self.units))
+        modes = self.nearest(X, min(count, depth)).mode
+        for mode in np.unique(modes).tolist():
+            rows = np.flatnonzero(modes == mode)
+            for left in range(count, 0, -1):
+                known = self.without(X[rows], erased[rows])
+                found = self._measurer(known, min(left, depth))(mode)
+                culprit = found.culprit[-1].astype(np.intp)
+                erased[rows[found.rows[culprit != NOBODY]], culprit[culprit != NOBODY]] = True
         return erased
 
     def without(self, X: Array, units: Array) -> Array:
         """Rows with gaps for the units of a mask."""
         return np.where(np.pad(units, [(0, 0), (0, 1)])[:, self.units.slots], np.nan, X)
 
-    def _each_mode(
-        self, X: Array, depth: int, is_open: Array | None = None, by_unit: bool = False
-    ) -> Iterator[tuple[int, Array, Found]]:
-        """Each mode, the rows that are still in the mask `is_open`, and what it finds for them."""
+    def _guess_modes(self, X: Array) -> Array:
+        """The mode with the nearest mean. It sets only the order of trial, so it may be rough."""
+        if len(self._modes) == 1:
+            return np.zeros(len(X), np.intp)
+        weights, offsets = self._linear_guess
+        with np.errstate(all="ignore"):
+            return (X @ weights + offsets).argmax(axis=1)
+
+    @cached_property
+    def _linear_guess(self) -> tuple[Array, Array]:
+        arrays = self.profiles.arrays
+        weights = np.zeros((self.profiles.schema.width, len(self._modes)))
+        with np.errstate(all="ignore"):
+            middle = arrays["mean"].mean(axis=0)
+            slopes = (arrays["mean"] - middle) / np.square(arrays["spread"]).mean(axis=0)
+            weights[self._layout.columns] = slopes.T
+            return weights, -(slopes * (arrays["mean"] + middle)).sum(axis=1) / 2
+
+    def _measurer(self, X: Array, depth: int, by_unit: bool = False) -> Callable[..., Found]:
+        """A function from a mode, and perhaps a mask of rows, to what the kernel finds for them."""
         cells = frozen(X, np.float64)
         gaps = _gap_patterns(cells)
-        rows = np.argsort(gaps, kind="stable")
+        by_gaps = np.argsort(gaps, kind="stable")
         terms = np.zeros((len(X), len(self._layout.term_slots)))
         categories = len(self.profiles.schema.categories)
         moved_rows, moved = self.profiles.moved_constants(cells)
         terms[moved_rows, categories + np.searchsorted(self._constants, moved)] = _MOVED_DEVIANCE
         work = Scratch.of(self._modes[0].precision.shape[-1], len(self.units), depth)
-        for index, mode in enumerate(self._modes):
-            if is_open is not None:
-                rows = rows[is_open[rows]]
+
+        def measured(mode: int, chosen: Array | None = None) -> Found:
+            rows = by_gaps if chosen is None else by_gaps[chosen[by_gaps]]
             if categories:
-                terms[rows, :categories] = self.profiles.category_deviances(cells[rows], index).T
-            found = Found(
-                np.empty(len(rows)),
-                np.empty((PARTS, depth + 1, len(rows))),
-                np.empty((len(rows) * by_unit, len(self.units))),
-            )
-            measure(Rows(cells, terms, gaps), rows, mode, self._layout, work, found)
-            yield index, rows, found
+                terms[rows, :categories] = self.profiles.category_deviances(cells[rows], mode).T
+            found = Found.blank(rows, depth, len(self.units) * by_unit)
+            measure(Rows(cells, terms, gaps), self._modes[mode], self._layout, work, found)
+            return found
+
+        return measured
 
 
 def _gap_patterns(X: Array) -> Array:

@@ -14,7 +14,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from filtrun.anomalies.distances import Distances, most_units_in_a_block
+from filtrun.anomalies.distances import Distances, Extremes, most_units_in_a_block
+from filtrun.anomalies.kernels.savings import Found
 from filtrun.arrays import Array
 from filtrun.data.schema import Schema
 from filtrun.models.rule import Duel, ScoreRule, Verdicts
@@ -78,44 +79,56 @@ class AnomalyRule(ScoreRule):
         return self._score(self.distances.extremes(X, self.threat.budget).least[-1])
 
     def labels(self, X: Array) -> Array:
-        def is_normal(distance: Array) -> Array:
-            return self._score(distance) > self.threshold
+        def is_normal(found: Found) -> Array:
+            return self._score(found.least[-1]) > self.threshold
 
-        return self.distances.near_enough(X, self.threat.budget, is_normal).astype(np.intp)
+        return self.distances.in_some_mode(X, self.threat.budget, is_normal).astype(np.intp)
 
     def band(self, X: Array, budget: int) -> tuple[Array, Array, Array]:
         scores = self.scores(X)
         if budget > self.threat.budget:
-            return scores, np.full(len(X), self._score(self._anywhere)), np.ones(len(X))
-        known, lost, is_blind = self._without_lost(X)
-        lowest = self._lowest(known, lost, is_blind)[budget]
-        return scores, lowest, self._highest(known, budget)[budget]
+            furthest = self.distances.rounded_up(np.full(len(X), self.distances.furthest))
+            return scores, self._score(furthest), np.ones(len(X))
+        known, _, spare = self._losses(X)
+        lowest = self._lowest(self.distances.extremes(known, self.threat.budget), spare)
+        return scores, lowest[budget], self._highest(known, budget)[budget]
 
     def verdicts(self, X: Array) -> Verdicts:
-        label = self.labels(X)
-        known, lost, is_blind = self._without_lost(X)
-        radius = np.zeros(len(X), np.intp)
-        if budget := self.threat.budget:
-            normal = label == 1
-            lowest = self._lowest(known[normal], lost[normal], is_blind[normal])
+        budget = self.threat.budget
+        known, lost, spare = self._losses(X)
+
+        def is_safe(found: Found) -> Array:
+            return self._lowest(found, spare[found.rows])[-1] > self.threshold
+
+        # One mode proves the whole budget for most normal rows. Only the others need every mode.
+        rest = np.flatnonzero(~self.distances.in_some_mode(known, budget, is_safe))
+        label = np.ones(len(X), np.intp)
+        radius = np.full(len(X), budget)
+        label[rest] = self.labels(X[rest])
+        normal, alarms = rest[label[rest] == 1], rest[label[rest] == 0]
+        if budget and len(normal):
+            lowest = self._lowest(self.distances.extremes(known[normal], budget), spare[normal])
             radius[normal] = np.cumprod(lowest[1:] > self.threshold, axis=0).sum(axis=0)
-            highest = self._highest(known[~normal], budget)
-            radius[~normal] = np.cumprod(highest[1:] <= self.threshold, axis=0).sum(axis=0)
+        if budget and len(alarms):
+            highest = self._highest(known[alarms], budget)
+            radius[alarms] = np.cumprod(highest[1:] <= self.threshold, axis=0).sum(axis=0)
         return Verdicts(label, radius, lost)
 
-    def _without_lost(self, X: Array) -> tuple[Array, Array, Array]:
-        """The rows with their lost units erased, their counts of losses, and if one is trusted."""
-        units, trusted = self.lost_units(X)
-        known = self.distances.without(X, units) if units.any() else X
-        return known, units.sum(axis=1) + trusted, trusted > 0
+    def _losses(self, X: Array) -> tuple[Array, Array, Array]:
+        """The rows without their lost units, their counts of losses, and the budget that is left.
 
-    def _lowest(self, known: Array, lost: Array, is_blind: Array) -> Array:
+        That is negative if the losses cannot all be erased, as a trusted column cannot.
+        """
+        units, trusted = self.lost_units(X)
+        lost = units.sum(axis=1) + trusted
+        known = self.distances.without(X, units) if lost.any() else X
+        return known, lost, np.where(trusted > 0, -1, self.threat.budget - lost)
+
+    def _lowest(self, found: Extremes | Found, spare: Array) -> Array:
         """The lowest scores, with a row for each number of changes up to the budget."""
-        budget = self.threat.budget
-        least, most = self.distances.extremes(known, budget)
-        spare = budget - np.arange(budget + 1)[:, None] - lost
-        distance = np.minimum(np.take_along_axis(least, spare.clip(0), axis=0), most)
-        distance[(spare < 0) | is_blind] = self.distances.furthest
+        spare = spare - np.arange(self.threat.budget + 1)[:, None]
+        distance = np.minimum(np.take_along_axis(found.least, spare.clip(0), axis=0), found.most)
+        distance[spare < 0] = self.distances.furthest
         return self._score(self.distances.rounded_up(distance))
 
     def _highest(self, known: Array, changes: int) -> Array:
@@ -123,10 +136,6 @@ class AnomalyRule(ScoreRule):
         budget = self.threat.budget
         least = self.distances.extremes(known, budget + changes).least
         return self._score(self.distances.rounded_down(least[budget:]))
-
-    @property
-    def _anywhere(self) -> Array:
-        return self.distances.rounded_up(np.array(self.distances.furthest))
 
     def evidence(self, X: Array) -> Duel:
         """The distance, shared among the units that are left by how much each would save."""

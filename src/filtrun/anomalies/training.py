@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.stats import binom
 
 from filtrun.anomalies import structure
 from filtrun.anomalies.distances import Distances
@@ -21,6 +22,8 @@ from filtrun.suspects.training import ProfileSample, flag_limits, leeway, unlimi
 from filtrun.threat.threat_model import Threat
 
 FOLDS = 5
+# A limit rests on a few rows. It is set so that about this share of fits keep to their rate.
+_CONFIDENCE = 0.8
 # A sample has this many rows, or enough to see some false alarms if that is more.
 _USUAL_ROWS = 8192
 _ALARMS_TO_SEE = 30
@@ -78,11 +81,11 @@ class _HeldOut(NamedTuple):
 
 
 def _limit_arrays(held_out: _HeldOut, rate: float) -> dict[str, Array]:
-    """The limit that a new row passes at worst with the chance `rate`, and the counts behind it."""
+    """The limit that a new row passes at worst with a chance of `rate` at most, and its counts."""
     clean, worst = held_out.clean[~held_out.is_outlier], held_out.worst[~held_out.is_outlier]
-    # A new row is as likely to have any rank among these, and so to be above the j-th highest
-    # with the chance j / (rows + 1).
-    rank = max(math.floor(rate * (len(worst) + 1)), 1)
+    # If the j-th highest row is the limit, the true rate is above `rate` only where fewer than j
+    # rows came from the highest share `rate` of all.
+    rank = max(int(binom.ppf(1 - _CONFIDENCE, len(worst), rate)), 1)
     limit = max(np.nextafter(np.sort(worst)[-rank], np.inf), structure.LEAST_DISTANCE)
     counts = [len(worst), (clean >= limit).sum(), (worst >= limit).sum(), held_out.is_outlier.sum()]
     return {"limit": np.array([limit]), "held_out": np.array(counts, np.int64)}

@@ -13,6 +13,7 @@ from filtrun.models.estimators import CertifiedRegressor
 from filtrun.models.label_predictor import ScorePredictor
 from filtrun.models.pipelines import certify_through, steps_of
 from filtrun.models.results import true_labels
+from filtrun.models.rule import ScoreRule
 from filtrun.threat.threat_model import Threat
 
 if TYPE_CHECKING:
@@ -209,7 +210,7 @@ class Roc:
         )
 
 
-def certified_roc(clf: ScorePredictor, X: Any, y: Any, budget: int | None = None) -> Roc:
+def certified_roc(clf: Any, X: Any, y: Any, budget: int | None = None) -> Roc:
     """The ROC curve of a classifier of two classes, with the detections that no attack can undo.
 
     The class to detect is the model's `protect`, or −1 for an `AnomalyDetector`, or else
@@ -218,7 +219,8 @@ def certified_roc(clf: ScorePredictor, X: Any, y: Any, budget: int | None = None
     Parameters
     ----------
     clf : classifier
-        A fitted one that has `margin_band`. Its own threshold has no effect.
+        A fitted one that has `margin_band`, which may be a detector or `Windowed`. Its own
+        threshold has no effect.
     X : array, list of rows, sparse matrix or data frame, shape (rows, columns)
         Rows of both classes that the model was not fitted to.
     y : array-like, shape (rows,)
@@ -238,7 +240,8 @@ def certified_roc(clf: ScorePredictor, X: Any, y: Any, budget: int | None = None
     >>> roc.false_alarms.tolist(), roc.detected.tolist(), roc.certified.tolist()
     ([0.0, 0.0, 1.0], [0.0, 1.0, 1.0], [0.0, 0.5, 0.5])
     """
-    if not isinstance(clf, ScorePredictor):
+    has_scores = isinstance(getattr(clf, "rule_", None), ScoreRule)
+    if not has_scores and not isinstance(clf, ScorePredictor):  # One that is not fitted says so.
         raise TypeError(
             f"certified_roc takes a filtrun classifier with scores, not a {type(clf).__name__}. "
             "Give it the classifier itself, and the rows as the classifier sees them."

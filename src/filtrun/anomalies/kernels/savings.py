@@ -59,11 +59,18 @@ class Rows(NamedTuple):
 
 
 class Found(NamedTuple):
-    """The results, with a row for each of the chosen ones."""
+    """The results for some rows. The middle three have a row for each number of erased units."""
 
-    distance: Array
-    savings: Array  # (parts, depth + 1, rows)
-    by_unit: Array  # (rows, units): what each unit saves alone. It is left out if it has no rows
+    rows: Array  # those with the same gaps should be together
+    least: Array  # the least distance
+    most: Array  # the greatest
+    culprit: Array  # a unit of the set that leaves the least, or `NOBODY`
+    by_unit: Array  # (rows, units or 0): what each unit saves alone
+
+    @classmethod
+    def blank(cls, rows: Array, depth: int, units: int) -> "Found":
+        least, most, culprit = np.empty((PARTS, depth + 1, len(rows)))
+        return cls(rows, least, most, culprit, np.empty((len(rows), units)))
 
 
 class Scratch(NamedTuple):
@@ -311,11 +318,10 @@ def _measure(
 
 
 @kernel
-def measure(
-    rows: Rows, chosen: Array, mode: Mode, layout: Layout, work: Scratch, found: Found
-) -> None:
-    """Fill in `found` for the chosen rows, of which those with the same gaps should be together."""
-    depth = found.savings.shape[1] - 1
+def measure(rows: Rows, mode: Mode, layout: Layout, work: Scratch, found: Found) -> None:
+    """Fill in a blank `Found`."""
+    chosen = found.rows
+    depth = len(found.least) - 1
     start = 0
     while start < len(chosen):
         stop = start + 1
@@ -323,12 +329,12 @@ def measure(
         while stop < last and rows.gaps[chosen[stop]] == rows.gaps[chosen[start]]:
             stop += 1
         _measure(rows, chosen[start:stop], mode, layout, depth, work)
-        for lane in range(stop - start):
-            found.distance[start + lane] = work.distance[lane]
-            for part in range(PARTS):
-                for count in range(depth + 1):
-                    found.savings[part, count, start + lane] = work.whole[part, count, lane]
-            if len(found.by_unit):
-                for unit in range(found.by_unit.shape[1]):
-                    found.by_unit[start + lane, unit] = work.by_unit[unit, lane]
+        for lane, row in enumerate(range(start, stop)):
+            distance = work.distance[lane]
+            for count in range(depth + 1):
+                found.least[count, row] = max(distance - work.whole[MOST, count, lane], 0.0)
+                found.most[count, row] = max(distance - work.whole[LEAST, count, lane], 0.0)
+                found.culprit[count, row] = work.whole[CULPRIT, count, lane]
+            for unit in range(found.by_unit.shape[1]):
+                found.by_unit[row, unit] = work.by_unit[unit, lane]
         start = stop
