@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from helpers import blobs, mixed_frame, readings
@@ -7,7 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import filtrun
 from filtrun import ErasureClassifier, ErasureRegressor
-from filtrun.erasure import bounds
+from filtrun.erasure import bounds, training
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -39,6 +41,32 @@ def test_the_automatic_slack_is_the_least_that_keeps_a_rare_class_too():
     assert recall_lost(model) < 0.06
     assert recall_lost(ErasureClassifier(mine, slack=0).fit(*rows)) > 0.3
     assert (model.certify(X).radius[y == 1] == 1).mean() > 0.5
+
+
+@pytest.mark.parametrize(
+    ("misled", "faint", "slack"), [(3, 20, 0), (3, 2, 0.51), (5, 100, 0.51), (1, 2, 0)]
+)
+def test_the_network_pays_a_second_point_for_much_more_proof_and_never_a_third(
+    misled, faint, slack, monkeypatch
+):
+    """Of 200 held rows, erasures mislead on some, and barely prove others. Cells hold answers."""
+    y = np.arange(1000) % 2
+    lead = np.full(1000, 0.905)
+    place = np.arange(1000) % 200
+    lead[place < misled] = -0.505
+    lead[place >= 200 - faint] = 0.205
+    X = np.column_stack([y, 0.5 + lead * (y - 0.5), np.arange(1000)])
+    scripted = SimpleNamespace(
+        outputs=2,
+        erasures_at_once=2**16,
+        read=lambda rows: np.stack([1 - rows, rows], axis=2),
+        whole=lambda state: state[:, 0],
+        erased=lambda state, rows, _: state[rows, 1],
+    )
+    monkeypatch.setattr(
+        training.ErasureTrainer, "_with_gaussians", lambda _, __, arrays, ___: (scripted, arrays)
+    )
+    assert ErasureClassifier().fit(X, y).slack_ == slack
 
 
 def test_a_regressors_slack_costs_a_twentieth_of_its_error():

@@ -18,6 +18,7 @@ import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
+from filtrun.erasure.gaussian import TEMPERATURE, class_gaussians
 from filtrun.erasure.kernels import imputation as kernels
 from filtrun.erasure.network_training import standardized
 from filtrun.erasure.sets import USE_EVIDENCE, Erasures
@@ -34,10 +35,6 @@ _KNOTS = 256
 _CATEGORIES = 8
 # A column with a value this many deviations from its mean is skewed.
 _SKEWED = 6
-# This is added to the diagonal of the correlations, and more if the features outnumber the rows.
-_RIDGE = 0.03
-# Real rows are not Gaussian, and the mixture is too sure of their components.
-_TEMPERATURE = 2.0
 
 
 class Known(NamedTuple):
@@ -118,10 +115,10 @@ def _mixture(
         erased_shifts[: len(erased)] = shifts[erased]
         # Rounded, this does not depend on how a machine's BLAS orders its sums.
         offset[:] = ((inverse @ erased_shifts) * erased_shifts).sum(axis=0).round(3)
-    offsets = arrays["log_weights"] + (offsets - arrays["norms"]) / (2 * _TEMPERATURE)
+    offsets = arrays["log_weights"] + (offsets - arrays["norms"]) / (2 * TEMPERATURE)
     owner = frozen(arrays["owner"])
     return kernels.Mixture(
-        precision, shifts, owner, erasures.sets, frozen(inverses), frozen(offsets), _TEMPERATURE
+        precision, shifts, owner, erasures.sets, frozen(inverses), frozen(offsets), TEMPERATURE
     )
 
 
@@ -208,21 +205,15 @@ def fit_imputer(
     kernels.code_features(frozen(X), _kernel_features(arrays, np.zeros(1, np.intp)), coded)
     coded /= kernels.STEPS
 
-    owner, component = np.unique(classes, return_inverse=True)
-    totals = np.bincount(component, weight)
-    means = np.array([weight[component == c] @ coded[component == c] for c in range(len(totals))])
-    means /= totals[:, None]
-    deviations = (coded - means[component]) * np.sqrt(weight / weight.sum())[:, None]
-    ridge = _RIDGE * max(1, len(column) / len(X))
-    precision = np.linalg.inv(deviations.T @ deviations + ridge * np.eye(len(column)))
-    precision = _exact((precision + precision.T) / 2)
+    owner, shares, means, precision = class_gaussians(coded, classes, weight)
+    precision = _exact(precision)
     shifts = _exact(precision @ means.T)
     return arrays | {
         "owner": owner.astype(np.int64),
         "precision": precision,
         "shifts": shifts,
         "norms": (shifts * means.T).sum(axis=0),
-        "log_weights": np.log(totals / totals.sum()),
+        "log_weights": np.log(shares),
     }
 
 

@@ -22,10 +22,10 @@ from filtrun.erasure.kernels import network as kernels
 from filtrun.erasure.sets import Erasures
 
 # float32 holds every whole number up to this.
-_EXACT = 2**24
+EXACT = 2**24
 LARGEST_ACTIVATION = 2.0**10
 # The sizes of the weights into one neuron sum to this at most.
-WEIGHT_ALLOWANCE = _EXACT / LARGEST_ACTIVATION
+WEIGHT_ALLOWANCE = EXACT / LARGEST_ACTIVATION
 # The difference of any two knots is finite.
 LARGEST_KNOT = 1e300
 LAYERS = ("branch", "hidden", "output")
@@ -54,6 +54,8 @@ class Wiring:
         Each column's number of categories, or 0, and its first slot, which is for gaps.
     slots : int
         The rows of the embedding.
+    branch_of_slot : ndarray of int
+        The branch that reads each of those.
     """
 
     def __init__(self, schema: Schema, erasures: Erasures) -> None:
@@ -73,6 +75,7 @@ class Wiring:
         counts = 1 + np.maximum(self.sizes, 1)
         self.starts = frozen(np.cumsum(counts) - counts, np.intp)
         self.slots = int(counts.sum())
+        self.branch_of_slot = self.branch_of.repeat(counts)
 
     def code(self, X: Array, knots: Array, scores: Array) -> tuple[Array, Array]:
         """Each cell's slot, and the value that multiplies that row of the embedding."""
@@ -110,7 +113,7 @@ def by_branch(inputs: Array, weights: Array) -> Array:
 
 def largest_term(branches: int) -> float:
     """The size up to which a bias and a term from each branch have an exact sum."""
-    return float(_EXACT // max(branches + 1, _LEAST_TERMS))
+    return float(EXACT // max(branches + 1, _LEAST_TERMS))
 
 
 class Network:
@@ -129,6 +132,10 @@ class Network:
     ----------
     arrays : dict of str to ndarray
         All that a model file needs to hold of it.
+    wiring : Wiring
+        Which branch reads each column.
+    sets : ndarray of int
+        The blocks of each erasure.
     outputs : int
         The number of classes, or 1 for a quantity.
     rounding : float
@@ -143,26 +150,33 @@ class Network:
     erasures_at_once = 2**16  # Their rows' terms then stay in the cache.
 
     def __init__(self, arrays: dict[str, Array], schema: Schema, erasures: Erasures) -> None:
-        self._wiring = Wiring(schema, erasures)
-        _check(arrays, self._wiring)
+        self.wiring = Wiring(schema, erasures)
+        _check(arrays, self.wiring)
         self.arrays = {name: frozen(array) for name, array in arrays.items()}
         self.outputs = len(arrays["output_bias"])
         self.rounding = 0.0
-        self._sets = frozen(erasures.sets, np.intp)
-        if self._sets.ndim != 2 or not _are_below(self._sets, self._wiring.blocks):
-            raise ValueError(f"A set to erase is not among the {self._wiring.blocks} blocks.")
+        self.sets = frozen(erasures.sets, np.intp)
+        if self.sets.ndim != 2 or not _are_below(self.sets, self.wiring.blocks):
+            raise ValueError(f"A set to erase is not among the {self.wiring.blocks} blocks.")
         self._weights = {name: arrays[f"{name}_weights"].astype(np.float32) for name in LAYERS}
         self._scales = dict(zip(LAYERS, arrays["scales"].tolist(), strict=True))
 
     def read(self, X: Array) -> ReadRows:
         """Do the work that all answers for these encoded rows share."""
+        return self.read_coded(*self.code(X))
+
+    def code(self, X: Array) -> tuple[Array, Array]:
+        """Each cell's slot and value."""
+        return self.wiring.code(X, self.arrays["knots"], self.arrays["scores"])
+
+    def read_coded(self, slots: Array, values: Array) -> ReadRows:
+        """`read`, from what `code` gives."""
         arrays = self.arrays
-        slots, values = self._wiring.code(X, arrays["knots"], arrays["scores"])
-        first = self._wiring.embed(slots, values, arrays["embedding"], arrays["embedding_bias"])
-        _requantize(first, 1.0, 0.0, LARGEST_ACTIVATION)
+        first = self.wiring.embed(slots, values, arrays["embedding"], arrays["embedding_bias"])
+        requantize(first, 1.0, 0.0, LARGEST_ACTIVATION)
         terms = by_branch(first, self._weights["branch"])
-        limit = largest_term(self._wiring.branches)
-        _requantize(terms, self._scales["branch"], -limit, limit)
+        limit = largest_term(self.wiring.branches)
+        requantize(terms, self._scales["branch"], -limit, limit)
         return ReadRows(terms, terms.sum(axis=1) + arrays["shared_bias"])
 
     def whole(self, state: ReadRows) -> Array:
@@ -171,8 +185,8 @@ class Network:
         The network is trained with blocks erased, so as after dropout, their terms are scaled to
         their mean over all sets.
         """
-        blocks = self._wiring.blocks
-        share = self._sets.shape[1] / max(blocks, 1)
+        blocks = self.wiring.blocks
+        share = self.sets.shape[1] / max(blocks, 1)
         totals = state.totals - np.rint(share * state.terms[:, :blocks].sum(axis=1))
         rows = np.arange(len(totals))
         nothing = np.empty((1, 0), np.intp)
@@ -182,9 +196,9 @@ class Network:
         """The answer for each pair of a row and the index of a set to erase: pairs × outputs."""
         if len(rows) != len(sets):
             raise ValueError(f"{len(rows)} rows cannot be paired with {len(sets)} sets.")
-        if not (_are_below(rows, len(state.totals)) and _are_below(sets, len(self._sets))):
+        if not (_are_below(rows, len(state.totals)) and _are_below(sets, len(self.sets))):
             raise ValueError("A pair names a row that was not read, or a set that there is not.")
-        return self._answers(state, rows, sets, self._sets)
+        return self._answers(state, rows, sets, self.sets)
 
     def _answers(self, state: ReadRows, rows: Array, chosen: Array, sets: Array) -> Array:
         rows, chosen, sets = (frozen(each, np.intp) for each in (rows, chosen, sets))
@@ -208,10 +222,16 @@ class Network:
             scores = sums * np.float64(scale) + bias
             out[:] = np.interp(scores, self.arrays["target_scores"], self.arrays["targets"])
         else:
-            kernels.softmax(sums, scale * _STEPS_A_NAT, bias * _STEPS_A_NAT, _EXPONENTIALS, out)
+            softmax(sums, scale, bias, out)
 
 
-def _requantize(sums: Array, scale: float, low: float, high: float) -> None:
+def softmax(sums: Array, scale: float, bias: Array, out: Array) -> None:
+    """Write the probabilities for the logits scale × sums + bias, the same bits in any batch."""
+    kernels.softmax(sums, scale * _STEPS_A_NAT, bias * _STEPS_A_NAT, _EXPONENTIALS, out)
+
+
+def requantize(sums: Array, scale: float, low: float, high: float) -> None:
+    """Replace sums by round(clip(scale × sums, low, high))."""
     width = sums.shape[-1]
     no_bias = frozen(np.zeros(width, np.float32))
     kernels.requantize(sums.reshape(-1, width), scale, no_bias, low, high)
@@ -223,26 +243,38 @@ def _are_below(indices: Array, count: int) -> bool:
 
 def _check(arrays: dict[str, Array], wiring: Wiring) -> None:
     """Raise unless the kernels stay within these arrays, with exact sums and finite answers."""
-    # An array's type, its axes, and the size of its numbers at most.
     forms = {
         "knots": (np.float64, ("columns", "knots"), LARGEST_KNOT),
-        "scores": (np.float32, ("columns", "knots"), _EXACT),
-        "embedding": (np.float32, ("slots", "first"), _EXACT),
-        "embedding_bias": (np.float32, ("branches", "first"), _EXACT),
+        "scores": (np.float32, ("columns", "knots"), EXACT),
+        "embedding": (np.float32, ("slots", "first"), EXACT),
+        "embedding_bias": (np.float32, ("branches", "first"), EXACT),
         "branch_weights": (np.int16, ("branches", "first", "shared"), WEIGHT_ALLOWANCE),
         "shared_bias": (np.float32, ("shared",), largest_term(wiring.branches)),
         "hidden_weights": (np.int16, ("shared", "hidden"), WEIGHT_ALLOWANCE),
-        "hidden_bias": (np.float32, ("hidden",), _EXACT),
+        "hidden_bias": (np.float32, ("hidden",), EXACT),
         "output_weights": (np.int16, ("hidden", "outputs"), WEIGHT_ALLOWANCE),
-        "output_bias": (np.float32, ("outputs",), _EXACT),
-        "scales": (np.float32, ("layers",), _EXACT),
+        "output_bias": (np.float32, ("outputs",), EXACT),
+        "scales": (np.float32, ("layers",), EXACT),
     }
     lengths = {"columns": len(wiring.sizes), "slots": wiring.slots, "branches": wiring.branches}
     lengths["layers"] = len(LAYERS)
     if "targets" in arrays:
-        forms["targets"] = (np.float64, ("targets",), LARGEST_KNOT / _EXACT**2)
-        forms["target_scores"] = (np.float32, ("targets",), _EXACT)
+        forms["targets"] = (np.float64, ("targets",), LARGEST_KNOT / EXACT**2)
+        forms["target_scores"] = (np.float32, ("targets",), EXACT)
         lengths["outputs"] = 1
+    check_forms(arrays, forms, lengths)
+    _require(not (arrays["shared_bias"] % 1).any(), "shared_bias", "has fractions")
+    _require((np.diff(arrays["knots"]) >= 0).all(), "knots", "is out of order")
+    if "targets" in arrays:
+        steps = np.diff(arrays["target_scores"])
+        _require((steps * EXACT >= 1).all(), "target_scores", "is out of order")
+
+
+def check_forms(arrays: dict[str, Array], forms: dict[str, Any], lengths: dict[str, int]) -> None:
+    """Raise unless each array has its form: a type, axes, and the size of its numbers at most.
+
+    Axes of one name have one length, which is that in `lengths` if it is there.
+    """
     if odd := sorted(forms.keys() ^ arrays.keys()):
         raise ValueError(f"The network's array {odd[0]!r} is missing, or is not one of a network.")
 
@@ -257,11 +289,6 @@ def _check(arrays: dict[str, Array], wiring: Wiring) -> None:
         if name.endswith("_weights"):
             sizes = sizes.sum(axis=-2)
         _require((sizes <= largest).all(), name, "has numbers that are too large")
-    _require(not (arrays["shared_bias"] % 1).any(), "shared_bias", "has fractions")
-    _require((np.diff(arrays["knots"]) >= 0).all(), "knots", "is out of order")
-    if "targets" in arrays:
-        steps = np.diff(arrays["target_scores"])
-        _require((steps * _EXACT >= 1).all(), "target_scores", "is out of order")
 
 
 def _require(holds: Any, name: str, fault: str) -> None:

@@ -7,6 +7,10 @@ is never a view, so the network does not learn to lean on a block that the rule 
 Cells get noise, which stands in for new subjects and drifting sensors. Where classes differ only
 finely, noise would bury the difference, so it is turned down until it causes few errors. A
 quantity gets only the least noise.
+
+*Jointly*, each row also moves as a whole, by a multiple of the difference of two rows of its class.
+That teaches the network to ignore what all sensors do together. It helps where the classes are
+close to Gaussians of one shape, and harms elsewhere.
 """
 
 import math
@@ -82,6 +86,8 @@ _LEAST_LOGIT = -20.0
 _LEAST_NOISE = 0.1
 _NOISE = 0.4
 _SHIFT = 0.7
+# The deviation of the multiple by which a row moves jointly.
+_JOINT_SHIFT = 0.4
 # The level moves towards a worst-case error rate of _LEAST_ERRORS + level × _ERRORS.
 _LEAST_ERRORS = 0.02
 _ERRORS = 0.1
@@ -103,6 +109,7 @@ def train_network(
     erasures: Erasures,
     held: Array,
     seed: int,
+    jointly: bool = False,
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """Train a network without the held rows, and then go on with all rows.
 
@@ -124,6 +131,8 @@ def train_network(
         The rows that the trial network must not see. They cannot be all.
     seed : int
         Decides every random draw.
+    jointly : bool
+        Whether rows also move as a whole. It is for classes.
 
     Returns
     -------
@@ -135,12 +144,12 @@ def train_network(
     seen = _merged_rows(X, y, np.where(held, 0, weight))
     curves = _column_curves(seen) | ({} if classes else _target_curve(seen))
     learner = _Learner(wiring, classes, 2 * erasures.budget, len(seen.y), rng)
-    batches = _Batches(seen, wiring, curves, rng)
+    batches = _Batches(seen, wiring, curves, rng, jointly)
     trial = None
     if held.any():
         learner.learn(batches, _TRIAL)
         trial = curves | learner.quantized(batches)
-        batches = _Batches(_merged_rows(X, y, weight), wiring, curves, rng)
+        batches = _Batches(_merged_rows(X, y, weight), wiring, curves, rng, jointly)
     learner.learn(batches, 1 - _TRIAL if trial else 1)
     final = curves | learner.quantized(batches)
     return trial or final, final
@@ -222,10 +231,16 @@ class _Batches:
     """Coded rows, drawn in proportion to their weights and given noise."""
 
     def __init__(
-        self, rows: _Rows, wiring: Wiring, curves: dict[str, Array], rng: np.random.Generator
+        self,
+        rows: _Rows,
+        wiring: Wiring,
+        curves: dict[str, Array],
+        rng: np.random.Generator,
+        jointly: bool,
     ) -> None:
         self.wiring = wiring
         self.rng = rng
+        self.jointly = jointly
         self.weight = rows.weight
         self.slots, self.values = wiring.code(rows.X, curves["knots"], curves["scores"])
         self.is_number = (self.slots > wiring.starts) & (wiring.sizes == 0)
@@ -252,18 +267,24 @@ class _Batches:
         slots, values = self.slots[rows], self.values[rows]
         noise = (_LEAST_NOISE + level * _NOISE) * self._normal(*values.shape)
         if level:
-            places = rng.integers(self.class_starts[rows], self.class_ends[rows], (2, count))
-            one, other = self.by_class[places]
-            shifts = self.values[one] - self.values[other]
-            shifts *= self.is_number[one] & self.is_number[other]
+            shifts = self._differences(rows)
             multiples = level * _SHIFT * self._normal(count, wiring.branches)
             noise += shifts * multiples[:, wiring.branch_of]
+        if self.jointly:
+            noise += self._differences(rows) * (_JOINT_SHIFT * self._normal(count, 1))
         values += noise * self.is_number[rows]
         if len(columns := np.flatnonzero(wiring.sizes)):
             named = slots[:, columns]
             is_gap = rng.random(named.shape) * (self.slot_counts[named] + _RARE) < _RARE
             slots[:, columns] = np.where(is_gap, wiring.starts[columns], named)
         return slots, values, self.y[rows]
+
+    def _differences(self, rows: Array) -> Array:
+        """For each row, the difference of two random ones of its class, where both have numbers."""
+        places = self.rng.integers(self.class_starts[rows], self.class_ends[rows], (2, len(rows)))
+        one, other = self.by_class[places]
+        are_numbers = self.is_number[one] & self.is_number[other]
+        return (self.values[one] - self.values[other]) * are_numbers
 
     def _normal(self, rows: int, columns: int) -> Array:
         start = self.rng.integers(len(self.normals) - rows * columns)

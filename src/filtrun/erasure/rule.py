@@ -26,6 +26,7 @@ from filtrun.erasure.bounds import (
     settle_labels,
     toward,
 )
+from filtrun.erasure.gaussian import Blend
 from filtrun.erasure.network import Network
 from filtrun.erasure.sets import Erasures
 from filtrun.models.predictor import Predictor
@@ -82,8 +83,8 @@ def overrulings(model: Predictor, X: Any) -> Overrulings:
 class ErasureRule(Rule):
     """What the rules for classes and for a quantity share.
 
-    Its arrays are `blocks`, `slack`, `limits` and `price`. Then come those of the network, or else
-    `blend` and those of the user's model and of the imputer.
+    Its arrays are `blocks`, `slack`, `limits` and `price`. Then come those of the network and of
+    any Gaussians beside it, or else `blend` and those of the user's model and of the imputer.
 
     Attributes
     ----------
@@ -122,7 +123,8 @@ class ErasureRule(Rule):
         network = Network(arrays_under("network.", self.arrays), self.schema, self.erasures)
         if network.outputs != outputs or ("targets" in network.arrays) != (outputs == 1):
             raise ValueError("The network's outputs do not suit the model's target.")
-        return network
+        gaussians = arrays_under("gaussians.", self.arrays)
+        return Blend(network, gaussians) if gaussians else network
 
     def _wrapped(self, outputs: int) -> Answerer:
         # These load scikit-learn, which a process that answers with the network has no need of.

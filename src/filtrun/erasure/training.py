@@ -22,6 +22,7 @@ from filtrun.erasure.bounds import (
     settle_labels,
     toward,
 )
+from filtrun.erasure.gaussian import Blend, fit_gaussians
 from filtrun.erasure.imputation import Imputer, fit_imputer
 from filtrun.erasure.input_form import InputForm
 from filtrun.erasure.network import Network
@@ -33,6 +34,16 @@ from filtrun.progress import Progress
 # An automatic slack may cost this much of a classifier's accuracy, and this share of an error.
 MOST_ACCURACY_LOST = 0.01
 MOST_ERROR_GAINED = 0.05
+# The network's slack may cost up to this much, where each further point buys so many certified.
+_MOST_BARGAINED = 0.02
+_CERTIFIED_A_POINT = 5
+# Gaussians make an answer up to twice as slow, so they must lower the two Brier losses of so many
+# rows by this in all. If they help whole rows by far more, the network is trained again, jointly.
+_BRIER_ROWS = 500
+_GAIN_FOR_GAUSSIANS = 0.025
+_GAIN_FOR_JOINT_SHIFTS = 0.05
+# The Gaussians learn from up to so many rows.
+_GAUSSIAN_ROWS = 2**13
 # A price of exactly one point must not be refused for its rounding.
 _TIE = 1e-9
 # Scores lie from −1 to 1, so the last of these slacks clips none.
@@ -174,17 +185,64 @@ class ErasureTrainer:
     progress: Progress
 
     def network(self) -> dict[str, Array]:
-        """Train our own network."""
+        """Train our own network, with Gaussians beside it if the held rows favour them."""
         examples = self.examples
-        held = examples.fold == 0
+        held = np.flatnonzero(examples.fold == 0)
+        network, arrays = self._networks(jointly=False)
+        answerer: Answerer = network
+        if examples.classes is not None and self.erasures.budget and len(held):
+            answerer, arrays = self._with_gaussians(network, arrays, held)
+        tuning = self._tuned([Trial(answerer, held)], bargains=examples.classes is not None)
+        limits = (examples.y.min(), examples.y.max()) if examples.classes is None else (-1, 1)
+        return self._arrays(tuning, limits) | arrays
+
+    def _networks(self, jointly: bool) -> tuple[Network, dict[str, Array]]:
+        """A network that has not seen the held rows, and the arrays of one that has."""
+        examples = self.examples
         classes = 0 if examples.classes is None else len(examples.classes)
-        self.progress(None, "the network")
+        self.progress(None, "a second network" if jointly else "the network")
         rows = examples.X, examples.y, examples.weight
-        trial, final = train_network(*rows, classes, self.schema, self.erasures, held, self.seed)
-        answerer = Network(trial, self.schema, self.erasures)
-        tuning = self._tuned([Trial(answerer, np.flatnonzero(held))])
-        limits = (-1, 1) if classes else (examples.y.min(), examples.y.max())
-        return self._arrays(tuning, limits) | prefixed("network.", final)
+        layout = classes, self.schema, self.erasures
+        trial, final = train_network(*rows, *layout, examples.fold == 0, self.seed, jointly)
+        return Network(trial, self.schema, self.erasures), prefixed("network.", final)
+
+    def _with_gaussians(
+        self, network: Network, arrays: dict[str, Array], held: Array
+    ) -> tuple[Answerer, dict[str, Array]]:
+        """What `_networks` gave, or else a blend that is better on the held rows."""
+        examples = self.examples
+
+        def gaussians(rows: Array) -> dict[str, Array] | None:
+            rows = examples.spread(rows, _GAUSSIAN_ROWS)
+            return fit_gaussians(network, examples.X[rows], examples.y[rows], examples.weight[rows])
+
+        if (trial := gaussians(np.flatnonzero(examples.fold != 0))) is None:
+            return network, arrays
+        losses = [self._brier_losses(each, held) for each in (network, Blend(network, trial))]
+        whole_gain, erased_gain = np.subtract(*losses)
+        if whole_gain + erased_gain < _GAIN_FOR_GAUSSIANS:
+            return network, arrays
+        if (final := gaussians(np.arange(len(examples)))) is None:
+            return network, arrays
+        if whole_gain > _GAIN_FOR_JOINT_SHIFTS:
+            # All networks of a fit code their cells alike, so the same Gaussians serve.
+            network, arrays = self._networks(jointly=True)
+        return Blend(network, trial), arrays | prefixed("gaussians.", final)
+
+    def _brier_losses(self, answerer: Answerer, rows: Array) -> Array:
+        """The mean squared error of the probabilities: of whole rows, and at a bad erasure each."""
+        examples, sets = self.examples, self.erasures.cover
+        rows = examples.spread(rows, _BRIER_ROWS)
+        state = answerer.read(examples.X[rows])
+        places = np.arange(len(rows))
+
+        def errors(answers: Array) -> Array:
+            answers[places, examples.y[rows]] -= 1
+            return (answers**2).sum(axis=1)
+
+        erased = [errors(answerer.erased(state, places, np.full_like(places, s))) for s in sets]
+        both = errors(answerer.whole(state)), np.max(erased, axis=0)
+        return np.average(both, axis=1, weights=examples.weight[rows])
 
     def frozen(self, model: Any, form: InputForm) -> dict[str, Array]:
         """Learn to fill erased cells for a model that stays as it is."""
@@ -309,14 +367,20 @@ class ErasureTrainer:
                 part = rows[start : start + at_once]
                 yield part, ScoreBounds(answerer, self.erasures, self.examples.X[part])
 
-    def _tuned(self, trials: Sequence[Trial]) -> Tuning:
-        """The least slack whose price is low enough on the trials' rows, or the stated one."""
+    def _tuned(self, trials: Sequence[Trial], bargains: bool = False) -> Tuning:
+        """The least slack whose price is low enough on the trials' rows, or the stated one.
+
+        With `bargains`, a classifier takes a lower one that certifies far more.
+        """
+        bargains = bargains and self.slack is None
         examples = self.examples
         least = self.slack or 0.0
         found = []
         for rows, bounds in self._searches(trials):
             if examples.classes is None:
                 bounds.settle_scores(least)
+            elif bargains:
+                bounds.ask()
             else:
                 settle_labels(bounds, least)
             found.append((rows, bounds.own, *bounds.limits(), *bounds.extremes()))
@@ -337,10 +401,20 @@ class ErasureTrainer:
             losses = mean_losses(clipped(own, floor, ceiling, slack))
             if (losses <= allowed).all():
                 break
-        hopeful = 1.0
-        if examples.classes is not None:
-            hopeful = (toward(y, lowest, highest, 0.0, slack)[0] > 0).mean()
-        return Tuning(float(slack), mean_losses(own)[0], losses[0], hopeful)
+        own_losses = mean_losses(own)
+        if examples.classes is None:
+            return Tuning(float(slack), own_losses[0], losses[0])
+
+        lead = toward(y, lowest, highest, 0.0)[0]
+        if bargains:
+            offers = np.array(slacks[: slacks.index(slack) + 1])
+            prices = np.array([mean_losses(clipped(own, floor, ceiling, each)) for each in offers])
+            price = (prices - own_losses).max(axis=1)
+            certified = np.average(lead > offers[:, None], axis=1, weights=weight)
+            gains = certified - _CERTIFIED_A_POINT * np.maximum(price, MOST_ACCURACY_LOST)
+            best = np.where(price <= _MOST_BARGAINED, gains, -np.inf).argmax()
+            slack, losses = offers[best], prices[best]
+        return Tuning(float(slack), own_losses[0], losses[0], (lead > slack).mean())
 
 
 def _error_rates(y: Array, weight: Array, scores: Array) -> Array:

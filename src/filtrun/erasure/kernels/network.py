@@ -114,6 +114,46 @@ def softmax(sums: Array, scale: float, bias: Array, exponentials: Array, out: Ar
 
 
 @kernel
+def gaussian_logits(
+    terms: Array,
+    totals: Array,
+    rows: Array,
+    chosen: Array,
+    sets: Array,
+    starts: Array,
+    gains: Array,
+    stride: int,
+    offsets: Array,
+    scale: float,
+    out: Array,
+) -> None:
+    """Each pair's logits, as `erasure.gaussian` defines them. `out` has a vector to spare.
+
+    A branch has a term for each class, and then one for each feature. `gains` is flat, and has
+    `stride` numbers for each set: for each of its features in turn, one for each class.
+    """
+    _, branches, width = terms.shape
+    classes = offsets.shape[1]
+    for pair in range(len(rows)):
+        row, erasure = rows[pair], chosen[pair]
+        for lane in range(0, classes, LANES):
+            left = v.load(totals, row * width + lane)
+            for place in range(sets.shape[1]):
+                left = left - v.load(terms, (row * branches + sets[erasure, place]) * width + lane)
+            at = erasure * stride + lane
+            for place in range(sets.shape[1]):
+                block = sets[erasure, place]
+                for term in range(classes + starts[block], classes + starts[block + 1]):
+                    residual = totals[row, np.uintp(term)]
+                    for other in range(sets.shape[1]):
+                        residual -= terms[row, np.uintp(sets[erasure, other]), np.uintp(term)]
+                    left = left - v.load(gains, at) * residual
+                    at += classes
+            offset = v.load_first(totals, offsets, erasure * classes + lane, classes - lane)
+            v.store(out, pair * classes + lane, left * scale + offset)
+
+
+@kernel
 def embedding_gradient(
     slots: Array, values: Array, branch_of: Array, of_sums: Array, gradient: Array
 ) -> None:
