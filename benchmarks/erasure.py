@@ -2,7 +2,7 @@
 
     python benchmarks/erasure.py FOLDER network|frozen|refitted|regression|speed [--only NAME ...]
 
-A set of recordings, and the TEP log in FOLDER/raw, become ten statistics for each channel. A frozen
+Recordings, and the TEP log in FOLDER/raw, become the features that `Windowed` derives. A frozen
 LightGBM learns from three quarters of the training rows, and the rule is fitted on the rest. With
 --validation, a quarter of the training rows stands in for the test rows.
 """
@@ -17,13 +17,13 @@ from typing import Any
 
 import datasets
 import numpy as np
-import polars as pl
 from datasets import Data
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import _safe_indexing
 from threadpoolctl import threadpool_limits
 from timing import seconds
+from windows import RAW_NAMES, Readings, read, sensors_of
 
 import filtrun
 from filtrun.data.training_rows import stretch_folds
@@ -39,7 +39,6 @@ SENSOR_CASES = [
 ]
 WRAPPED_CASES = ["hydraulic", "natops", "daily_sports", "tep", "spambase", "wall_robot"]
 REGRESSION_CASES = ["ames", "communities_crime", "residential_building"]
-TEP_WINDOW = 10
 QUARTERS = 4
 STRETCHES_A_QUARTER = 3
 TIMED_ERASURES = 200_000
@@ -48,41 +47,24 @@ LIGHTGBM = {"verbose": -1, "random_state": 0, "n_jobs": 1}
 Loader = Callable[[str], Data]
 
 
-def statistics(windows: np.ndarray) -> np.ndarray:
-    """Ten for each channel of rows × channels × time, one channel after another."""
-    mean = windows.mean(axis=2)
-    crossings = np.diff(np.sign(windows - mean[..., None])) != 0
-    found = [mean, windows.std(axis=2), windows.min(axis=2), windows.max(axis=2)]
-    found += [np.abs(np.diff(windows)).mean(axis=2), crossings.mean(axis=2)]
-    found += [quarter.mean(axis=2) for quarter in np.array_split(windows, QUARTERS, axis=2)]
-    return np.stack(found, axis=2).reshape(len(windows), -1)
-
-
-def tep_windows(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Each window within a run, and the state at its last row."""
-    runs = pl.read_csv(path).partition_by("run")
-    channels = [run.drop("timestamp", "run", "state").to_numpy() for run in runs]
-    windows = [np.lib.stride_tricks.sliding_window_view(each, TEP_WINDOW, 0) for each in channels]
-    states = [run["state"].to_numpy()[TEP_WINDOW - 1 :] for run in runs]
-    return np.concatenate(windows), np.concatenate(states)
+def features(readings: Readings, sensors: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, Any]:
+    """What `Windowed` gives its model: each full window's features and label, and their groups."""
+    windows = readings.windows(sensors)
+    is_full = windows.is_full
+    groups = np.array(windows.windowing.unit_settings["groups"])
+    return windows.numbers()[is_full], readings.y[is_full], groups
 
 
 def load(folder: Path, validation: bool, name: str) -> Data:
-    if name == "tep":
-        train, test = (
-            tep_windows(folder / "raw" / f"tep_{part}.csv") for part in ("train", "test")
-        )
-        data = Data(name, *train, *test)
+    if name in RAW_NAMES:
+        sensors = sensors_of(folder, name)
+        train, test = (features(read(folder, name, part), sensors) for part in ("train", "test"))
+        data = Data(name, *train[:2], *test)
     else:
         data = datasets.load(name, folder)
-    if np.ndim(data.X_train) == 3:
-        channels, length = data.X_train.shape[1:]
-        reduce = statistics if length > 1 else partial(np.squeeze, axis=2)
-        train, test = (reduce(each.astype(float)) for each in (data.X_train, data.X_test))
-        sensors = np.arange(channels) if data.groups is None else data.groups
-        data = replace(
-            data, X_train=train, X_test=test, groups=sensors.repeat(train.shape[1] // channels)
-        )
+    if np.ndim(data.X_train) == 3:  # Recordings of one reading each are a table.
+        train, test = (each.squeeze(axis=2).astype(float) for each in (data.X_train, data.X_test))
+        data = replace(data, X_train=train, X_test=test)
     return split(data) if validation else data
 
 
