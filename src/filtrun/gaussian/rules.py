@@ -1,5 +1,6 @@
 """The two fitted Gaussian classifiers, which have one duel for each pair of classes."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
@@ -9,7 +10,7 @@ import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.data.schema import Schema
-from filtrun.gaussian.kernels import tournament, unit_evidence
+from filtrun.gaussian.kernels import screening, tournament, unit_evidence
 from filtrun.gaussian.kernels.margins import Clipping, Form, Truncation
 from filtrun.gaussian.kernels.terms import (
     BUFFERS,
@@ -31,6 +32,9 @@ from filtrun.threat.threat_model import Threat, Units, reachable
 _LARGEST_EVIDENCE = 1e3
 # No margin comes near this, so a larger threshold gives the same answers, and might overflow.
 _LARGEST_THRESHOLD = SATURATION * 2**30
+# Screening repays its own cost from this many classes on, if half of its lanes have a row.
+_CLASSES_TO_SCREEN = 8
+_ROWS_TO_SCREEN = screening.LANES // 2
 
 
 def _weighted_columns(weights: Array, evidence: Array, schema: Schema) -> Array:
@@ -46,6 +50,32 @@ def weighted_units(weights: Array, evidence: Array, schema: Schema, units: Units
     """F, for each duel: the units that have one of the `_weighted_columns`."""
     counts = _weighted_columns(weights, evidence, schema)
     return counts if units.plain else units.total(counts) > 0
+
+
+def _screen_of(duels: Duels) -> screening.Screen | None:
+    """Plain duels in the form that screening takes, or None if they do not fit in float32."""
+    origins = duels.centres[0]
+    scales = abs(duels.weights).max(axis=0)
+    with np.errstate(all="ignore"):
+        weights = duels.weights / np.where(scales > 0, scales, 1)
+        shifts = duels.weights * (duels.centres - origins)
+        sizes = abs(shifts).sum(axis=1) + abs(duels.offsets)
+    if not (np.maximum(sizes, duels.limits) < screening.LARGEST).all():
+        return None
+    kept_first = np.argsort(duels.kept == 0, axis=1, kind="stable")
+
+    def listed(by_term: Array, dtype: type) -> Array:
+        return frozen(np.pad(by_term, [(0, 0), (0, -len(scales) % screening.RUN)]), dtype)
+
+    return screening.Screen(
+        origins=origins,
+        scales=frozen(scales),
+        counts=frozen(duels.kept.sum(axis=1), np.intp),
+        columns=listed(kept_first, np.uint32),
+        weights=listed(np.take_along_axis(weights, kept_first, axis=1), np.float32),
+        shifts=listed(np.take_along_axis(shifts, kept_first, axis=1), np.float32),
+        sizes=frozen(sizes),
+    )
 
 
 class _WorstRows(NamedTuple):
@@ -110,16 +140,23 @@ class GaussianRule(ScoreRule):
         return self._tournament(X, tournament.UP_TO_LABEL)[LABEL]
 
     def scores(self, X: Array) -> Array:
+        if self._screens(X):
+            return self._screened_bands(X, budget=0, fields=1)[0]
         scores = np.full((len(X), self.classes), np.inf)
         duels = self._duels_without_threshold
         tournament.worst_duels(X, self.form, duels, self._buffers(), scores)
         return scores[:, 1] if self.classes == 2 else scores
 
     def band(self, X: Array, budget: int) -> tuple[Array, Array, Array]:
-        out = np.full((3, len(X), self.classes), np.inf)
         budget = min(budget, len(self.units))
-        duels = self._duels_without_threshold
-        tournament.bands(X, self.form, duels, budget, self._watch(), self._buffers(), out)
+        if self._screens(X):
+            is_lost = (np.isnan(X) & self.watched).any(axis=1)
+            out = np.empty((3, len(X), self.classes))
+            out[:, ~is_lost] = self._screened_bands(frozen(X[~is_lost]), budget, fields=3)
+            if is_lost.any():
+                out[:, is_lost] = self._bands(frozen(X[is_lost]), budget)
+        else:
+            out = self._bands(X, budget)
         value, low, high = out[:, :, 1] if self.classes == 2 else out
         return value, low, high
 
@@ -151,6 +188,32 @@ class GaussianRule(ScoreRule):
             return Duel(*contests, *out)
         shift = _signs(contests) * self.threshold
         return Duel(*contests, out.margin - shift, out.base - shift, out.evidence, out.cut)
+
+    def _bands(self, X: Array, budget: int) -> Array:
+        out = np.full((3, len(X), self.classes), np.inf)
+        duels = self._duels_without_threshold
+        tournament.bands(X, self.form, duels, budget, self._watch(), self._buffers(), out)
+        return out
+
+    def _screens(self, X: Array) -> bool:
+        pays = self.classes >= _CLASSES_TO_SCREEN and len(X) >= _ROWS_TO_SCREEN
+        return pays and self._screen is not None
+
+    def _screened_bands(self, X: Array, budget: int, fields: int) -> Array:
+        out = np.full((fields, len(X), self.classes), np.inf)
+        work = scratch(2, (self.schema.width + screening.RUN) * screening.LANES, np.float32)
+        shape = (fields, self.classes, self.classes, screening.LANES)
+        floors = scratch(1, math.prod(shape), np.float32)[0, : math.prod(shape)].reshape(shape)
+        listed = scratch(1, self.classes * screening.LANES, np.int32)[0]
+        model = (self.form, self.duels, self._screen)
+        screening.screened_bands(
+            X, *model, budget, self._watch(), self._buffers(), work, floors, listed, out
+        )
+        return out
+
+    @cached_property
+    def _screen(self) -> screening.Screen | None:
+        return _screen_of(self.duels) if self.duels.plain else None
 
     @cached_property
     def _duels_without_threshold(self) -> Duels:

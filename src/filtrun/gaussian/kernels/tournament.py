@@ -165,37 +165,55 @@ def worst_duels(X: Array, form: Form, duels: Duels, buffers: Array, scores: Arra
                     _record(scores, row, a, b, margin, -margin)
 
 
+@inlined
+def record_band(
+    X: Array,
+    row: int,
+    a: int,
+    b: int,
+    form: Form,
+    duels: Duels,
+    budget: int,
+    watch: Watch,
+    lost: Lost,
+    buffers: Array,
+    out: Array,
+) -> None:
+    """Lower the scores of classes a > b to their duel's, and their bounds if `out` has those."""
+    bounds = bounds_of(form)
+    pair = pair_of(a, b, duels.classes)
+    low = high = margin = lead_of(form)(X, row, duels, a, b, EXACT, buffers)
+    _record(out[0], row, a, b, margin, -margin)
+    if len(out) == 1:
+        return
+    if budget or lost.columns:
+        column_terms(X, row, duels, pair, buffers)
+        base = sum_worst_units(duels, pair, 1.0, watch, lost, buffers)
+        low, high = bounds(form, duels, pair, base, budget, buffers)
+    if lost.columns:
+        column_terms(X, row, duels, pair, buffers)
+        base = sum_worst_units(duels, pair, -1.0, watch, lost, buffers)
+        _, high = bounds(form, duels, pair, base, budget, buffers)
+    if low < -_UNBOUNDED:
+        low = -np.inf
+    if high > _UNBOUNDED:
+        high = np.inf
+    _record(out[1], row, a, b, low, -high)
+    _record(out[2], row, a, b, high, -low)
+
+
 @kernel
 def bands(
     X: Array, form: Form, duels: Duels, budget: int, watch: Watch, buffers: Array, out: Array
 ) -> None:
     """Lower the three arrays of `out` to each class's score, and to its two bounds."""
-    lead = lead_of(form)
-    bounds = bounds_of(form)
-    scores, lows, highs = out[0], out[1], out[2]
     for row in range(len(X)):
         lost = Lost(0, 0, 0)
         if may_have_lost(X, row, watch.watched):
             lost = list_lost(X[row], duels.members, duels.bounds, watch)
         for a in range(duels.classes):
             for b in range(a):
-                pair = pair_of(a, b, duels.classes)
-                low = high = margin = lead(X, row, duels, a, b, EXACT, buffers)
-                if budget or lost.columns:
-                    column_terms(X, row, duels, pair, buffers)
-                    base = sum_worst_units(duels, pair, 1.0, watch, lost, buffers)
-                    low, high = bounds(form, duels, pair, base, budget, buffers)
-                if lost.columns:
-                    column_terms(X, row, duels, pair, buffers)
-                    base = sum_worst_units(duels, pair, -1.0, watch, lost, buffers)
-                    _, high = bounds(form, duels, pair, base, budget, buffers)
-                if low < -_UNBOUNDED:
-                    low = -np.inf
-                if high > _UNBOUNDED:
-                    high = np.inf
-                _record(scores, row, a, b, margin, -margin)
-                _record(lows, row, a, b, low, -high)
-                _record(highs, row, a, b, high, -low)
+                record_band(X, row, a, b, form, duels, budget, watch, lost, buffers, out)
 
 
 @kernel
