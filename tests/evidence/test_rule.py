@@ -188,6 +188,23 @@ def test_on_wide_models_a_band_clears_zero_exactly_within_the_radius(saturating)
         np.testing.assert_array_equal(holds, radius >= budget)
 
 
+@pytest.mark.parametrize("group", [1, 3, 150])
+def test_among_many_classes_a_band_takes_the_largest_moves_of_the_best_component(group):
+    rng = np.random.default_rng(2)
+    owner = np.arange(70) // 2
+    rule = random_rule(rng, [3] * 300, owner, 255, groups=np.arange(300) // group)
+    X = rng.integers(3, size=(20, 300))
+    tables = rule.arrays["tables"].reshape(70, 300, 4).astype(int)
+    now = tables[:, np.arange(300), X].swapaxes(0, 1)
+    scores = scores_by_lookup(rule, X.astype(float))
+    for budget in (1, 7, 200):
+        _, low, high = rule.band(frozen(X, float), budget)
+        for found, sign, end in ((low, -1, tables.min(axis=2)), (high, 1, tables.max(axis=2))):
+            moves = np.sort(abs(end - now).reshape(20, 70, -1, group).sum(axis=3))
+            reached = scores + sign * moves[..., -budget:].sum(axis=2)
+            np.testing.assert_array_equal(found, reached.reshape(20, -1, 2).max(axis=2))
+
+
 @pytest.mark.parametrize("threshold", [1e300, -1e300])
 def test_a_threshold_past_every_margin_makes_the_answer_constant(threshold):
     rule = random_rule(np.random.default_rng(0), SIZES, [0, 1], 255, threshold=threshold)

@@ -25,6 +25,12 @@ from filtrun.evidence.kernels.drops import (
     closest_duels,
     term_leads,
 )
+from filtrun.evidence.kernels.ranges import (
+    Extremes,
+    SaturatingExtremes,
+    SummedExtremes,
+    score_moves,
+)
 from filtrun.evidence.kernels.scores import (
     CHUNK,
     LANES,
@@ -41,6 +47,8 @@ _MOST_PLANES = 7
 # A tile of rows with this many codes and scores stays in the processor's cache.
 _TILE_NUMBERS = 2**18
 _FEWEST_ROWS = 16
+# A single duel takes rows together while their drops stay in the nearest cache.
+_DROPS_AT_ONCE = 2**12
 
 # A tile has a row for this many slots, up to so many rows, and so many scores in all.
 _SLOTS_A_ROW = 4
@@ -85,10 +93,16 @@ class Scorer(ABC):
     def leads(self, rows: Scored, p: Array, q: Array) -> Array:
         """What each block adds to the lead of one component over another, for each row's pair."""
 
+    @abstractmethod
+    def _extremes(self) -> tuple[Extremes, type]:
+        """How far each part can move each score, and the narrowest type that holds a block's."""
+
     def class_scores(self, scores: Array) -> Array:
         """The second class's margin for two classes, and otherwise each class's best score."""
-        real = scores[:, : len(self.owner)]
-        best = np.maximum.reduceat(real, self.starts[:-1], axis=1).astype(float)
+        best = scores[:, : len(self.owner)]
+        if len(self.owner) >= len(self.starts):
+            best = np.maximum.reduceat(best, self.starts[:-1], axis=1)
+        best = best.astype(float)
         return best[:, 1] - best[:, 0] if best.shape[1] == 2 else best
 
     def labels(self, scores: Array) -> Array:
@@ -130,6 +144,10 @@ class Scorer(ABC):
         rows = self.scored(codes)._replace(states=states)
         scores = self.class_scores(rows.scores)
         budget = min(budget, self.blocks.changeable)
+        if scores.ndim > 1:
+            fall, rise = self._score_moves(rows, budget)
+            low, high = rows.scores - fall, rows.scores + rise
+            return scores, self.class_scores(low), self.class_scores(high)
         arguments = self._duel_arguments()
 
         def lowest_lead(own: tuple[int, int], others: tuple[int, int]) -> Array:
@@ -139,14 +157,17 @@ class Scorer(ABC):
             )
             return out
 
-        classes = list(pairwise(self.starts.tolist()))
-        if len(classes) == 2:
-            first, second = classes
-            return scores, lowest_lead(second, first), -lowest_lead(first, second)
-        null = (len(self.owner), len(self.owner) + 1)
-        low = np.column_stack([lowest_lead(each, null) for each in classes])
-        high = np.column_stack([-lowest_lead(null, each) for each in classes])
-        return scores, low, high
+        first, second = pairwise(self.starts.tolist())
+        return scores, lowest_lead(second, first), -lowest_lead(first, second)
+
+    def _score_moves(self, rows: Scored, budget: int) -> Array:
+        """How far `budget` changed blocks can lower each component's score, and raise it."""
+        extremes, move_type = self._extremes()
+        moves = scratch(2, len(self.blocks) * CHUNK, move_type)
+        out = np.empty((2, *rows.scores.shape), np.int32)
+        model = (extremes, self.bins.layout, self.blocks.exposure)
+        score_moves(rows, budget, *model, moves, out)
+        return out
 
     def forget_duels(self) -> None:
         """Empty the cache of pair bounds, which no longer hold once the components change."""
@@ -162,10 +183,10 @@ class Scorer(ABC):
     def _duel_arguments(self) -> tuple[object, ...]:
         """What the kernels need besides the rows."""
         if self._bound_cache is None:
-            with_null = len(self.owner) + 1
-            planes = int(np.clip(_CACHED_BOUNDS // with_null**2, 1, _MOST_PLANES))
-            cached = min(with_null, _CACHED_BOUNDS // with_null)
-            self._bound_cache = np.zeros((planes, cached + 1, with_null + LANES), np.uint16)
+            count = len(self.owner)
+            planes = int(np.clip(_CACHED_BOUNDS // count**2, 1, _MOST_PLANES))
+            cached = min(count, _CACHED_BOUNDS // count)
+            self._bound_cache = np.zeros((planes, cached + 1, count + LANES), np.uint16)
         model = (self.components, self.bins.layout, self.blocks.exposure)
         return *model, self._bound_cache, self.buffers()
 
@@ -184,12 +205,13 @@ class SummedScorer(Scorer):
             enough = min(bins.slot_count // _SLOTS_A_ROW, _MOST_SCORES // len(owner))
             self.rows_at_once = max(self.rows_at_once, min(enough, _ENOUGH_ROWS))
             self.least_rows = self.rows_at_once
-        self.tables = aligned_zeros((chunks * CHUNK + 1, bins.slot_count), np.int16)
+        self.tables = aligned_zeros((chunks * CHUNK, bins.slot_count), np.int16)
         self.by_slot = aligned_zeros((chunks, bins.slot_count, CHUNK), np.int16)
         self._padded_bias = np.zeros(chunks * CHUNK, np.int32)
         self.bias = self._padded_bias[: len(owner)]
         # What each term's usual bin gives each component, which the tables leave out.
         self._usual_levels = np.zeros((len(owner), len(bins)), np.int16)
+        self._by_term: list[Array] | None = None  # the lowest and the highest of `by_slot`
         self.components = SummedComponents(
             owner=self.owner,
             starts=self.starts,
@@ -214,6 +236,7 @@ class SummedScorer(Scorer):
     def refresh(self, chunks: slice = slice(None)) -> None:
         """Bring the second copy of some chunks of components up to date with `tables`."""
         self.forget_duels()
+        self._by_term = None
         start, stop, _ = chunks.indices(len(self.by_slot))
         count = min(stop * CHUNK, len(self.bias)) - start * CHUNK
         by_slot(self.tables[start * CHUNK :], count, self.by_slot[chunks])
@@ -233,6 +256,17 @@ class SummedScorer(Scorer):
         term_leads(rows.codes, p, q, *model, by_term)
         return self.blocks.total(by_term)
 
+    def _extremes(self) -> tuple[Extremes, type]:
+        if self._by_term is None:
+            by_entry = self.by_slot[:, self.bins.slot]
+            ends = (np.minimum, np.maximum)
+            self._by_term = [frozen(end.reduceat(by_entry, self.bins.offsets, 1)) for end in ends]
+        top = LEVELS * self.components.parts
+        is_narrow = max(top, len(self.blocks)) <= np.iinfo(np.int16).max
+        floors, ceilings = self._by_term
+        extremes = SummedExtremes(frozen(self.by_slot), floors, ceilings, top.bit_length())
+        return extremes, np.int16 if is_narrow else np.int32
+
 
 def is_single_duel(owner: Array, blocks: Blocks) -> bool:
     """Whether there are just two components, and each term is a block that can go either way."""
@@ -248,7 +282,7 @@ class DuelScorer(SummedScorer):
     def __init__(self, bins: Bins, blocks: Blocks, owner: Array) -> None:
         super().__init__(bins, blocks, owner)
         # A row takes a byte for each term here, and no list of int32 slots.
-        self.rows_at_once *= np.int32().nbytes
+        self.least_rows = self.rows_at_once = self.rows_at_once * np.int32().nbytes
 
     def assign(self, levels: Array, bias: Array) -> None:
         super().assign(levels, bias)
@@ -270,43 +304,47 @@ class DuelScorer(SummedScorer):
         self._leads = self._leads._replace(start=self._leads.start - levels)
 
     def scores_of(self, codes: Array) -> Array:
-        return self._duel(codes, self.blocks.states, fields=1)[0].astype(float)
+        return self._margins(codes).astype(float)
 
     def labels_of(self, codes: Array) -> Array:
-        margin = self._duel(codes, self.blocks.states, fields=1)[0]
-        return (margin > 0).astype(np.intp)
+        return (self._margins(codes) > 0).astype(np.intp)
 
     def radii_of(self, codes: Array, states: Array) -> tuple[Array, Array]:
-        margin, radius = self._duel(codes, states, fields=2)
+        out = np.empty((3, len(codes)), np.int64)
+        worst_case.duel_radii(*self._arguments(codes, states), out)
+        margin, _, radius = out
         return (margin > 0).astype(np.intp), radius
 
     def band_of(self, codes: Array, states: Array, budget: int) -> tuple[Array, Array, Array]:
         out = np.empty((3, len(codes)))
-        worst_case.duel_bands(
-            *self._arguments(codes, states), min(budget, self.blocks.changeable), out
-        )
+        budget = min(budget, self.blocks.changeable)
+        worst_case.duel_bands(*self._arguments(codes, states), self.buffers(), budget, out)
         margin, rise, fall = out
         return margin, margin - fall, margin + rise
 
-    def _duel(self, codes: Array, states: Array, fields: int) -> Array:
-        out = np.empty((fields, len(codes)), np.int64)
-        worst_case.duel_rows(*self._arguments(codes, states), out)
+    def _margins(self, codes: Array) -> Array:
+        out = np.empty(len(codes), np.int64)
+        worst_case.duel_margins(codes, self._leads, self.bins.layout, self._by_row(codes), out)
         return out
 
+    def _by_row(self, codes: Array) -> Array:
+        """Work space with a number for each term of a few rows."""
+        terms = codes.shape[1]
+        return scratch(max(1, min(len(codes), _DROPS_AT_ONCE // terms)), terms, np.int16)
+
     def _arguments(self, codes: Array, states: Array) -> tuple[object, ...]:
-        """The first arguments of both kernels."""
-        by_term = scratch(1, codes.shape[1], np.int16)[0]
+        """The first arguments of the kernels for radii and for bands."""
         any_lost = states is not self.blocks.states
-        return codes, states, any_lost, self._leads, self.bins.layout, by_term, self.buffers()
+        return codes, states, any_lost, self._leads, self.bins.layout, self._by_row(codes)
 
 
 class SaturatingScorer(Scorer):
-    """Arrays whose last axis has the components, the null one, and padding to whole vectors."""
+    """Arrays whose last axis has the components, and then padding to whole vectors."""
 
     unit_span = USUAL_WEIGHT * LEVELS
 
     def __init__(self, bins: Bins, blocks: Blocks, owner: Array) -> None:
-        width = (len(owner) // LANES + 1) * LANES
+        width = -(-len(owner) // LANES) * LANES
         super().__init__(bins, blocks, owner, numbers_a_row=len(blocks) * width)
         limits.require_model_size(np.int16().nbytes * width * len(bins.term))
         self.tables = aligned_zeros((len(bins.term), width), np.int16)
@@ -362,6 +400,11 @@ class SaturatingScorer(Scorer):
 
     def leads(self, rows: Scored, p: Array, q: Array) -> Array:
         return self._votes(rows, p) - self._votes(rows, q)
+
+    def _extremes(self) -> tuple[Extremes, type]:
+        weights, floors, ceilings = map(frozen, (self.weights, self.floors, self.ceilings))
+        bits = (MOST_WEIGHT * LEVELS).bit_length()
+        return SaturatingExtremes(weights, floors, ceilings, bits), np.int32
 
     def _votes(self, rows: Scored, components: Array) -> Array:
         """What each block of each row adds to the score of one component for that row."""

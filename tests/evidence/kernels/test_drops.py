@@ -33,3 +33,21 @@ def test_the_search_agrees_with_sorting(blocks, highest):
         assert total == sums[cap]
         assert np.count_nonzero(drops > level) + tied == cap
         assert 0 <= tied <= np.count_nonzero(drops == level)
+
+
+@numba.njit
+def affordable_terms(drops, terms, slacks, cap, out):
+    kernels.affordable_terms(drops, terms, slacks, cap, out)
+
+
+@pytest.mark.parametrize("terms", [32, 96, 6016])
+def test_rows_that_are_searched_together_agree_with_sorting(terms):
+    rng = np.random.default_rng(terms)
+    drops = (rng.integers(511, size=(200, terms)) * rng.random((200, 1)) ** 3).astype(int)
+    drops[rng.random(drops.shape) < rng.random((200, 1)) ** 2] = 510
+    drops[:2] = [[0], [510]]
+    sums = np.pad(np.sort(drops)[:, ::-1].cumsum(axis=1), [(0, 0), (1, 0)])
+    slacks = sums[np.arange(200), rng.integers(terms + 1, size=200)] + rng.integers(-1, 2, 200)
+    found = np.empty(200, int)
+    affordable_terms(np.pad(drops, [(0, 0), (0, 32)]).astype(np.int16), terms, slacks, terms, found)
+    np.testing.assert_array_equal(found, (sums <= slacks[:, None]).sum(axis=1) - 1)

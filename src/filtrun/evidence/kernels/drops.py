@@ -29,6 +29,9 @@ _CODES = 256
 
 # The drops that matter are mostly near the top, so the first level is only this part below it.
 _FIRST_STEP = 8
+# So many drops of single terms have a sum that fits in 16 bits.
+_RUN = 64
+_DROP_BITS = (2 * LEVELS).bit_length()
 
 
 class Exposure(NamedTuple):
@@ -43,7 +46,7 @@ class Exposure(NamedTuple):
 
 
 class Components(NamedTuple):
-    """Components in class order. After the last comes a *null* one, which scores 0 for any row."""
+    """Components in class order."""
 
     owner: Array  # each component's class
     starts: Array  # (classes + 1,): where each class's components start
@@ -197,16 +200,22 @@ drops_of = by_class({SummedComponents: _summed_drops, SaturatingComponents: _sat
 
 
 @inlined
-def worst_bin(
-    mine: Array, theirs: Array, layout: SlotLayout, way: int, term: int, code: int, bins: int
-) -> int:
-    """Among a term's first `bins` bins, the first in reach at which mine − theirs is lowest."""
-    size = layout.missing[term]
+def bins_in_reach(way: int, code: int, size: int, bins: int) -> tuple[int, int]:
+    """The range of a term's first `bins` bins that it can move to. `size` of them hold values."""
     start, stop = 0, bins
     if way > 0 and code < size:
         start, stop = code, size
     elif way < 0 and code < size:
         stop = code + 1
+    return start, stop
+
+
+@inlined
+def worst_bin(
+    mine: Array, theirs: Array, layout: SlotLayout, way: int, term: int, code: int, bins: int
+) -> int:
+    """Among a term's first `bins` bins, the first in reach at which mine − theirs is lowest."""
+    start, stop = bins_in_reach(way, code, layout.missing[term], bins)
     lowest = 2 * LEVELS * _CODES + _CODES
     for each in range(start, stop):
         slot = np.uintp(layout.first[term] + each * CHUNK)
@@ -236,6 +245,45 @@ def _next_level(low: int, high: int, top: int) -> int:
 def affordable_blocks(drops: Array, blocks: int, top: int, slack: int, cap: int) -> int:
     """What `affordable` gives, or −1 if the slack is negative."""
     return affordable(drops, blocks, float(slack), float(top), cap) if slack >= 0 else -1
+
+
+@inlined
+def _sum_above(drops: Array, terms: int, level: int) -> int:
+    """The sum of the int16 drops that are above a level."""
+    total = v.cast(v.full(drops, 0), np.int32)
+    first = 0
+    while first < terms:
+        run = v.full(drops, 0)
+        stop = v.smaller(first + _RUN * CHUNK, terms)
+        while first < stop:
+            one, other = load(drops, first), load(drops, first + CHUNK)
+            run += v.where(one > level, one, 0) + v.where(other > level, other, 0)
+            first += 2 * CHUNK
+        total += run
+    return v.lane_sum(total)
+
+
+@inlined
+def affordable_terms(drops: Array, terms: int, slacks: Array, cap: int, out: Array) -> None:
+    """Write `affordable_blocks` for each of some rows of single terms' drops, which are int16.
+
+    A row has whole chunks, and then one of zeros. The highest level at which not all its drops fit
+    is found bit by bit. The rows take turns, so that no step has to wait for the one before it.
+    """
+    for row in range(len(out)):
+        out[row] = 0
+    for bit in range(_DROP_BITS - 1, -1, -1):
+        for row in range(len(out)):
+            too_much = _sum_above(drops[row], terms, out[row] + (1 << bit) - 1) > slacks[row]
+            out[row] += np.intp(too_much) << bit
+    for row in range(len(out)):
+        level = out[row]
+        above = v.full(drops, 0)
+        for first in range(0, terms, CHUNK):
+            above += v.ones(load(drops[row], first) > level)
+        left = slacks[row] - _sum_above(drops[row], terms, level)
+        taken = v.lane_sum(v.cast(above, np.int32)) + int(left / v.larger(level, 1))
+        out[row] = -1 if slacks[row] < 0 else taken if level else cap
 
 
 @routine

@@ -29,6 +29,7 @@ LEVELS = 255
 ENTRY_LIMIT = 2**11
 # This many entries of a summed table have a sum that fits in 16 bits.
 _RUN = 128
+_ROWS_TO_AN_EDGE = 4
 
 OUT = -(2**31)  # the score of a component that takes no part
 LANES = v.VECTOR_BYTES // np.int32().nbytes
@@ -60,6 +61,53 @@ def combine_columns(X: Array, starts: Array, columns: Array, weights: Array, out
             out[row, term] = total
 
 
+@inlined
+def _cells(X: Array, row: int, j: int) -> Any:
+    """The vector of a row's cells from column j on, with 0 past the last."""
+    width = X.shape[1]
+    at = row * width + j
+    v.prefetch(X, at + _ROWS_TO_AN_EDGE * width)
+    return load(X, at) if j + v.width(X) <= width else v.load_first(X, X, at, width - j)
+
+
+@inlined
+def _bin_together(
+    X: Array, rows: tuple[int, ...], edges: Array, layout: SlotLayout, codes: Array, has_gap: Array
+) -> None:
+    """Bin four rows by their edges, each of which is loaded once for them all."""
+    a, b, c, d = rows
+    whole_a = whole_b = whole_c = whole_d = one = v.ones(v.full(X, 0) == 0)
+    for j in range(0, X.shape[1], v.width(X)):
+        x_a, x_b, x_c, x_d = _cells(X, a, j), _cells(X, b, j), _cells(X, c, j), _cells(X, d, j)
+        # Counting down from the bin for gaps leaves NaN there, since it is below no edge.
+        missing = v.load_as(one, layout.missing, j)
+        bin_a = v.where(x_a == x_a, missing - 1, missing)
+        bin_b = v.where(x_b == x_b, missing - 1, missing)
+        bin_c = v.where(x_c == x_c, missing - 1, missing)
+        bin_d = v.where(x_d == x_d, missing - 1, missing)
+        whole_a = v.where(x_a == x_a, whole_a, 0)
+        whole_b = v.where(x_b == x_b, whole_b, 0)
+        whole_c = v.where(x_c == x_c, whole_c, 0)
+        whole_d = v.where(x_d == x_d, whole_d, 0)
+        slot = layout.first[np.uintp(j)] + CHUNK
+        gaps_slot = layout.starts[np.uintp(j // CHUNK + 1)] - CHUNK
+        while slot < gaps_slot:
+            edge = load(edges, slot)
+            bin_a = bin_a - v.ones(x_a < edge)
+            bin_b = bin_b - v.ones(x_b < edge)
+            bin_c = bin_c - v.ones(x_c < edge)
+            bin_d = bin_d - v.ones(x_d < edge)
+            slot += CHUNK
+        v.store(codes[a], j, v.maximum(bin_a, 0))
+        v.store(codes[b], j, v.maximum(bin_b, 0))
+        v.store(codes[c], j, v.maximum(bin_c, 0))
+        v.store(codes[d], j, v.maximum(bin_d, 0))
+    has_gap[a] = not v.lane_min(whole_a)
+    has_gap[b] = not v.lane_min(whole_b)
+    has_gap[c] = not v.lane_min(whole_c)
+    has_gap[d] = not v.lane_min(whole_d)
+
+
 @kernel
 def bin_rows(
     X: Array,
@@ -75,29 +123,20 @@ def bin_rows(
     `edges` is by slot, NaN where there is none. `categorical` has each categorical term and its
     place in `category_bins`. `has_gap` marks the rows with a NaN.
     """
-    width = X.shape[1]
-    lanes = v.width(X)
+    last = len(X) - 1
+    for first in range(0, len(X), _ROWS_TO_AN_EDGE):
+        rows = (
+            first,
+            v.smaller(first + 1, last),
+            v.smaller(first + 2, last),
+            v.smaller(first + 3, last),
+        )
+        _bin_together(X, rows, edges, layout, codes, has_gap)
     for row in range(len(X)):
-        out = codes[row]
-        present = v.full(X, 0) == 0
-        for j in range(0, width, lanes):
-            at = row * width + j
-            v.prefetch(X, at + v.READ_AHEAD * lanes)
-            x = load(X, at) if j + lanes <= width else v.load_first(X, X, at, width - j)
-            present = present & (x == x)
-            # Counting down from the bin for gaps leaves NaN there, since it is below no edge.
-            below = v.ones(x == x)
-            slot = layout.first[np.uintp(j)] + CHUNK
-            gaps_slot = layout.starts[np.uintp(j // CHUNK + 1)] - CHUNK
-            while slot < gaps_slot:
-                below += v.ones(x < load(edges, slot))
-                slot += CHUNK
-            v.store(out, j, v.maximum(v.load_as(below, layout.missing, j) - below, 0))
-        has_gap[row] = not v.lane_min(v.ones(present))
         for i in range(len(categorical)):
             term, start = categorical[i, 0], categorical[i, 1]
             if X[row, term] >= 0:
-                out[term] = category_bins[start + int(X[row, term])]
+                codes[row, term] = category_bins[start + int(X[row, term])]
 
 
 @inlined

@@ -22,6 +22,7 @@ from filtrun.evidence.kernels.drops import (
     Exposure,
     Scored,
     affordable_blocks,
+    affordable_terms,
     cutoff,
     drops_of,
     rival_components,
@@ -156,20 +157,19 @@ def lowest_leads(
 ) -> None:
     """The least lead that `budget` changed blocks leave the best of `own` over all the `others`.
 
-    Both are ranges of components, and either may be just the null one.
+    Both are ranges of components.
     """
     block_drops = drops_of(components)
-    null = len(components.owner)
     for row in range(len(rows.codes)):
         scores = rows.scores[row]
-        p = null if own[0] == null else best_in(scores, between(own[0], own[1]))
-        closest = null if others[0] == null else best_in(scores, between(others[0], others[1]))
+        p = best_in(scores, between(own[0], own[1]))
+        closest = best_in(scores, between(others[0], others[1]))
         reach = _parts_in_reach(budget, _lost_terms(rows, row, any_lost), components)
         bounds = bound_cache[_bounds_of(bound_cache, p, reach)]
         lowest = np.iinfo(np.int64).max
         for step in range(others[0] - 1, others[1]):
             q = closest if step < others[0] else step  # The closest goes first, as in `verdicts`.
-            lead = (0 if p == null else scores[p]) - (0 if q == null else scores[q])
+            lead = scores[p] - scores[q]
             if step == closest or lead - reach * (components.span + 1 - bounds[q]) >= lowest:
                 continue
             top, lost_drop = block_drops(rows, row, p, q, components, layout, exposure, buffers)
@@ -218,7 +218,7 @@ def _drops(
 ) -> tuple[int, int]:
     """Write what each term can take from the first or `second` component. A lost one gets 0.
 
-    Returns the largest drop, and the sum of the lost terms' drops.
+    Returns the largest drop, and the sum of the lost terms' drops. `drops` may be `by_term`.
     """
     worst = leads.extremes[int(second)]
     sign = 1 if second else -1
@@ -236,29 +236,41 @@ def _drops(
 
 
 @kernel
-def duel_rows(
+def duel_margins(
+    codes: Array, leads: Leads, layout: SlotLayout, by_term: Array, out: Array
+) -> None:
+    """Write each row's margin."""
+    for row in range(len(codes)):
+        out[row] = _margin(codes[row], leads, layout, by_term[0])
+
+
+@kernel
+def duel_radii(
     codes: Array,
     states: Array,
     any_lost: bool,
     leads: Leads,
     layout: SlotLayout,
     by_term: Array,
-    buffers: Array,
     out: Array,
 ) -> None:
-    """Write each row's margin and, if `out` has a second row, its radius.
+    """Write each row's margin, the slack that its lost terms leave, and its radius.
 
-    The radius is −1 if the lost terms alone could move the label.
+    The radius is −1 if the lost terms alone could move the label. As many rows are taken together
+    as `by_term` has.
     """
-    drops = buffers[DROPS]
-    for row in range(len(codes)):
-        margin = _margin(codes[row], leads, layout, by_term)
-        out[0, row] = margin
-        if len(out) > 1:
+    margins, slacks, radii = out[0], out[1], out[2]
+    terms = codes.shape[1]
+    for first in range(0, len(codes), len(by_term)):
+        stop = v.smaller(first + len(by_term), len(codes))
+        for row in range(first, stop):
+            drops = by_term[row - first]
+            margins[row] = margin = _margin(codes[row], leads, layout, drops)
             state = states[v.smaller(row, len(states) - 1)]
-            top, lost_drop = _drops(by_term, leads, margin > 0, state, any_lost, drops)
-            slack = abs(margin) - (margin > 0) - lost_drop  # A tie goes to the first component.
-            out[1, row] = affordable_blocks(drops, len(state), top, slack, leads.changeable)
+            lost_drop = _drops(drops, leads, margin > 0, state, any_lost, drops)[1]
+            v.store(drops, terms, v.full(drops, 0))
+            slacks[row] = abs(margin) - (margin > 0) - lost_drop  # A tie goes to the first.
+        affordable_terms(by_term, terms, slacks[first:stop], leads.changeable, radii[first:stop])
 
 
 @kernel
@@ -276,10 +288,10 @@ def duel_bands(
     """Write each row's margin, and how far `budget` changed terms can raise it and lower it."""
     drops = buffers[DROPS]
     for row in range(len(codes)):
-        out[0, row] = _margin(codes[row], leads, layout, by_term)
+        out[0, row] = _margin(codes[row], leads, layout, by_term[0])
         state = states[v.smaller(row, len(states) - 1)]
         for component in range(2):
-            top, lost_drop = _drops(by_term, leads, component == 1, state, any_lost, drops)
+            top, lost_drop = _drops(by_term[0], leads, component == 1, state, any_lost, drops)
             out[1 + component, row] = lost_drop + cutoff(drops, len(state), top, budget)[2]
 
 
