@@ -101,8 +101,9 @@ class EvidenceRule(ScoreRule):
 
     def band(self, X: Tile, budget: int) -> tuple[Array, Array, Array]:
         codes, lost = self.coder.codes_and_losses(X, self.watched)
-        scores, low, high = self.scorer.band_of(codes, lost.states, budget)
-        return scores + self.shift, low + self.shift, high + self.shift
+        band = self.scorer.band_of(codes, lost.states, budget)
+        scores, low, high = (each + self.shift for each in band) if self.shift else band
+        return scores, low, high
 
     def propose(self, X: Array, budget: int, reach: float) -> Changes:
         rows = self._scored(X)

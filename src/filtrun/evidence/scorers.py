@@ -26,6 +26,7 @@ from filtrun.evidence.kernels.drops import (
     term_leads,
 )
 from filtrun.evidence.kernels.ranges import (
+    RUN,
     Extremes,
     SaturatingExtremes,
     SummedExtremes,
@@ -163,10 +164,10 @@ class Scorer(ABC):
     def _score_moves(self, rows: Scored, budget: int) -> Array:
         """How far `budget` changed blocks can lower each component's score, and raise it."""
         extremes, move_type = self._extremes()
-        moves = scratch(2, len(self.blocks) * CHUNK, move_type)
+        moves = scratch(2, (len(self.blocks) + RUN) * CHUNK, move_type)
         out = np.empty((2, *rows.scores.shape), np.int32)
         model = (extremes, self.bins.layout, self.blocks.exposure)
-        score_moves(rows, budget, *model, moves, out)
+        score_moves(rows, self._any_lost(rows), budget, *model, moves, out)
         return out
 
     def forget_duels(self) -> None:

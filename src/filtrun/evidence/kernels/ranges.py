@@ -15,6 +15,9 @@ from filtrun.simd import vectors as v
 from filtrun.simd.compilation import by_class, inlined, kernel
 from filtrun.simd.vectors import load
 
+# Moves are counted in runs of this many, so that one addition need not wait for the one before.
+RUN = 8
+
 
 class SummedExtremes(NamedTuple):
     """Summed tables, with the least and the most that each term can give."""
@@ -51,8 +54,10 @@ def _summed_moves(
     chunk, lane = np.uintp(first // CHUNK), first % CHUNK
     table, codes = extremes.by_slot[chunk], rows.codes[np.uintp(row)]
     fall = rise = zero
-    for i in range(exposure.bounds[np.uintp(block)], exposure.bounds[np.uintp(block + 1)]):
+    i, end = exposure.bounds[np.uintp(block)], exposure.bounds[np.uintp(block + 1)]
+    while i < end:
         term = exposure.members[np.uintp(i)]
+        i += 1
         code, first_slot = codes[np.uintp(term)], layout.first[np.uintp(term)]
         lowest = highest = now = v.load_as(zero, table, (first_slot + code * CHUNK) * CHUNK + lane)
         if exposure.one_way:
@@ -90,33 +95,36 @@ _moves_of = by_class({SummedExtremes: _summed_moves, SaturatingExtremes: _satura
 
 
 @inlined
-def _largest_sums(moves: Array, blocks: int, budget: int, bits: int) -> tuple[Any, Any]:
-    """The sums of the `budget` largest falls and rises in each lane, as int32.
+def _largest_sum(moves: Array, blocks: int, budget: int, bits: int) -> Any:
+    """The sum of the `budget` largest moves in each lane, as int32. It pads them to whole runs.
 
-    With h the smallest of those, which is found bit by bit, a sum is budget·h + Σ(move − h)⁺.
+    With h the smallest of those, which is found bit by bit, the sum is budget·h + Σ(move − h)⁺.
     """
-    falls, rises = moves[0], moves[1]
     lanes = v.width(moves)
-    least_fall = least_rise = zero = v.full(moves, 0)
+    least = zero = v.full(moves, 0)
+    for block in range(blocks, blocks + RUN):
+        v.store(moves, block * lanes, zero)
     for bit in range(bits - 1, -1, -1):
-        fall, rise = least_fall | (1 << bit), least_rise | (1 << bit)
-        falls_past = rises_past = zero
-        for block in range(blocks):
-            falls_past += v.ones(load(falls, block * lanes) >= fall)
-            rises_past += v.ones(load(rises, block * lanes) >= rise)
-        least_fall = v.where(falls_past >= budget, fall, least_fall)
-        least_rise = v.where(rises_past >= budget, rise, least_rise)
-    all_falls = v.cast(least_fall, np.int32) * budget
-    all_rises = v.cast(least_rise, np.int32) * budget
+        level = least | (1 << bit)
+        past, under = zero, level - 1
+        for start in range(0, blocks, RUN):
+            run = zero
+            for step in range(RUN):
+                # This counts more quickly than a comparison's mask does.
+                move = load(moves, (start + step) * lanes)
+                run += v.minimum(v.maximum(move, under), level) - under
+            past += run
+        least = v.where(past >= budget, level, least)
+    total = v.cast(least, np.int32) * budget
     for block in range(blocks):
-        all_falls += v.maximum(zero, load(falls, block * lanes) - least_fall)
-        all_rises += v.maximum(zero, load(rises, block * lanes) - least_rise)
-    return all_falls, all_rises
+        total += v.maximum(zero, load(moves, block * lanes) - least)
+    return total
 
 
 @kernel
 def score_moves(
     rows: Scored,
+    any_lost: bool,
     budget: int,
     extremes: Extremes,
     layout: SlotLayout,
@@ -137,13 +145,12 @@ def score_moves(
             lost_falls = lost_rises = v.cast(zero, np.int32)
             for block in range(len(exposure.bounds) - 1):
                 fall, rise = block_moves(rows, row, block, first, extremes, layout, exposure, zero)
-                term = exposure.members[np.uintp(exposure.bounds[np.uintp(block)])]
-                if states[np.uintp(term)] == LOST:
+                if any_lost and states[exposure.members[exposure.bounds[block]]] == LOST:
                     lost_falls += fall
                     lost_rises += rise
                     fall = rise = zero
                 v.store(moves[0], block * lanes, fall)
                 v.store(moves[1], block * lanes, rise)
-            fall, rise = _largest_sums(moves, exposure.changeable, budget, extremes.bits)
-            v.store(out[0, row], first, lost_falls + fall)
-            v.store(out[1, row], first, lost_rises + rise)
+            for side, lost in enumerate((lost_falls, lost_rises)):
+                largest = _largest_sum(moves[side], exposure.changeable, budget, extremes.bits)
+                v.store(out[side, row], first, lost + largest)
