@@ -10,6 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import filtrun
 from filtrun import AnomalyDetector, Windowed
+from filtrun.model_files import load_predictor
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:These rows cannot bear")
 
@@ -226,6 +227,13 @@ def test_a_degenerate_table_fits_and_is_normal(X):
     assert (model.certify(X).label == 1).all()
     assert np.isfinite(model.explain(X).evidence).all()
     assert len(model.attack(X).label) == len(X)
+
+
+def test_a_detector_has_no_probabilities(model, tmp_path):
+    assert not hasattr(model, "predict_proba")
+    filtrun.save(model, tmp_path / "model")
+    with pytest.raises(ValueError, match="no probabilities"):
+        load_predictor(tmp_path / "model").predict_proba(sensors(1))
 
 
 def test_too_few_rows_for_the_rate_are_refused_with_a_rate_that_works():
