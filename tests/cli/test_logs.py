@@ -56,7 +56,7 @@ def answers(command, data="new.csv", options=""):
 
 def test_predict_gives_what_python_does_however_the_file_is_cut(command, monkeypatch):
     out = fit(command, "--smooth 3")
-    assert "594 full windows. Budget: 1 of 6 sensors" in out
+    assert "590 windows. Budget: 1 of 6 sensors" in out
     assert "No measured window shares a reading" in out
     model = filtrun.load("model")
     found = model.certify(pl.read_csv("new.csv").drop("time", "state"))
@@ -69,7 +69,7 @@ def test_predict_gives_what_python_does_however_the_file_is_cut(command, monkeyp
     assert answers(command, options="--probabilities --suspects").equals(whole)
 
 
-def test_runs_are_known_in_any_spelling_and_a_torn_line_is_in_none(command):
+def test_runs_are_known_in_any_spelling_and_a_torn_line_may_be_of_any(command):
     fit(command)
     clean = answers(command)
     typed = pl.when(pl.int_range(pl.len()) % 3 == 0).then(
@@ -82,7 +82,10 @@ def test_runs_are_known_in_any_spelling_and_a_torn_line_is_in_none(command):
     Path("torn.csv").write_text("".join([*lines[:51], "2026-03-01T00:25,p1,ok,0.3\n", *lines[51:]]))
     radius = answers(command, "torn.csv", "--keep-going")["radius"].to_list()
     assert radius.pop(50) == 0
-    assert radius == clean["radius"].to_list()
+    assert radius == clean["radius"].scatter(range(50, 56), 0).to_list()
+
+    plant(400, seed=1).with_columns(machine=pl.Series(["1.1", "1.10"] * 200)).write_csv("ids.csv")
+    assert answers(command, "ids.csv")["radius"].equals(clean["radius"])
 
     plant(400, seed=1).filter(machine="p1").drop("machine").write_csv("one.csv")
     assert "all rows are taken as one run" in command("predict model one.csv -o out.csv")
@@ -95,13 +98,13 @@ def test_rows_without_a_label_are_behind_those_that_have_one(command):
         pl.read_csv(name).with_columns(state=pl.when(is_labelled).then("state")).write_csv(name)
     out = fit(command, "--smooth 3 --test new.csv")
     assert "Rows without a label, kept for their readings: 480" in out
-    written = answers(command).drop_nulls("state")
+    written = answers(command).drop_nulls("state")[2:]
     is_certified = (written["label"] == written["state"]) & (written["radius"] >= 1)
     held_out = filtrun.load("model").provenance_.held_out
-    assert held_out["rows"] == 80
+    assert held_out["rows"] == 78  # The first of each run has too few rows behind it.
     assert held_out["certified_accuracy"] == pytest.approx(is_certified.mean())
     report = json.loads(command("audit model new.csv --budget 1 --json").split("\nRows wi")[0])
-    assert report["rows"] == 78  # The first of each run has too few rows behind it.
+    assert report["rows"] == 78
 
 
 def test_sweep_explain_inspect_and_audit_count_sensors(command):
@@ -130,6 +133,11 @@ def test_a_quantity_gets_a_band_from_its_first_full_window_on(command):
     )
     assert answers(command)["high"].is_infinite().arg_true().to_list() == list(range(6))
     assert "Band:" in command("explain model new.csv --row 9")
+    gap = pl.when(pl.int_range(600) != 300).then("s5")
+    pl.read_csv("log.csv").with_columns(s5=gap).write_csv("log.csv")
+    options = "--window 4 --run machine --smooth 3 --trust s5 --model filtrun --no-trees"
+    command(f"fit log.csv --target state -o model {options}")
+    assert filtrun.load("model").provenance_.held_out["rows"] == 600 - 2 * 5 - 6
 
 
 def test_components_and_bins_shrink_an_evidence_model(command):
@@ -145,6 +153,7 @@ def test_components_and_bins_shrink_an_evidence_model(command):
     [
         ("--window 4", "Give --run machine"),
         ("--window 301 --run machine", "longer than the longest run, which has 300"),
+        ("--window 4 --run machine --smooth 300", "the 303 rows of its run behind it"),
         ("--window 10001", "past the limit of 10,000"),
         ("--run machine", "--run is for windows"),
         ("--smooth 3", "--smooth is for windows"),
@@ -196,6 +205,7 @@ def test_a_windowed_detector_is_measured_for_each_label_of_a_test_file(command):
     assert "within one value of machine" in out
     held_out = filtrun.load("model").provenance_.held_out
     assert held_out["rows"] == 394
+    assert answers(command)["status"].is_null().arg_true().to_list() == list(range(6))
     assert held_out["alarm[ok]"] < 0.1 < 0.9 < held_out["certified_alarm[worn]"]
     assert "Certified alarm" in command("inspect model")
     assert json.loads(command("inspect model --json"))["alarm"]["false_alarms"]["worst"] <= 0.01

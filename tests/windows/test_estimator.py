@@ -9,8 +9,9 @@ import polars as pl
 import pytest
 from helpers import WILD
 from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.naive_bayes import GaussianNB
 
 import filtrun
@@ -205,8 +206,30 @@ def test_a_stream_takes_dicts_with_their_runs_and_rows_of_a_frame():
     for rows in (frame[:30].to_dict("records"), [row for _, row in frame[:30].iterrows()]):
         stream = model.stream()
         assert [stream.push(row).radius[0] for row in rows] == expected.tolist()
+    stream = model.stream()
+    assert [stream.push(frame[i : i + 1]).radius[0] for i in range(30)] == expected.tolist()
+    stream.push(frame.iloc[30].to_dict())
+    assert not any(stream.push(row).radius[0] for row in frame_of(log[:9]).to_dict("records"))
     assert (model.certify(frame[:30].to_dict("records")).radius == expected).all()
     assert (model.certify(pl.from_pandas(frame[:30])).radius == expected).all()
+
+
+def test_a_stream_smooths_each_answer_once_and_refuses_one_that_it_has_not_followed():
+    model = fitted("regressor", 4)
+    log, _ = plant(30, period=10)
+    stream = model.stream()
+    lows = {0: [], 2: []}
+    for row in log:
+        windows = stream.advance(row[None])
+        model.certify(windows, budget=0)
+        for budget, found in lows.items():
+            found.append(model.certify(windows, budget=budget).low[0])
+    for budget, found in lows.items():
+        assert found == model.certify(log, budget=budget).low.tolist()
+    with pytest.raises(ValueError, match="not called, with this budget"):
+        model.certify(windows, budget=1)
+    with pytest.raises(ValueError, match="another model's"):
+        Windowed(ClippedClassifier(), 3).fit(*plant()).predict(windows)
 
 
 def test_a_stream_forgets_the_run_that_is_silent_longest_and_stays_small():
@@ -282,6 +305,49 @@ def test_a_frozen_sensor_is_a_suspect_unless_it_rested_there_in_training():
     assert not flagged[:10].any()
 
 
+def test_a_shutdown_in_training_excuses_only_another_shutdown():
+    log, state = plant()
+    log[100:160, :4] = log[100, :4]
+    model = Windowed(ClippedClassifier(budget=1), LENGTH).fit(log, state)
+    assert not np.isinf(model.suspects(log).score).any()
+    log[300:, 0] = log[300, 0]
+    assert np.isinf(model.suspects(log).score[303:, 0]).all()
+
+
+def test_a_vote_has_blocks_of_channels_and_no_channel_decides_the_kind_of_another():
+    log, state = plant()
+    log[:, 6] = np.where(np.arange(600) % 20 == 0, np.nan, 1)
+    log[::20, :3] = np.nan
+    vote = VoteClassifier(HistGradientBoostingClassifier(max_iter=2), blocks=[[0, 1], [2, 3]])
+    clean = Windowed(vote, LENGTH).fit(log, state)
+    log[::20, 3] = np.nan
+    poisoned = Windowed(vote, LENGTH).fit(log, state)
+    assert clean.blocks_.tolist() == [0, 0, 1, 1, 2, 3, 4]
+    assert clean.schema_.categories == poisoned.schema_.categories
+
+
+def test_searches_scorers_and_curves_take_a_log_with_unlabelled_rows():
+    log, state = plant(period=25)
+    frame = frame_of(log, line=np.arange(600) % 2)
+    labels = pd.Series(state == 1, dtype="Int64").mask(np.arange(600) % 7 == 0)
+    model = Windowed(ClippedClassifier(), LENGTH)
+    scorer = filtrun.certified_scorer(1)
+    search = GridSearchCV(model, {"estimator__budget": [1]}, scoring=scorer, cv=KFold(2))
+    best = search.fit(frame, labels, runs="line").best_estimator_
+    assert best.classes_.tolist() == [0, 1]
+    assert best.classes_.dtype.kind == "i"
+    assert 0.5 < search.best_score_ < best.score(frame, labels)
+    roc = filtrun.certified_roc(best, frame, labels)
+    assert roc.certified[roc.index_at(0.2)] > 0.5
+    assert (
+        filtrun.audit(search, frame, labels, budgets=1, max_rows=9).threat.describe()
+        == "1 of 7 sensors"
+    )
+    assert -5 < scorer(fitted("regressor", 4), plant()[0], 10.0 * plant()[1]) < 0
+    with pytest.warns(UserWarning, match="scored as if all rows were of one"):
+        model.fit(log, state, runs=frame["line"]).score(log, state)
+
+
 @pytest.mark.parametrize("kind", ["evidence", "erasure", "regressor", "anomaly"])
 def test_a_saved_or_pickled_model_gives_the_same_answers(kind, tmp_path):
     model = fitted(kind, 3 if kind in ("erasure", "anomaly") else 4)
@@ -327,7 +393,7 @@ def test_no_held_out_window_shares_a_reading_with_a_training_one():
         return {row - 2 * back for row in rows.log.places[places] for back in range(count)}
 
     partitions = rows.partitions()
-    assert sum(len(each.judged) for each in partitions) == 300 - 2 * (LENGTH - 1)
+    assert sum(len(each.judged) for each in partitions) == 300 - 2 * (LENGTH + 1)
     for fitted_rows, judged in partitions:
         assert len(fitted_rows) > 150
         assert readings(fitted_rows, LENGTH).isdisjoint(readings(judged, LENGTH + 2))

@@ -26,7 +26,6 @@ from filtrun.data.tables import as_table
 from filtrun.data.targets import checked_targets, is_quantity
 from filtrun.progress import progress_bar
 from filtrun.report.audit_result import Audit, RegressionAudit
-from filtrun.windows.predictor import unwindowed
 
 
 def audit(
@@ -188,7 +187,6 @@ def audit(
 
 def stated_task(model: Any) -> str | None:
     """What a model says that it does: "classify", "regress", or None if it does not say."""
-    model = unwindowed(model)
     if says_it_regresses(model):
         return "regress"
     return None if classes_of(model) is None else "classify"

@@ -9,7 +9,8 @@ import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.data.tables import Table, is_frame
-from filtrun.windows.features import Windows, is_recordings, labelled
+from filtrun.models.pipelines import steps_of
+from filtrun.windows.features import Windows, is_recordings, labelled, require_settled
 from filtrun.windows.predictor import WindowedPredictor, without_runs
 from filtrun.windows.spans import OnSpans, Spans, on_spans
 
@@ -44,7 +45,7 @@ class AuditedLog:
     @classmethod
     def of(cls, models: Sequence[Any], X: Any, y: Any, runs: Any) -> Self | None:
         """The log of some models, or None if none of them is windowed."""
-        windowed = [model for model in models if isinstance(model, WindowedPredictor)]
+        windowed = [each for each in map(_windowed, models) if each is not None]
         if not windowed:
             if runs is not None:
                 raise ValueError("runs is for a Windowed model, and this audit has none.")
@@ -59,12 +60,9 @@ class AuditedLog:
         further = max(each.windowing_.length + each.smooth_ for each in windowed)
         spans = Spans(lead.windowing_, further - lead.windowing_.length, windows.stride)
         y, has_label = labelled(y, len(windows))
-        rows = np.flatnonzero(has_label & spans.recent(windows)[1])
-        if not len(rows):
-            raise ValueError(
-                f"No labelled row has the {spans.steps:,} rows behind it that an answer rests on. "
-                "Give a longer log."
-            )
+        is_audited = has_label & windows.settled(spans.count)
+        require_settled(is_audited, windows, spans.count, "row with a label")
+        rows = np.flatnonzero(is_audited)
         return cls(lead, windows, spans, y, rows)
 
     @property
@@ -84,8 +82,8 @@ class AuditedLog:
 
     def facing(self, model: Any, X: Any, runs: Any) -> Any:
         """A model as it answers spans. An ordinary one gets each span's last row, or recording."""
-        if isinstance(model, WindowedPredictor):
-            return on_spans(model, self.spans)
+        if (windowed := _windowed(model)) is not None:
+            return on_spans(windowed, self.spans)
         if getattr(model, "reads_features", False):
             return OnSpans(model, self._last_windows)
         if is_recordings(X):
@@ -116,6 +114,19 @@ class AuditedLog:
             return pl.DataFrame(columns, nan_to_null=True)
         kinds = {name: kind for name, kind in like.dtypes.items() if kind.name == "category"}
         return type(like)(columns).set_axis(like.columns, axis=1).astype(kinds)
+
+
+def _windowed(model: Any) -> WindowedPredictor | None:
+    """The windowed model that a model is, or that a search or a frozen model holds."""
+    *steps, last = steps_of(model) or [None]
+    if not isinstance(last, WindowedPredictor):
+        return None
+    if steps:
+        raise ValueError(
+            "An audit cannot break a windowed model's sensors through the steps before it. Give it "
+            "the last step, and the log as that sees it."
+        )
+    return last
 
 
 def _reads_alike(model: WindowedPredictor, lead: WindowedPredictor, windows: Windows) -> bool:

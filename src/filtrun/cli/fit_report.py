@@ -235,7 +235,7 @@ def _saved_model(fit: Fit, table: TrainingTable) -> Report:
     """The model, and where its fit fell short of what was asked or took less than it got."""
     choice = fit.choice
     model = choice.model
-    noun = "rows" if fit.rows.log is None else "full windows"
+    noun = "rows" if fit.rows.log is None else "windows"
     yield (
         f"Fitted the {choice.kind} {fit.rows.task.role} on all {len(fit.rows):,} {noun}. "
         f"Budget: {model.threat_.describe()}."

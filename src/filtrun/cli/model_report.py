@@ -110,7 +110,11 @@ def window_report(facts: Facts | None) -> Report:
     """What `window_facts` gave, in words."""
     if facts is None:
         return
-    runs = "" if facts["run"] is None else f", within one value of {clipped(facts['run'])}"
+    runs = (
+        ", with no column of runs"
+        if facts["run"] is None
+        else f", within one value of {clipped(facts['run'])}"
+    )
     yield (
         f"Window: the last {counted(facts['length'], 'row')}{runs}. The model reads "
         f"{len(facts['statistics'])} statistics of each channel, and a radius counts sensors, "

@@ -2,25 +2,28 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from filtrun.arrays import Array
 from filtrun.data import cells
 from filtrun.data.tables import factorize, factorize_text
 from filtrun.files.columns import Notation, unfit_numbers, unfit_text
 from filtrun.files.sources import folded, locate
-from filtrun.files.targets import loosely
 from filtrun.windows.features import Windows
 from filtrun.windows.predictor import WindowedPredictor
-from filtrun.windows.runs import Runs
+from filtrun.windows.runs import History, Runs
 
 # What a column of subjects, machines or recordings is usually called.
 SUBJECT_NAME = re.compile(
     r"(?i)(subject|patient|participant|person|user|speaker|machine|device|engine|unit|batch|lot|"
     r"session|run)[ _-]?(id|no|nr|number|name)?"
 )
+
+_WHOLE_WITH_POINT = re.compile(r"^([0-9]+)\.0$")
 
 # Times are compared as text, in which the end of an hour or a month can be a step back too.
 _MOST_STEPS_BACK = 0.4
@@ -31,8 +34,9 @@ _ROWS_CHECKED = 2000
 def runs_of(text: pl.Series) -> Runs:
     """Each row's run. R1 and r1, or 7 and 7.0, are one run, and an empty cell is in none."""
     index, spellings = factorize_text(text)
-    stripped = [*(each.strip() for each in spellings), ""]
-    of_spelling, names = factorize([loosely(each) if each else None for each in stripped])
+    # One gap makes pandas write 7 as 7.0. No other number is read, since 1.10 is not 1.1.
+    plain = (_WHOLE_WITH_POINT.sub(r"\1", each.strip()).casefold() for each in [*spellings, ""])
+    of_spelling, names = factorize([each or None for each in plain])
     return Runs.numbered(of_spelling[index], names)
 
 
@@ -50,11 +54,32 @@ class LogReader:
         self._stream = model.stream()
         self._source = source
         self._is_first = True
+        self._span = model.windowing_.length + model.smooth_ - 1
+        self._most_runs = self._stream.max_runs
+        self._since_tear: History | None = None
         self.remarks: list[str] = []
 
     def windows(self, X: Any, others: pl.DataFrame) -> Windows:
         """The windows of the next rows. `others` has the columns that are no channels."""
         return self._stream.advance(X, self.runs(others))
+
+    def in_doubt(self, runs: Runs, torn: Array) -> Array:
+        """The mask of the next rows that are torn, or whose answer a torn line may belong in.
+
+        Among several runs, nothing tells which of them a torn line was a row of.
+        """
+        if runs.of_row is None or (self._since_tear is None and not torn.any()):
+            return torn
+        doubted = torn.copy()
+        for start, stop in pairwise([0, *np.flatnonzero(torn).tolist(), len(torn)]):
+            if start < stop and torn[start]:
+                self._since_tear = History(self._span, self._most_runs)
+            if start < stop and self._since_tear is not None:
+                rows = slice(start, stop)
+                doubted[rows] |= (
+                    self._since_tear.extend(torn[rows], runs.take(rows)).places[:, 1] < self._span
+                )
+        return doubted
 
     def runs(self, others: pl.DataFrame) -> Runs:
         """The runs of the next rows. The first are checked to be in time order."""
@@ -89,7 +114,8 @@ def _is_time(text: pl.Series) -> bool:
         return False
     if np.isnan(cells.number(filled[0])):
         return unfit_text(filled) == "timestamps"
-    return unfit_numbers(text.name, Notation().read(filled).values) == "timestamps"
+    numbers = Notation().read(filled).values
+    return "timestamps" in (unfit_numbers(text.name, each) for each in (numbers, numbers[::-1]))
 
 
 def _goes_back(clock: pl.Series, runs: Runs) -> bool:

@@ -54,7 +54,7 @@ from filtrun.files.writing import defused
 from filtrun.models.predictor import Predictor
 from filtrun.phrases import clipped, counted, listed
 from filtrun.registry import is_detector
-from filtrun.windows.features import Windows
+from filtrun.windows.features import Windows, require_settled
 from filtrun.windows.predictor import WindowedPredictor
 
 _DELIMITED = {".csv", ".tsv"}
@@ -497,7 +497,7 @@ def read_rows(
 
 
 def _labelled(rows: Rows, target: str | None, model: Any, reader: ModelReader) -> Rows:
-    """The rows that have a label, and a full window if the model reads those."""
+    """The rows that have a label, and enough rows behind them if the model reads windows."""
     remarks = list(rows.remarks)
     if target:
         text = rows.others.to_series(locate_target(target, rows.others.columns, reader.name))
@@ -507,10 +507,10 @@ def _labelled(rows: Rows, target: str | None, model: Any, reader: ModelReader) -
         present, labels = np.ones(len(rows.features), bool), np.ones(len(rows.features), int)
         remarks.append("Every row is taken to be normal. --target names a column of labels.")
     if rows.windows is not None:
-        labels = labels[rows.windows.is_full[present]]
-        present = present & rows.windows.is_full
-        if not present.any():
-            raise ValueError(f"No labelled row of {reader.name} has a full window behind it.")
+        is_settled = rows.windows.settled(model.smooth_, bounded=not hasattr(model, "classes_"))
+        labels = labels[is_settled[present]]
+        present = present & is_settled
+        require_settled(present, rows.windows, model.smooth_, f"labelled row of {reader.name}")
     return replace(
         rows,
         features=rows.features.filter(present),

@@ -209,7 +209,7 @@ def read_training(
         )
     runs = None if run is None else runs_of(text_of(run, kept))
     if is_log:
-        clocks = [text_of(name, kept) for name, why in left_out.items() if why == "timestamps"]
+        clocks = [text_of(name, kept) for name in left_out if name not in ignored]
         require_time_order(clocks, runs or Runs(), source.name)
     remarks = source.remarks + skipped_targets(text, labelled)
     remarks += far_target(labels) if numeric else lookalikes(labels)

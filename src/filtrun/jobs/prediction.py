@@ -126,18 +126,22 @@ def predict_file(
         """The output for a batch. One thread calls this, for each batch in turn."""
         done.torn += int(batch.torn.sum())
         table: Table = batch.table
+        torn = batch.torn
+        is_judged = np.ones(len(table), bool)
         if log is not None and len(table):
             table = log.windows(table, batch.others)
+            torn = log.in_doubt(table.runs, torn)
+            is_judged = table.is_full
         if not hasattr(model, "classes_"):
-            columns = _band_columns(model, table, batch.torn)
+            columns = _band_columns(model, table, torn)
         else:
-            columns = _label_columns(model, table, batch.torn, done)
+            columns = _label_columns(model, table, torn, done)
             if probabilities:
                 columns |= _probability_columns(model, table)
             if is_detector(model):
-                columns |= _status_columns(
-                    columns["label"], _suspect_column(model, table, done), done
-                )
+                named = _suspect_column(model, table, done)
+                columns["status"] = _status_column(columns["label"], named, is_judged, done)
+                columns["suspects"] = named
             elif suspects:
                 columns["suspects"] = _suspect_column(model, table, done)
         if isinstance(model.rule_, ErasureRule) and model.rule_.wraps:
@@ -303,12 +307,15 @@ def _label_columns(
     return {"label": _label_text(model, found.label), "radius": pl.Series(radius)}
 
 
-def _status_columns(label: pl.Series, suspects: pl.Series, done: Predicted) -> dict[str, pl.Series]:
-    """What an operator is to make of a detector's rows. They are counted in `done`."""
+def _status_column(
+    label: pl.Series, suspects: pl.Series, is_judged: Array, done: Predicted
+) -> pl.Series:
+    """What an operator is to make of the rows that a detector has judged. `done` counts them."""
     is_alarm = (label == "-1").to_numpy()
-    place = np.where(is_alarm, 2, suspects.is_not_null().to_numpy())
-    done.statuses.update(dict(zip(STATUSES, np.bincount(place).tolist(), strict=False)))
-    return {"status": pl.Series(STATUSES).gather(place), "suspects": suspects}
+    status = pl.Series(STATUSES).gather(np.where(is_alarm, 2, suspects.is_not_null().to_numpy()))
+    status = status.set(pl.Series(~is_judged), None)
+    done.statuses.update(dict(status.drop_nulls().value_counts().iter_rows()))
+    return status
 
 
 def _probability_columns(model: ScorePredictor, table: Table) -> dict[str, pl.Series]:

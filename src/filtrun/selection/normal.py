@@ -14,6 +14,7 @@ from filtrun.files.training_table import TrainingTable
 from filtrun.selection.figures import TEST_FILE, Figures
 from filtrun.selection.fit import check_test_file, file_name
 from filtrun.windows.estimator import Windowed
+from filtrun.windows.features import require_settled
 
 # The figures are kept for so many of a test file's labels, which are the commonest.
 _MOST_LABELS = 100
@@ -83,9 +84,10 @@ def _measured(model: Any, test: Place, options: ReadOptions | None) -> DetectorF
         "certified_alarm": is_alarm & (found.radius >= model.budget_),
         "certified_normal": ~is_alarm & (found.radius >= model.budget_),
     }
-    is_measured = np.ones(len(found), bool) if read.windows is None else read.windows.is_full
-    if not is_measured.any():
-        raise ValueError(f"No row of {test} has a full window behind it. Give a longer log.")
+    is_measured = np.ones(len(found), bool)
+    if read.windows is not None:
+        is_measured = read.windows.settled(model.smooth_)
+        require_settled(is_measured, read.windows, model.smooth_, f"row of {test}")
     by_label: dict[str | None, Any] = {None: is_measured}
     if target := model.file_form_.target:
         text = read.others.to_series(locate_target(target, read.others.columns, str(test)))

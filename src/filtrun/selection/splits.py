@@ -15,9 +15,9 @@ from filtrun.data.targets import checked_weights
 from filtrun.data.training_rows import kin_folds
 from filtrun.evidence.kernels.scores import hash_rows
 from filtrun.selection.figures import Sample
-from filtrun.task import Losses, Task
+from filtrun.task import REGRESSION, Losses, Task
 from filtrun.windows.estimator import Windowed
-from filtrun.windows.features import Windows
+from filtrun.windows.features import Windows, require_settled
 from filtrun.windows.runs import History
 
 # A class is cut into this many stretches. More and shorter ones would flatter the model, since
@@ -63,9 +63,13 @@ class Log(NamedTuple):
 
     def behind(self, rows: Array) -> Array:
         """The places of all windows that have a say in the answers for some labelled rows."""
-        trails = History(self.smooth).extend(np.arange(len(self.windows)), self.windows.runs)
-        theirs = trails._replace(places=trails.places[self.places[rows]])
-        return np.unique(trails.values[theirs.rows(self.smooth)])
+        in_runs, places = History(self.smooth).extend(
+            np.arange(len(self.windows)), self.windows.runs
+        )
+        ends, depths = places[self.places[rows]].T
+        begun = np.bincount(ends + 1 - depths, minlength=len(in_runs) + 1)
+        ended = np.bincount(ends + 1, minlength=len(in_runs) + 1)
+        return np.sort(in_runs[np.cumsum(begun - ended)[:-1] > 0])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,11 +111,10 @@ class LabelledRows:
     def of_log(
         cls, log: Log, y: Any, task: Task, sample_weight: Any = None, split_by: Any = None
     ) -> Self:
-        """`of` for the labelled rows of a log. A row without a full window is left out."""
+        """`of` for the labelled rows of a log. Those that are not `settled` are left out."""
         weight = checked_weights(1 if sample_weight is None else sample_weight, len(log.places))
-        weight = weight * log.windows.is_full[log.places]
-        if not weight.any():
-            raise ValueError("No row with a label has a full window behind it. Use a shorter one.")
+        weight = weight * log.windows.settled(log.smooth, task is REGRESSION)[log.places]
+        require_settled(weight > 0, log.windows, log.smooth, "row with a label")
         rows = cls.of(log.windows.take(log.places), y, task, weight, split_by)
         return replace(rows, log=log._replace(places=log.places[weight > 0]))
 

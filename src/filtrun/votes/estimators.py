@@ -17,7 +17,7 @@ from filtrun.arrays import Array
 from filtrun.data import cells, limits
 from filtrun.data.column_kinds import Category, categories_of
 from filtrun.data.schema import Schema, labels_of
-from filtrun.data.tables import Table
+from filtrun.data.tables import Table, are_dicts, table_of_dicts
 from filtrun.models.estimators import CertifiedClassifier, CertifiedModel, CertifiedRegressor
 from filtrun.phrases import listed
 from filtrun.regression.ensemble_training import member_columns
@@ -58,6 +58,12 @@ class _VoteModel(CertifiedModel):
         """Each block's fitted copy, or None if the block could not be fitted."""
         return [voter.caller and voter.caller.model for voter in self.rule_.voters]
 
+    def _training_table(self, X: Any, y: Any) -> Table:
+        """Dicts get their columns in the order of their names, which no absent key can change."""
+        if are_dicts(X) and not isinstance(X, Mapping) and all(map(are_dicts, X)):
+            X = table_of_dicts(X, sorted({key for row in X for key in row}, key=str))
+        return super()._training_table(X, y)
+
     def _training_schema(self, table: Table) -> Schema:
         """A schema without outages, since those are found by comparing columns."""
         if not hasattr(self.estimator, "fit") or isinstance(self.estimator, FrozenEstimator):
@@ -86,13 +92,9 @@ class _VoteModel(CertifiedModel):
         return schema
 
     def _budget_for(self, usable: int, noun: str) -> int:
-        if self.budget == 1 and usable <= 2:  # It is the default, so it is not refused.
-            warnings.warn(
-                f"A budget of 1 needs 3 {noun}, so the budget is 0 and nothing is proved.",
-                stacklevel=2,
-            )
-            return 0
-        return super()._budget_for(usable, noun)
+        if self._budget_is_automatic:
+            return super()._budget_for(usable, noun)
+        return self._budget_of_one_by_default(usable, noun)
 
     def _set_columns(self, schema: Schema, rows: int | None = None) -> None:
         """Every unit counts as usable, since poison can make one constant or make it vary."""
@@ -137,7 +139,7 @@ def _blocks_of_units(blocks: Any, units: Units, budget: int, schema: Schema) -> 
     if isinstance(blocks, str) and blocks == "auto":
         return np.arange(len(units)) % (_BLOCKS_A_CHANGE * budget + 1)
     if isinstance(blocks, Iterable) and not isinstance(blocks, str):
-        of_unit = _stated_blocks(blocks, units, schema)
+        of_unit = stated_blocks(blocks, units, schema)
     elif 1 <= limits.whole_number(blocks, 'blocks, unless it is "auto" or a list,') <= len(units):
         of_unit = np.arange(len(units)) % int(blocks)
     else:
@@ -151,7 +153,7 @@ def _blocks_of_units(blocks: Any, units: Units, budget: int, schema: Schema) -> 
     return of_unit
 
 
-def _stated_blocks(blocks: Iterable[Any], units: Units, schema: Schema) -> Array:
+def stated_blocks(blocks: Iterable[Any], units: Units, schema: Schema) -> Array:
     """Each unit's block, from lists of columns, or in either form that `groups` takes."""
     if not isinstance(blocks, Mapping):
         blocks = list(blocks)

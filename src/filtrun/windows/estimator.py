@@ -1,5 +1,7 @@
 """`Windowed`: any filtrun model, on a raw log."""
 
+import warnings
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -8,10 +10,19 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
+from filtrun.arrays import Array
 from filtrun.data.targets import checked_weights
 from filtrun.models.estimators import CertifiedModel
 from filtrun.threat.enforcement import Attack
-from filtrun.windows.features import Windows, checked_length, labelled, training_windows
+from filtrun.votes.estimators import stated_blocks
+from filtrun.windows.features import (
+    Windowing,
+    Windows,
+    checked_length,
+    labelled,
+    require_settled,
+    training_windows,
+)
 from filtrun.windows.predictor import WindowedPredictor, without_runs
 from filtrun.windows.spans import attack_spans
 
@@ -60,6 +71,7 @@ class Windowed(WindowedPredictor, CertifiedModel):
     """
 
     _learns_suspects = True  # A trial that is only measured has no use for them.
+    _had_runs = False  # whether `fit` got runs that no later X can have in a column
 
     def __init__(self, estimator: Any, length: int | None = None, smooth: int = 1) -> None:
         self.estimator = estimator
@@ -114,8 +126,9 @@ class Windowed(WindowedPredictor, CertifiedModel):
         if y is not None:
             y, has_label = labelled(y, len(windows))
             is_used &= has_label
-        if not is_used.any():
-            raise ValueError("No row with a label has a full window behind it. Use a shorter one.")
+        require_settled(is_used, windows, 1, "row with a label")
+        if not isinstance(X, Windows):  # Those may be a sample of a longer log.
+            require_settled(windows.settled(self.smooth), windows, self.smooth)
 
         # In time order within each run, so that the model can hold out stretches of its own.
         rows = np.flatnonzero(is_used)
@@ -123,13 +136,14 @@ class Windowed(WindowedPredictor, CertifiedModel):
         weights = {}
         if sample_weight is not None:
             weights["sample_weight"] = checked_weights(sample_weight, len(windows))[rows]
-        model = clone(self.estimator).set_params(**windows.windowing.unit_settings)
+        model = clone(self.estimator).set_params(**self._settings(windows.windowing))
         model._overlap = windows.windowing.length - windows.stride
         model._learns_suspects = self._learns_suspects
         model.fit(windows.take(rows).to_learn_from(), None if y is None else y[rows], **weights)
 
         run_column = runs if isinstance(runs, str) else None
         self._assemble(model, windows.windowing, self.smooth, run_column)
+        self._had_runs = runs is not None and run_column is None
         self.file_form_ = None
         self.provenance_ = model.provenance_
         self.format_version_ = None
@@ -156,7 +170,7 @@ class Windowed(WindowedPredictor, CertifiedModel):
         return attack_spans(self, self._windows(X, runs), self._budget_or_own(budget))
 
     def score(self, X: Any, y: Any, runs: Any = None, sample_weight: Any = None) -> float:
-        """The accuracy of `predict`, or a regressor's R².
+        """The accuracy of `predict`, or a regressor's R², on the rows that have a label.
 
         Parameters
         ----------
@@ -168,7 +182,49 @@ class Windowed(WindowedPredictor, CertifiedModel):
         float
         """
         metric = r2_score if is_regressor(self.estimator) else accuracy_score
-        return float(metric(y, self.predict(X, runs), sample_weight=sample_weight))
+        answers = self.predict(X, runs)
+        y, rows = self._labelled(y, len(answers), runs)
+        weight = None if sample_weight is None else checked_weights(sample_weight, len(y))[rows]
+        return float(metric(y[rows].tolist(), answers[rows].tolist(), sample_weight=weight))
+
+    @available_if(lambda self: hasattr(self.estimator, "score_samples"))
+    def score_samples(self, X: Any, runs: Any = None) -> Array:
+        """A detector's `decision_function` plus its `offset_`. The lower, the more abnormal.
+
+        Parameters
+        ----------
+        X, runs
+            As for `predict`.
+
+        Returns
+        -------
+        ndarray, shape (rows,)
+        """
+        return self.decision_function(X, runs) + self.offset_
+
+    @available_if(lambda self: hasattr(self.estimator, "fit_predict"))
+    def fit_predict(self, X: Any, y: Any = None, runs: Any = None) -> Array:
+        """Fit a detector, and label the same rows.
+
+        Parameters
+        ----------
+        X, y, runs
+            As for `fit`.
+
+        Returns
+        -------
+        ndarray, shape (rows,)
+        """
+        return self.fit(X, y, runs).predict(X, runs)
+
+    def _labelled(self, y: Any, rows: int, runs: Any = None) -> tuple[Array, Array]:
+        if self._had_runs and runs is None:
+            warnings.warn(
+                "This model was fitted with runs, and is scored as if all rows were of one. For a "
+                "search, put the runs in a column of X, and give fit that column's name.",
+                stacklevel=3,
+            )
+        return labelled(y, rows)
 
     def _training_windows(self, X: Any, runs: Any) -> Windows:
         """Check the settings, and cut a training log. X may be cut already."""
@@ -187,7 +243,19 @@ class Windowed(WindowedPredictor, CertifiedModel):
         if isinstance(X, Windows):
             return X
         X, runs = without_runs(X, runs)
-        return training_windows(X, runs, self.length, inner.groups, inner.trusted)
+        return training_windows(
+            X, runs, self.length, inner.groups, inner.trusted, inner._training_schema
+        )
+
+    def _settings(self, windowing: Windowing) -> dict[str, Any]:
+        """Those of the wrapped model's settings that name channels, for the features instead."""
+        settings = windowing.unit_settings
+        blocks = getattr(self.estimator, "blocks", None)
+        if isinstance(blocks, Iterable) and not isinstance(blocks, str):
+            of_unit = stated_blocks(blocks, windowing.units, windowing.schema)
+            of_channel = np.append(of_unit, -1)[windowing.units.slots]
+            settings["blocks"] = np.tile(of_channel, len(windowing.statistics)).tolist()
+        return settings
 
     def __sklearn_is_fitted__(self) -> bool:
         return "estimator_" in self.__dict__

@@ -5,7 +5,7 @@ so whatever a sensor reads at any time, only its own features change.
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -30,9 +30,14 @@ _SHAPE = ("roughness", "quarter 1", "quarter 2", "quarter 3", "quarter 4")
 FOR_LOGS = ("last", "mean", "deviation", "minimum", "maximum", "step", *_SHAPE)
 FOR_RECORDINGS = ("mean", "deviation", "range", "step", "early step", "late step", *_SHAPE)
 
-# Where a frozen channel can rest: at the low end of its training range, elsewhere, or at the top.
-RESTS = 3
-_AT_LOW, _BETWEEN, _AT_HIGH = range(RESTS)
+# Where a frozen channel can rest: at the low end of its training range, elsewhere, at the top, or
+# anywhere in a *standstill*, as when a plant is shut down.
+RESTS = 4
+_AT_LOW, _BETWEEN, _AT_HIGH, _IN_STANDSTILL = range(RESTS)
+_MOVING = -1
+# In a standstill over this share of the channels rest, beyond those that usually do, and so many.
+_STANDSTILL_SHARE = 0.25
+_FEWEST_IN_STANDSTILL = 3
 # A channel that froze in fewer than this share of the training windows normally moves.
 _SELDOM = 2e-4
 _RANGE_AND_LEVEL = ("range", "last")
@@ -66,8 +71,9 @@ class Windowing:
     statistics : tuple of str
         What is taken of each channel. The features are the first of these for every channel, then
         the second, and so on.
-    rests : ndarray of bool, shape (3, channels)
-        Whether a channel often stood still in training: at its lowest, in between, at its highest.
+    rests : ndarray of bool, shape (4, channels)
+        Whether a channel often stood still in training: at its lowest, in between, at its highest,
+        and together with many others.
     """
 
     schema: Schema
@@ -104,6 +110,11 @@ class Windowing:
         groups = [self.units.names[unit] if unit >= 0 else None for unit in of_feature]
         trusted = np.tile(self.units.trusted, len(self.statistics))
         return {"groups": groups, "trusted": trusted if trusted.any() else None}
+
+    def matches(self, other: "Windowing") -> bool:
+        """Whether another gives the same features."""
+        ours, theirs = ((each.length, each.names, each.schema.categories) for each in (self, other))
+        return ours == theirs
 
     def of_log(self, table: Table, runs: Runs, history: History | None = None) -> "Windows":
         """A window for each row of a log. With a `history`, they reach back into earlier calls."""
@@ -154,11 +165,11 @@ class Windows(ArrayTable):
         Each window's run.
     stride : int
         How many readings lie from the end of one window of a run to the end of the next.
-    histories : mapping of str to History, or None
-        Where a stream keeps its earlier answers, to smooth these windows' with.
+    smoothing : callable or None
+        For a stream's windows: from a name for some answers to them, and those, to their `Trails`.
     """
 
-    histories: Mapping[str, History] | None = None
+    smoothing: Callable[[Hashable, Array], Trails] | None = None
 
     def __init__(self, windowing: Windowing, trails: Trails, runs: Runs, stride: int) -> None:
         self.windowing = windowing
@@ -222,25 +233,54 @@ class Windows(ArrayTable):
         found[:, channels] = before[ends + 1] > before[ends + 1 - depths]
         return found
 
+    def settled(self, smooth: int, bounded: bool = False) -> Array:
+        """The mask of the rows whose last `smooth` windows are all there, and are full.
+
+        With `bounded` they must also have lost no trusted cell, which leaves a band without bounds.
+        """
+        is_sound = self.is_full
+        watched = self.windowing.units.trusted & ~self.windowing.schema.often_missing
+        if bounded and (gaps := self.gaps(watched)) is not None:
+            is_sound &= ~gaps.any(axis=1)
+        sound, places = History(smooth).extend(is_sound, self.runs)
+        before = np.append(0, np.cumsum(sound))
+        ends, depths = places.T
+        return before[ends + 1] - before[ends + 1 - depths] == smooth
+
     def rests(self) -> Array:
-        """Where each channel stands still in each full window, as in `Windowing.rests`, or −1."""
+        """Where each channel stands still in each full window, apart from any standstill."""
         schema = self.windowing.schema
-        found = np.full((len(self), schema.width), -1, np.int8)
+        found = np.full((len(self), schema.width), _MOVING, np.int8)
         for block in blocks(len(self), len(_RANGE_AND_LEVEL) * schema.width):
             both = self.windowing.derive(self.take(block).trails, _RANGE_AND_LEVEL)
             extent, level = np.hsplit(both, len(_RANGE_AND_LEVEL))
-            rest = np.select(
-                [level == schema.low, level == schema.high], [_AT_LOW, _AT_HIGH], _BETWEEN
-            )
-            found[block] = np.where(extent == 0, rest, -1)
-        found[~self.is_full] = -1
+            at_an_end = [level == schema.low, level == schema.high]
+            rest = np.select(at_an_end, [_AT_LOW, _AT_HIGH], _BETWEEN)
+            found[block] = np.where(extent == 0, rest, _MOVING)
+        found[~self.is_full] = _MOVING
         return found
 
     def frozen_channels(self) -> Array:
         """The mask of each window's channels that stand still, where in training they moved."""
+        usual = self.windowing.rests
         rests = self.rests()
-        is_usual = np.take_along_axis(self.windowing.rests, rests, axis=0)
-        return (rests >= 0) & ~is_usual
+        is_frozen = (rests != _MOVING) & ~np.take_along_axis(usual, rests, axis=0)
+        in_standstill = is_frozen & usual[_IN_STANDSTILL]
+        together = in_standstill.sum(axis=1, keepdims=True)
+        return is_frozen & ~(in_standstill & (2 * together > usual[_IN_STANDSTILL].sum()))
+
+
+def _usual_rests(windows: Windows) -> Array:
+    """`Windowing.rests`, from the windows of a training log."""
+    rests = windows.rests()[windows.is_full]
+    is_still = rests != _MOVING
+    moves = is_still.mean(axis=0) < 1 / 2
+    least = max(_STANDSTILL_SHARE * moves.sum(), _FEWEST_IN_STANDSTILL)
+    is_standstill = np.count_nonzero(is_still & moves, axis=1) >= least
+    rests[is_standstill[:, None] & is_still & moves] = _IN_STANDSTILL
+    usual = np.array([np.mean(rests == rest, axis=0) > _SELDOM for rest in range(RESTS)])
+    usual[_IN_STANDSTILL] &= ~usual[_BETWEEN]  # Such a channel is never frozen anyway.
+    return usual
 
 
 def checked_length(value: object, name: str) -> int:
@@ -252,8 +292,21 @@ def checked_length(value: object, name: str) -> int:
     return length
 
 
+def require_settled(is_settled: Array, windows: Windows, smooth: int, what: str = "row") -> None:
+    """Refuse a log in which no row that counts has enough behind it, by a mask of those."""
+    if not is_settled.any():
+        needed = windows.windowing.length + smooth - 1 if windows.stride == 1 else smooth
+        shorter = "window" if smooth == 1 else "window or less smoothing"
+        raise ValueError(
+            f"No {what} has the {needed:,} rows of its run behind it that an answer rests on. "
+            f"Give longer runs, or use a shorter {shorter}."
+        )
+
+
 def labelled(y: Any, rows: int) -> tuple[Array, Array]:
     """y as a vector, and the mask of the rows that have a label or a target."""
+    if hasattr(y, "to_list"):  # NumPy would turn a series of integers with gaps into floats.
+        y = y.to_list() if "int" in str(y.dtype).lower() else y
     # A list keeps its own types: NumPy would spell a gap among words as "nan".
     has_gaps = isinstance(y, list) and any(map(is_gap, y))
     y = np.asarray(y, object if has_gaps else None)
@@ -288,9 +341,17 @@ def recordings_table(X: Any, length: int | None) -> tuple[Table, int]:
 
 
 def training_windows(
-    X: Any, runs: Any, length: int | None, groups: Any = None, trusted: Any = None
+    X: Any,
+    runs: Any,
+    length: int | None,
+    groups: Any = None,
+    trusted: Any = None,
+    schema_of: Callable[[Table], Schema] | None = None,
 ) -> Windows:
-    """The windows of a training log or of recordings, with a `Windowing` learned from them."""
+    """The windows of a training log or of recordings, with a `Windowing` learned from them.
+
+    `schema_of` is a model's own way to tell the kinds of a table's columns.
+    """
     is_log = not is_recordings(X)
     if is_log and length is None:
         raise ValueError("A log needs a window: give length=, or X as rows × channels × time.")
@@ -299,7 +360,7 @@ def training_windows(
     table, length = (as_table(X), length) if is_log else recordings_table(X, length)
     assert length is not None
     is_trusted = select_columns(trusted, labels_of(table), "trusted")
-    schema = Schema.infer(table, is_trusted)
+    schema = Schema.infer(table, is_trusted) if schema_of is None else schema_of(table)
     units = Units.build(schema.labels, groups, trusted)
     statistics = FOR_LOGS if is_log else FOR_RECORDINGS
     windowing = Windowing(schema, units, length, statistics, np.ones((RESTS, table.width), bool))
@@ -314,10 +375,8 @@ def training_windows(
             f"A window of {length:,} rows is longer than {which}, which has {longest:,}. Use a "
             "shorter window."
         )
-    rests = windows.rests()
-    often_still = [np.mean(rests == rest, axis=0) > _SELDOM for rest in range(RESTS)]
     schema = replace(schema, often_missing=_gaps_are_usual(windows))
-    windows.windowing = replace(windowing, schema=schema, rests=np.array(often_still))
+    windows.windowing = replace(windowing, schema=schema, rests=_usual_rests(windows))
     return windows
 
 

@@ -4,7 +4,7 @@ Like the other predictors, it needs neither scikit-learn nor SciPy.
 """
 
 import copy
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -15,6 +15,7 @@ import numpy as np
 from filtrun.arrays import Array, frozen
 from filtrun.data import limits
 from filtrun.data.cells import is_gap
+from filtrun.data.schema import Schema
 from filtrun.data.tables import Table, as_table
 from filtrun.erasure.rule import Overrulings, overrulings
 from filtrun.models.predictor import Predictor
@@ -91,9 +92,15 @@ class WindowedPredictor(Predictor):
             return getattr(self.estimator_, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
-    def _set_schema(self, schema: Any) -> None:
-        super()._set_schema(schema)
-        self.windowing_ = replace(self.windowing_, schema=schema)
+    @property
+    def schema_(self) -> Schema:
+        """How each channel's cells are read."""
+        return self.windowing_.schema
+
+    @schema_.setter
+    def schema_(self, schema: Schema) -> None:
+        if schema is not self.windowing_.schema:
+            self.windowing_ = replace(self.windowing_, schema=schema)
 
     @property
     def columns_read_(self) -> Array:
@@ -192,7 +199,7 @@ class WindowedPredictor(Predictor):
         windows = self._windows(X, runs)
         if self.smooth_ == 1 or self.estimator_.temperature_ is None:
             return self.estimator_.predict_proba(windows)
-        scores = self._medians(windows, "odds", self.estimator_.decision_function(windows))
+        scores = self._medians(windows, "scores", self.estimator_.decision_function(windows))
         return self.estimator_.rule_.probabilities(scores, self.estimator_.temperature_)
 
     def margin_band(self, X: Any, budget: int | None = None, runs: Any = None) -> Band:
@@ -329,9 +336,9 @@ class WindowedPredictor(Predictor):
         """The windows to answer. X may be those already."""
         self._require_fitted()
         if isinstance(X, Windows):
+            if X.windowing is not self.windowing_ and not self.windowing_.matches(X.windowing):
+                raise ValueError("These windows are another model's. Give this one its own stream.")
             return X
-        if self.windowing_.schema is not self.schema_:  # `file_form_` has changed how cells read.
-            self._set_schema(self.schema_)
         X, runs = without_runs(X, runs, self.run_column_)
         if is_recordings(X):
             table, length = recordings_table(X, self.windowing_.length)
@@ -387,13 +394,14 @@ class WindowedPredictor(Predictor):
             return band
         # A median cannot fall if none of its values does, so those of the bounds are bounds.
         together = np.stack([band.value, band.low, band.high], axis=1)
-        return Band(*self._medians(windows, "bands", together).swapaxes(0, 1))
+        return Band(*self._medians(windows, ("bands", budget), together).swapaxes(0, 1))
 
-    def _recent(self, windows: Windows, what: str, answers: Array) -> Trails:
-        history = History(self.smooth_) if windows.histories is None else windows.histories[what]
-        return history.extend(answers, windows.runs)
+    def _recent(self, windows: Windows, what: Hashable, answers: Array) -> Trails:
+        if windows.smoothing is None:
+            return History(self.smooth_).extend(answers, windows.runs)
+        return windows.smoothing((id(self.estimator_), what), answers)
 
-    def _medians(self, windows: Windows, what: str, answers: Array) -> Array:
+    def _medians(self, windows: Windows, what: Hashable, answers: Array) -> Array:
         if self.smooth_ == 1:
             return answers
         return self._recent(windows, what, answers).medians(self.smooth_)
@@ -436,7 +444,12 @@ def without_runs(X: Any, runs: Any, usual_column: str | None = None) -> tuple[An
 class Stream:
     """A windowed model that remembers the last rows of each run. `Windowed.stream` makes one.
 
-    Its answers are those that `certify` gives for the whole log, bit for bit. It is for one thread.
+    Its answers are those that `certify` gives for the whole log. It is for one thread.
+
+    Attributes
+    ----------
+    max_runs : int
+        How many runs it remembers.
 
     Examples
     --------
@@ -451,15 +464,21 @@ class Stream:
 
     def __init__(self, model: WindowedPredictor, max_runs: int) -> None:
         self._model = model
+        self.max_runs = max_runs
         self._readings = History(model.windowing_.length, max_runs)
-        self._answers: dict[str, History] = defaultdict(partial(History, model.smooth_, max_runs))
+        self._answers: dict[Hashable, History] = defaultdict(
+            partial(History, model.smooth_, max_runs)
+        )
+        self._advances = 0
+        self._answered: Counter[Hashable] = Counter()  # the advances that each history has had
+        self._has_named_runs = False
 
     def push(self, row: Any, run: Hashable = None) -> Any:
         """Take a run's next row, and certify it.
 
         Parameters
         ----------
-        row : dict, or a sequence of cells
+        row : dict, sequence of cells, or data frame of one row
             The readings: by name, or in the order of the training columns.
         run : hashable, optional
             The row's run. By default it is the dict's own, if the model knows a column of runs.
@@ -470,23 +489,30 @@ class Stream:
             With one row.
         """
         model = self._model
-        if hasattr(row, "to_dict") and model.schema_.names:  # A row of a pandas frame.
+        if hasattr(row, "columns"):
+            if len(row) != 1:
+                raise ValueError(
+                    f"push takes one row, and this frame has {len(row):,}. See advance."
+                )
+            return model.certify(self.advance(row, None if run is None else [run]))
+        if hasattr(row, "to_dict") and model.schema_.names:  # A series of pandas'.
             row = row.to_dict()
-        if isinstance(row, Mapping):
-            is_known = run is not None or model.run_column_ not in row
-            run = run if is_known else row[model.run_column_]
-            table = model._table([row])
-        else:
-            is_known = run is None
+        is_unknown = run is not None and is_gap(run)
+        if not isinstance(row, Mapping):
             table = model._unnamed(as_table(row[None] if isinstance(row, np.ndarray) else [row]))
-        is_unknown = (run is not None or not is_known) and is_gap(run)
+        else:
+            table = model._table(row)
+            if run is None:
+                self._has_named_runs |= model.run_column_ in row
+                run = row.get(model.run_column_)
+                is_unknown = self._has_named_runs and is_gap(run)
         runs = Runs((), np.zeros(1, np.intp)) if is_unknown else Runs((run,))
         return model.certify(self.advance(table, runs))
 
     def advance(self, X: Any, runs: Any = None) -> Windows:
         """Take some more rows, and give their windows, which the model's methods take as X.
 
-        With `smooth`, call the same methods once for each call of this.
+        With `smooth`, a method that is called on these must be called on all the stream's windows.
 
         Parameters
         ----------
@@ -499,9 +525,33 @@ class Stream:
         """
         if is_recordings(X):
             raise ValueError("A stream takes the rows of a log, and X is rows × channels × time.")
+        if isinstance(X, Windows):
+            raise ValueError("These rows are windows already. Give the stream each row once.")
         windows = self._model._windows(X, runs, self._readings)
-        windows.histories = self._answers
+        if self._model.smooth_ > 1:
+            windows.smoothing = partial(self._recent, self._advances, windows.runs, {})
+        self._advances += 1
         return windows
+
+    def _recent(
+        self,
+        advance: int,
+        runs: Runs,
+        known: dict[Hashable, Trails],
+        what: Hashable,
+        answers: Array,
+    ) -> Trails:
+        """The trails of one kind of answer to one advance. A second call remembers nothing more."""
+        if what not in known:
+            if self._answered[what] != advance:
+                raise ValueError(
+                    "A smoothed answer rests on those before it, and this method was not called, "
+                    "with this budget, on all of the stream's earlier windows. Call it after every "
+                    "advance, or give it a stream of its own."
+                )
+            known[what] = self._answers[what].extend(answers, runs)
+            self._answered[what] += 1
+        return known[what]
 
     def forget(self, run: Hashable = None) -> None:
         """Let a run start afresh, as after a pause in its log.

@@ -25,6 +25,8 @@ from filtrun.windows.features import Sensors, Windowing, Windows
 from filtrun.windows.predictor import WindowedPredictor
 from filtrun.windows.runs import History, Runs, Trails
 
+# This many fill 1 GB.
+_MOST_READINGS = 2**27
 _COLUMN_ARRAYS = ("low", "high", "integer", "gaps", "often_missing")
 
 
@@ -75,16 +77,9 @@ class Spans:
         sensors = self.windowing.units
         return Sensors(np.tile(sensors.of_column, self.steps), sensors.names)
 
-    def recent(self, windows: Windows) -> tuple[Trails, Array]:
-        """The places of each row's windows, and the mask of the rows that have them all in full."""
-        trails = History(self.count).extend(windows.data, windows.runs)
-        ends, depths = trails.places.T
-        oldest_is_full = trails.values[ends - depths + 1, 1] == self.windowing.length
-        return trails, (depths == self.count) & oldest_is_full
-
     def encoded(self, windows: Windows, rows: Array) -> Array:
         """The encoded spans of some rows. A span that is not whole repeats its first reading."""
-        trails, _ = self.recent(windows)
+        trails = History(self.count).extend(windows.data, windows.runs)
         places = trails.values[Trails(trails.values, trails.places[rows]).rows(self.count)]
         length = self.windowing.length
         readings = np.empty((len(rows), self.steps), np.intp)
@@ -271,8 +266,10 @@ class _SpanAttack(Attack):
 def attack_spans(model: WindowedPredictor, windows: Windows, budget: int) -> Attack:
     """The black-box search on each row that has its whole span."""
     spans = Spans(model.windowing_, model.smooth_, windows.stride)
+    readings = len(windows) * spans.schema.width
+    limits.require(readings, _MOST_READINGS, "readings in an attack's copies", "Attack fewer rows.")
     table = spans.table(spans.encoded(windows, np.arange(len(windows))))
-    rows = np.flatnonzero(spans.recent(windows)[1])
+    rows = np.flatnonzero(windows.settled(spans.count))
     cells = table.data
     label = model.predict(windows)
     success = np.zeros(len(windows), bool)
