@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from filtrun.votes.estimators import VoteClassifier as VoteClassifier
     from filtrun.votes.estimators import VoteRegressor as VoteRegressor
     from filtrun.windows.estimator import Windowed as Windowed
-    from filtrun.windows.predictor import Stream as Stream
+    from filtrun.windows.stream import Stream as Stream
 
 _HOMES = {
     "AnomalyDetector": "anomalies.estimator",
@@ -62,7 +62,7 @@ _HOMES = {
     "Overrulings": "erasure.rule",
     "RegressionAudit": "report.audit_result",
     "Roc": "models.metrics",
-    "Stream": "windows.predictor",
+    "Stream": "windows.stream",
     "Suspects": "suspects.detector",
     "Sweep": "selection.sweep",
     "VoteClassifier": "votes.estimators",

@@ -172,3 +172,12 @@ class BatchCentred(GaussianNB):
 def test_a_model_that_reads_the_other_rows_is_refused():
     with pytest.raises(ValueError, match="another answer in another batch"):
         VoteClassifier(BatchCentred()).fit(*blobs())
+
+
+def test_a_key_that_the_first_dict_lacks_changes_no_block():
+    X, y = blobs(TRAIN, 9)
+    rows = [dict(zip("abcdefghi", row, strict=True)) for row in X.tolist()]
+    clean = VoteClassifier(GaussianNB()).fit(rows, y)
+    del rows[0]["a"]
+    poisoned = VoteClassifier(GaussianNB()).fit(rows, y)
+    assert poisoned.units_.names == clean.units_.names

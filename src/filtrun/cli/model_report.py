@@ -130,6 +130,11 @@ def alarm_report(facts: Facts | None, threat: Threat) -> Report:
         return
     rates = facts["false_alarms"]
     yield f"Operating modes: {facts['modes']:,}."
+    if facts["outliers"]:
+        yield (
+            f"Training rows that were taken for anomalies: {facts['outliers']:,}. If they are a "
+            "rare normal state, it will raise alarms beyond the rate."
+        )
     yield (
         f"False alarms, on {counted(facts['held_out_rows'], 'held-out row')}: {rates['clean']:.1%} "
         f"as they are, and at most {rates['worst']:.1%} with any {threat.describe()} broken."

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _IN_THE_REPORT = (
     "These rows cannot bear a budget|The automatic budget is 0|The model is a constant"
     "|A budget of .* erasures for each row|Hardly any row can be certified"
+    "|.* of the rows lie far beyond the others"
 )
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")

@@ -86,6 +86,7 @@ def alarm_facts(model: Predictor) -> Facts | None:
     return {
         "modes": rule.modes,
         "held_out_rows": rule.held_out_rows,
+        "outliers": rule.outliers,
         "false_alarms": {"clean": clean, "worst": worst},
     }
 

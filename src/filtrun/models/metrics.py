@@ -4,14 +4,15 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from sklearn.base import is_regressor
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from filtrun.arrays import Array
 from filtrun.data.limits import whole_number
 from filtrun.data.targets import checked_weights
-from filtrun.models.estimators import CertifiedRegressor
+from filtrun.models.estimators import CertifiedModel
 from filtrun.models.label_predictor import ScorePredictor
-from filtrun.models.pipelines import certify_through, steps_of
+from filtrun.models.pipelines import certify, steps_of
 from filtrun.models.results import true_labels
 from filtrun.models.rule import ScoreRule
 from filtrun.threat.threat_model import Threat
@@ -29,20 +30,26 @@ class CertifiedScorer:
     weight_request: bool | str | None = field(default=True, compare=False, repr=False)
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        rows = len(y)
-        weight = np.ones(rows) if sample_weight is None else checked_weights(sample_weight, rows)
-        counted = weight > 0
-        if isinstance(steps_of(estimator)[-1], CertifiedRegressor):
+        model = steps_of(estimator)[-1]
+        weight = checked_weights(1 if sample_weight is None else sample_weight, len(y))
+        y, is_scored = _labelled_rows(model, y, len(weight))
+        is_scored &= weight > 0
+        if isinstance(model, CertifiedModel) and is_regressor(model):
             if self.balanced:
                 raise ValueError("balanced is for classes, and a regressor has none. Leave it out.")
-            errors = certify_through(estimator, X, budget=self.budget).worst_error(y)
-            return -float(np.average(errors[counted], weights=weight[counted]))
-        certified = certify_through(estimator, X).radius_if_right(y) >= self.budget
+            band = certify(estimator, X, budget=self.budget)
+            if hasattr(model, "windowing_"):  # The first rows of each run have no bounds.
+                is_scored &= np.isfinite(band.high - band.low)
+            errors = band.take(is_scored).worst_error(y[is_scored].tolist())
+            return -float(np.average(errors, weights=weight[is_scored]))
+        y, weight = np.array(y[is_scored].tolist()), weight[is_scored]
+        certified = certify(estimator, X).take(is_scored).radius_if_right(y) >= self.budget
         if not self.balanced:
             return float(np.average(certified, weights=weight))
-        _, classes = np.unique(np.ravel(y)[counted], return_inverse=True)
-        certified_weight = np.bincount(classes, (weight * certified)[counted])
-        return float(np.mean(certified_weight / np.bincount(classes, weight[counted])))
+        _, classes = np.unique(y, return_inverse=True)
+        return float(
+            np.mean(np.bincount(classes, weight * certified) / np.bincount(classes, weight))
+        )
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
         """Under metadata routing: whether to take the weights, or the name to take them by."""
@@ -210,7 +217,7 @@ class Roc:
         )
 
 
-def certified_roc(clf: Any, X: Any, y: Any, budget: int | None = None) -> Roc:
+def certified_roc(clf: Any, X: Any, y: Any, budget: int | None = None, runs: Any = None) -> Roc:
     """The ROC curve of a classifier of two classes, with the detections that no attack can undo.
 
     The class to detect is the model's `protect`, or −1 for an `AnomalyDetector`, or else
@@ -227,6 +234,8 @@ def certified_roc(clf: Any, X: Any, y: Any, budget: int | None = None) -> Roc:
         Their true labels.
     budget : int, optional
         The number of units that may change. The default is `clf.budget_`.
+    runs : array-like or str, optional
+        For a `Windowed` model, each row's run.
 
     Returns
     -------
@@ -246,7 +255,10 @@ def certified_roc(clf: Any, X: Any, y: Any, budget: int | None = None) -> Roc:
             f"certified_roc takes a filtrun classifier with scores, not a {type(clf).__name__}. "
             "Give it the classifier itself, and the rows as the classifier sees them."
         )
-    band = clf.margin_band(X, budget)
+    band = clf.margin_band(X, budget, **({} if runs is None else {"runs": runs}))
+    y, has_label = _labelled_rows(clf, y, len(band), runs)
+    if not has_label.all():
+        band, y = band.take(has_label), y[has_label].tolist()
     classes = clf.classes_.tolist()
     if len(classes) != 2:
         raise ValueError(
@@ -272,6 +284,13 @@ def certified_roc(clf: Any, X: Any, y: Any, budget: int | None = None) -> Roc:
         protect=classes[protected],
         threat=clf.threat_ if budget is None else clf.threat_.with_budget(budget),
     )
+
+
+def _labelled_rows(model: Any, y: Any, rows: int, runs: Any = None) -> tuple[Array, Array]:
+    """y as an array, and the mask of the rows to measure: all, or a log's that have a label."""
+    if hasattr(model, "windowing_"):
+        return model._labelled(y, rows, runs)
+    return np.asarray(y), np.ones(rows, bool)
 
 
 def _class_indices(y: Any, rows: int, classes: Array) -> Array:

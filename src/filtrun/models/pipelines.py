@@ -110,9 +110,6 @@ def certify(pipeline: Any, X: Any, **options: Any) -> Any:
     return last.certify(passed_through(steps, X), **options)
 
 
-certify_through = certify
-
-
 def reordering_step(steps: list[Any]) -> Any:
     """The first step after which a cell may have moved the other way, or None."""
     return next((step for step in steps if type(step) not in _ORDER_KEEPING), None)

@@ -139,6 +139,25 @@ class Certificate:
         """
         return float(np.median(self.radius_if_right(y)))
 
+    def take(self, rows: Any) -> "Certificate":
+        """Some of the rows.
+
+        Parameters
+        ----------
+        rows : ndarray or slice
+            Their places, or a mask.
+
+        Returns
+        -------
+        Certificate
+
+        Examples
+        --------
+        >>> Certificate(np.array(["ok", "worn"]), np.array([3, 0])).take([1]).label.tolist()
+        ['worn']
+        """
+        return Certificate(self.label[rows], self.radius[rows], self.lost[rows], self.threat)
+
     def __len__(self) -> int:
         return len(self.label)
 
@@ -202,6 +221,25 @@ class Band:
             raise ValueError("worst_error is for a regressor's band. This one has class scores.")
         truth = checked_targets(y, len(self))
         return np.maximum(self.high - truth, truth - self.low)
+
+    def take(self, rows: Any) -> "Band":
+        """Some of the rows.
+
+        Parameters
+        ----------
+        rows : ndarray or slice
+            Their places, or a mask.
+
+        Returns
+        -------
+        Band
+
+        Examples
+        --------
+        >>> Band(*np.array([[2.0, 5.0], [1.0, 3.0], [4.0, 6.0]])).take([1]).high.tolist()
+        [6.0]
+        """
+        return Band(self.value[rows], self.low[rows], self.high[rows])
 
     def __len__(self) -> int:
         return len(self.value)

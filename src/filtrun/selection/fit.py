@@ -18,7 +18,7 @@ from filtrun.files.training_table import TrainingTable
 from filtrun.progress import Progress, silent
 from filtrun.selection.choice import Choice, choose_model
 from filtrun.selection.figures import SPLIT_BY, STRETCHES, TEST_FILE, Figures, Sample, measure
-from filtrun.selection.splits import LabelledRows, Log, Partition, judged_rows, some_answers
+from filtrun.selection.splits import LabelledRows, Log, Partition, judged_rows
 from filtrun.task import CLASSIFICATION, REGRESSION, Losses, Task
 from filtrun.trees import are_quick, labels_at_rate
 from filtrun.windows.features import training_windows
@@ -166,7 +166,7 @@ def _measured_on_file(
     if read.windows is None:
         certified = model.certify(read.X)
     else:  # The rows without a label have a say in the smoothing too.
-        certified = some_answers(model.certify(read.windows), read.file_rows)
+        certified = model.certify(read.windows).take(read.file_rows)
     losses = rows.task.losses(certified, sample.y, model.budget_)
     answers = None
     if _wants_trees(with_trees, rows, 1, progress):

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -191,7 +191,7 @@ class LabelledRows:
         else:
             needed = self.log.behind(rows)
             found = model.certify(self.log.windows.take(needed))
-            certified = some_answers(found, needed.searchsorted(self.log.places[rows]))
+            certified = found.take(needed.searchsorted(self.log.places[rows]))
         return self.task.losses(certified, self.sample.y[rows], model.budget_)
 
     def trial(self, model: Any, partition: Partition) -> Losses:
@@ -202,13 +202,6 @@ class LabelledRows:
             warnings.simplefilter("ignore", UserWarning)
             self.fit(model, partition.fitted)
         return self.losses(model, partition.judged)
-
-
-def some_answers(certified: Any, rows: Array | None) -> Any:
-    """Some rows of a `Certificate` or a `Band`."""
-    whole = {field.name: getattr(certified, field.name) for field in fields(certified)}
-    arrays = {name: each[rows] for name, each in whole.items() if isinstance(each, np.ndarray)}
-    return replace(certified, **arrays)
 
 
 def _subjects(split_by: Any, rows: int) -> Array:
