@@ -23,7 +23,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import _safe_indexing
 from threadpoolctl import threadpool_limits
 from timing import seconds
-from windows import RAW_NAMES, Readings, read, sensors_of
+from windows import RAW_NAMES, Readings, certified_rows, read, sensors_of
 
 import filtrun
 from filtrun.data.training_rows import stretch_folds
@@ -82,8 +82,11 @@ def split(data: Data) -> Data:
 
 
 def accuracies(model: Any, data: Data) -> np.ndarray:
-    found = model.certify(data.X_test)
-    return np.array([found.certified_accuracy(data.y_test, k) for k in (0, model.budget_)])
+    """Clean and certified."""
+    rows = certified_rows(model, len(data.y_test))
+    found = model.certify(data.X_test[rows])
+    certified = found.certified_accuracy(data.y_test[rows], model.budget_)
+    return np.array([model.score(data.X_test, data.y_test), certified])
 
 
 def network(data_of: Loader, names: list[str], seeds: int) -> Iterator[tuple[str, list[float]]]:

@@ -18,8 +18,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 from lightgbm import LGBMClassifier
+from sklearn.linear_model import RidgeClassifier, RidgeClassifierCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from timing import seconds
 
 import filtrun
@@ -34,7 +35,10 @@ BREAKS = (0, 1000)
 # Each sensor is broken in so many windows, evenly spaced.
 BROKEN_WINDOWS = 300
 # A wrapped LightGBM is certified on as many windows as have so many erasures in all.
-WRAPPED_ERASURES = 1_000_000
+WRAPPED_ERASURES = 2_250_000
+# MiniRocket's penalty is one of these, chosen on so many windows.
+PENALTIES = np.logspace(-3, 3, 10)
+PENALTY_WINDOWS = 1500
 SMOOTHS = (1, 5, 9)
 TIMED_LENGTHS = (10, 100, 1000)
 TIMED_CHANNELS = (4, 52)
@@ -73,7 +77,7 @@ class Readings:
 
     def spread(self, count: int) -> "Readings":
         """Up to so many recordings, evenly spaced."""
-        rows = np.unique(np.arange(count) * len(self.y) // count)
+        rows = evenly_spaced(count, len(self.y))
         return Readings(self.X[rows], self.y[rows])
 
 
@@ -139,10 +143,15 @@ def lightgbm(case: Case, seed: int) -> Any:
 
 
 def minirocket(case: Case, seed: int) -> Any:
-    from aeon.classification.convolution_based import MiniRocketClassifier
+    """As aeon's classifier, but that takes many minutes to choose its penalty on all of myo."""
+    from aeon.transformations.collection.convolution_based import MiniRocket
 
     train = case.train.full_windows()
-    return MiniRocketClassifier(random_state=seed, n_jobs=1).fit(train.X, train.y)
+    transform = make_pipeline(MiniRocket(random_state=seed), StandardScaler(with_mean=False))
+    features = transform.fit_transform(train.X)
+    some = evenly_spaced(PENALTY_WINDOWS, len(features))
+    penalty = RidgeClassifierCV(PENALTIES).fit(features[some], train.y[some]).alpha_
+    return make_pipeline(transform, RidgeClassifier(penalty).fit(features, train.y))
 
 
 OWN_MODELS = {
@@ -156,12 +165,23 @@ MODELS = OWN_MODELS | {
 }
 
 
+def evenly_spaced(count: int, rows: int) -> np.ndarray:
+    """Up to `count` of so many rows."""
+    return np.unique(np.arange(count) * rows // count)
+
+
+def certified_rows(model: Any, rows: int) -> np.ndarray:
+    """All rows, or fewer where a wrapped model would have to answer too many erasures."""
+    if getattr(model, "estimator_", None) is None:
+        return np.arange(rows)
+    return evenly_spaced(WRAPPED_ERASURES // len(model.rule_.erasures.sets), rows)
+
+
 def certified(model: Any, test: Readings) -> float:
     if not isinstance(model, filtrun.Windowed):
         return np.nan
-    if getattr(model.estimator_, "estimator_", None) is not None:
-        test = test.spread(WRAPPED_ERASURES // len(model.estimator_.rule_.erasures.sets))
-    return model.certify(test.X).certified_accuracy(test.y, budget=1)
+    rows = certified_rows(model.estimator_, len(test.y))
+    return model.certify(test.X[rows]).certified_accuracy(test.y[rows], budget=1)
 
 
 def with_a_broken_sensor(model: Any, test: Readings, sensors: np.ndarray) -> list[float]:

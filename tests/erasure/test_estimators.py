@@ -69,6 +69,19 @@ def test_the_network_pays_a_second_point_for_much_more_proof_and_never_a_third(
     assert ErasureClassifier().fit(X, y).slack_ == slack
 
 
+def test_a_wrapped_model_stands_where_only_the_mixture_is_against_it():
+    """The rows of the fit have two classes far apart, and the model has its border near one."""
+    y = np.arange(200) % 2
+    X = np.random.default_rng(0).normal(size=(200, 9)) + 20 * y[:, None]
+    between = np.full((1, 9), 7.0)
+
+    def mine(rows):
+        return 0.01 + 0.98 * (np.median(rows, axis=1) > 4)
+
+    assert ErasureClassifier(mine).fit(X, y).predict(between) == 1
+    assert ErasureClassifier(mine, slack=0).fit(X, y).predict(between) == 0
+
+
 def test_a_regressors_slack_costs_a_twentieth_of_its_error():
     X, y = readings(900)
     X[:, 0] = y + (X[:, 0] - y) / 5

@@ -223,7 +223,8 @@ class ErasureClassifier(_ErasureModel, ScoreClassifier):
     slack : float or "auto"
         How sure the erased answers must be to overrule the model, and so to certify a row, from 0
         to 1. "auto" is the least that costs one point at most of the model's own held-out accuracy,
-        overall and balanced. The network may pay two, if the second buys five certified points.
+        overall and balanced. Around a model of yours it is 0.05 or more. The network may pay a
+        second point, if that buys five of certified accuracy.
     groups : a label for each column, or a dict of name → columns
         Columns that fail together, and so count as one unit.
     trusted : names, indices or a mask

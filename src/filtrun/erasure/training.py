@@ -52,9 +52,10 @@ _SLACKS = (*np.arange(99) / 100, 0.99, 0.995, 0.998, 0.999, 0.9995, _NO_CLIPPING
 _VALUE_SLACKS = 100
 # A model that certifies a smaller share of the rows has no guarantee to speak of.
 _HARDLY_ANY = 0.05
-# The imputer's share in an erased answer. From a half on it can outvote a model that is sure, and
-# on rows unlike its own it is often wrong.
-_BLEND = 0.25
+# The imputer's share in an erased answer. On rows unlike its own, it and the model are often sure
+# of different classes. That is then nearly a tie, which the least automatic slack leaves alone.
+_BLEND = 0.5
+_LEAST_WRAPPED_SLACK = 0.05
 _FOLDS = 5
 # A numeric target is cut into this many ranges, which stand in for classes.
 _RANGES = 4
@@ -331,7 +332,8 @@ class ErasureTrainer:
             [
                 Trial(WrappedModel(trial, imputer, blend), np.flatnonzero(examples.fold == fold))
                 for fold, imputer in imputers.items()
-            ]
+            ],
+            least=_LEAST_WRAPPED_SLACK if blend else 0.0,
         )
         imputer_arrays = self._imputer_arrays(final.form, np.arange(len(examples)))
         return (
@@ -367,14 +369,15 @@ class ErasureTrainer:
                 part = rows[start : start + at_once]
                 yield part, ScoreBounds(answerer, self.erasures, self.examples.X[part])
 
-    def _tuned(self, trials: Sequence[Trial], bargains: bool = False) -> Tuning:
+    def _tuned(self, trials: Sequence[Trial], least: float = 0.0, bargains: bool = False) -> Tuning:
         """The least slack whose price is low enough on the trials' rows, or the stated one.
 
-        With `bargains`, a classifier takes a lower one that certifies far more.
+        A classifier's is `least` or more. With `bargains`, it takes a lower one that certifies far
+        more.
         """
         bargains = bargains and self.slack is None
         examples = self.examples
-        least = self.slack or 0.0
+        least = least if self.slack is None else self.slack
         found = []
         for rows, bounds in self._searches(trials):
             if examples.classes is None:
@@ -394,7 +397,7 @@ class ErasureTrainer:
             mean_losses = partial(_mean_error, y, weight)
             allowed = mean_losses(own) * (1 + MOST_ERROR_GAINED)
         else:
-            slacks = list(_SLACKS)
+            slacks = [each for each in _SLACKS if each >= least]
             mean_losses = partial(_error_rates, y, weight)
             allowed = mean_losses(own) + MOST_ACCURACY_LOST * (1 + _TIE)
         for slack in slacks if self.slack is None else [self.slack]:
