@@ -3,14 +3,16 @@
     python benchmarks/speed.py [TABLE ...] [--models NAME ...] [--small]
 
 Below 1 is faster than the peer. All but the commands run on one core, as do their peers.
+A long fit is timed once, so fill the cache of compiled kernels first, by a run with --small.
 """
 
 import argparse
 import copy
 import dataclasses
+import inspect
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,22 +21,24 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import sparse_cases
+import speed_cases as cases
+import speed_features as features
 from lightgbm import LGBMClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
-from speed_cases import CLASSES, NUMBERS, REGRESSION, THROUGH_DOORS, Case
+from speed_cases import REGRESSION, Case
+from speed_features import Rows
 from threadpoolctl import threadpool_limits
-from timing import process_seconds, seconds
+from timing import BRIEFLY, process_seconds, seconds
 
 import filtrun
 from filtrun.atomic import replacing
 from filtrun.registry import estimators
 
-Rows = Iterator[dict[str, Any]]
-
 # Some methods return arrays as large as their input, so they get this much of it.
 LARGE_RESULT_CELLS = 10**7
+# The erasure models take too long for these cases, and have a table of their own.
+MODELS = [kind for kind in estimators("classify") if kind != "erasure"]
 SMALL_ROWS = 1000
-BRIEFLY = 0.05
 SWEPT_BUDGETS = [0, 1, 2]
 SPARSE = {
     "words, 5,000 × 50,000": sparse_cases.word_counts,
@@ -81,6 +85,18 @@ def method_seconds(model: Any, X: Any, y: np.ndarray, name: str) -> float:
     needs_targets = name == "attack" and not hasattr(model, "classes_")
     given = {"y": y} if needs_targets else {}
     return seconds(partial(getattr(model, name), X, **given), 2 * BRIEFLY)
+
+
+def classes(case: Case, kinds: list[str], _: Path) -> Rows:
+    """The methods that need every class's score, over those that need only the winner's."""
+    X, y = case.data()
+    for kind in kinds:
+        on_some = partial(method_seconds, case.model(kind).fit(X, y), X[:SMALL_ROWS], y)
+        yield {
+            "Model": kind,
+            "predict_proba / predict": on_some("predict_proba") / on_some("predict"),
+            "margin_band / certify": on_some("margin_band") / on_some("certify"),
+        }
 
 
 def tools(case: Case, kinds: list[str], folder: Path) -> Rows:
@@ -192,19 +208,27 @@ def sparse(case: str, kinds: list[str], _: Path) -> Rows:
 
 
 TABLES: dict[str, tuple[Callable[..., Rows], list[Any]]] = {
-    "arrays": (arrays, CLASSES),
-    "regressors": (arrays, NUMBERS),
+    "arrays": (arrays, cases.CLASSES),
+    "regressors": (arrays, cases.NUMBERS),
     "tools": (tools, [Case(1000, 20), Case(50_000, 50)]),
-    "frames": (frames, THROUGH_DOORS),
-    "commands": (commands, THROUGH_DOORS),
+    "frames": (frames, cases.THROUGH_DOORS),
+    "commands": (commands, cases.THROUGH_DOORS),
     "sparse": (sparse, list(SPARSE)),
+    "classes": (classes, cases.MANY_CLASSES),
+    "trees": (features.trees, cases.BESIDE_TREES),
+    "suspects": (features.suspects, cases.WITH_SUSPECTS),
+    "windows": (features.windows, cases.LOGS),
+    "anomalies": (features.anomalies, cases.NORMAL_ROWS),
+    "votes": (features.votes, cases.VOTED),
+    "erasure": (features.erasure, cases.ERASED),
+    "more-commands": (features.more_commands, cases.LOG_FILES),
 }
 
 
 def print_table(name: str, models: list[str], small: bool) -> None:
-    measure, cases = TABLES[name]
+    measure, its_cases = TABLES[name]
     header = True
-    for case in cases:
+    for case in its_cases:
         if small and getattr(case, "rows", 0) > SMALL_ROWS:
             continue
         kinds = [kind for kind in models if kind in getattr(case, "kinds", ["evidence"])]
@@ -224,13 +248,12 @@ def rounded(ratio: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(TABLES), help=", ".join(TABLES))
-    parser.add_argument(
-        "--models", nargs="+", choices=estimators("classify"), default=list(estimators("classify"))
-    )
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--small", action="store_true", help="only the dense cases of 1,000 rows")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     for name in args.tables:
+        print(f"\n{name}: {inspect.getdoc(TABLES[name][0])}")
         print_table(name, args.models, args.small)
 
 

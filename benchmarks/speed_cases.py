@@ -8,6 +8,9 @@ from filtrun.registry import estimators
 
 # A table has a number for its target if it has this many classes.
 REGRESSION = 0
+# A log goes through this many states in turn, and stays in each for so many rows.
+STATES = 3
+STATE_ROWS = 150
 
 
 class Case(NamedTuple):
@@ -44,9 +47,28 @@ class Case(NamedTuple):
         X += rng.normal(size=(self.rows, 3)) @ rng.normal(0, 0.2, (3, self.columns))
         return X, y
 
+    @property
+    def groups(self) -> np.ndarray | None:
+        return np.arange(self.columns) // self.group if self.group > 1 else None
+
     def model(self, kind: str) -> Any:
-        groups = np.arange(self.columns) // self.group if self.group > 1 else None
-        return self.kinds[kind](groups=groups, n_jobs=1)
+        return self.kinds[kind](groups=self.groups, n_jobs=1)
+
+
+class Log(NamedTuple):
+    rows: int
+    channels: int
+    length: int  # of a window
+
+    def __str__(self) -> str:
+        return f"{self.rows:,} × {self.channels}, windows of {self.length}"
+
+    def data(self) -> tuple[np.ndarray, np.ndarray]:
+        """States that last for a while, and that set each channel's level and its noise."""
+        rng = np.random.default_rng(0)
+        y = np.arange(self.rows) // STATE_ROWS % STATES
+        level, noise = rng.normal(0, 0.3, (2, STATES, self.channels))
+        return level[y] + np.exp(noise[y]) * rng.normal(size=(self.rows, self.channels)), y
 
 
 CLASSES = [
@@ -63,3 +85,23 @@ CLASSES = [
 NUMBERS = [Case(1000, 20, REGRESSION), Case(1000, 1000, REGRESSION), Case(200_000, 50, REGRESSION)]
 # Frames and files cost the same for any model, so a few shapes will do.
 THROUGH_DOORS = [Case(1000, 20), Case(1000, 1000), Case(200_000, 50), NUMBERS[0], NUMBERS[-1]]
+MANY_CLASSES = [Case(1000, 50, 26), Case(3000, 200, 100)]
+BESIDE_TREES = [
+    Case(1000, 20),
+    Case(100_000, 30, 4),
+    Case(30_000, 120, 2, group=6),
+    Case(20_000, 300, 3),
+    Case(4000, 2000),
+]
+WITH_SUSPECTS = [
+    Case(1000, 20),
+    Case(50_000, 50),
+    Case(10_000, 200, 3, group=8),
+    Case(10_000, 100, 10),
+    Case(3000, 2000),
+]
+LOGS = [Log(1000, 6, 10), Log(50_000, 30, 20), Log(50_000, 8, 100)]
+LOG_FILES = [Log(1000, 6, 10), Log(30_000, 10, 20)]
+NORMAL_ROWS = [Case(1000, 20, 1), Case(50_000, 50, 3), Case(10_000, 240, 1, group=8)]
+VOTED = [Case(1000, 20), Case(50_000, 50, 3), Case(50_000, 50, REGRESSION)]
+ERASED = [Case(1000, 10), Case(10_000, 120, 3, group=6), Case(10_000, 20, REGRESSION)]
