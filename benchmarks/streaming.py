@@ -1,11 +1,12 @@
 """`filtrun predict` on short and long files: its time beside Polars', and its peak memory.
 
-    python benchmarks/streaming.py [--only short|long] [--rows 500000] [--columns 50]
+    python benchmarks/streaming.py [--only short|long|attack] [--rows 500000] [--columns 50]
 
 Each job is a whole process, imports included. The peer reads the same file with Polars and writes
 it back in the same format. Times are the best of `--repeats`. Each kind of model answers a short
 file, and its first run, with no compiled kernels, is timed once. Long files have 1x and 10x the
-rows. The CSV files also go through a pipe, all at once and then a line at a time.
+rows. The CSV files also go through a pipe, all at once and then a line at a time, and through
+`filtrun attack`.
 """
 
 import argparse
@@ -98,7 +99,11 @@ def measure(
     for _ in range(repeats):
         start = time.perf_counter()
         process = subprocess.Popen(
-            command, stdin=stdin, stderr=subprocess.PIPE, env=os.environ | environment
+            command,
+            stdin=stdin,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            env=os.environ | environment,
         )
         _, status, usage = os.wait4(process.pid, 0)
         seconds.append(time.perf_counter() - start)
@@ -108,9 +113,9 @@ def measure(
     return min(seconds), max(peaks)
 
 
-def predicting(model: Path, data: Path) -> list[object]:
+def answering(model: Path, data: Path, command: str = "predict") -> list[object]:
     """The arguments of our process."""
-    return ["-m", "filtrun", "predict", model, data, "-o", data.with_name("out")]
+    return ["-m", "filtrun", command, model, data, "-o", data.with_name("out")]
 
 
 def copying(data: Path) -> list[object]:
@@ -120,9 +125,11 @@ def copying(data: Path) -> list[object]:
     return ["-c", code, data, data.with_name("out")]
 
 
-def beside_polars(model: Path, data: Path, repeats: int, **environment: str) -> str:
+def beside_polars(
+    model: Path, data: Path, repeats: int, command: str = "predict", **environment: str
+) -> str:
     """The cells that both tables end with."""
-    seconds, peak = measure(predicting(model, data), repeats, **environment)
+    seconds, peak = measure(answering(model, data, command), repeats, **environment)
     their_seconds, their_peak = measure(copying(data), repeats)
     return (
         f"| {seconds:.2f} s | {their_seconds:.2f} s "
@@ -136,7 +143,7 @@ def time_short_table(folder: Path, repeats: int) -> None:
     print("|---" * 7 + "|")
     for kind in KINDS:
         cache = str(folder / f"{kind} kernels")
-        first_run, _ = measure(predicting(folder / kind, data), 1, NUMBA_CACHE_DIR=cache)
+        first_run, _ = measure(answering(folder / kind, data), 1, NUMBA_CACHE_DIR=cache)
         later_runs = beside_polars(folder / kind, data, repeats, NUMBA_CACHE_DIR=cache)
         print(f"| {kind} | {first_run:.1f} s {later_runs}")
 
@@ -152,6 +159,14 @@ def time_long_tables(folder: Path, rows: int, repeats: int) -> None:
             print(f"| {suffix} | {scale * rows:,} | {size:,.0f} MB {runs}")
 
 
+def time_attack(folder: Path, rows: int, repeats: int) -> None:
+    print("| Rows | attack | Polars | Ratio | Peak memory | Polars' |")
+    print("|---" * 6 + "|")
+    for scale in (1, 10):
+        runs = beside_polars(folder / "model", folder / f"{scale}.csv", repeats, "attack")
+        print(f"| {scale * rows:,} {runs}")
+
+
 def time_pipes(folder: Path, rows: int, repeats: int) -> None:
     """A pipe that is always full beside its file, and the wait for one line's answer."""
     model = folder / "model"
@@ -165,7 +180,7 @@ def time_pipes(folder: Path, rows: int, repeats: int) -> None:
                 arguments = ["-m", "filtrun", "predict", model, "-", "-o", folder / "out"]
                 runs.append(measure(arguments, 1, writer.stdout))
         seconds, peak = min(runs)
-        from_file, _ = measure(predicting(model, data), repeats)
+        from_file, _ = measure(answering(model, data), repeats)
         print(
             f"| {scale * rows:,} | {seconds:.2f} s | {from_file:.2f} s "
             f"| {seconds / from_file:.2f} | {peak:.0f} MB |"
@@ -188,13 +203,13 @@ def time_pipes(folder: Path, rows: int, repeats: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", choices=["short", "long"])
+    parser.add_argument("--only", choices=["short", "long", "attack"])
     parser.add_argument("--rows", type=int, default=500_000, help="of a long file, at 1x")
     parser.add_argument("--columns", type=int, default=50, help="of a long file")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--write-to", type=Path, help=argparse.SUPPRESS)
     given = parser.parse_args()
-    short = given.only != "long"
+    short = given.only in (None, "short")
     long = given.only != "short"
     if given.write_to:
         if short:
@@ -210,10 +225,13 @@ def main() -> None:
             time_short_table(folder, given.repeats)
         if short and long:
             print()
-        if long:
+        if given.only in (None, "long"):
             time_long_tables(folder, given.rows, given.repeats)
             print()
             time_pipes(folder, given.rows, given.repeats)
+            print()
+        if long:
+            time_attack(folder, given.rows, given.repeats)
 
 
 if __name__ == "__main__":

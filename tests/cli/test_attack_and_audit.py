@@ -57,6 +57,21 @@ def test_predict_reads_an_attacked_file_back_to_the_labels_reported(capsys, form
     assert not text("out.csv")["changed"].str.contains(".", literal=True).any()
 
 
+def test_an_attacked_file_differs_in_just_the_cells_that_it_counts(capsys):
+    fitted(capsys)
+    rows = text("data.csv").with_columns(pl.col("size").replace("big", "unheard of"))
+    rows.write_csv("data.csv")
+    assert run(["attack", "model", "data.csv", "--budget", "3", "-o", "out.csv"]) == 0
+    before, after = (pl.read_csv(name) for name in ("data.csv", "out.csv"))
+    after = after.with_columns(pl.col("colour").str.strip_prefix("'"))
+    differs = {name: before[name].ne_missing(after[:, j]) for j, name in enumerate(before.columns)}
+    del differs["state"]
+    assert differs["colour"].any() or differs["size"].any()
+    assert "unheard of" in after["size"]
+    assert sum(each.cast(int) for each in differs.values()).equals(after["changed_2"])
+    read_back()
+
+
 def test_a_file_without_a_header_is_attacked_and_read_back(capsys):
     fitted(capsys, "--target", "10", "--no-header", header=False)
     assert run(["attack", "model", "data.csv", "-o", "out.csv", "--no-header"]) == 0

@@ -1,5 +1,6 @@
 """Writing tables that are safe to open in a spreadsheet, and never over an input."""
 
+import io
 import os
 import stat
 import sys
@@ -130,4 +131,6 @@ def _as_csv(
     if to_terminal:
         text = [column.map_elements(printable, pl.String) for column in text]
     safe = rows.with_columns(text).fill_nan(None)
-    return safe.write_csv(include_header=False, separator=separator).encode()
+    content = io.BytesIO()
+    safe.write_csv(content, include_header=False, separator=separator)
+    return content.getvalue()

@@ -1,21 +1,23 @@
 """From a table of any length to its answers, or to its attacked copy, in constant memory."""
 
+import copy
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import compress
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from filtrun.arrays import Array
 from filtrun.data.batching import one_ahead
-from filtrun.data.tables import Table, as_table
+from filtrun.data.cells import spelled
+from filtrun.data.tables import Distinct, Edit, Table, as_table, factorize
 from filtrun.erasure.rule import ErasureRule, overrulings
 from filtrun.files.logs import LogReader
 from filtrun.files.read_options import Place, ReadOptions
-from filtrun.files.reading import Batch, ModelReader, Rows
+from filtrun.files.reading import Batch, DecodedTable, ModelReader, Rows
 from filtrun.files.sources import distinct_names, folded
 from filtrun.files.writing import write_csv
 from filtrun.models.label_predictor import ScorePredictor
@@ -236,25 +238,31 @@ def attack_file(
     def by_class(labels: Array) -> Array:
         return np.bincount(model.classes_.searchsorted(labels), minlength=len(model.classes_))
 
-    def attacked() -> Iterator[pl.DataFrame]:
-        for batch in filter(None, _batches(reader, model, _SLOW_ROWS_TO_ATTACK)):
-            if not len(batch.table):
-                raise ValueError(f"{reader.name} has no rows.")
-            rows = Rows(batch.table.frame(), batch.others, model.schema_.names is not None)
-            before = model.certify(rows.X)
-            hit = model.attack(rows.X, budget)
-            done.rows += by_class(before.label)
-            done.safe += by_class(before.label[before.radius >= budget])
-            done.moved += by_class(before.label[hit.success])
-            changed = np.count_nonzero(model.units_.total(hit.changed), axis=1)
-            answers = _label_text(model, before.label), _label_text(model, hit.label), changed
-            cells = _attacked_features(model, rows, hit).to_dict() | rows.others.to_dict()
-            added = dict(zip(distinct_names(_ANSWERS, reader.columns), answers, strict=True))
-            yield pl.DataFrame({name: cells[name] for name in reader.columns} | added)
-            progress(batch.share, f"{done.rows.sum():,} rows")
+    def attacked(batch: Batch) -> tuple[pl.DataFrame, float | None]:
+        """The output for a batch. One thread calls this, for each batch in turn."""
+        if not len(batch.table):
+            raise ValueError(f"{reader.name} has no rows.")
+        before = model.certify(batch.table)
+        hit, features = _attacked_features(model, batch, budget)
+        done.rows += by_class(before.label)
+        done.safe += by_class(before.label[before.radius >= budget])
+        done.moved += by_class(before.label[hit.success])
+        changed = np.bincount(hit.changes.units_touched(model.units_)[0], minlength=len(hit.label))
+        answers = _label_text(model, before.label), _label_text(model, hit.label), changed
+        cells = _for_reading_back(model, features).to_dict() | batch.others.to_dict()
+        added = dict(zip(distinct_names(_ANSWERS, reader.columns), answers, strict=True))
+        return pl.DataFrame({name: cells[name] for name in reader.columns} | added), batch.share
+
+    def frames() -> Iterator[pl.DataFrame]:
+        rows = 0
+        batches = _batches(reader, model, _SLOW_ROWS_TO_ATTACK)
+        for frame, share in filter(None, one_ahead(attacked, batches)):
+            rows += frame.height
+            yield frame
+            progress(share, f"{rows:,} rows")
 
     numeric = set(compress(model.schema_.labels, ~model.schema_.categorical))
-    write_csv(attacked(), output, spelled_numbers=numeric)
+    write_csv(frames(), output, spelled_numbers=numeric)
     done.remarks = reader.remarks
     return done
 
@@ -372,16 +380,71 @@ def _carried(others: pl.DataFrame, answers: Iterable[str]) -> dict[str, pl.Serie
     return dict(zip(distinct_names(names), others, strict=True))
 
 
-def _attacked_features(model: ScorePredictor, rows: Rows, hit: Attack) -> pl.DataFrame:
-    """The features after the attack, as text that the model reads back to the same values."""
-    features = hit.X
-    if not rows.named:
-        at_rows, at_columns = np.nonzero(hit.changed)
-        values = model.schema_.encode(as_table(hit.X))[at_rows, at_columns]
-        edits = model.schema_.edits(at_rows, at_columns, values)
-        features = as_table(rows.features).edited(edits)
-    numbers = pl.selectors.float().fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    if model.file_form_ and model.file_form_.decimal == ",":
+class _OwnContainer(Table):
+    """Decoded rows that an attack reads and edits as they are, which spares it five conversions."""
+
+    def __init__(self, decoded: DecodedTable) -> None:
+        self.decoded = decoded
+        self.shape = decoded.data.shape
+        self.names, self.keys = decoded.names, decoded.keys
+        self.numeric, self.declared = decoded.numeric, decoded.declared
+
+    @property
+    def data(self) -> Self:
+        return self
+
+    def take(self, rows: Any) -> Self:
+        return type(self)(self.decoded.take(rows))
+
+    def numbers(self, columns: Array | None = None) -> Array:
+        return self.decoded.numbers(columns)
+
+    def distinct(self, column: int) -> Distinct:
+        return self.decoded.distinct(column)
+
+    def edited(self, edits: Iterable[Edit]) -> Self:
+        new = copy.copy(self.decoded)
+        new.data, new.values = new.data.copy(order="K"), dict(new.values)
+        for column, rows, values in edits:
+            if column in new.values:
+                index, distinct = factorize(values.tolist())
+                new.data[rows, column] = len(new.values[column]) + index
+                new.values[column] = [*new.values[column], *map(spelled, distinct)]
+            else:
+                new.data[rows, column] = values
+        return type(self)(new)
+
+
+def _attacked_features(
+    model: ScorePredictor, batch: Batch, budget: int
+) -> tuple[Attack, pl.DataFrame]:
+    """The attack on a batch, and the features after it."""
+    if hasattr(model.rule_, "propose"):
+        hit = model.attack(_OwnContainer(batch.table), budget)
+        return hit, hit.X.decoded.frame()
+    # The black-box search knows only the containers that users have.
+    rows = Rows(batch.table.frame(), batch.others, model.schema_.names is not None)
+    hit = model.attack(rows.X, budget)
+    if rows.named:
+        return hit, hit.X
+    at_rows, at_columns, _ = hit.changes
+    values = model.schema_.encode(as_table(hit.X))[at_rows, at_columns]
+    return hit, as_table(rows.features).edited(model.schema_.edits(at_rows, at_columns, values))
+
+
+def _for_reading_back(model: ScorePredictor, features: pl.DataFrame) -> pl.DataFrame:
+    """Features whose CSV the model reads back to the same values, with no ".0" in a number."""
+    has_comma = model.file_form_ is not None and model.file_form_.decimal == ","
+
+    def has_whole(column: pl.Series) -> bool:
+        values = column.to_numpy()
+        return bool((values == np.floor(values)).any())
+
+    # Spelling numbers here takes twice as long as leaving them to the writer.
+    floats = (column for column in features if column.dtype.is_float())
+    names = [column.name for column in floats if has_comma or has_whole(column)]
+    numbers = pl.selectors.by_name(names).fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if has_comma:
         # This model could take 1.234 for a thousand and more, and cannot misread 1.2340.
         numbers = numbers.str.replace(r"\.[0-9]{3}$", "${0}0")
     return features.with_columns(numbers)
