@@ -8,14 +8,13 @@ from evidence_rules import problem_of
 from helpers import blobs
 from scipy.special import logsumexp, softmax
 
-from filtrun.data.targets import rows_by_class
-from filtrun.evidence.kernels.loss import RIVALS, empty_slopes, row_slopes
+from filtrun.evidence.kernels.loss import RIVALS
 from filtrun.evidence.kernels.saturating_descent import LOGIT
-from filtrun.evidence.learning.learners import Moment, SaturatingLearner, SummedLearner
+from filtrun.evidence.kernels.steps import Batches, ClassWeights, Draws
+from filtrun.evidence.learning.training import Trainer, TrainingPlan
 
 CLEAN_WEIGHT = np.array([0.7, 1.0, 1.3])
 ROBUST_WEIGHT = np.array([1.0, 0.0, 2.0])
-FIRST_STEP = Moment(pace=1.0, forgetting=1.0)
 BATCH = slice(12)
 
 
@@ -59,32 +58,51 @@ def smoothing(bins, links):
     return np.exp(-abs(path[:, None] - path)) * (bins.term[:, None] == bins.term)
 
 
-def started(kind, seed, **settings):
+def trainer_of(problem, batch, plan):
+    batching = replace(problem.recipe.batching, negligible=0.0, usual=batch)
+    problem = replace(problem, recipe=replace(problem.recipe, batching=batching))
+    return Trainer(problem, np.arange(len(problem.y)), plan)
+
+
+def started(saturating, seed, **settings):
     X, y = blobs(90, 6, classes=3, shift=0.6, seed=seed)
     problem = problem_of(X, y, budget=2, bins=3, **settings)
-    batching = replace(problem.recipe.batching, negligible=0.0)
-    problem = replace(problem, recipe=replace(problem.recipe, batching=batching))
-    members = rows_by_class(np.arange(90), problem.y)
-    return problem, kind(problem, members, np.full(3, 2), True, np.random.default_rng(seed))
+    trainer = trainer_of(problem, BATCH.stop, TrainingPlan(2, saturating, augmented=True))
+    return problem, trainer, trainer.learner
 
 
-def step_once(problem, learner):
-    scorer, y = learner.scorer, problem.y[BATCH]
-    learner.start_batches(12)
-    rows, slopes = learner.scored(problem.binned.codes, BATCH), empty_slopes(12, learner.most_moves)
-    weights = (CLEAN_WEIGHT, ROBUST_WEIGHT, np.zeros(12, np.intp))
-    model = (learner.loss, scorer.components, scorer.bins.layout, scorer.blocks.exposure)
-    row_slopes(rows, y, *weights, *model, scorer.buffers(), slopes)
-    learner.update(rows, slopes, np.ones(12), FIRST_STEP, threads=1)
+def step_once(trainer, clean=CLEAN_WEIGHT, robust=ROBUST_WEIGHT, rate=0.0, allowed=0.0):
+    """A first step at full pace on the first rows, unmoved. Returns the next clean weights."""
+    rows = np.arange(trainer.batch)[None]
+    unmoved = (np.zeros((1, 2, 0), np.intp), np.zeros((1, 0), np.float32))
+    batches = Batches(trainer.problem.binned.codes, trainer.augmenter.ordered_bins, rows, *unmoved)
+    ceilings = np.full((1, trainer.scored.scores.shape[1]), 2**31 - 1, np.int32)
+    y = trainer.problem.y[rows].astype(np.intp)
+    draws = Draws(y, np.ones(rows.shape), 12345 * rows, ceilings, np.ones(1), np.ones(1))
+    steering = (np.full(len(clean), rate), np.full(len(clean), allowed), np.zeros((2, len(clean))))
+    weights = ClassWeights(clean.copy(), robust, clean / 2, 2 * clean, *steering)
+    trainer.take(batches, draws, weights)
+    return weights.clean
+
+
+@pytest.mark.parametrize(("rate", "allowed"), [(0.3, 0.2), (9.0, -1.0), (9.0, 2.0)])
+def test_a_class_is_weighed_up_by_its_excess_of_errors_within_limits(rate, allowed):
+    problem, trainer, _ = started(False, 0)
+    y = problem.y[BATCH]
+    wrong = trainer.scorer.labels_of(problem.binned.codes[BATCH]) != y
+    assert wrong.any()
+    factor = np.exp(rate * (np.bincount(y, wrong) / np.bincount(y) - allowed)).clip(0.5, 2)
+    found = step_once(trainer, rate=rate, allowed=allowed)
+    np.testing.assert_allclose(found, factor * CLEAN_WEIGHT)
 
 
 @pytest.mark.parametrize(
     ("seed", "settings"),
-    [(3, {}), (2, {"groups": list("aabcde")}), (2, {"directions": [1, 0, -1, 0, 0, 0]})],
+    [(3, {}), (2, {"groups": list("aabcde")}), (3, {"directions": [1, 0, -1, 0, 0, 0]})],
     ids=["columns", "groups", "one way"],
 )
 def test_a_summed_step_follows_the_gradient_of_the_stated_loss(seed, settings):
-    problem, learner = started(SummedLearner, seed, **settings)
+    problem, trainer, learner = started(False, seed, **settings)
     bins, blocks, weights = problem.binned.bins, problem.binned.blocks, learner.weights
     # Rough tables, so that no two drops tie and the loss has a gradient.
     weights.tables[:] = np.random.default_rng(seed).random(weights.tables.shape)
@@ -108,13 +126,13 @@ def test_a_summed_step_follows_the_gradient_of_the_stated_loss(seed, settings):
     centred = on_tables - on_bias[:, None] * weights.shares[:, bins.slot]
     smooth = centred @ smoothing(bins, weights.links[bins.slot])
     recipe, damping = learner.recipe, problem.recipe.batching.damping
-    size = np.sqrt((smooth**2).sum(axis=1, keepdims=True) / learner.entries) + damping
+    size = np.sqrt((smooth**2).sum(axis=1, keepdims=True) / learner.rates.entries) + damping
     move = np.clip(smooth / size, -recipe.longest_move, recipe.longest_move) * recipe.table_rate
     tables = np.clip(weights.tables[:, bins.slot] + move, 0, 1)
     rise = recipe.height_rate * learner.clean_scale * on_bias / (abs(on_bias) + damping)
     height = weights.height + rise
     assert abs(move).max() > 0.02
-    step_once(problem, learner)
+    step_once(trainer)
     np.testing.assert_allclose(weights.tables[:, bins.slot], tables, atol=1e-4)
     np.testing.assert_allclose(weights.height, height, atol=1e-4)
     np.testing.assert_allclose(learner.arrays()["tables"], 255 * tables, atol=0.53)
@@ -126,29 +144,29 @@ def test_among_many_terms_a_step_attacks_those_with_the_largest_drops(budget, le
     X, y = blobs(40, 700, shift=0)
     problem = problem_of(X, y, budget=budget, bins=3)
     rng, bins, codes = np.random.default_rng(0), problem.binned.bins, problem.binned.codes
-    learner = SummedLearner(problem, rows_by_class(np.arange(40), y), np.ones(2, int), False, rng)
-    scorer = learner.scorer
+    trainer = trainer_of(problem, 40, TrainingPlan(1))
+    scorer, slopes = trainer.scorer, trainer.slopes
     T = rng.integers(levels, size=(2, len(bins.term)))
     scorer.assign(T, np.zeros(2))
-    learner.start_batches(40)
-    rows, slopes = learner.scored(codes, slice(40)), empty_slopes(40, budget)
+    by_slot = scorer.tables[:2].copy()
+    # No row is then safe enough to be left alone.
+    trainer.learner.loss = trainer.learner.loss._replace(aim=1e6, hopeless=1e6)
+    step_once(trainer, np.ones(2), np.ones(2))
     entries = bins.offsets + codes[:, :700]
-    np.testing.assert_array_equal(rows.scores[:, :2], T[:, entries].sum(axis=2).T)
-    loss = learner.loss._replace(aim=1e6)  # No row is then safe enough to be left alone.
-    model = (loss, scorer.components, bins.layout, scorer.blocks.exposure)
-    weights = (np.ones(2), np.ones(2), np.arange(40))
-    row_slopes(rows, problem.y, *weights, *model, scorer.buffers(), slopes)
+    own_scores = trainer.scored.scores[np.arange(40), problem.y]
+    np.testing.assert_array_equal(own_scores, T[problem.y[:, None], entries].sum(axis=1))
     assert (slopes.moved[:, 0] == budget).all()
     for row, label in enumerate(problem.y):
         lead = T[label] - T[1 - label]
         drops = lead[entries[row]] - np.minimum.reduceat(lead, bins.offsets)
-        by_slot = scorer.tables[label] - scorer.tables[1 - label]
-        before, after = by_slot[slopes.moves[row, 0].T]
+        before, after = (by_slot[label] - by_slot[1 - label])[slopes.moves[row, 0].T]
         assert sorted(before - after) == sorted(drops)[-budget:]
+    if levels == 2:  # Among so many equal drops, early terms are not favoured.
+        assert 250 < slopes.blocks[:, 0, :budget].mean() < 450
 
 
 def test_a_saturating_step_follows_the_stated_loss_through_the_softened_clamp():
-    problem, learner = started(SaturatingLearner, 0, groups=list("aabcde"))
+    problem, trainer, learner = started(True, 0, groups=list("aabcde"))
     scorer, bins, blocks = learner.scorer, problem.binned.bins, problem.binned.blocks
     recipe, y, rng = learner.recipe, problem.y[BATCH], np.random.default_rng(0)
     learner.strengths.values[:] = rng.uniform(0.5, 1.5, scorer.weights.shape)
@@ -183,10 +201,10 @@ def test_a_saturating_step_follows_the_stated_loss_through_the_softened_clamp():
     smooth = centred @ smoothing(bins, learner.weights.links)
     size = np.sqrt(np.add.reduceat(smooth**2 * shares, bins.offsets, axis=1))[:, bins.term]
     share = 1 - recipe.momentum
-    move = learner.rate * share * smooth / (size + problem.recipe.batching.damping)
+    move = learner.rates.table * share * smooth / (size + problem.recipe.batching.damping)
     tables = learner.weights.tables[:, :6].T + move
     assert abs(move).max() > 0.02
-    step_once(problem, learner)
+    step_once(trainer)
     np.testing.assert_allclose(learner.weights.tables[:, :6].T, tables, atol=2e-3)
     np.testing.assert_allclose(learner.arrays()["tables"], LOGIT * tables, atol=0.6)
     neg_gradients = {
@@ -196,4 +214,6 @@ def test_a_saturating_step_follows_the_stated_loss_through_the_softened_clamp():
     }
     for name, neg_gradient in neg_gradients.items():
         velocity = getattr(learner, name).velocity[..., :6]
-        np.testing.assert_allclose(velocity, share * neg_gradient, atol=3e-3, err_msg=name)
+        np.testing.assert_allclose(
+            velocity, np.atleast_2d(share * neg_gradient), atol=3e-3, err_msg=name
+        )

@@ -7,6 +7,7 @@ from evidence_rules import problem_of
 from helpers import blobs
 
 from filtrun.data.targets import rows_by_class
+from filtrun.evidence.kernels.scores import move_rows
 from filtrun.evidence.learning.training import Augmenter, alarm_threshold
 
 
@@ -17,7 +18,9 @@ def test_augmented_rows_stay_in_their_class_and_keep_to_real_bins():
     frame = pd.DataFrame(X).assign(kind=pd.Categorical(np.arange(200) % 4)).rename(columns=str)
     problem = problem_of(frame, y, bins=8)
     augmenter = Augmenter(problem, rows_by_class(np.arange(200), y), True, np.random.default_rng(0))
-    real, made = problem.binned.codes[augmenter.rows], augmenter.codes(np.arange(200))
+    batches = augmenter.batches(np.arange(200)[None])
+    real, made = problem.binned.codes[augmenter.rows], batches.all_codes[batches.rows[0]]
+    move_rows(made, batches.all_codes, batches.ends[0], batches.lengths[0], batches.ordered_bins)
     assert 0.1 < (real != made)[:, 2:6].mean() < 0.7
     assert (made[:, :7] <= real[:, :7].max(axis=0)).all()
     np.testing.assert_array_equal(made[:, [0, 6]] % 2, real[:, [0, 6]] % 2)

@@ -20,7 +20,6 @@ import numpy as np
 from filtrun.arrays import Array
 from filtrun.evidence.kernels.drops import (
     DROPS,
-    LISTED,
     WORK,
     Components,
     Exposure,
@@ -33,12 +32,17 @@ from filtrun.evidence.kernels.drops import (
 )
 from filtrun.evidence.kernels.scores import CHUNK, LANES, OUT, SlotLayout, best_in, places
 from filtrun.simd import vectors as v
-from filtrun.simd.compilation import inlined, kernel, routine
+from filtrun.simd.compilation import inlined, routine
 from filtrun.simd.vectors import load
 
 RIVALS = 3
 # This many widths above the aim, the robust slope is under 1%, and is not worked out.
 _FLAT_WIDTHS = 5
+# exp of more than this could overflow in a sum.
+_LARGEST_EXPONENT = 700.0
+# Up to this many largest drops are quicker to take one by one than to find by halving.
+_FEW_BLOCKS = 12
+_KEY_LIMIT = 2**30
 
 
 class Loss(NamedTuple):
@@ -49,6 +53,14 @@ class Loss(NamedTuple):
     robust_width: float
     aim: float
     hopeless: float
+    negligible: float  # a duel whose slopes sum to less is given none
+
+
+class Moment(NamedTuple):
+    """Where in its run a step is."""
+
+    pace: float  # the share of the full rates
+    forgetting: float  # the step's weight in running means, which starts at 1
 
 
 class Slopes(NamedTuple):
@@ -57,110 +69,139 @@ class Slopes(NamedTuple):
     pairs: Array  # (rows, 1 + RIVALS): p, and then its rivals
     clean: Array  # (rows, RIVALS): in the clean margins
     robust: Array  # (rows, RIVALS): in the margins under attack
-    moved: Array  # (rows, RIVALS): how many entries of `moves` the worst attack has
-    # (rows, RIVALS, entries, 2): for summed tables each changed term's slot before and after, and
-    # for saturating ones each changed block
-    moves: Array
+    attacked: Array  # (rows, RIVALS): how many entries of `blocks` the worst attack has
+    blocks: Array  # (rows, RIVALS, entries): the blocks that it changes
+    moved: Array  # (rows, RIVALS): how many entries of `moves` it has, if tables are summed
+    moves: Array  # (rows, RIVALS, entries, 2): each changed term's slot before and after
     right: Array  # (rows,): whether the row is classified correctly
 
 
-def empty_slopes(rows: int, most_moves: int) -> Slopes:
+def empty_slopes(rows: int, budget: int, most_moves: int) -> Slopes:
     """Room for the slopes of a batch."""
     return Slopes(
         pairs=np.zeros((rows, 1 + RIVALS), np.intp),
         clean=np.zeros((rows, RIVALS), np.float32),
         robust=np.zeros((rows, RIVALS), np.float32),
+        attacked=np.zeros((rows, RIVALS), np.intp),
+        blocks=np.zeros((rows, RIVALS, budget + LANES), np.int32),
         moved=np.zeros((rows, RIVALS), np.intp),
-        moves=np.zeros((rows, RIVALS, max(most_moves, 1), 2), np.int32),
+        moves=np.zeros((rows, RIVALS, most_moves, 2), np.int32),
         right=np.zeros(rows, bool),
     )
 
 
 @inlined
-def _sigmoid(x: float) -> float:
-    return 1 / (1 + math.exp(-x))
+def _find_duels(scores: Array, label: int, components: Components, row: int, out: Slopes) -> None:
+    """Write a row's pairs, and their margins in place of the clean slopes."""
+    p = best_in(scores, own_components(components, label))
+    out.pairs[row, 0] = p
+    for i in range(RIVALS):
+        out.clean[row, i] = out.robust[row, i] = np.inf
+        out.attacked[row, i] = out.moved[row, i] = 0
+    others = len(components.owner) - (components.starts[label + 1] - components.starts[label])
+    for i in range(v.smaller(others, RIVALS)):
+        q = best_in(scores, rival_components(components, label))
+        if scores[q] == OUT:
+            break
+        out.pairs[row, 1 + i] = q
+        out.clean[row, i] = scores[p] - scores[q]
+        scores[q] = OUT
+    out.right[row] = out.clean[row, 0] > 0
 
 
 @inlined
-def _soft_minimum(margins: Array, width: float) -> float:
-    """Return the softmin of the finite margins, and replace each by its share of the slope."""
-    lowest = np.inf
-    for margin in margins:
-        lowest = min(lowest, margin)
-    total = 0.0
-    for i in range(len(margins)):
-        margins[i] = math.exp((lowest - margins[i]) / width) if margins[i] < np.inf else 0
-        total += margins[i]
-    total = max(total, 1)
-    for i in range(len(margins)):
-        margins[i] /= total
-    return lowest - width * math.log(total)
+def _key_at_rank(keys: Array, count: int, top: int, rank: int) -> int:
+    """A level that just the `rank` largest of some distinct keys reach."""
+    if rank > _FEW_BLOCKS:
+        return cutoff(keys, count, top, rank)[0] + 1
+    level = top + 1
+    for _ in range(rank):
+        largest = v.full(keys, 0)
+        for first in range(0, count, LANES):
+            key = load(keys, first)
+            largest = v.maximum(largest, v.where(key < level, key, 0))
+        level = v.lane_max(largest)
+    return level
 
 
-@routine
+@inlined
 def _choose_blocks(
-    drops: Array, blocks: int, top: int, budget: int, turn: int, candidates: Array, chosen: Array
-) -> int:
-    """List in `chosen` the `budget` blocks with the largest drops above 0, and count them.
+    drops: Array, blocks: int, top: int, budget: int, turn: int, keys: Array, chosen: Array
+) -> tuple[int, int]:
+    """List in `chosen` the `budget` blocks with the largest drops above 0.
 
-    Among equal drops the choice starts at `turn`, so that training does not favour early columns.
-    `candidates` is work space.
+    Returns their number, and the sum of their drops. A block's key is its drop, and then its place
+    in an order that `turn` picks. So no keys tie, and training does not favour early columns.
     """
-    least, tied_places, _ = cutoff(drops, blocks, top, budget)
-    listed = 0
+    orders = LANES
+    while orders < blocks:
+        orders *= 2
+    scale = min(1.0, _KEY_LIMIT / (orders * top))
     for first in range(0, blocks, LANES):
-        listed = v.pack(candidates, listed, places(first), load(drops, first) >= max(least, 1))
+        level = v.cast(v.cast(load(drops, first), np.float32) * scale, np.int32)
+        order = (places(first) * (2 * turn + 1) + turn // orders) & (orders - 1)
+        v.store(keys, first, level * orders + order)
+    top_key = (int(top * scale) + 2) * orders
+    least = v.larger(_key_at_rank(keys, blocks, top_key, budget), orders)
     count = 0
-    for step in range(listed):
-        block = candidates[(turn + step) % listed]
-        tied_places -= drops[block] == least
-        if drops[block] > least or tied_places >= 0:
-            chosen[count] = block
-            count += 1
-    return count
+    cost = v.full(drops, 0)
+    for first in range(0, blocks, LANES):
+        is_chosen = load(keys, first) >= least
+        count = v.pack(chosen, count, places(first), is_chosen)
+        cost += v.where(is_chosen, load(drops, first), 0)
+    return count, v.lane_sum(cost)
 
 
 @inlined
-def _worst_attack(
-    rows: Scored,
+def _odds(margin: float, width: float) -> float:
+    return math.exp(min(-margin / width, _LARGEST_EXPONENT)) if margin < np.inf else 0.0
+
+
+@inlined
+def _to_slopes(margins: Array, width: float, weight: float, start: float, end: float) -> None:
+    """Replace margins by the slopes of a ramp in their softmin. Its ends are given as `_odds`."""
+    first = _odds(margins[0], width)
+    second = _odds(margins[1], width)
+    third = _odds(margins[2], width)
+    total = first + second + third
+    slope = weight / (start + total) - weight / (end + total)
+    margins[0] = first * slope
+    margins[1] = second * slope
+    margins[2] = third * slope
+
+
+@inlined
+def _list_moves(
+    codes: Array,
     row: int,
-    p: int,
-    q: int,
-    budget: int,
-    turn: int,
-    components: Components,
+    i: int,
+    tables: Array,
     layout: SlotLayout,
     exposure: Exposure,
-    buffers: Array,
-    moves: Array,
-) -> tuple[float, int]:
-    """List the moves of the worst attack on a duel. Returns their cost, and their number."""
-    top = drops_of(components)(rows, row, p, q, components, layout, exposure, buffers)[0]
-    drops, work, chosen = buffers[DROPS], buffers[LISTED], buffers[WORK]
-    cost = 0.0
+    out: Slopes,
+) -> None:
+    """List where the worst attack on a duel of summed tables moves each term of its blocks."""
+    mine, theirs = tables[out.pairs[row, 0]], tables[out.pairs[row, 1 + i]]
+    moves = out.moves[row, i]
     count = 0
-    for place in range(_choose_blocks(drops, exposure.changeable, top, budget, turn, work, chosen)):
-        block = chosen[place]
-        cost += drops[block]
-        if components.saturating:
-            moves[count, 0] = block
-            count += 1
-            continue
-        mine, theirs = components.tables[p], components.tables[q]
-        for i in range(exposure.bounds[block], exposure.bounds[block + 1]):
-            term = exposure.members[i]
-            code = rows.codes[row, term]
+    for place in range(out.attacked[row, i]):
+        block = np.uintp(out.blocks[row, i, place])
+        for member in range(exposure.bounds[block], exposure.bounds[block + np.uintp(1)]):
+            term = np.uintp(exposure.members[np.uintp(member)])
+            code = np.intp(codes[row, term])
             bins = layout.missing[term] + 1
             worst = worst_bin(mine, theirs, layout, exposure.ways[term], term, code, bins)
             moves[count, 0] = layout.first[term] + code * CHUNK
             moves[count, 1] = layout.first[term] + worst * CHUNK
             count += 1
-    return cost, count
+    out.moved[row, i] = count
 
 
-@kernel
+@routine
 def row_slopes(
     rows: Scored,
+    start: int,
+    stop: int,
     y: Array,
     clean_weight: Array,
     robust_weight: Array,
@@ -172,47 +213,41 @@ def row_slopes(
     buffers: Array,
     out: Slopes,
 ) -> None:
-    """Fill `out` for a batch, whose scores it uses up. The two weights are by class."""
+    """Fill `out` for some rows of a batch, whose scores it uses up. The weights are by class.
+
+    Each stage has a loop of its own, in which the processor can overlap one row with the next.
+    """
+    for row in range(start, stop):
+        _find_duels(rows.scores[row], y[row], components, row, out)
+
     flat = loss.aim + _FLAT_WIDTHS * loss.robust_width
     safe = flat + loss.budget * components.parts * components.span
-    for row in range(len(y)):
-        label = y[row]
-        scores = rows.scores[row]
-        clean, robust = out.clean[row], out.robust[row]
-        attacked = loss.budget > 0 and robust_weight[label] > 0
-        p = best_in(scores, own_components(components, label))
-        out.pairs[row, 0] = p
-        for i in range(RIVALS):
-            clean[i] = robust[i] = np.inf
-            out.moved[row, i] = 0
-        for i in range(RIVALS):
-            q = best_in(scores, rival_components(components, label))
-            if scores[q] == OUT:
+    for row in range(start, stop):
+        for i in range(RIVALS if loss.budget and robust_weight[y[row]] else 0):
+            if out.clean[row, i] >= safe:
                 break
-            out.pairs[row, 1 + i] = q
-            clean[i] = scores[p] - scores[q]
-            scores[q] = OUT
-            if attacked and clean[i] < safe:
-                cost, out.moved[row, i] = _worst_attack(
-                    rows,
-                    row,
-                    p,
-                    q,
-                    loss.budget,
-                    turns[row],
-                    components,
-                    layout,
-                    exposure,
-                    buffers,
-                    out.moves[row, i],
-                )
-                robust[i] = clean[i] - cost
-        out.right[row] = clean[0] > 0
-        margin = _soft_minimum(clean, loss.clean_width)
-        clean_slope = _sigmoid(-margin / loss.clean_width)
-        margin = _soft_minimum(robust, loss.robust_width)
-        robust_slope = _sigmoid((loss.aim - margin) / loss.robust_width)
-        robust_slope -= _sigmoid((-loss.hopeless - margin) / loss.robust_width)
+            p, q = out.pairs[row, 0], out.pairs[row, 1 + i]
+            top = drops_of(components)(rows, row, p, q, components, layout, exposure, buffers)[0]
+            out.attacked[row, i], cost = _choose_blocks(
+                buffers[DROPS],
+                exposure.changeable,
+                top,
+                loss.budget,
+                turns[row],
+                buffers[WORK],
+                out.blocks[row, i],
+            )
+            out.robust[row, i] = out.clean[row, i] - cost
+
+    at_aim = _odds(loss.aim, loss.robust_width)
+    at_hopeless = _odds(-loss.hopeless, loss.robust_width)
+    for row in range(start, stop):
+        _to_slopes(out.clean[row], loss.clean_width, clean_weight[y[row]], 1.0, np.inf)
+        _to_slopes(out.robust[row], loss.robust_width, robust_weight[y[row]], at_aim, at_hopeless)
+
+    for row in range(start, stop):
         for i in range(RIVALS):
-            clean[i] *= clean_weight[label] * clean_slope
-            robust[i] *= robust_weight[label] * robust_slope
+            if out.clean[row, i] + out.robust[row, i] <= loss.negligible:
+                out.clean[row, i] = out.robust[row, i] = 0
+            elif not components.saturating:
+                _list_moves(rows.codes, row, i, components.tables, layout, exposure, out)

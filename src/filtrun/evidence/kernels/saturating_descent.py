@@ -13,15 +13,14 @@ others make unnecessary would learn nothing, and be of no use once they are corr
 Components run along the last axis of every array. Gradients are kept negated, so a step adds them.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from filtrun.arrays import Array
 from filtrun.evidence.kernels.drops import Exposure, Scored
-from filtrun.evidence.kernels.loss import RIVALS, Slopes
-from filtrun.evidence.kernels.scores import ENTRY_LIMIT, LEVELS
+from filtrun.evidence.kernels.loss import RIVALS, Moment, Slopes
+from filtrun.evidence.kernels.scores import ENTRY_LIMIT, LEVELS, SlotLayout, saturating_scores
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel, routine
 from filtrun.simd.vectors import load
@@ -30,15 +29,22 @@ from filtrun.simd.vectors import load
 LOGIT = LEVELS // 5
 # exp(x) is taken as (1 + x/256)²⁵⁶, which needs only multiplications.
 _SQUARINGS = 8
+# A vote's slope in its logit, by its sum's distance from the middle. Further out it is nearly 0.
+_VOTE_SLOPES = np.exp(-np.arange(0.5, 2**10, dtype=np.float32) / (2 * LOGIT)) * LOGIT / LEVELS
 
 
-class SaturatingStep(NamedTuple):
-    """How far one update moves."""
+class SaturatingRates(NamedTuple):
+    """How far an update at full pace moves, and the scale of the blocks' weights."""
 
-    rate: float  # in logits
+    table: float  # in logits, as is the next
+    offset: float
+    strength: float
+    bias: float
+    solo_weight: float
     momentum: float
     damping: float  # a gradient much smaller than this moves little
-    forgetting: float  # the weight of this step in the recent mean square gradient
+    usual_weight: int  # that of a strength of 1
+    most_weight: int
 
 
 class SaturatingWeights(NamedTuple):
@@ -52,11 +58,37 @@ class SaturatingWeights(NamedTuple):
     links: Array  # (entries,): how much of its gradient an entry shares with the one before
 
 
-class BlockGradients(NamedTuple):
-    """The gradients on what each block has besides tables, as arrays of (blocks, components)."""
+class Adam(NamedTuple):
+    """Numbers that follow their gradients, with Adam's momentum and step size for each."""
 
-    offsets: Array  # on a logit
-    strengths: Array  # on the block's weight, where 1 is a weight whose vote spans one unit
+    values: Array
+    neg_gradient: Array  # 0 between steps
+    velocity: Array
+    energy: Array
+
+
+class Rounded(NamedTuple):
+    """The arrays of a `SaturatingScorer`."""
+
+    tables: Array
+    offsets: Array
+    weights: Array
+    ceilings: Array
+    bias: Array
+
+
+class SaturatingState(NamedTuple):
+    """All that a step reads and writes."""
+
+    weights: SaturatingWeights
+    offsets: Adam  # (blocks, components), in logits
+    strengths: Adam  # (blocks, components): the blocks' weights, which are 1 on average
+    bias: Adam  # (1, components), in ordinary votes
+    rates: SaturatingRates
+    rounded: Rounded
+    real: int  # the components that are not padding
+    first_entry: Array  # by term
+    sizes: Array  # by term: its bins of values
 
 
 @inlined
@@ -102,56 +134,54 @@ def _backpropagate_vote(
     """Pass a gradient on a block's vote back to the block's logit and strength."""
     level = sums[component]
     on_strengths[component] += neg_gradient * min(max(level, 0), LEVELS) / LEVELS
-    slope = math.exp(-abs(level - LEVELS / 2) / (2 * LOGIT)) * LOGIT / LEVELS
-    on_logits[component] += neg_gradient * strengths[component] * slope
-
-
-@kernel
-def gather_gradients(
-    rows: Scored,
-    slopes: Slopes,
-    solo_weight: Array,
-    negligible: float,
-    strengths: Array,
-    first_entry: Array,
-    exposure: Exposure,
-    start: int,
-    stop: int,
-    on_logits: Array,
-    on_tables: Array,
-    out: BlockGradients,
-) -> None:
-    """Add a batch's gradients on some blocks to `on_tables` and `out`. `solo_weight` is by row."""
-    width = strengths.shape[1]
-    for block in range(start, stop):
-        strength, on_strengths = strengths[block], out.strengths[block]
-        for row in range(len(rows.codes)):
-            sums = rows.sums[row, block]
-            p = slopes.pairs[row, 0]
-            _solo_gradient(sums, p, solo_weight[row], on_logits)
-            for i in range(RIVALS):
-                q = slopes.pairs[row, 1 + i]
-                neg_gradient = slopes.clean[row, i] + slopes.robust[row, i]
-                if neg_gradient <= negligible:
-                    continue
-                # Under attack, a changed block gives p nothing and q all that it can.
-                for move in range(slopes.moved[row, i]):
-                    if slopes.moves[row, i, move, 0] == block:
-                        neg_gradient = slopes.clean[row, i]
-                        on_strengths[q] -= slopes.robust[row, i]
-                _backpropagate_vote(sums, strength, p, neg_gradient, on_logits, on_strengths)
-                _backpropagate_vote(sums, strength, q, -neg_gradient, on_logits, on_strengths)
-            for lane in range(0, width, v.width(on_logits)):
-                part = load(on_logits, lane)
-                at = block * width + lane
-                v.store(out.offsets, at, load(out.offsets, at) + part)
-                for i in range(exposure.bounds[block], exposure.bounds[block + 1]):
-                    term = np.uintp(exposure.members[np.uintp(i)])
-                    at = (first_entry[term] + rows.codes[row, term]) * width + lane
-                    v.store(on_tables, at, load(on_tables, at) + part)
+    distance = v.smaller(abs(2 * level - LEVELS) >> 1, len(_VOTE_SLOPES) - 1)
+    on_logits[component] += neg_gradient * strengths[component] * _VOTE_SLOPES[np.uintp(distance)]
 
 
 @routine
+def _gather_gradients(
+    state: SaturatingState,
+    rows: Scored,
+    slopes: Slopes,
+    importance: Array,
+    block: int,
+    terms: Array,
+    on_logits: Array,
+) -> None:
+    """Add up a batch's gradients on one block, which has these terms."""
+    strengths, on_strengths = state.strengths.values[block], state.strengths.neg_gradient[block]
+    on_tables, on_offsets = state.weights.neg_gradient, state.offsets.neg_gradient[block]
+    width = len(strengths)
+    lanes = v.width(on_logits)
+    for row in range(len(rows.codes)):
+        sums = rows.sums[row, block][: state.real]
+        p = slopes.pairs[row, 0]
+        _solo_gradient(sums, p, state.rates.solo_weight * importance[row], on_logits)
+        on_own = np.float32(0)
+        for i in range(RIVALS):
+            if slopes.clean[row, i] + slopes.robust[row, i] <= 0:
+                continue
+            # Under attack, a changed block gives p nothing and q all that it can.
+            changed = False
+            for place in range(slopes.attacked[row, i]):
+                changed |= slopes.blocks[row, i, place] == block
+            lost = slopes.robust[row, i] * np.float32(changed)
+            on_vote = slopes.clean[row, i] + slopes.robust[row, i] - lost
+            q = slopes.pairs[row, 1 + i]
+            on_strengths[q] -= lost
+            _backpropagate_vote(sums, strengths, q, -on_vote, on_logits, on_strengths)
+            on_own += on_vote
+        _backpropagate_vote(sums, strengths, p, on_own, on_logits, on_strengths)
+        for lane in range(0, state.real, lanes):
+            v.store(on_offsets, lane, load(on_offsets, lane) + load(on_logits, lane))
+        codes = rows.codes[row]
+        for term in terms:
+            at = (state.first_entry[np.uintp(term)] + codes[np.uintp(term)]) * width
+            for lane in range(0, state.real, lanes):
+                v.store(on_tables, at + lane, load(on_tables, at + lane) + load(on_logits, lane))
+
+
+@inlined
 def _centre_and_smooth(
     weights: SaturatingWeights, first: int, stop: int, lane: int, work: Array
 ) -> Any:
@@ -176,44 +206,137 @@ def _centre_and_smooth(
     return squares
 
 
-@kernel
-def descend_saturating(
-    terms: Array,
-    step: SaturatingStep,
-    weights: SaturatingWeights,
-    first_entry: Array,
-    sizes: Array,
-    work: Array,
-    tables: Array,
-) -> None:
-    """Move some terms' tables along their gradients, which are cleared, and round them to `tables`.
+@routine
+def _move_table(state: SaturatingState, term: int, moment: Moment, work: Array) -> None:
+    """Move a term's table along its gradient, which is cleared, and round it to the scorer's.
 
-    A term's gradient is centred, so that only the offset moves a block's mean, then smoothed across
+    The gradient is centred, so that only the offset moves a block's mean, then smoothed across
     bins, then divided by its recent size for that term and component.
     """
-    width = tables.shape[1]
-    lanes = v.width(work)
-    rates = work[len(work) - lanes :]
+    weights, rates = state.weights, state.rates
+    width = weights.tables.shape[1]
     limit = ENTRY_LIMIT // LOGIT
-    for term in terms:
-        first = first_entry[term]
-        stop = first + sizes[term] + 1
-        for lane in range(0, width, lanes):
-            squares = _centre_and_smooth(weights, first, stop, lane, work)
-            energy = load(weights.energy[term], lane)
-            v.store(weights.energy[term], lane, energy + (squares - energy) * step.forgetting)
-            for i in range(lanes):
-                rates[i] = step.rate / (np.sqrt(weights.energy[term, lane + i]) + step.damping)
-            rate = load(rates, 0)
-            for entry in range(first, stop):
-                at = entry * width + lane
-                velocity = load(weights.velocity, at) * step.momentum
-                velocity += load(weights.neg_gradient, at) * (1 - step.momentum)
-                logit = load(weights.tables, at) + velocity * rate
-                logit = v.minimum(v.maximum(logit, -limit), limit)
-                v.store(weights.velocity, at, velocity)
-                v.store(weights.tables, at, logit)
-                v.store(weights.neg_gradient, at, v.full(work, 0))
-                # A cast rounds towards 0, so the number is made positive first.
-                level = v.cast(logit * LOGIT + (ENTRY_LIMIT + 0.5), np.int32) - ENTRY_LIMIT
-                v.store(tables, at, level)
+    first = state.first_entry[term]
+    stop = first + state.sizes[term] + 1
+    for lane in range(0, state.real, v.width(work)):
+        squares = _centre_and_smooth(weights, first, stop, lane, work)
+        energy = load(weights.energy[term], lane)
+        energy += (squares - energy) * moment.forgetting
+        v.store(weights.energy[term], lane, energy)
+        rate = v.full(work, rates.table * moment.pace) / (v.sqrt(energy) + rates.damping)
+        for entry in range(first, stop):
+            at = entry * width + lane
+            velocity = load(weights.velocity, at) * rates.momentum
+            velocity += load(weights.neg_gradient, at) * (1 - rates.momentum)
+            logit = load(weights.tables, at) + velocity * rate
+            logit = v.minimum(v.maximum(logit, -limit), limit)
+            v.store(weights.velocity, at, velocity)
+            v.store(weights.tables, at, logit)
+            v.store(weights.neg_gradient, at, v.full(work, 0))
+            # A cast rounds towards 0, so the number is made positive first.
+            level = v.cast(logit * LOGIT + (ENTRY_LIMIT + 0.5), np.int32) - ENTRY_LIMIT
+            v.store(state.rounded.tables, at, level)
+
+
+@routine
+def _move(adam: Adam, row: int, rate: float, rates: SaturatingRates, moment: Moment) -> None:
+    """Move one row of some numbers along its gradient, which is cleared."""
+    width = adam.values.shape[1]
+    for at in range(row * width, (row + 1) * width, v.width(adam.values)):
+        neg_gradient = load(adam.neg_gradient, at)
+        velocity = load(adam.velocity, at) * rates.momentum + neg_gradient * (1 - rates.momentum)
+        energy = load(adam.energy, at)
+        energy += (neg_gradient * neg_gradient - energy) * moment.forgetting
+        move = velocity * (rate * moment.pace) / (v.sqrt(energy) + rates.damping)
+        v.store(adam.values, at, load(adam.values, at) + move)
+        v.store(adam.velocity, at, velocity)
+        v.store(adam.energy, at, energy)
+        v.store(adam.neg_gradient, at, v.full(adam.values, 0))
+
+
+@routine
+def descend_saturating(
+    state: SaturatingState,
+    rows: Scored,
+    slopes: Slopes,
+    importance: Array,
+    moment: Moment,
+    start: int,
+    stop: int,
+    layout: SlotLayout,
+    exposure: Exposure,
+    work: Array,
+    places: Array,
+) -> None:
+    """Move some blocks along their gradients. Each row counts for its `importance`."""
+    rates = state.rates
+    for block in range(start, stop):
+        terms = exposure.members[exposure.bounds[block] : exposure.bounds[block + 1]]
+        _gather_gradients(state, rows, slopes, importance, block, terms, work[0])
+        for term in terms:
+            _move_table(state, term, moment, work[1])
+        _move(state.offsets, block, rates.offset, rates, moment)
+        _move(state.strengths, block, rates.strength, rates, moment)
+
+
+@routine
+def settle_saturating(state: SaturatingState, slopes: Slopes, moment: Moment) -> None:
+    """Once every block has moved, move the biases and rescale the strengths."""
+    on_bias = state.bias.neg_gradient[0]
+    for row in range(len(slopes.pairs)):
+        for i in range(RIVALS):
+            on_margin = slopes.clean[row, i] + slopes.robust[row, i]
+            on_bias[slopes.pairs[row, 0]] += on_margin
+            on_bias[slopes.pairs[row, 1 + i]] -= on_margin
+    _move(state.bias, 0, state.rates.bias, state.rates, moment)
+    round_saturating(state)
+
+
+@kernel
+def round_saturating(state: SaturatingState) -> None:
+    """Write all but the tables to the scorer. Training takes every vote to be in reach."""
+    strengths, rounded = state.strengths.values, state.rounded
+    usual = state.rates.usual_weight
+    total = 0.0
+    for block in range(len(strengths)):
+        for each in range(state.real):
+            total += strengths[block, each]
+    # The margins' scale is fixed, or the loss could be lowered by stretching it.
+    scale = usual / max(total / (len(strengths) * state.real), 1 / usual)
+    for block in range(len(strengths)):
+        for each in range(state.real):
+            weight = min(max(strengths[block, each] * scale, 0.0), float(state.rates.most_weight))
+            strengths[block, each] = weight / usual
+            rounded.weights[block, each] = np.rint(weight)
+            rounded.ceilings[block, each] = LEVELS * rounded.weights[block, each]
+            offset = LEVELS / 2 + LOGIT * state.offsets.values[block, each]
+            rounded.offsets[block, each] = np.rint(offset)
+    for each in range(state.real):
+        rounded.bias[each] = np.rint(usual * LEVELS * state.bias.values[0, each])
+
+
+@routine
+def score_saturating(
+    state: SaturatingState,
+    rows: Scored,
+    start: int,
+    stop: int,
+    layout: SlotLayout,
+    exposure: Exposure,
+    places: Array,
+) -> None:
+    """Score some rows of a batch, and keep their blocks' sums."""
+    rounded = state.rounded
+    saturating_scores(
+        rows.codes[start:stop],
+        state.first_entry,
+        exposure.members,
+        exposure.bounds,
+        rounded.tables,
+        rounded.offsets,
+        rounded.weights,
+        rounded.bias,
+        places,
+        rows.sums[start:stop],
+        rows.scores[start:stop],
+    )

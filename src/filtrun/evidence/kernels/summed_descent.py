@@ -10,22 +10,32 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.evidence.kernels.loss import RIVALS, Slopes
-from filtrun.evidence.kernels.scores import CHUNK, LEVELS, SlotLayout
+from filtrun.evidence.kernels.drops import Exposure, Scored
+from filtrun.evidence.kernels.loss import RIVALS, Moment, Slopes
+from filtrun.evidence.kernels.scores import (
+    CHUNK,
+    LEVELS,
+    SlotLayout,
+    by_slot,
+    summed_scores,
+    unusual_slots,
+)
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel, routine
 from filtrun.simd.vectors import load
 
+# A component has a *role* in a row: it is the row's own best, or one of its rivals.
+ROLES = 1 + RIVALS
+_NO_ROLE = -1
 
-class SummedStep(NamedTuple):
-    """How far one update moves."""
 
-    table_rate: float
-    height_rate: float
-    longest: float  # no entry moves further
+class SummedRates(NamedTuple):
+    """How far an update at full pace moves."""
+
+    table: float
+    height: float
+    longest: float  # no entry moves further than this many times `table`
     damping: float  # a gradient much smaller than this moves little
-    forgetting: float  # the weight of this step in the recent mean square gradient
-    negligible: float  # a duel whose slopes sum to less is left out
     entries: float  # of a table
 
 
@@ -38,6 +48,19 @@ class SummedWeights(NamedTuple):
     energy: Array  # (components, 2): the recent mean square gradient on a table and on a height
     links: Array  # (slots,): how much of its gradient a slot shares with the bin before
     real: Array  # (slots,): 1 where the slot is a bin that training rows can take
+
+
+class SummedState(NamedTuple):
+    """All that a step reads and writes."""
+
+    weights: SummedWeights
+    rates: SummedRates
+    tables: Array  # the scorer's, as are the next two
+    by_slot: Array
+    bias: Array
+    one_by_one: bool  # whether to score from `tables`, and leave `by_slot` behind
+    slots: Array  # the batch's unusual slots, and each row's number of them
+    counts: Array
 
 
 @inlined
@@ -67,39 +90,41 @@ def _add_at(values: Array, places: Array, count: int, amount: float) -> None:
 
 
 @routine
-def _fill_usual(values: Array, total: float, layout: SlotLayout) -> None:
-    """Add to each term's usual bin what makes its bins sum to `total`."""
+def _smooth(
+    values: Array,
+    total: float,
+    shares: Array,
+    centring: float,
+    links: Array,
+    layout: SlotLayout,
+    out: Array,
+) -> float:
+    """Complete `values`, and write to `out` each one plus its term's others, times their links.
+
+    Each term's usual bin gets what makes its bins sum to `total`, and then each bin loses
+    `centring` times its share. Returns the sum of the squares in `out`.
+    """
+    zero = squares = v.full(values, 0)
     for j in range(0, len(layout.first), v.width(values)):
-        stop = layout.starts[j // CHUNK + 1]
+        first, stop = layout.first[j], layout.starts[j // CHUNK + 1]
         rest = v.full(values, total)
-        for slot in range(layout.first[j], stop, CHUNK):
+        for slot in range(first, stop, CHUNK):
             rest = rest - load(values, slot)
         usual = load(layout.usual, j)
         here = v.full(layout.usual, 0)
-        for slot in range(layout.first[j], stop, CHUNK):
-            v.store(values, slot, load(values, slot) + v.where(usual == here, rest, 0))
+        from_below = from_above = zero
+        for slot in range(first, stop, CHUNK):
+            value = load(values, slot) + v.where(usual == here, rest, 0)
+            value = value - load(shares, slot) * centring
+            from_below = from_below * load(links, slot) + value
+            v.store(values, slot, value)
+            v.store(out, slot, from_below)
             here += 1
-
-
-@routine
-def _smooth(values: Array, links: Array, slots: int, work: Array) -> float:
-    """Add to each slot its term's other bins, times the product of the links between.
-
-    Returns the sum of the results' squares.
-    """
-    squares = v.full(values, 0)
-    for half in range(0, CHUNK, v.width(values)):
-        from_below = v.full(values, 0)
-        for slot in range(half, slots, CHUNK):
-            from_below = from_below * load(links, slot) + load(values, slot)
-            v.store(work, slot, from_below)
-        from_above = v.full(values, 0)
-        for slot in range(slots - CHUNK + half, -1, -CHUNK):
-            here = load(values, slot)
-            result = load(work, slot) + from_above
-            v.store(values, slot, result)
+        for slot in range(stop - CHUNK + j % CHUNK, first - 1, -CHUNK):
+            result = load(out, slot) + from_above
+            v.store(out, slot, result)
             squares += result * result
-            from_above = (from_above + here) * load(links, slot)
+            from_above = (from_above + load(values, slot)) * load(links, slot)
     return v.lane_sum(squares)
 
 
@@ -111,7 +136,6 @@ def cluster_shares(
     sizes: Array,
     links: Array,
     layout: SlotLayout,
-    work: Array,
     shares: Array,
     smooth: Array,
 ) -> None:
@@ -119,91 +143,115 @@ def cluster_shares(
     for row in range(len(slots)):
         _add_at(shares[cluster[row]], slots[row], counts[row], 1 / sizes[cluster[row]])
     for each in range(len(shares)):
-        _fill_usual(shares[each], 1.0, layout)
-        for slot in range(shares.shape[1]):
-            smooth[each, slot] = shares[each, slot]
-        _smooth(smooth[each], links, shares.shape[1], work)
+        _smooth(shares[each], 1.0, shares[each], 0.0, links, layout, smooth[each])
 
 
-@routine
+@inlined
+def _link_roles(slopes: Slopes, first: Array, following: Array) -> None:
+    """Chain each component's roles that have a slope. A role is numbered row · `ROLES` + place."""
+    for each in range(len(first)):
+        first[each] = _NO_ROLE
+    for row in range(len(slopes.pairs) - 1, -1, -1):
+        of_all = np.float32(0)
+        for place in range(RIVALS, -1, -1):
+            slope = (
+                slopes.clean[row, place - 1] + slopes.robust[row, place - 1] if place else of_all
+            )
+            of_all += slope
+            component = np.uintp(slopes.pairs[row, place])
+            role = row * ROLES + place
+            following[np.uintp(role)] = first[component]
+            first[component] = role if slope > 0 else first[component]
+
+
+@inlined
 def _gather_gradient(
-    component: int,
-    slots: Array,
-    counts: Array,
-    slopes: Slopes,
-    negligible: float,
-    neg_gradient: Array,
+    role: int, following: Array, slots: Array, counts: Array, slopes: Slopes, neg_gradient: Array
 ) -> float:
-    """Add to `neg_gradient` that on a component's unusual slots. Returns that on its score."""
+    """Add up a chain of roles' gradients on unusual slots. Returns that on the score."""
     total = 0.0
-    for row in range(len(slots)):
-        on_score = 0.0
-        for i in range(RIVALS):
-            is_own = slopes.pairs[row, 0] == component
-            is_rival = slopes.pairs[row, 1 + i] == component
-            sign = np.float32(is_own - is_rival)
-            if sign and slopes.clean[row, i] + slopes.robust[row, i] > negligible:
-                robust = sign * slopes.robust[row, i]
-                on_score += sign * slopes.clean[row, i] + robust
-                # Under attack, a changed term is in its worst bin and not in its own.
-                for move in range(slopes.moved[row, i]):
-                    neg_gradient[np.uintp(slopes.moves[row, i, move, 0])] -= robust
-                    neg_gradient[np.uintp(slopes.moves[row, i, move, 1])] += robust
-        if on_score:
-            total += on_score
-            _add_at(neg_gradient, slots[row], counts[row], on_score)
+    while role != _NO_ROLE:
+        row, place = np.uintp(role // ROLES), role % ROLES
+        sign = np.float32(-1 if place else 1)
+        on_score = np.float32(0)
+        for i in range(place - 1 if place else 0, place if place else RIVALS):
+            robust = sign * slopes.robust[row, i]
+            on_score += sign * slopes.clean[row, i] + robust
+            # Under attack, a changed term is in its worst bin and not in its own.
+            for move in range(slopes.moved[row, i]):
+                neg_gradient[np.uintp(slopes.moves[row, i, move, 0])] -= robust
+                neg_gradient[np.uintp(slopes.moves[row, i, move, 1])] += robust
+        total += float(on_score)
+        _add_at(neg_gradient, slots[row], counts[row], float(on_score))
+        role = following[np.uintp(role)]
     return total
 
 
-@kernel
+@routine
 def descend_summed(
-    slots: Array,
-    counts: Array,
+    state: SummedState,
+    rows: Scored,
     slopes: Slopes,
-    step: SummedStep,
-    weights: SummedWeights,
-    layout: SlotLayout,
-    buffers: Array,
+    importance: Array,
+    moment: Moment,
     start: int,
     stop: int,
-    tables: Array,
-    bias: Array,
+    layout: SlotLayout,
+    exposure: Exposure,
+    work: Array,
+    places: Array,
 ) -> None:
-    """Move some components along their gradients, and round them to `tables` and `bias`.
+    """Move some chunks of components along their gradients, and round them to the scorer's.
 
     A component's gradient is centred, so that only the height moves its mean score, then smoothed
     across bins, then divided by its recent size. One size for the whole table does as well as
-    Adam's one for each entry, in a third of the memory.
+    Adam's one for each entry, in a third of the memory. `work` is 0 in its first row, and stays so.
     """
-    neg_gradient, work = buffers[0], buffers[1]
-    size = tables.shape[1]
-    lanes = v.width(neg_gradient)
-    for component in range(start, stop):
-        table = weights.tables[component]
-        shares = weights.shares[component]
+    weights, rates = state.weights, state.rates
+    count = len(state.bias)
+    first, following = places[:count], places[count:]
+    _link_roles(slopes, first, following)
+    neg_gradient, smooth = work[0], work[1]
+    longest = rates.longest * rates.table * moment.pace
+    last = v.smaller(stop * CHUNK, count)
+    for component in range(start * CHUNK, last):
         energy = weights.energy[component]
-        for slot in range(0, size, lanes):
-            v.store(neg_gradient, slot, v.full(neg_gradient, 0))
-        on_score = _gather_gradient(component, slots, counts, slopes, step.negligible, neg_gradient)
-        _fill_usual(neg_gradient, on_score, layout)
-        for slot in range(0, size, lanes):
-            v.store(neg_gradient, slot, load(neg_gradient, slot) - load(shares, slot) * on_score)
-        squares = _smooth(neg_gradient, weights.links, size, work)
-        energy[0] += step.forgetting * (squares / step.entries - energy[0])
-        energy[1] += step.forgetting * (on_score * on_score - energy[1])
-        rate = step.table_rate / (math.sqrt(energy[0]) + step.damping)
-        for slot in range(0, size, lanes):
-            move = v.minimum(
-                v.maximum(load(neg_gradient, slot) * rate, -step.longest), step.longest
-            )
+        energy[0] *= 1 - moment.forgetting
+        energy[1] *= 1 - moment.forgetting
+        role = first[component]
+        if role == _NO_ROLE:
+            continue
+        table, shares = weights.tables[component], weights.shares[component]
+        on_score = _gather_gradient(
+            role, following, state.slots, state.counts, slopes, neg_gradient
+        )
+        squares = _smooth(neg_gradient, on_score, shares, on_score, weights.links, layout, smooth)
+        energy[0] += moment.forgetting * squares / rates.entries
+        energy[1] += moment.forgetting * on_score * on_score
+        rate = rates.table * moment.pace / (math.sqrt(energy[0]) + rates.damping)
+        for slot in range(0, len(table), v.width(table)):
+            move = v.minimum(v.maximum(load(smooth, slot) * rate, -longest), longest)
             v.store(table, slot, v.minimum(v.maximum(load(table, slot) + move, 0), 1))
-        rise = step.height_rate * on_score / (math.sqrt(energy[1]) + step.damping)
-        weights.height[component] += rise
-        mean = _rounded(table, shares, weights.real, layout, tables[component])
-        bias[component] = LEVELS * weights.height[component] - mean
+            v.store(neg_gradient, slot, v.full(table, 0))
+        rate = rates.height * moment.pace / (math.sqrt(energy[1]) + rates.damping)
+        weights.height[component] += rate * on_score
+        round_summed(weights, component, component + 1, layout, state.tables, state.bias)
+    if not state.one_by_one:
+        by_slot(state.tables[start * CHUNK :], last - start * CHUNK, state.by_slot[start:stop])
 
 
-@routine
+@kernel
+def round_summed(
+    weights: SummedWeights, start: int, stop: int, layout: SlotLayout, tables: Array, bias: Array
+) -> None:
+    """Write some components to a scorer's `tables` and `bias`."""
+    for each in range(start, stop):
+        table, shares = weights.tables[each], weights.shares[each]
+        mean = _rounded(table, shares, weights.real, layout, tables[each])
+        bias[each] = LEVELS * weights.height[each] - mean
+
+
+@inlined
 def _rounded(table: Array, shares: Array, real: Array, layout: SlotLayout, out: Array) -> float:
     """Write a table in levels, less its usual bins, and return its mean score over `shares`."""
     mean = v.full(table, 0)
@@ -224,8 +272,8 @@ def _rounded(table: Array, shares: Array, real: Array, layout: SlotLayout, out: 
     return v.lane_sum(mean)
 
 
-@kernel
-def scores_by_component(
+@inlined
+def _scores_by_component(
     codes: Array, chunk_starts: Array, tables: Array, bias: Array, scores: Array
 ) -> None:
     """bias + Σ T[bin], by reading each component's whole table for each row.
@@ -246,3 +294,28 @@ def scores_by_component(
                     here += 1
                 total += level
             scores[row, component] = bias[component] + v.lane_sum(total)
+
+
+@routine
+def score_summed(
+    state: SummedState,
+    rows: Scored,
+    start: int,
+    stop: int,
+    layout: SlotLayout,
+    exposure: Exposure,
+    places: Array,
+) -> None:
+    """Score some rows of a batch, and list their unusual slots."""
+    codes, scores = rows.codes[start:stop], rows.scores[start:stop]
+    slots, counts = state.slots[start:stop], state.counts[start:stop]
+    unusual_slots(codes, layout, slots, counts)
+    if state.one_by_one:
+        _scores_by_component(codes, layout.starts, state.tables, state.bias, scores)
+    else:
+        summed_scores(slots, counts, state.by_slot, state.bias, scores)
+
+
+@inlined
+def settle_summed(state: SummedState, slopes: Slopes, moment: Moment) -> None:
+    """Summed components share nothing, so nothing is left to do once each has moved."""

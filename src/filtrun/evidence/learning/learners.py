@@ -1,32 +1,31 @@
-"""The numbers that are trained in each form of the score: their start, and one step."""
+"""The numbers that are trained in each form of the score: their start, and their rates."""
 
 import math
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.data.batching import equal_runs, in_threads
 from filtrun.evidence.binning import MOST_BINS, Bins, Listed, aligned_zeros
-from filtrun.evidence.kernels.drops import Scored
-from filtrun.evidence.kernels.loss import Loss, Slopes, empty_slopes
+from filtrun.evidence.kernels.loss import Loss
 from filtrun.evidence.kernels.saturating_descent import (
     LOGIT,
-    BlockGradients,
-    SaturatingStep,
+    Adam,
+    Rounded,
+    SaturatingRates,
+    SaturatingState,
     SaturatingWeights,
-    descend_saturating,
-    gather_gradients,
+    round_saturating,
 )
-from filtrun.evidence.kernels.scores import CHUNK, LEVELS, unusual_slots
+from filtrun.evidence.kernels.scores import CHUNK, ENTRY_LIMIT, LEVELS
 from filtrun.evidence.kernels.summed_descent import (
-    SummedStep,
+    ROLES,
+    SummedRates,
+    SummedState,
     SummedWeights,
     cluster_shares,
-    descend_summed,
-    scores_by_component,
+    round_summed,
 )
 from filtrun.evidence.learning.problem import Binned, Problem
 from filtrun.evidence.learning.sampling import with_no_rare_class
@@ -37,7 +36,6 @@ from filtrun.evidence.scorers import (
     Scorer,
     SummedScorer,
 )
-from filtrun.simd.selection import scratch
 from filtrun.simd.vectors import VECTOR_BYTES
 
 # Descent moves the components far from their start, so a rough clustering of a sample will do.
@@ -83,7 +81,7 @@ def clustered(
     members = [rng.permutation(rows) for rows in members]
     size = min(most, _OVERALL_ROWS, sum(map(len, members)))
     sample = bins.listed(binned.codes[with_no_rare_class(members, size)])
-    links = np.zeros(bins.slot_count, np.float32)
+    links = aligned_zeros((bins.slot_count,), np.float32)
     overall = _shares(bins, links, sample)[0][0]
     # A bin's width is its share of the rows, so a frequent value such as 0 stands apart.
     is_linked = bins.is_value & (bins.code > 0) & ~bins.categorical[bins.term]
@@ -91,7 +89,7 @@ def clustered(
     unusual = np.maximum(1 - overall[bins.slot[bins.offsets + bins.usual]], 1 / size)
     reaches = np.minimum(reach, unusual_reach * unusual)[bins.term[is_linked]]
     links[ordered] = np.exp(-(overall[ordered] + overall[ordered - CHUNK]) / 2 / reaches)
-    shares, smooth = (np.empty((sizes.sum(), bins.slot_count), np.float32) for _ in range(2))
+    shares, smooth = aligned_zeros((2, sizes.sum(), bins.slot_count), np.float32)
     for rows, count, stop in zip(members, sizes, np.cumsum(sizes), strict=True):
         enough = max(min(most, max(_CLASS_ROWS, _CLUSTER_ROWS * count)), count)
         listed = bins.listed(binned.codes[rows[:enough]])
@@ -105,9 +103,9 @@ def _shares(
 ) -> tuple[Array, Array]:
     """Each cluster's bin frequencies, plain and smoothed. By default all rows are one cluster."""
     cluster = np.zeros(len(rows.slots), np.intp) if cluster is None else cluster
-    shares, smooth = np.zeros((2, count, bins.slot_count), np.float32)
+    shares, smooth = aligned_zeros((2, count, bins.slot_count), np.float32)
     sizes = np.bincount(cluster, minlength=count)
-    cluster_shares(*rows, cluster, sizes, links, bins.layout, np.empty_like(links), shares, smooth)
+    cluster_shares(*rows, cluster, sizes, links, bins.layout, shares, smooth)
     return shares, smooth
 
 
@@ -134,16 +132,6 @@ def _clusters(
     return shares, smooth
 
 
-class Moment(NamedTuple):
-    """Where in its run a step is."""
-
-    pace: float  # the share of the full rates
-    forgetting: float  # the step's weight in running means, which starts at 1
-
-
-AT_REST = Moment(pace=0.0, forgetting=0.0)
-
-
 class Learner(ABC):
     """The real numbers that are trained, and the integer `scorer` that they are rounded to."""
 
@@ -154,7 +142,8 @@ class Learner(ABC):
     patience = 1  # multiplies the number of steps
     final_patience = 1.0  # multiplies that of a final run again
     solo_steps = 0.0  # the share of the steps before the loss of the whole score counts
-    most_moves: int  # in the worst attack on one row
+    most_moves = 0  # the terms of summed tables that the worst attack on a row can move
+    pieces: int  # the parts of the model that threads can move apart
 
     @abstractmethod
     def __init__(
@@ -170,21 +159,17 @@ class Learner(ABC):
         `augmented` says whether batches will have augmentation.
         """
 
-    def start_batches(self, size: int) -> None:  # noqa: B027
-        """Get ready for batches of so many rows."""
-
-    def scored(self, codes: Array, part: slice) -> Scored:
-        """The scores of one part of a batch. Each part is scored before the batch's `update`."""
-        return self.scorer.scored(codes[part])
-
-    def finish(self) -> None:  # noqa: B027
-        """Make `scorer` ready for any rows, after the last step."""
+    @abstractmethod
+    def state(self, batch: int) -> SummedState | SaturatingState:
+        """What steps on batches of so many rows read and write."""
 
     @abstractmethod
-    def update(
-        self, rows: Scored, slopes: Slopes, importance: Array, moment: Moment, threads: int
-    ) -> None:
-        """Take one step on a batch, in which each row counts for its `importance`."""
+    def work_space(self, batch: int) -> tuple[Array, Array]:
+        """The `work` and the `places` of one thread."""
+
+    @abstractmethod
+    def round_to_scorer(self) -> None:
+        """Write the numbers to `scorer`, and make it ready for any rows."""
 
     @abstractmethod
     def arrays(self) -> dict[str, Array]:
@@ -216,7 +201,7 @@ class SummedLearner(Learner):
         self.weights = self._starting_weights(
             clustered(binned, members, sizes, self._reach(rows), rng, recipe.unusual_reach)
         )
-        self.entries = float(self.weights.real.sum())
+        self.pieces = len(self.scorer.by_slot)
         self.dropout = recipe.dropout
         grown = recipe.clean_weight * math.sqrt(rows / recipe.clean_rows)
         self.clean_weight = min(max(grown, recipe.clean_weight), recipe.most_clean_weight)
@@ -237,42 +222,36 @@ class SummedLearner(Learner):
             robust_width=recipe.robust_width * LEVELS * scale(recipe.widest_robust_scale),
             aim=recipe.aim * LEVELS * scale(recipe.widest_robust_scale),
             hopeless=recipe.hopeless * LEVELS * scale(math.inf),
-        )
-        # Work space for the thread that starts at each chunk of components.
-        self.buffers: dict[int, Array] = defaultdict(
-            lambda: scratch(2, binned.bins.slot_count, np.float32)
+            negligible=problem.recipe.batching.negligible,
         )
         shares = self.weights.shares[:, binned.bins.slot[binned.bins.offsets + binned.bins.usual]]
         unusual_terms = (1 - shares).sum(axis=1).mean()
         # A few components are quicker to score one by one, which needs no second copy by slot.
-        self.one_by_one = self.weights.tables.size < _SLOTS_A_LOOKUP * unusual_terms
+        self.one_by_one = bool(self.weights.tables.size < _SLOTS_A_LOOKUP * unusual_terms)
         self.round_to_scorer()
-        self._no_rows = self.scorer.scored(binned.codes[:0])
+        self.rates = SummedRates(
+            table=recipe.table_rate,
+            height=recipe.height_rate * self.clean_scale,
+            longest=recipe.longest_move,
+            damping=problem.recipe.batching.damping,
+            entries=float(self.weights.real.sum()),
+        )
+
+    def state(self, batch: int) -> SummedState:
+        scorer = self.scorer
+        listed = scorer.bins.listed(np.zeros((batch, len(scorer.bins.layout.first)), np.uint8))
+        rounded = (scorer.tables, scorer.by_slot, scorer.bias)
+        return SummedState(self.weights, self.rates, *rounded, self.one_by_one, *listed)
+
+    def work_space(self, batch: int) -> tuple[Array, Array]:
+        work = aligned_zeros((2, self.scorer.bins.slot_count), np.float32)
+        return work, np.empty(len(self.scorer.bias) + ROLES * batch, np.intp)
 
     def round_to_scorer(self) -> None:
-        """Write the weights to the scorer, by a step that moves nothing."""
-        binned = self.problem.binned
-        self._descend(binned.bins.listed(binned.codes[:0]), empty_slopes(0, 0), AT_REST, 1)
-        self.finish()
-
-    def start_batches(self, size: int) -> None:
-        binned = self.problem.binned
-        self._batch = binned.bins.listed(np.zeros((size, binned.codes.shape[1]), np.uint8))
-
-    def scored(self, codes: Array, part: slice) -> Scored:
         scorer = self.scorer
         layout = scorer.bins.layout
-        codes = codes[part]
-        listed = Listed(self._batch.slots[part], self._batch.counts[part])
-        unusual_slots(codes, layout, *listed)
-        if not self.one_by_one:
-            return self._no_rows._replace(codes=codes, scores=scorer.scores(listed))
-        scores = np.zeros((len(codes), self._no_rows.scores.shape[1]), np.int32)
-        scores_by_component(codes, layout.starts, scorer.tables, scorer.bias, scores)
-        return self._no_rows._replace(codes=codes, scores=scores)
-
-    def finish(self) -> None:
-        self.scorer.refresh()
+        round_summed(self.weights, 0, len(scorer.bias), layout, scorer.tables, scorer.bias)
+        scorer.refresh()
 
     def _reach(self, rows: int) -> float:
         bins = self.problem.binned.bins
@@ -292,42 +271,12 @@ class SummedLearner(Learner):
         for component, (table, shares) in enumerate(zip(tables, start.shares, strict=True)):
             table[:] = (table + prior) / (table + start.overall_smooth + 2 * prior)
             height[component] = (table * (shares - start.overall)).sum(dtype=float) / 2
-        real = np.zeros(bins.slot_count, np.float32)
+        real = aligned_zeros((bins.slot_count,), np.float32)
         real[bins.slot[bins.is_value | binned.has_gaps[bins.term]]] = 1
         energy = np.zeros((len(tables), 2))
         return SummedWeights(
             tables, height - height.mean(), start.shares, energy, start.links, real
         )
-
-    def update(
-        self, rows: Scored, slopes: Slopes, importance: Array, moment: Moment, threads: int
-    ) -> None:
-        self._descend(self._batch, slopes, moment, threads)
-
-    def _descend(self, rows: Listed, slopes: Slopes, moment: Moment, threads: int) -> None:
-        scorer = self.scorer
-        batching = self.problem.recipe.batching
-        table_rate = self.recipe.table_rate * moment.pace
-        step = SummedStep(
-            table_rate=table_rate,
-            height_rate=self.recipe.height_rate * self.clean_scale * moment.pace,
-            longest=self.recipe.longest_move * table_rate,
-            damping=batching.damping,
-            forgetting=moment.forgetting,
-            negligible=batching.negligible,
-            entries=self.entries,
-        )
-        given = (*rows, slopes, step, self.weights, scorer.bins.layout)
-
-        def work(chunks: slice) -> None:
-            start = chunks.start * CHUNK
-            stop = min(chunks.stop * CHUNK, len(scorer.bias))
-            buffers = self.buffers[chunks.start]
-            descend_summed(*given, buffers, start, stop, scorer.tables, scorer.bias)
-            if not self.one_by_one:
-                scorer.refresh(chunks)
-
-        in_threads(work, equal_runs(len(scorer.by_slot), threads), threads)
 
     def arrays(self) -> dict[str, Array]:
         bins = self.scorer.bins
@@ -343,20 +292,10 @@ class SummedLearner(Learner):
         return {"tables": np.ascontiguousarray(levels, np.uint8), "bias": self.scorer.bias - usual}
 
 
-class _Adam:
-    """An array that follows its gradients, with Adam's momentum and step size for each entry."""
-
-    def __init__(self, values: Array, momentum: float, damping: float) -> None:
-        self.values = values
-        self.momentum = momentum
-        self.damping = damping
-        self.velocity = np.zeros_like(values)
-        self.energy = np.zeros_like(values)
-
-    def move(self, neg_gradient: Array, rate: float, moment: Moment) -> None:
-        self.velocity += (1 - self.momentum) * (neg_gradient - self.velocity)
-        self.energy += moment.forgetting * (neg_gradient * neg_gradient - self.energy)
-        self.values += rate * moment.pace * self.velocity / (np.sqrt(self.energy) + self.damping)
+def _adam(shape: tuple[int, ...], start: float) -> Adam:
+    adam = Adam(*aligned_zeros((len(Adam._fields), *shape), np.float32))
+    adam.values[:] = start
+    return adam
 
 
 class SaturatingLearner(Learner):
@@ -382,7 +321,6 @@ class SaturatingLearner(Learner):
         start = clustered(problem.binned, members, sizes, recipe.reach, rng)
         tables, neg_gradient, velocity = aligned_zeros((3, *self.scorer.tables.shape), np.float32)
         smallness = np.minimum(recipe.usual_terms / blocks.sizes, recipe.most_smallness)
-        self.rate = recipe.rate * math.sqrt(np.median(smallness))
         gain = recipe.start_gain * smallness[blocks.of_term[bins.term]]
         tables[:, :count] = ((start.smooth - start.overall_smooth)[:, bins.slot] * gain).T
         energy = np.zeros((len(bins), tables.shape[1]), np.float32)
@@ -390,10 +328,20 @@ class SaturatingLearner(Learner):
         links = start.links[bins.slot]
         self.weights = SaturatingWeights(tables, neg_gradient, velocity, energy, shares, links)
         shape = self.scorer.offsets.shape
-        inertia = (recipe.momentum, problem.recipe.batching.damping)
-        self.offsets = _Adam(np.full(shape, recipe.start_offset, np.float32), *inertia)
-        self.strengths = _Adam(np.ones(shape, np.float32), *inertia)
-        self.bias = _Adam(np.zeros(shape[1]), *inertia)
+        self.offsets = _adam(shape, recipe.start_offset)
+        self.strengths = _adam(shape, 1)
+        self.bias = _adam((1, shape[1]), 0)
+        self.rates = SaturatingRates(
+            table=recipe.rate * math.sqrt(np.median(smallness)),
+            offset=recipe.rate,
+            strength=recipe.strength_rate,
+            bias=recipe.bias_rate,
+            solo_weight=recipe.solo_weight,
+            momentum=recipe.momentum,
+            damping=problem.recipe.batching.damping,
+            usual_weight=USUAL_WEIGHT,
+            most_weight=MOST_WEIGHT,
+        )
         vote = self.scorer.unit_span
         self.loss = Loss(
             budget=problem.budget,
@@ -401,67 +349,29 @@ class SaturatingLearner(Learner):
             robust_width=recipe.robust_width * vote,
             aim=recipe.aim * vote,
             hopeless=recipe.hopeless * vote,
+            negligible=problem.recipe.batching.negligible,
         )
         self.clean_weight = recipe.clean_weight
         self.solo_steps = recipe.solo_steps
-        self.most_moves = problem.budget
-        self._descend(slice(0, len(blocks)), AT_REST)
+        self.pieces = len(blocks)
         self.round_to_scorer()
 
-    def update(
-        self, rows: Scored, slopes: Slopes, importance: Array, moment: Moment, threads: int
-    ) -> None:
+    def state(self, batch: int = 0) -> SaturatingState:
         scorer = self.scorer
-        neg_gradients = BlockGradients(*np.zeros((2, *scorer.offsets.shape), np.float32))
-        solo_weight = self.recipe.solo_weight * importance
-        negligible = self.problem.recipe.batching.negligible
-        given = (rows, slopes, solo_weight, negligible, self.strengths.values)
-        where = (scorer.bins.offsets, scorer.blocks.exposure)
-
-        def work(blocks: slice) -> None:
-            on_logits = np.empty(len(scorer.bias), np.float32)
-            on_tables = self.weights.neg_gradient
-            gather_gradients(
-                *given, *where, blocks.start, blocks.stop, on_logits, on_tables, neg_gradients
-            )
-            self._descend(blocks, moment)
-
-        in_threads(work, equal_runs(len(scorer.blocks), threads), threads)
-        on_margins = slopes.clean + slopes.robust
-        signed = np.column_stack([on_margins.sum(axis=1), -on_margins])
-        on_bias = np.bincount(slopes.pairs.ravel(), signed.ravel(), len(scorer.bias))
-        self.bias.move(on_bias, self.recipe.bias_rate, moment)
-        self.offsets.move(neg_gradients.offsets, self.recipe.rate, moment)
-        self.strengths.move(neg_gradients.strengths, self.recipe.strength_rate, moment)
-        self.round_to_scorer()
-
-    def _descend(self, blocks: slice, moment: Moment) -> None:
-        scorer = self.scorer
-        exposure = scorer.blocks.exposure
-        step = SaturatingStep(
-            rate=self.rate * moment.pace,
-            momentum=self.recipe.momentum,
-            damping=self.problem.recipe.batching.damping,
-            forgetting=moment.forgetting,
-        )
-        terms = exposure.members[exposure.bounds[blocks.start] : exposure.bounds[blocks.stop]]
-        work = scratch(1, _WORK, np.float32)[0]
         bins = scorer.bins
-        descend_saturating(terms, step, self.weights, bins.offsets, bins.sizes, work, scorer.tables)
+        trained = (self.weights, self.offsets, self.strengths, self.bias)
+        rounded = Rounded(*(getattr(scorer, name) for name in Rounded._fields))
+        return SaturatingState(*trained, self.rates, rounded, self.count, bins.offsets, bins.sizes)
+
+    def work_space(self, batch: int) -> tuple[Array, Array]:
+        work = aligned_zeros((2, max(_WORK, len(self.scorer.bias))), np.float32)
+        return work, np.empty(len(self.scorer.bins), np.intp)
 
     def round_to_scorer(self) -> None:
-        """Write all but the tables to the scorer. Training takes every vote to be in reach."""
-        scorer = self.scorer
-        real = slice(self.count)
-        strengths = self.strengths.values[:, real]
-        # The margins' scale is fixed, or the loss could be lowered by stretching it.
-        strengths /= max(strengths.mean(), 1 / USUAL_WEIGHT)
-        np.clip(strengths, 0, MOST_WEIGHT / USUAL_WEIGHT, out=strengths)
-        scorer.weights[:, real] = np.rint(USUAL_WEIGHT * strengths)
-        scorer.ceilings[:] = LEVELS * scorer.weights
-        scorer.offsets[:, real] = np.rint(LEVELS / 2 + LOGIT * self.offsets.values[:, real])
-        scorer.bias[:] = np.rint(scorer.unit_span * self.bias.values)
-        scorer.forget_duels()
+        levels = np.rint(LOGIT * self.weights.tables)
+        self.scorer.tables[:] = levels.clip(-ENTRY_LIMIT, ENTRY_LIMIT, out=levels)
+        round_saturating(self.state())
+        self.scorer.forget_duels()
 
     def arrays(self) -> dict[str, Array]:
         scorer = self.scorer

@@ -2,26 +2,23 @@
 
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.data.batching import equal_runs, in_threads, thread_count
+from filtrun.data.batching import equal_runs, thread_count
 from filtrun.data.targets import rows_by_class
 from filtrun.data.training_rows import stretch_folds
 from filtrun.evidence.binning import padded
-from filtrun.evidence.kernels.drops import Scored
-from filtrun.evidence.kernels.loss import Slopes, empty_slopes, row_slopes
-from filtrun.evidence.kernels.scores import OUT, move_rows
-from filtrun.evidence.learning.learners import (
-    Learner,
-    Moment,
-    SaturatingLearner,
-    SummedLearner,
-)
+from filtrun.evidence.kernels.loss import empty_slopes
+from filtrun.evidence.kernels.scores import OUT
+from filtrun.evidence.kernels.steps import Batches, ClassWeights, Draws, Share, take_steps
+from filtrun.evidence.learning.learners import Learner, SaturatingLearner, SummedLearner
 from filtrun.evidence.learning.problem import Problem
 from filtrun.evidence.learning.recipe import Searching
 from filtrun.evidence.rule import reading_arrays
@@ -33,7 +30,9 @@ _RUN_LIKENESS = 0.75
 
 # A step with less work than this does not repay starting threads.
 _THREAD_WORK = 2**20
-_TURNS = 2**20
+_TURNS = 2**30
+# Steps are drawn and taken this many at a time, which bounds memory and the wait for Ctrl-C.
+_STEPS_AT_ONCE = 60
 
 # Enough rows are held out to expect this many alarms among them, from 2 to 4 parts in 10.
 _WANTED_ALARMS = 10
@@ -77,16 +76,14 @@ class Augmenter:
         bins = binned.bins
         self.ordered_bins = padded(bins.sizes * ~bins.categorical, 0).astype(np.float32)
 
-    def codes(self, places: Array) -> Array:
-        """The rows at these places, augmented."""
-        all_codes = self.binned.codes
-        codes = all_codes[self.rows[places]]
-        if self.augmented:
-            within_class = self.rng.random((2, len(places))) * self.class_size[places]
-            ends = self.rows[self.class_start[places] + within_class.astype(np.intp)]
-            lengths = self.longest_move * self.rng.random(len(places), np.float32)
-            move_rows(codes, all_codes, ends, lengths, self.ordered_bins)
-        return codes
+    def batches(self, places: Array) -> Batches:
+        """The rows at these places, which have a row for each step, and how to augment them."""
+        moved = places if self.augmented else places[:, :0]
+        within_class = self.rng.random((len(moved), 2, moved.shape[1]))
+        within_class *= self.class_size[moved][:, None]
+        ends = self.rows[self.class_start[moved][:, None] + within_class.astype(np.intp)]
+        lengths = self.longest_move * self.rng.random(moved.shape, np.float32)
+        return Batches(self.binned.codes, self.ordered_bins, self.rows[places], ends, lengths)
 
 
 @dataclass(frozen=True)
@@ -121,44 +118,55 @@ class Trainer:
         self.learner: Learner = kind(problem, members, self.sizes, plan.augmented, self.rng)
         self.scorer = self.learner.scorer
         self.augmenter = Augmenter(problem, members, plan.augmented, self.rng)
-        self.y = problem.y[self.augmenter.rows]
+        self.y = problem.y[self.augmenter.rows].astype(np.intp)
         self.chances, self.importance = self._class_chances()
         self.batch, self.steps = self._schedule(len(rows), plan, final)
         work = (self.sizes.sum() + self.batch) * problem.binned.bins.slot_count
         self.threads = thread_count(problem.n_jobs) if work > _THREAD_WORK else 1
-        self.boost = np.zeros(problem.classes)
-        self.least_boost = np.zeros(problem.classes)
-        if problem.false_alarms is not None:
-            self.least_boost[~problem.exposed] = problem.recipe.protection.least_alarm_boost
-        self.learner.start_batches(self.batch)
-        self.slopes = empty_slopes(self.batch, self.learner.most_moves)
-        # Each thread's part of a batch, where its slopes go, and its work space.
-        self.shares = [
-            (part, Slopes(*(field[part] for field in self.slopes)), self.scorer.buffers())
-            for part in equal_runs(self.batch, self.threads)
-        ]
+        self.slopes = empty_slopes(self.batch, problem.budget, self.learner.most_moves)
+        codes = np.zeros((self.batch, problem.binned.codes.shape[1]), np.uint8)
+        self.scored = self.scorer.scored(codes)
 
     def run(self) -> Self:
         """Train."""
-        batching = self.problem.recipe.batching
-        steps = self.steps
-        # One row from each of equal parts of the list, so that every class gets its share.
-        points = (np.arange(self.batch) + self.rng.random((steps, self.batch))) / self.batch
-        batches = np.searchsorted(self.chances[:-1], points * self.chances[-1])
-        draws = zip(batches, self._resting(), strict=True)
-        for number, (places, resting) in enumerate(draws, start=1):
-            y = self.y[places]
-            past_solo = number > self.learner.solo_steps * steps
-            class_weight = self.importance if past_solo else np.zeros_like(self.importance)
-            rows = self._find_slopes(self.augmenter.codes(places), y, class_weight, resting)
-            if past_solo:
-                self._protect_classes(y)
-            pace = min(1.0, 2 * (1 - number / steps) + batching.last_pace)
-            moment = Moment(pace, max(1 / number, batching.forgetting))
-            self.learner.update(rows, self.slopes, self.importance[y], moment, self.threads)
-            del rows  # Its sums are the largest array of a step.
-        self.learner.finish()
+        places = self._drawn_places()
+        solo = int(self.learner.solo_steps * self.steps)
+        for start, stop, share in ((0, solo, 0), (solo, self.steps, 1)):
+            weights = self._class_weights(share * self.importance)
+            for first in range(start, stop, _STEPS_AT_ONCE):
+                steps = np.arange(first, min(first + _STEPS_AT_ONCE, stop))
+                own = places[steps]
+                self.take(self.augmenter.batches(own), self._draws(steps, self.y[own]), weights)
+        self.learner.round_to_scorer()
         return self
+
+    def take(self, batches: Batches, draws: Draws, weights: ClassWeights) -> None:
+        """Take some steps."""
+        learner = self.learner
+        scorer = self.scorer
+        model = (learner.state(self.batch), learner.loss, scorer.components)
+        reading = (scorer.bins.layout, scorer.blocks.exposure)
+        given = (batches, draws, weights, *model, *reading, self.scored, self.slopes)
+
+        def share(rows: slice = slice(0, 0), pieces: slice = slice(0, 0)) -> Share:
+            space = (scorer.buffers(), *learner.work_space(self.batch))
+            return Share((rows.start, rows.stop), (pieces.start, pieces.stop), False, *space)
+
+        if self.threads == 1:
+            whole = share(slice(0, self.batch), slice(0, learner.pieces))
+            take_steps(0, len(draws.y), whole._replace(settles=True), *given)
+            return
+        phases = (
+            [share(rows=rows) for rows in equal_runs(self.batch, self.threads)],
+            [share(pieces=pieces) for pieces in equal_runs(learner.pieces, self.threads)],
+            [share()._replace(settles=True)],
+        )
+        with ThreadPoolExecutor(self.threads - 1) as pool:
+            for step, (own, *others) in product(range(len(draws.y)), phases):
+                running = [pool.submit(take_steps, step, step + 1, each, *given) for each in others]
+                take_steps(step, step + 1, own, *given)
+                for each in running:
+                    each.result()
 
     def arrays(self) -> dict[str, Array]:
         """The trained model, as an `EvidenceRule` takes it."""
@@ -194,47 +202,51 @@ class Trainer:
         size = min(size, max(batching.most_cells // len(self.problem.binned.bins), 1))
         return size, steps * self.learner.patience
 
-    def _resting(self) -> Array:
-        """For each step, the mask of the components that sit it out. Each class keeps one."""
-        resting = self.rng.random((self.steps, len(self.scorer.owner))) < self.learner.dropout
-        kept_in_class = self.rng.integers(self.sizes, size=(self.steps, len(self.sizes)))
+    def _drawn_places(self) -> Array:
+        """Each step's batch: a row from each of equal parts of the list, so that no class is short.
+
+        A part's rows are dealt out evenly over the steps, in a random order.
+        """
+        count = self.batch * self.steps
+        points = (np.arange(count) + self.rng.random(count)) * (self.chances[-1] / count)
+        by_part = np.searchsorted(self.chances[:-1], points).reshape(self.batch, self.steps)
+        return np.ascontiguousarray(self.rng.permuted(by_part, axis=1, out=by_part).T)
+
+    def _draws(self, steps: Array, y: Array) -> Draws:
+        batching = self.problem.recipe.batching
+        # Some components sit out each step, but each class keeps one.
+        resting = self.rng.random((len(steps), self.scored.scores.shape[1])) < self.learner.dropout
+        kept_in_class = self.rng.integers(self.sizes, size=(len(steps), len(self.sizes)))
         np.put_along_axis(resting, self.scorer.starts[:-1] + kept_in_class, False, axis=1)
-        return resting
+        return Draws(
+            y=y,
+            importance=self.importance[y],
+            turns=np.asarray(_TURNS * self.rng.random(y.shape), np.intp),
+            ceilings=np.where(resting, OUT, -OUT - 1).astype(np.int32),
+            pace=np.minimum(1, 2 * (1 - (steps + 1) / self.steps) + batching.last_pace),
+            forgetting=np.maximum(1 / (steps + 1), batching.forgetting),
+        )
 
-    def _find_slopes(self, codes: Array, y: Array, class_weight: Array, resting: Array) -> Scored:
-        scorer = self.scorer
-        learner = self.learner
-        turns = (_TURNS * self.rng.random(len(y))).astype(np.intp)
-        clean_weight = class_weight * learner.clean_weight * np.exp(self.boost)
-        robust_weight = class_weight * self.problem.exposed
-        model = (learner.loss, scorer.components, scorer.bins.layout, scorer.blocks.exposure)
-
-        def work(share: tuple[slice, Slopes, Array]) -> Scored:
-            part, out, buffers = share
-            rows = learner.scored(codes, part)
-            np.copyto(rows.scores[:, : len(resting)], OUT, where=resting)
-            batch = (rows, y[part], clean_weight, robust_weight, turns[part])
-            row_slopes(*batch, *model, buffers, out)
-            return rows
-
-        parts = in_threads(work, self.shares, self.threads)
-        if len(parts) == 1:
-            return parts[0]
-        return parts[0]._replace(codes=codes, sums=np.concatenate([each.sums for each in parts]))
-
-    def _protect_classes(self, y: Array) -> None:
-        """Weigh a class's clean loss up while it is below its floor, as a Lagrange multiplier."""
+    def _class_weights(self, importance: Array) -> ClassWeights:
+        """A class's clean loss is weighed up while it is below its floor, or gives false alarms."""
         problem = self.problem
         protection = problem.recipe.protection
-        rows = np.bincount(y, minlength=problem.classes)
-        wrong = np.bincount(y, ~self.slopes.right, problem.classes) / np.maximum(rows, 1)
-        rise = protection.boost_rate * (wrong - (1 - problem.recall_floor))
+        clean = importance * self.learner.clean_weight
+        weights = ClassWeights(
+            clean=clean.copy(),
+            robust=importance * problem.exposed,
+            lowest=clean,
+            highest=clean * math.exp(protection.most_boost),
+            rate=np.full(problem.classes, protection.boost_rate),
+            allowed=1 - problem.recall_floor,
+            tally=np.zeros((2, problem.classes)),
+        )
         if problem.false_alarms is not None:
             other = ~problem.exposed
-            excess = wrong[other] / problem.false_alarms - 1
-            rise[other] = protection.alarm_rate * np.minimum(excess, 1 / protection.alarm_rate)
-        boost = np.maximum(self.boost + rise * (rows > 0), self.least_boost)
-        self.boost = np.minimum(boost, protection.most_boost)
+            weights.lowest[other] *= math.exp(protection.least_alarm_boost)
+            weights.rate[other] = protection.alarm_rate / problem.false_alarms
+            weights.allowed[other] = problem.false_alarms
+        return weights
 
 
 def rows_for_threshold(y: Array, other: int, rate: float) -> Array:
