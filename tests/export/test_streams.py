@@ -106,7 +106,7 @@ def check(model, log, folder, *flags):
     return answers
 
 
-@pytest.mark.parametrize(("length", "smooth", "flags"), [(1, 1, []), (5, 4, SANITIZING)])
+@pytest.mark.parametrize(("length", "smooth", "flags"), [(1, 1, []), (29, 4, SANITIZING)])
 def test_an_awkward_log_gets_the_streams_labels_and_radii(length, smooth, flags, tmp_path):
     model = fitted("classifier", length, smooth)
     inner = model.estimator_

@@ -48,10 +48,12 @@ def all_statistics(log, length, runs=None):
     return found.reshape(len(log), len(STATISTICS), -1)
 
 
-@pytest.mark.parametrize(("length", "channels"), [(1, 1), (2, 3), (3, 8), (7, 9), (12, 17)])
+@pytest.mark.parametrize(
+    ("length", "channels"), [(1, 1), (2, 3), (3, 8), (7, 9), (12, 17), (45, 2)]
+)
 def test_each_statistic_is_what_its_name_says(length, channels):
     rng = np.random.default_rng(length)
-    log = rng.normal(size=(20, channels))
+    log = rng.normal(size=(length + 15, channels))
     log[rng.random(log.shape) < 0.2] = np.nan
     found = all_statistics(log, length)
     for row, channel in np.ndindex(log.shape):
@@ -68,6 +70,15 @@ def test_a_wild_reading_touches_its_own_channel_only_and_leaves_no_trace(wild):
     rows, _, channels = differs.nonzero()
     assert set(rows) == set(range(12, 18))
     assert set(channels) == {4}
+
+
+@pytest.mark.parametrize("length", [9, 70])
+def test_a_window_alone_has_the_bits_that_it_has_in_a_long_log(length):
+    log = np.random.default_rng(0).normal(size=(1200, 11))
+    log[::13, 3] = np.nan
+    windows = training_windows(log, np.arange(1200) // 700, length)
+    alone = [windows.take([row]).numbers()[0] for row in range(1200)]
+    np.testing.assert_array_equal(alone, windows.numbers())
 
 
 def test_a_high_level_costs_no_precision_and_a_frozen_channel_has_no_deviation():

@@ -142,16 +142,7 @@ class _ErasureModel(CertifiedModel):
         return erasure_count(len(units), budget) <= _CANDIDATE_ERASURES
 
     def _budget_for(self, usable: int, noun: str) -> int:
-        """1 is the default, so a table that is too narrow for it is not refused."""
-        if not self._budget_is_automatic and (self.budget != 1 or usable > 2):
-            return super()._budget_for(usable, noun)
-        if usable <= 2 and not self._budget_is_automatic:
-            warnings.warn(
-                f"These rows cannot bear a budget of 1, which needs 3 usable {noun}, so the "
-                "budget is 0 and nothing is proved.",
-                stacklevel=_CALLER,
-            )
-        return int(usable > 2)
+        return self._budget_of_one_by_default(usable, noun)
 
     def _train(
         self, table: Table, y: Array, weight: Array | None, scale: Array, classes: Array | None

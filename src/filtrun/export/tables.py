@@ -21,6 +21,7 @@ from filtrun.evidence.rule import EvidenceRule
 from filtrun.export.c_text import utf8
 from filtrun.regression.ordinal_rule import LEVEL, OrdinalRule
 from filtrun.threat.threat_model import DOWN, UP
+from filtrun.windows.kernels.statistics import QUARTERS, block_length
 from filtrun.windows.predictor import WindowedPredictor
 
 # Terms get the same number of edges if that takes at most this many times their own.
@@ -43,7 +44,6 @@ _BYTE_MAX = np.iinfo(np.uint8).max
 # A cutpoint keeps its `budget` largest falls and rises. This many of each fill 2 KB of the stack.
 _MOST_RANKED = 256
 
-_QUARTERS = 4
 # A run's state has this many ints beside its arrays.
 _STATE_COUNTERS = 5
 _INT_BYTES = 4
@@ -384,7 +384,8 @@ class WindowTables:
         self.smooth = model.smooth_
         self.statistics = windowing.statistics
         self.features = windowing.width
-        self.quarter_ends = np.arange(1, _QUARTERS + 1) * self.length // _QUARTERS
+        self.quarter_ends = np.arange(1, QUARTERS + 1) * self.length // QUARTERS
+        self.block = block_length(self.length)
         self.unit_channels = model.units_.members
         self.unit_starts = model.units_.bounds
         self.watched_channels = (model.columns_read_ & ~model.schema_.often_missing).astype(int)

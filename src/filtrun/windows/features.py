@@ -21,7 +21,13 @@ from filtrun.data.schema import Schema, labels_of
 from filtrun.data.tables import ArrayTable, Rows, Table, as_table, factorize
 from filtrun.phrases import counted
 from filtrun.threat.threat_model import Units, select_columns
-from filtrun.windows.kernels.statistics import LANES, STATISTICS, describe
+from filtrun.windows.kernels.statistics import (
+    LANES,
+    STATISTICS,
+    SUMMARY_SIZE,
+    block_length,
+    describe,
+)
 from filtrun.windows.runs import History, Runs, Trails
 
 _SHAPE = ("roughness", "quarter 1", "quarter 2", "quarter 3", "quarter 4")
@@ -132,8 +138,12 @@ class Windowing:
         chosen = self._chosen if statistics is None else _places_of(statistics)
         size = len(trails.places) * len(chosen) * self.schema.width
         out = np.empty(size + LANES)
-        work = np.empty(len(STATISTICS) * LANES)
-        describe(frozen(trails.values), frozen(trails.places), self.length, chosen, work, out)
+        cached = np.full(1 if len(trails.places) == 1 else 1 << self.length.bit_length(), -1)
+        work = np.empty(len(STATISTICS) * LANES + len(cached) * SUMMARY_SIZE)
+        readings, places = map(frozen, trails)
+        describe(
+            readings, places, self.length, block_length(self.length), chosen, work, cached, out
+        )
         return out[:size].reshape(len(trails.places), len(chosen) * self.schema.width)
 
     @cached_property

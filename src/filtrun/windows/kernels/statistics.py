@@ -1,8 +1,13 @@
 """The statistics of a window, and the vote among a run's last labels.
 
-Each window is summed afresh, from its oldest reading to its newest. Its statistics thus depend on
-nothing outside it, and are the same bits in a batch, in a stream and in exported C.
+Readings are joined into *blocks*, blocks into quarters, and quarters into the window, each from the
+oldest to the newest. The statistics thus depend on nothing outside the window, and are the same
+bits in a batch, in a stream and in exported C. Overlapping windows share blocks, so that a row of a
+log takes about 2√length joins.
 """
+
+import math
+from typing import Any
 
 import numpy as np
 
@@ -29,67 +34,84 @@ STATISTICS = (
 )
 _LAST, _MEAN, _DEVIATION, _MINIMUM, _MAXIMUM, _RANGE = range(6)
 _STEP, _EARLY_STEP, _LATE_STEP, _ROUGHNESS, _FIRST_QUARTER = range(6, 11)
-_QUARTERS = 4
+QUARTERS = 4
 LANES = v.VECTOR_BYTES // 8
+
+# A *summary* of some readings has a vector of channels for each of: their count, the oldest, the
+# last, the lowest, the highest, the sum of their distances from the oldest, the sum of the squares
+# of those, and the sum of the sizes of their steps. Distances keep a high level from costing
+# precision, and give a frozen channel a deviation of exactly 0.
+Summary = tuple[Any, Any, Any, Any, Any, Any, Any, Any]
+SUMMARY_SIZE = 8 * LANES
+_COUNT, _OLDEST, _TOTAL, _TRAVEL = 0, 1, 5, 7
+# One vector of channels is taken through so many lengths of windows, to use its blocks again.
+_LENGTHS_AT_ONCE = 8
+
+
+def block_length(length: int) -> int:
+    """The readings of a block: about √length, and so that few are left at the end of a quarter."""
+    quarter = max(length // QUARTERS, 1)
+    return quarter // -(-quarter // math.isqrt(length))
 
 
 @kernel
 def describe(
-    readings: Array, places: Array, length: int, chosen: Array, work: Array, out: Array
+    readings: Array,
+    places: Array,
+    length: int,
+    block: int,
+    chosen: Array,
+    work: Array,
+    cached: Array,
+    out: Array,
 ) -> None:
     """Write each window's chosen statistics to `out`, one statistic of all channels after another.
 
     A window is a row of `places`: the row of `readings` that it ends with, and how many rows it
-    has. `work` has a vector for each of `STATISTICS`, and `out` is flat, with a vector to spare.
+    has. `out` is flat, with a vector to spare. `cached` starts as −1s, a power of two of them, and
+    `work` has a vector for each of `STATISTICS` and then a summary for each of those −1s.
     """
     channels = readings.shape[1]
-    for window in range(len(places)):
-        row = window * len(chosen) * channels
+    at_once = _LENGTHS_AT_ONCE * length
+    for start in range(0, len(places), at_once):
         # A last vector that is not full spills into places that are written after it.
         for first in range((channels - 1) // LANES * LANES, -1, -LANES):
-            count = _measure(readings, first, places[window, 0], places[window, 1], length, work)
-            for slot in range(len(chosen)):
-                value = v.where(count > 0.0, v.load(work, chosen[slot] * LANES), np.nan)
-                v.store(out, row + slot * channels + first, value)
+            for window in range(start, v.smaller(start + at_once, len(places))):
+                stop = places[window, 0] + 1
+                depth = places[window, 1]
+                count = _measure(readings, first, stop, depth, length, block, work, cached)
+                for slot in range(len(chosen)):
+                    value = v.where(count > 0.0, v.load(work, chosen[slot] * LANES), np.nan)
+                    v.store(out, (window * len(chosen) + slot) * channels + first, value)
 
 
 @inlined
-def _measure(readings: Array, first: int, end: int, depth: int, length: int, work: Array) -> Array:
-    """Put all statistics of the channels from `first` on in `work`, and count their readings.
-
-    Gaps are skipped. Sums are of the distances from the oldest reading, so that a large level
-    costs no precision, and a frozen channel has a deviation of exactly 0.
-    """
-    channels = readings.shape[1]
-    zero = v.full(work, 0.0)
-    one = v.full(work, 1.0)
-    oldest = last = v.full(work, np.nan)
-    low = v.full(work, np.inf)
-    high = v.full(work, -np.inf)
-    count = total = squares = travel = early_count = early_travel = zero
-    for quarter in range(_QUARTERS):
-        part_count = part_total = zero
-        start = v.larger(quarter * length // _QUARTERS, length - depth)
-        for t in range(start, (quarter + 1) * length // _QUARTERS):
-            at = (end - length + 1 + t) * channels + first
-            x = v.load_first(work, readings, at, channels - first)
-            is_read = x == x
-            oldest = v.where(oldest == oldest, oldest, x)
-            distance = v.where(is_read, x - oldest, 0.0)
-            part_count += v.where(is_read, one, 0.0)
-            part_total += distance
-            squares += distance * distance
-            low = v.minimum(low, x)
-            high = v.maximum(high, x)
-            travel += v.maximum(v.maximum(zero, x - last), last - x)
-            last = v.where(is_read, x, last)
-        count += part_count
-        total += part_total
-        v.store(work, (_FIRST_QUARTER + quarter) * LANES, part_total / part_count)
+def _measure(
+    readings: Array,
+    first: int,
+    stop: int,
+    depth: int,
+    length: int,
+    block: int,
+    work: Array,
+    cached: Array,
+) -> Array:
+    """Put all statistics of the channels from `first` on in `work`, and count their readings."""
+    whole = early = _nothing(work)
+    for quarter in range(QUARTERS):
+        part = _nothing(work)
+        part_stop = stop - length + (quarter + 1) * length // QUARTERS
+        for row in range(stop - length + quarter * length // QUARTERS, part_stop, block):
+            rows = v.larger(row, stop - depth), v.smaller(row + block, part_stop)
+            part = _joined(part, _block(readings, first, rows, block, work, cached))
+        whole = _joined(whole, part)
+        part_shift = (part[_OLDEST] - whole[_OLDEST]) + part[_TOTAL] / part[_COUNT]
+        v.store(work, (_FIRST_QUARTER + quarter) * LANES, part_shift)
         if quarter == 1:
-            early_count = count
-            early_travel = travel
+            early = whole
 
+    count, oldest, last, low, high, total, squares, travel = whole
+    early_count, early_travel = early[_COUNT], early[_TRAVEL]
     shift = total / count
     deviation = v.sqrt(v.maximum(squares / count - shift * shift, 0.0))
     step = travel / v.maximum(count - 1.0, 1.0)
@@ -104,10 +126,78 @@ def _measure(readings: Array, first: int, end: int, depth: int, length: int, wor
     late_step = (travel - early_travel) / v.maximum(count - early_count, 1.0)
     v.store(work, _LATE_STEP * LANES, late_step)
     v.store(work, _ROUGHNESS * LANES, v.where(deviation > 0.0, step / deviation, 0.0))
-    for place in range(_FIRST_QUARTER, _FIRST_QUARTER + _QUARTERS):
+    for place in range(_FIRST_QUARTER, _FIRST_QUARTER + QUARTERS):
         offset = v.load(work, place * LANES) - shift
         v.store(work, place * LANES, v.where(offset == offset, offset, 0.0))
     return count
+
+
+@inlined
+def _block(
+    readings: Array, first: int, rows: tuple[int, int], block: int, work: Array, cached: Array
+) -> Summary:
+    """The summary of some rows. That of a whole block is kept for the next windows."""
+    start, stop = rows
+    channels = readings.shape[1]
+    slot = start & (len(cached) - 1)
+    at = len(STATISTICS) * LANES + slot * SUMMARY_SIZE
+    is_whole = stop - start == block
+    if is_whole and cached[slot] == start * channels + first:
+        return _loaded(work, at)
+    found = _nothing(work)
+    zero = v.full(work, 0.0)
+    for row in range(start, stop):
+        x = v.load_first(work, readings, row * channels + first, channels - first)
+        count = v.where(x == x, v.full(work, 1.0), 0.0)
+        found = _joined(found, (count, x, x, x, x, zero, zero, zero))
+    if is_whole:
+        cached[slot] = start * channels + first
+        for field in range(len(found)):
+            v.store(work, at + field * LANES, found[field])
+    return found
+
+
+@inlined
+def _nothing(like: Array) -> Summary:
+    zero = v.full(like, 0.0)
+    gap = v.full(like, np.nan)
+    return zero, gap, gap, v.full(like, np.inf), v.full(like, -np.inf), zero, zero, zero
+
+
+@inlined
+def _loaded(work: Array, at: int) -> Summary:
+    return (
+        v.load(work, at),
+        v.load(work, at + LANES),
+        v.load(work, at + 2 * LANES),
+        v.load(work, at + 3 * LANES),
+        v.load(work, at + 4 * LANES),
+        v.load(work, at + 5 * LANES),
+        v.load(work, at + 6 * LANES),
+        v.load(work, at + 7 * LANES),
+    )
+
+
+@inlined
+def _joined(earlier: Summary, later: Summary) -> Summary:
+    """The summary of some readings and those after them. Either may be of nothing but gaps."""
+    count, oldest, last, low, high, total, squares, travel = earlier
+    more, next_oldest, next_last, next_low, next_high, next_total, next_squares, next_travel = later
+    # The later distances grow by this when they are taken from the earlier oldest reading.
+    lift = v.where(count * more > 0.0, next_oldest - oldest, 0.0)
+    lifted = next_total + more * lift
+    rise = next_oldest - last
+    step = v.where(rise == rise, v.maximum(rise, last - next_oldest), 0.0)
+    return (
+        count + more,
+        v.where(count > 0.0, oldest, next_oldest),
+        v.where(more > 0.0, next_last, last),
+        v.minimum(low, next_low),
+        v.maximum(high, next_high),
+        total + lifted,
+        squares + (next_squares + lift * (next_total + lifted)),
+        travel + (next_travel + step),
+    )
 
 
 @kernel
