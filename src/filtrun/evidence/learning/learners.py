@@ -122,9 +122,12 @@ def _clusters(
     seeds = Listed(rows.slots[:count], rows.counts[:count])
     shares, smooth = _shares(bins, links, seeds, np.arange(count), count)
     scorer = SummedScorer(bins, binned.blocks, np.zeros(count, np.intp))
+    every_slot = np.ones_like(links)
     for _ in range(_ROUNDS):
-        levels = np.rint(LEVELS * smooth)
-        scorer.assign(levels[:, bins.slot], -(levels * shares).sum(axis=1) / 2)
+        height = np.einsum("cs,cs->c", smooth, shares).astype(float) / 2
+        centres = SummedWeights(smooth, height, shares, np.zeros((count, 2)), links, every_slot)
+        round_summed(centres, 0, count, bins.layout, scorer.tables, scorer.bias)
+        scorer.refresh()
         cluster = scorer.scores(rows)[:, :count].argmax(axis=1)
         while len(empty := np.flatnonzero(np.bincount(cluster, minlength=count) == 0)):
             cluster[rng.choice(len(cluster), len(empty), replace=False)] = empty

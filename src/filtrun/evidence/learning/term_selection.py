@@ -42,7 +42,10 @@ _MOST_AXES = 24
 def informative_blocks(binned: Binned, rows: Array, y: Array, weight: Array) -> Array:
     """The mask of the terms in the blocks that have a term which depends on the class."""
     statistics, freedom = association(binned.bins, binned.codes, rows, y, weight)
-    chance = np.where(freedom > 0, chdtrc(np.maximum(freedom, 1), statistics), 1)
+    # A chance is slow to find, and within two deviations of the mean it is too high to pass.
+    notable = statistics > freedom + 2 * np.sqrt(2 * freedom)
+    chance = np.ones(statistics.shape)
+    chance[notable] = chdtrc(freedom[notable], statistics[notable])
     chance = _TESTS * chance.min(axis=0)
     ordered = np.sort(chance)
     # Screened columns are the luckiest of many, so those that were left out count as tested.

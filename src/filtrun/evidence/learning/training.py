@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.data.batching import equal_runs, thread_count
+from filtrun.data.batching import equal_runs, in_threads, thread_count
 from filtrun.data.targets import rows_by_class
 from filtrun.data.training_rows import stretch_folds
 from filtrun.evidence.binning import padded
@@ -419,10 +419,11 @@ def trial(
     narrowed: Callable[[Problem, Array], Problem] = lambda problem, _: problem,
 ) -> Outcome:
     """Train briefly on each split. `narrowed` may change the problem, given the rows to fit."""
+    threads_a_split = max(thread_count(problem.n_jobs) // len(splits), 1)
 
     def outcome(split: TrialSplit) -> Outcome:
         own = narrowed(problem.in_split(split.number), split.fitted)
-        trainer = Trainer(own, split.fitted, plan).run()
+        trainer = Trainer(replace(own, n_jobs=threads_a_split), split.fitted, plan).run()
         return Outcome.of(replace(own, budget=problem.budget), trainer, split.judged)
 
-    return Outcome.join(problem, [outcome(split) for split in splits])
+    return Outcome.join(problem, in_threads(outcome, splits, problem.n_jobs))
