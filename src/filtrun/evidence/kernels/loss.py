@@ -43,6 +43,8 @@ _LARGEST_EXPONENT = 700.0
 # Up to this many largest drops are quicker to take one by one than to find by halving.
 _FEW_BLOCKS = 12
 _KEY_LIMIT = 2**30
+# The scores of this many rows stay in the nearest cache while their rivals are found.
+_ROWS_AT_ONCE = 16
 
 
 class Loss(NamedTuple):
@@ -91,22 +93,32 @@ def empty_slopes(rows: int, budget: int, most_moves: int) -> Slopes:
 
 
 @inlined
-def _find_duels(scores: Array, label: int, components: Components, row: int, out: Slopes) -> None:
-    """Write a row's pairs, and their margins in place of the clean slopes."""
-    p = best_in(scores, own_components(components, label))
-    out.pairs[row, 0] = p
+def _find_own(
+    scores: Array, ceilings: Array, label: int, components: Components, row: int, out: Slopes
+) -> None:
+    """Cap a row's scores, and write its own best component, which has no duels yet."""
+    for first in range(0, len(components.owner), LANES):
+        v.store(scores, first, v.minimum(load(scores, first), load(ceilings, first)))
+    out.pairs[row, 0] = best_in(scores, own_components(components, label))
     for i in range(RIVALS):
         out.clean[row, i] = out.robust[row, i] = np.inf
         out.attacked[row, i] = out.moved[row, i] = 0
-    others = len(components.owner) - (components.starts[label + 1] - components.starts[label])
-    for i in range(v.smaller(others, RIVALS)):
-        q = best_in(scores, rival_components(components, label))
-        if scores[q] == OUT:
-            break
+
+
+@inlined
+def _find_rival(
+    scores: Array, label: int, components: Components, row: int, i: int, out: Slopes
+) -> None:
+    """Take a row's next rival, if it has one, and write its margin in place of the clean slope."""
+    start, stop, skip_from, skip_to = rival_components(components, label)
+    # The first or the last class need not be read at all, which with two classes is half the work.
+    start = skip_to if start == skip_from else start
+    stop = skip_from if stop == skip_to else stop
+    q = best_in(scores, (start, stop, skip_from, skip_to))
+    if scores[q] != OUT:
         out.pairs[row, 1 + i] = q
-        out.clean[row, i] = scores[p] - scores[q]
+        out.clean[row, i] = scores[out.pairs[row, 0]] - scores[q]
         scores[q] = OUT
-    out.right[row] = out.clean[row, 0] > 0
 
 
 @inlined
@@ -206,6 +218,7 @@ def row_slopes(
     clean_weight: Array,
     robust_weight: Array,
     turns: Array,
+    ceilings: Array,
     loss: Loss,
     components: Components,
     layout: SlotLayout,
@@ -215,10 +228,16 @@ def row_slopes(
 ) -> None:
     """Fill `out` for some rows of a batch, whose scores it uses up. The weights are by class.
 
-    Each stage has a loop of its own, in which the processor can overlap one row with the next.
+    A component whose ceiling is `OUT` takes no part. Each stage has a loop of its own, in which
+    the processor can overlap one row with the next.
     """
-    for row in range(start, stop):
-        _find_duels(rows.scores[row], y[row], components, row, out)
+    for first in range(start, stop, _ROWS_AT_ONCE):
+        last = v.smaller(first + _ROWS_AT_ONCE, stop)
+        for row in range(first, last):
+            _find_own(rows.scores[row], ceilings, y[row], components, row, out)
+        for i in range(v.smaller(len(components.owner) - 1, RIVALS)):
+            for row in range(first, last):
+                _find_rival(rows.scores[row], y[row], components, row, i, out)
 
     flat = loss.aim + _FLAT_WIDTHS * loss.robust_width
     safe = flat + loss.budget * components.parts * components.span
@@ -242,6 +261,7 @@ def row_slopes(
     at_aim = _odds(loss.aim, loss.robust_width)
     at_hopeless = _odds(-loss.hopeless, loss.robust_width)
     for row in range(start, stop):
+        out.right[row] = out.clean[row, 0] > 0
         _to_slopes(out.clean[row], loss.clean_width, clean_weight[y[row]], 1.0, np.inf)
         _to_slopes(out.robust[row], loss.robust_width, robust_weight[y[row]], at_aim, at_hopeless)
 

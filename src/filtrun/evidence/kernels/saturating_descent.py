@@ -154,7 +154,7 @@ def _gather_gradients(
     width = len(strengths)
     lanes = v.width(on_logits)
     for row in range(len(rows.codes)):
-        sums = rows.sums[row, block][: state.real]
+        sums = rows.sums[row, block]
         p = slopes.pairs[row, 0]
         _solo_gradient(sums, p, state.rates.solo_weight * importance[row], on_logits)
         on_own = np.float32(0)
@@ -172,12 +172,12 @@ def _gather_gradients(
             _backpropagate_vote(sums, strengths, q, -on_vote, on_logits, on_strengths)
             on_own += on_vote
         _backpropagate_vote(sums, strengths, p, on_own, on_logits, on_strengths)
-        for lane in range(0, state.real, lanes):
+        for lane in range(0, width, lanes):
             v.store(on_offsets, lane, load(on_offsets, lane) + load(on_logits, lane))
         codes = rows.codes[row]
         for term in terms:
             at = (state.first_entry[np.uintp(term)] + codes[np.uintp(term)]) * width
-            for lane in range(0, state.real, lanes):
+            for lane in range(0, width, lanes):
                 v.store(on_tables, at + lane, load(on_tables, at + lane) + load(on_logits, lane))
 
 
@@ -218,7 +218,7 @@ def _move_table(state: SaturatingState, term: int, moment: Moment, work: Array) 
     limit = ENTRY_LIMIT // LOGIT
     first = state.first_entry[term]
     stop = first + state.sizes[term] + 1
-    for lane in range(0, state.real, v.width(work)):
+    for lane in range(0, width, v.width(work)):
         squares = _centre_and_smooth(weights, first, stop, lane, work)
         energy = load(weights.energy[term], lane)
         energy += (squares - energy) * moment.forgetting

@@ -26,7 +26,6 @@ from filtrun.evidence.kernels.summed_descent import (
 )
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import by_class, inlined, kernel
-from filtrun.simd.vectors import load
 
 _score = by_class({SummedState: score_summed, SaturatingState: score_saturating})
 _descend = by_class({SummedState: descend_summed, SaturatingState: descend_saturating})
@@ -131,10 +130,6 @@ def take_steps(
         if start < stop:
             _fetch_rows(batches, step, start, stop, rows.codes)
             _score(state)(state, rows, start, stop, layout, exposure, share.places)
-            for row in range(start, stop):
-                for at in range(0, len(components.owner), LANES):
-                    score = v.minimum(load(rows.scores[row], at), load(draws.ceilings[step], at))
-                    v.store(rows.scores[row], at, score)
             row_slopes(
                 rows,
                 start,
@@ -143,6 +138,7 @@ def take_steps(
                 weights.clean,
                 weights.robust,
                 draws.turns[step],
+                draws.ceilings[step],
                 loss,
                 components,
                 layout,
