@@ -253,13 +253,14 @@ def _sum_above(drops: Array, terms: int, level: int) -> int:
     total = v.cast(v.full(drops, 0), np.int32)
     first = 0
     while first < terms:
-        run = v.full(drops, 0)
+        run = other_run = v.full(drops, 0)
         stop = v.smaller(first + _RUN * CHUNK, terms)
         while first < stop:
             one, other = load(drops, first), load(drops, first + CHUNK)
-            run += v.where(one > level, one, 0) + v.where(other > level, other, 0)
+            run += v.where(one > level, one, 0)
+            other_run += v.where(other > level, other, 0)
             first += 2 * CHUNK
-        total += run
+        total += run + other_run
     return v.lane_sum(total)
 
 
