@@ -53,16 +53,19 @@ def weighted_units(weights: Array, evidence: Array, schema: Schema, units: Units
 
 
 def _screen_of(duels: Duels) -> screening.Screen | None:
-    """Plain duels in the form that screening takes, or None if they do not fit in float32."""
+    """Numeric duels in the form that screening takes, or None if they do not fit in float32."""
     origins = duels.centres[0]
     scales = abs(duels.weights).max(axis=0)
     with np.errstate(all="ignore"):
         weights = duels.weights / np.where(scales > 0, scales, 1)
         shifts = duels.weights * (duels.centres - origins)
         sizes = abs(shifts).sum(axis=1) + abs(duels.offsets)
-    if not (np.maximum(sizes, duels.limits) < screening.LARGEST).all():
+    # Beside a larger centre, x − m could overflow in a duel although the screen's term is small.
+    is_tame = (abs(duels.centres) < SATURATION).all()
+    if not is_tame or not (np.maximum(sizes, duels.limits) < screening.LARGEST).all():
         return None
-    kept_first = np.argsort(duels.kept == 0, axis=1, kind="stable")
+    is_listed = duels.kept > 0 if duels.plain else np.ones(weights.shape, bool)
+    kept_first = np.argsort(~is_listed, axis=1, kind="stable")
 
     def listed(by_term: Array, dtype: type) -> Array:
         return frozen(np.pad(by_term, [(0, 0), (0, -len(scales) % screening.RUN)]), dtype)
@@ -70,7 +73,7 @@ def _screen_of(duels: Duels) -> screening.Screen | None:
     return screening.Screen(
         origins=origins,
         scales=frozen(scales),
-        counts=frozen(duels.kept.sum(axis=1), np.intp),
+        counts=frozen(is_listed.sum(axis=1), np.intp),
         columns=listed(kept_first, np.uint32),
         weights=listed(np.take_along_axis(weights, kept_first, axis=1), np.float32),
         shifts=listed(np.take_along_axis(shifts, kept_first, axis=1), np.float32),
@@ -201,7 +204,7 @@ class GaussianRule(ScoreRule):
 
     def _screened_bands(self, X: Array, budget: int, fields: int) -> Array:
         out = np.full((fields, len(X), self.classes), np.inf)
-        work = scratch(2, (self.schema.width + screening.RUN) * screening.LANES, np.float32)
+        work = scratch(3, (self.schema.width + screening.RUN) * screening.LANES, np.float32)
         shape = (fields, self.classes, self.classes, screening.LANES)
         floors = scratch(1, math.prod(shape), np.float32)[0, : math.prod(shape)].reshape(shape)
         listed = scratch(1, self.classes * screening.LANES, np.int32)[0]
@@ -213,7 +216,7 @@ class GaussianRule(ScoreRule):
 
     @cached_property
     def _screen(self) -> screening.Screen | None:
-        return _screen_of(self.duels) if self.duels.plain else None
+        return None if self.schema.categories else _screen_of(self.duels)
 
     @cached_property
     def _duels_without_threshold(self) -> Duels:

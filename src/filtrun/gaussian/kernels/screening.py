@@ -2,7 +2,7 @@
 
 *Screening* bounds every duel's margin from below, in float32 and with a row in each lane. The
 duels that the bounds do not rule out are then computed as `tournament` does, so the answers are
-the same to the last bit. Each column must be numeric and its own unit, and no row may be lost.
+the same to the last bit. Each column must be numeric, and no cell may be lost.
 
 Both forms are a sum of terms, clipped at c, without the t largest and the t smallest: one has t = 0
 and the other no c. Under k changes, the lowest margin goes without the t + k largest and the t − k
@@ -45,12 +45,13 @@ _YES, _NO = np.bool_(True), np.bool_(False)
 class Screen(NamedTuple):
     """The duels' terms as weight · cell − shift, for cells that are (x − origin) · scale.
 
-    A duel lists the terms of F first, and then terms that are 0, up to whole runs.
+    A plain duel lists the terms of F first, and any other lists every column's in its own place.
+    Terms that are 0 follow, up to whole runs.
     """
 
     origins: Array  # (columns,)
     scales: Array  # (columns,): such that no weight is larger than 1
-    counts: Array  # (pairs,): the size of F
+    counts: Array  # (pairs,): the terms that are listed
     columns: Array  # uint32 (pairs, terms)
     weights: Array  # float32 (pairs, terms)
     shifts: Array  # float32 (pairs, terms)
@@ -95,6 +96,29 @@ def _terms(
             run = run + term if step else term
         total += run
     return total
+
+
+@inlined
+def _unit_terms(
+    by_column: Array, duels: Duels, pair: int, level: float, z: Array
+) -> tuple[Any, int]:
+    """Write the clipped terms of F. Returns their sum with the trusted terms, and their number."""
+    total = zero = v.full(z, 0)
+    n, trusted = 0, duels.kept.shape[1]
+    for unit in range(trusted + 1):
+        term = zero
+        i = duels.bounds[unit]
+        while i < duels.bounds[unit + 1]:
+            term += load(by_column, duels.members[np.uintp(i)] * LANES)
+            i += 1
+        if unit < trusted:
+            term = v.maximum(v.minimum(term, level), -level)
+            v.store(z, n * LANES, term)
+            n += duels.kept[pair, unit]
+        total += term
+    for i in range(n, n + RUN):
+        v.store(z, i * LANES, zero)
+    return total, n
 
 
 class _Ends(NamedTuple):
@@ -168,22 +192,26 @@ def _bound_duels(
     X: Array, first: int, duels: Duels, screen: Screen, budget: int, work: Array, floors: Array
 ) -> None:
     """For the rows from `first` on, write a lower bound on each field of each side of each duel."""
-    cells, z = work[0], work[1]
+    cells, z, by_column = work[0], work[1], work[2]
     size, has_gaps = _read_rows(X, first, screen, cells)
     for b in range(duels.classes):
         for a in range(b + 1, duels.classes):
             pair = pair_of(a, b, duels.classes)
-            n = screen.counts[pair]
+            n = listed = screen.counts[pair]
             limit = duels.limits[pair]
             level, t = (limit, 0) if duels.clipped else (np.inf, np.intp(limit))
-            if has_gaps:
+            if not duels.plain:
+                _terms(cells, screen, pair, level, by_column, _YES, _NO)
+                total, n = _unit_terms(by_column, duels, pair, level, z)
+            elif has_gaps:
                 total = _terms(cells, screen, pair, level, z, _YES, _YES)
             elif duels.clipped:
                 total = _terms(cells, screen, pair, level, z, _NO, _YES)
             else:
                 total = _terms(cells, screen, pair, level, z, _NO, _NO)
             total += duels.offsets[pair]
-            error = (size + screen.sizes[pair]) * ((n + _OTHER_ROUNDINGS) * _EPSILON) + _UNDERFLOW
+            rounding = (listed + _OTHER_ROUNDINGS) * _EPSILON
+            error = (size + screen.sizes[pair]) * rounding + _UNDERFLOW
             cut = _ends(z, n, t)
             least, most = _range(total, cut, cut, error)
             _write(floors[VALUE], a, b, least, most)
@@ -191,7 +219,7 @@ def _bound_duels(
                 continue
             reach = budget * level if duels.clipped else 0.0
             is_bounded = budget < n if duels.clipped else budget <= t
-            error += reach * (n + _OTHER_ROUNDINGS) * _EPSILON if is_bounded else np.inf
+            error += reach * rounding if is_bounded else np.inf
             more = _ends(z, n, t + budget if is_bounded else 0)
             fewer = _ends(z, n, t - budget)
             least_low, most_low = _range(total - reach, more, fewer, error)
@@ -251,7 +279,7 @@ def screened_bands(
 ) -> None:
     """What `tournament.bands` writes, or only the scores if `out` has one array.
 
-    `work` is two float32 buffers with a vector for each term, and `listed` is int32 with one for
+    `work` is three float32 buffers with a vector for each term, and `listed` is int32 with one for
     each class. `floors` is float32, by (field, class, opponent, lane), and has NaN for a duel that
     needs no computing.
     """
