@@ -21,6 +21,7 @@ from filtrun.suspects.kernels.deviances import (
     in_strips,
     invert_pieces,
     measure_fits,
+    take_roots,
 )
 from filtrun.threat.threat_model import TRUSTED, Units
 
@@ -257,34 +258,44 @@ class Profiles:
         row's *strangeness* s is 1 for an ordinary row. So one column's score is its residual in
         standard deviations, and a group's has about that scale.
         """
-        score = np.sqrt(self.deviances(X, limits, rounds))
-        if len(self.units) >= _FEWEST_WITNESSES:
-            middle = len(self.units) // 2
-            sizes = score / self._usual_roots
-            strange = np.count_nonzero(sizes <= 1, axis=1) <= middle
-            strangeness = np.partition(sizes[strange], middle, axis=1)[:, middle, None]
-            score[strange] /= np.minimum(strangeness, _STRANGEST)
+        shape = len(X), len(self.units)
+        score = np.empty(math.prod(shape) + PADDING)[:-PADDING].reshape(shape)
+        ordinary = np.empty(len(X), np.intp)
+        take_roots(self._deviances_by_slot(X, limits, rounds), self._usual_roots, score, ordinary)
+        middle = len(self.units) // 2
+        if len(self.units) >= _FEWEST_WITNESSES and len(rows := np.flatnonzero(ordinary <= middle)):
+            strange = score[rows]
+            strangeness = np.partition(strange / self._usual_roots, middle, axis=1)[:, middle, None]
+            score[rows] = strange / np.minimum(strangeness, _STRANGEST)
+        if self.units.plain:
+            return score
         score -= self._usual_roots - 1
         return np.maximum(score, 0, out=score)
 
     def deviances(self, X: Array, limits: Array, rounds: int) -> Array:
         """Each unit's deviance in the class that fits its encoded row best.
 
-        `limits` and `rounds` are as in `add_deviances`.
+        `limits` is by unit. It and `rounds` are otherwise as in `add_deviances`.
         """
+        return self._deviances_by_slot(X, limits, rounds)[:, :-1]
+
+    def _deviances_by_slot(self, X: Array, limits: Array, rounds: int) -> Array:
+        """`deviances`, with one more column for all the trusted ones."""
         step = max(_MOST_GRADIENTS // max(self.arrays["mean"].size, 1), ROWS_AT_ONCE)
+        by_piece = frozen(np.append(limits, np.nan).take(self._padded_slots), np.float64)
         deviance = np.zeros((len(X), len(self.units) + 1))
         for start in range(0, len(X), step):
             rows = slice(start, start + step)
-            self._add_deviances(X[rows], frozen(limits), rounds, deviance[rows])
-        return deviance[:, :-1]
+            self._add_deviances(X[rows], by_piece, rounds, deviance[rows])
+        return deviance
 
     def misfits(self, X: Array) -> Array:
         """How badly each class fits each encoded row, as (classes, rows). See `_misfits`."""
         return self._misfits(X, self._fit(X)[-1])
 
     def _fit(self, X: Array) -> tuple[Array, Scratch, Fits]:
-        numbers = frozen(X.take(self.layout.columns, axis=1), np.float64)
+        measured = X if self._measures_all else X.take(self.layout.columns, axis=1)
+        numbers = frozen(measured, np.float64)
         work = Scratch.of_size(self.layout.block_size)
         fits = Fits.blank(len(self.arrays["mean"]), *numbers.shape)
         measure_fits(numbers, self._normals, work, fits)
@@ -316,6 +327,15 @@ class Profiles:
         return np.where(np.isnan(places), starts[-1], places).astype(np.intp)
 
     @cached_property
+    def _measures_all(self) -> bool:
+        """Whether the layout has every column in its own place."""
+        return np.array_equal(self.layout.columns, np.arange(self.schema.width))
+
+    @cached_property
+    def _padded_slots(self) -> Array:
+        return np.pad(self.layout.piece_slots, (0, PADDING))
+
+    @cached_property
     def _constant_ranges(self) -> tuple[Array, Array, Array]:
         """The constant columns that are watched, and the range that each may move in."""
         # A model from a file that has no leeway keeps the answers that it gave.
@@ -342,7 +362,7 @@ class Profiles:
     @cached_property
     def _usual_roots(self) -> Array:
         """√m for each unit, with m its columns that are not constant."""
-        return np.sqrt(np.maximum(self.units.total(self.schema.varies), 1))
+        return frozen(np.sqrt(np.maximum(self.units.total(self.schema.varies), 1)), np.float64)
 
     @cached_property
     def _normals(self) -> Normals:
@@ -359,6 +379,7 @@ class Profiles:
             bands=frozen(bands),
             piece_starts=layout.piece_starts,
             piece_slots=layout.piece_slots,
+            piece_roots=frozen(np.pad(np.sqrt(np.diff(layout.piece_starts)), (0, PADDING))),
             block_pieces=layout.block_pieces,
             block_starts=layout.block_starts,
         )

@@ -8,13 +8,14 @@ The matrices are many and small, so they are inverted here and not by a LAPACK c
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from filtrun.arrays import Array, frozen
 from filtrun.simd import vectors as v
 from filtrun.simd.compilation import inlined, kernel, routine
+from filtrun.simd.selection import scratch
 from filtrun.simd.vectors import load
 
 # A cell this many standard deviations out is *wild*. It is judged alone, and predicts nothing.
@@ -25,6 +26,7 @@ ROWS_AT_ONCE = 4
 _STRIP = v.VECTOR_BYTES // np.dtype(np.float32).itemsize
 # The loops take a vector at a time, and so may run this far past an array's last number.
 PADDING = _STRIP
+_LANE_NUMBERS = np.arange(v.VECTOR_BYTES // np.int64().nbytes)
 
 # A wild cell counts as no further out than this, so that infinity has a finite score.
 _FURTHEST = 1e9
@@ -45,34 +47,42 @@ class Normals(NamedTuple):
     bands: Array  # (classes, largest piece, padded columns), as `invert_pieces` writes them
     piece_starts: Array
     piece_slots: Array
+    piece_roots: Array  # the square root of each piece's width, and then padding
     block_pieces: Array
     block_starts: Array
 
 
 class Scratch(NamedTuple):
-    """Work space for one block. The first three have a row for each of `ROWS_AT_ONCE`."""
+    """Work space for one block. The first five have a row for each of `ROWS_AT_ONCE`."""
 
     standard: Array  # z, with its gaps and wild cells
-    tame: Array  # float32: z, with 0 for those
+    tame: Array  # z, with 0 for those
+    narrow_tame: Array  # the same in float32
     gradient: Array
+    narrow_gradient: Array
     shares: Array  # each column's part in its piece's deviance
-    deviance: Array  # by piece
-    settled: Array  # by piece: whether it is set aside
+    deviance: Array  # by piece, as are the next two
+    settled: Array  # 1 if it is set aside, and otherwise 0
+    scores: Array
     factor: Array  # a row of P's Cholesky factor for each column that is left out
 
     @classmethod
     def of_size(cls, size: int) -> "Scratch":
-        return cls(
-            standard=np.zeros((ROWS_AT_ONCE, size)),
-            tame=np.zeros((ROWS_AT_ONCE, size), np.float32),
-            gradient=np.zeros(
-                (ROWS_AT_ONCE, 2 * size + PADDING)
-            ),  # A piece's width more, for bands.
-            shares=np.zeros(size + PADDING),
-            deviance=np.zeros(size),
-            settled=np.zeros(size, bool),
-            factor=np.empty((size, size + PADDING)),
-        )
+        padded = math.ceil(size / _STRIP) * _STRIP
+        standard, tame = _aligned_zeros((2, ROWS_AT_ONCE, padded), np.float64)
+        narrow_tame, narrow_gradient = _aligned_zeros((2, ROWS_AT_ONCE, padded), np.float32)
+        # Bands read up to a piece's width past a block.
+        gradient = _aligned_zeros((ROWS_AT_ONCE, 2 * padded + PADDING), np.float64)
+        by_piece = _aligned_zeros((4, padded + PADDING), np.float64)
+        factor = np.empty((size, size + PADDING))
+        return cls(standard, tame, narrow_tame, gradient, narrow_gradient, *by_piece, factor)
+
+
+def _aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
+    """Zeros that start on a cache line, with padding after them in memory."""
+    memory = scratch(1, math.prod(shape), dtype)[0]
+    memory.fill(0)
+    return memory[: math.prod(shape)].reshape(shape)
 
 
 def in_strips(precision: Array) -> Array:
@@ -83,38 +93,52 @@ def in_strips(precision: Array) -> Array:
     classes, blocks, size, _ = precision.shape
     width = min(size, _STRIP)
     shape = (classes, blocks, math.ceil(size / width), size, width)
-    strips = np.zeros(math.prod(shape) + PADDING, np.float32)[:-PADDING].reshape(shape)
+    strips = _aligned_zeros(shape, np.float32)
     for strip, start in enumerate(range(0, size, width)):
         strips[:, :, strip, :, : size - start] = precision[..., start : start + width]
     return frozen(strips)
 
 
 @inlined
-def _standardise(cells: Array, normals: Normals, c: int, block: int, z: Array) -> int:
-    """Write z in class c for one block of a row. Returns the block's width."""
-    start = normals.block_starts[block]
-    size = normals.block_starts[block + 1] - start
-    own = cells[start:]
-    mean = normals.mean[c, start:]
-    spread = normals.spread[c, start:]
-    for j in range(size):
-        z[j] = (own[j] - mean[j]) / spread[j]
-    return size
+def _standardise(
+    X: Array, row: int, normals: Normals, c: int, start: int, size: int, z: Array, tame: Array
+) -> tuple[int, bool]:
+    """Write z in class c for `size` cells of a row, and its tame form, with 0 up to a whole vector.
+
+    Returns the number of wild cells, and whether all the cells are tame.
+    """
+    own, of_class = row * X.shape[1] + start, c * X.shape[1] + start
+    zero = v.full(z, 0)
+    wild = v.ones(zero > 0)
+    all_tame = v.ones(zero == 0)
+    for j in range(0, size, v.width(z)):
+        v.prefetch(X, own + j + 2 * ROWS_AT_ONCE * X.shape[1])
+        if j + v.width(z) <= size:
+            cells = load(X, own + j) - load(normals.mean, of_class + j)
+            cells = cells / load(normals.spread, of_class + j)
+        else:
+            cells = v.load_first(z, X, own + j, size - j)
+            cells = cells - v.load_first(z, normals.mean, of_class + j, size - j)
+            spread = v.load_first(z, normals.spread, of_class + j, size - j)
+            cells = cells / v.where(spread > 0, spread, 1)
+        distance = v.maximum(cells, zero - cells)
+        v.store(z, j, cells)
+        v.store(tame, j, v.where(distance <= WILD, cells, 0))
+        wild += v.ones(distance > WILD)
+        all_tame = v.where(distance <= WILD, all_tame, 0)
+    return v.lane_sum(wild), v.lane_min(all_tame) > 0
 
 
 @inlined
-def _set_gradients(rows: Array, normals: Normals, c: int, block: int, work: Scratch) -> int:
-    """Fill in z and r in class c for up to `ROWS_AT_ONCE` rows. Returns the block's width."""
-    tame = work.tame
-    size = 0
-    for i in range(len(rows)):
-        z = work.standard[i]
-        size = _standardise(rows[i], normals, c, block, z)
-        for j in range(size):
-            tame[i, j] = z[j] if abs(z[j]) <= WILD else 0.0
-
+def _set_gradients(strips: Array, size: int, work: Scratch) -> None:
+    """Fill in r for `ROWS_AT_ONCE` rows of one block, from their tame z."""
+    tame = work.narrow_tame
+    # One long loop leaves the compiler no short remainders to take cell by cell.
+    wide, narrow = work.tame.flat, tame.flat
+    for j in range(tame.size):
+        narrow[j] = wide[j]
     for j in range(0, size, _STRIP):
-        strip = normals.strips[c, block, j // _STRIP]
+        strip = strips[j // _STRIP]
         first = second = third = fourth = v.full(tame, 0)
         for k in range(size):
             entries = load(strip, k * strip.shape[1])
@@ -122,11 +146,16 @@ def _set_gradients(rows: Array, normals: Normals, c: int, block: int, work: Scra
             second += entries * tame[1, k]
             third += entries * tame[2, k]
             fourth += entries * tame[3, k]
-        v.store(work.gradient[0], j, first)
-        v.store(work.gradient[1], j, second)
-        v.store(work.gradient[2], j, third)
-        v.store(work.gradient[3], j, fourth)
-    return size
+        _keep(first, 0, j, work)
+        _keep(second, 1, j, work)
+        _keep(third, 2, j, work)
+        _keep(fourth, 3, j, work)
+
+
+@inlined
+def _keep(gradient: Any, i: int, j: int, work: Scratch) -> None:
+    v.store(work.gradient[i], j, gradient)
+    v.store(work.narrow_gradient[i], j, gradient)
 
 
 @inlined
@@ -165,12 +194,12 @@ class Fits(NamedTuple):
     distance: Array  # zᵀPz
     forgiven: Array  # the part of that which one broken piece would explain
     wild: Array  # how many cells are wild
-    gradients: Array  # float32, with an axis for the columns
+    gradients: Array  # float32, with an axis for the columns and their padding
 
     @classmethod
     def blank(cls, classes: int, rows: int, width: int) -> "Fits":
         distance, forgiven, wild = np.zeros((3, classes, rows))
-        return cls(distance, forgiven, wild, np.empty((classes, rows, width), np.float32))
+        return cls(distance, forgiven, wild, np.empty((classes, rows, width + PADDING), np.float32))
 
 
 @inlined
@@ -203,18 +232,15 @@ def _most_forgiven(shares: Array, starts: Array, so_far: float) -> float:
 @inlined
 def _record(i: int, c: int, row: int, starts: Array, work: Scratch, fits: Fits) -> None:
     """Add to `fits` one block of the i-th of the rows whose gradients and shares are set."""
-    gradient = work.gradient[i]
-    kept = fits.gradients[c, row, starts[0] : starts[-1]]
-    wild_cells = 0
-    for j in range(len(kept)):
-        kept[j] = gradient[j]
-        wild_cells += abs(work.standard[i, j]) > WILD
+    gradient, kept = work.gradient[i], fits.gradients[c, row]
+    size = starts[-1] - starts[0]
+    for j in range(0, size, _STRIP):
+        v.store(kept, starts[0] + j, load(work.narrow_gradient[i], j))
     distance = v.full(gradient, 0)
-    for j in range(0, len(kept), v.width(gradient)):
-        distance += v.load_first(gradient, work.tame[i], j, len(kept) - j) * load(gradient, j)
+    for j in range(0, size, v.width(gradient)):
+        distance += v.load_as(gradient, work.narrow_tame[i], j) * load(gradient, j)
     fits.distance[c, row] += v.lane_sum(distance)
     fits.forgiven[c, row] = _most_forgiven(work.shares, starts, fits.forgiven[c, row])
-    fits.wild[c, row] += wild_cells
 
 
 @kernel
@@ -223,76 +249,108 @@ def measure_fits(X: Array, normals: Normals, work: Scratch, fits: Fits) -> None:
     block_pieces = normals.block_pieces
     for c in range(len(normals.mean)):
         for first in range(0, len(X), ROWS_AT_ONCE):
-            rows = X[first : first + ROWS_AT_ONCE]
+            rows = v.smaller(ROWS_AT_ONCE, len(X) - first)
             for block in range(len(block_pieces) - 1):
-                size = _set_gradients(rows, normals, c, block, work)
                 starts = normals.piece_starts[block_pieces[block] : block_pieces[block + 1] + 1]
-                for i in range(len(rows)):
-                    _set_shares(work.gradient[i], normals.bands[c], starts[0], size, work.shares)
+                start, size = starts[0], starts[-1] - starts[0]
+                for i in range(rows):
+                    z, tame = work.standard[i], work.tame[i]
+                    wild, _ = _standardise(X, first + i, normals, c, start, size, z, tame)
+                    fits.wild[c, first + i] += wild
+                _set_gradients(normals.strips[c, block], size, work)
+                for i in range(rows):
+                    _set_shares(work.gradient[i], normals.bands[c], start, size, work.shares)
                     _record(i, c, first + i, starts, work, fits)
 
 
 @inlined
-def _worst_piece(
-    z: Array, any_wild: bool, starts: Array, slots: Array, limits: Array, work: Scratch
-) -> int:
-    """Measure the pieces that are still in. Returns the worst, or −1 if none is past its limit."""
-    worst = -1
-    worst_score = -np.inf
-    past_limit = False
-    for piece in range(len(slots)):
+def _measure_pieces(z: Array, all_tame: bool, starts: Array, pieces: int, work: Scratch) -> None:
+    """Write the deviance of each piece that is still in."""
+    if all_tame and starts[pieces] - starts[0] == pieces:  # Each piece is one column.
+        for j in range(0, pieces, v.width(z)):
+            # A settled piece's own deviance is kept, and its share counts for nothing.
+            is_settled = load(work.settled, j) > 0
+            share = v.where(load(work.settled, j) == 0, load(work.shares, j), 0)
+            v.store(
+                work.deviance, j, v.maximum(share, v.where(is_settled, load(work.deviance, j), 0))
+            )
+        return
+    for piece in range(pieces):
         if work.settled[piece]:
             continue
         first = starts[piece] - starts[0]
         last = starts[piece + 1] - starts[0]
         deviance = max(_total(work.shares, first, last), 0.0)
-        if any_wild:
+        if not all_tame:
             for cell in z[first:last]:
                 if abs(cell) > WILD:
                     deviance += min(abs(cell), _FURTHEST) ** 2
         work.deviance[piece] = deviance
-        if slots[piece] < len(limits):  # Trusted columns are never to blame.
-            score = np.sqrt(deviance) - np.sqrt(last - first) + 1
-            past_limit |= score > limits[slots[piece]]
-            if score > worst_score:
-                worst = piece
-                worst_score = score
-    return worst if past_limit else -1
+
+
+@inlined
+def _worst_piece(roots: Array, limits: Array, pieces: int, work: Scratch) -> int:
+    """The worst of the pieces that are still in, or −1 if none is past its limit."""
+    highest = v.full(roots, -np.inf)
+    past_limit = v.ones(highest > 0)
+    for j in range(0, pieces, v.width(roots)):
+        limit = load(limits, j)
+        can_be_blamed = (load(work.settled, j) == 0) & (limit == limit)
+        score = v.sqrt(load(work.deviance, j)) - load(roots, j) + 1
+        score = v.where(can_be_blamed, score, -np.inf)
+        v.store(work.scores, j, score)
+        highest = v.maximum(highest, score)
+        past_limit += v.ones(score > limit)
+    if v.lane_sum(past_limit):
+        worst = v.lane_max(highest)
+        for piece in range(pieces):
+            if work.scores[piece] == worst:
+                return piece
+    return -1
 
 
 @inlined
 def _add_block(
-    normals: Normals, c: int, block: int, limits: Array, rounds: int, work: Scratch, out: Array
+    normals: Normals,
+    c: int,
+    block: int,
+    all_tame: bool,
+    limits: Array,
+    rounds: int,
+    work: Scratch,
+    out: Array,
 ) -> None:
     """`add_deviances` for one block of one row, whose z and r are the first in `work`."""
     first_piece = normals.block_pieces[block]
     slots = normals.piece_slots[first_piece : normals.block_pieces[block + 1]]
     starts = normals.piece_starts[first_piece:]
-    size = starts[len(slots)] - starts[0]
+    pieces = len(slots)
+    size = starts[pieces] - starts[0]
     strips = normals.strips[c, block]
     z = work.standard[0]
     gradient = work.gradient[0]
 
+    for j in range(0, pieces, v.width(z)):
+        v.store(work.settled, j, v.ones(load(_LANE_NUMBERS, 0) >= pieces - j))
     left_out = 0
-    for j in range(size):
-        work.settled[j] = False
+    for j in range(0 if all_tame else size):
         if not abs(z[j]) <= WILD:
             _leave_out(j, gradient, strips, work.factor, left_out)
             left_out += 1
-    any_wild = left_out > 0
 
-    for rounds_left in range(min(rounds, len(slots) - 1), -1, -1):
+    for rounds_left in range(min(rounds, pieces - 1), -1, -1):
         _set_shares(gradient, normals.bands[c], starts[0], size, work.shares)
-        worst = _worst_piece(z, any_wild, starts, slots, limits, work)
+        _measure_pieces(z, all_tame, starts, pieces, work)
+        worst = _worst_piece(normals.piece_roots[first_piece:], limits[first_piece:], pieces, work)
         if worst < 0 or not rounds_left:
             break
-        work.settled[worst] = True
+        work.settled[worst] = 1
         for j in range(starts[worst] - starts[0], starts[worst + 1] - starts[0]):
             if abs(z[j]) <= WILD:
                 _leave_out(j, gradient, strips, work.factor, left_out)
                 left_out += 1
-    for piece in range(len(slots)):
-        out[slots[piece]] += work.deviance[piece]
+    for piece in range(pieces):
+        out[np.uintp(slots[piece])] += work.deviance[piece]
 
 
 @kernel
@@ -310,16 +368,36 @@ def add_deviances(
 
     Gaps and wild cells are left out of what predicts the others. A block's worst piece is then set
     aside too, up to `rounds` times and while some piece is past its limit: a broken unit would
-    otherwise cast suspicion on every unit that it is correlated with.
+    otherwise cast suspicion on every unit that it is correlated with. `limits` is by piece, with
+    NaN for trusted columns, which are never to blame, and then padding.
     """
-    z = work.standard[0]
+    z, tame, gradient = work.standard[0], work.tame[0], work.gradient[0]
     for row in range(len(X)):
         c = label[row]
         for block in range(len(normals.block_pieces) - 1):
-            gradient = gradients[c, row, normals.block_starts[block] :]
-            for j in range(_standardise(X[row], normals, c, block, z)):
-                work.gradient[0, j] = gradient[j]
-            _add_block(normals, c, block, limits, rounds, work, out[row])
+            start = normals.block_starts[block]
+            size = normals.block_starts[block + 1] - start
+            _, all_tame = _standardise(X, row, normals, c, start, size, z, tame)
+            for j in range(0, size, v.width(gradient)):
+                v.store(gradient, j, v.load_first(gradient, gradients[c, row], start + j, size - j))
+            _add_block(normals, c, block, all_tame, limits, rounds, work, out[row])
+
+
+@kernel
+def take_roots(deviance: Array, usual_roots: Array, roots: Array, ordinary: Array) -> None:
+    """Write the root of each unit's deviance, and count a row's units that are at most usual.
+
+    The rows of `deviance` may be longer than those of `roots`, after which there is padding.
+    """
+    units = len(usual_roots)
+    for row in range(len(roots)):
+        count = v.ones(v.full(roots, 0) > 0)
+        for j in range(0, units, v.width(roots)):
+            root = v.sqrt(v.load_first(roots, deviance[row], j, units - j))
+            usual = v.load_first(roots, usual_roots, j, units - j)
+            count += v.ones((root <= usual) & (usual > 0))
+            v.store(roots[row], j, root)
+        ordinary[row] = v.lane_sum(count)
 
 
 @routine
