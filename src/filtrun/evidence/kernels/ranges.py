@@ -106,13 +106,14 @@ def _largest_sum(moves: Array, blocks: int, budget: int, bits: int) -> Any:
         v.store(moves, block * lanes, zero)
     for bit in range(bits - 1, -1, -1):
         level = least | (1 << bit)
-        past, under = zero, level - 1
+        # Each move adds `under`, and 1 more if it is past that. Sums may wrap around, since the
+        # count is left in the end. This is quicker than adding a comparison's mask.
+        under = level - 1
+        past = under * (-blocks // RUN * RUN)
         for start in range(0, blocks, RUN):
             run = zero
             for step in range(RUN):
-                # This counts more quickly than a comparison's mask does.
-                move = load(moves, (start + step) * lanes)
-                run += v.minimum(v.maximum(move, under), level) - under
+                run += v.minimum(v.maximum(load(moves, (start + step) * lanes), under), level)
             past += run
         least = v.where(past >= budget, level, least)
     total = v.cast(least, np.int32) * budget

@@ -73,9 +73,10 @@ class Scratch(NamedTuple):
         narrow_tame, narrow_gradient = _aligned_zeros((2, ROWS_AT_ONCE, padded), np.float32)
         # Bands read up to a piece's width past a block.
         gradient = _aligned_zeros((ROWS_AT_ONCE, 2 * padded + PADDING), np.float64)
-        by_piece = _aligned_zeros((4, padded + PADDING), np.float64)
-        factor = np.empty((size, size + PADDING))
-        return cls(standard, tame, narrow_tame, gradient, narrow_gradient, *by_piece, factor)
+        shares, deviance, settled, scores = _aligned_zeros((4, padded + PADDING), np.float64)
+        factor = scratch(size, size)
+        by_column = standard, tame, narrow_tame, gradient, narrow_gradient, shares
+        return cls(*by_column, deviance, settled, scores, factor)
 
 
 def _aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
@@ -178,14 +179,17 @@ def _leave_out(column: int, gradient: Array, strips: Array, factor: Array, count
         pivot -= factor[earlier, column] ** 2
     scale = 1 / np.sqrt(max(pivot, _LEAST_PIVOT))
     step = gradient[column] * scale
-    stride = factor.shape[1]
-    for j in range(0, size, v.width(gradient)):
-        entries = v.load_as(gradient, strips[j // _STRIP, column], j % _STRIP)
+    stride, lanes = factor.shape[1], v.width(gradient)
+    # A strip is two vectors here, and neither's subtractions wait for the other's.
+    for j in range(0, size, _STRIP):
+        front = v.load_as(gradient, strips[j // _STRIP, column], 0)
+        back = v.load_as(gradient, strips[j // _STRIP, column], lanes)
         for earlier in range(count):
-            entries = entries - load(factor, earlier * stride + j) * factor[earlier, column]
-        entries = entries * scale
-        v.store(factor, count * stride + j, entries)
-        v.store(gradient, j, load(gradient, j) - entries * step)
+            front = front - load(factor, earlier * stride + j) * factor[earlier, column]
+            back = back - load(factor, earlier * stride + j + lanes) * factor[earlier, column]
+        for at, entries in ((j, front * scale), (j + lanes, back * scale)):
+            v.store(factor, count * stride + at, entries)
+            v.store(gradient, at, load(gradient, at) - entries * step)
 
 
 class Fits(NamedTuple):
