@@ -32,7 +32,8 @@ SHAPES = {
     ),
 }
 every_shape = pytest.mark.parametrize(("shape", "exact"), SHAPES.values(), ids=SHAPES)
-every_owner = pytest.mark.parametrize("owner", [[0, 1], [0, 0, 1, 1, 1], [0, 1, 2, 3]], ids=str)
+OWNERS = [[0, 1], [0, 0, 1, 1, 1], [0, 1, 2, 3]]
+every_owner = pytest.mark.parametrize("owner", OWNERS, ids=str)
 
 
 def distances(rule):
@@ -81,7 +82,7 @@ def test_no_row_beats_a_radius_and_one_component_makes_it_exact(shape, exact, ow
 
 
 @every_shape
-@every_owner
+@pytest.mark.parametrize("owner", [*OWNERS, [*range(7)]], ids=str)
 def test_no_row_leaves_a_band_and_one_component_makes_it_exact(shape, exact, owner):
     distance = distances(next(rules(shape, owner)))[0]
     for budget, rule in zip([0, 1, 2, 7] * 3, rules(shape, owner), strict=True):

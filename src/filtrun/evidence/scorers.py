@@ -48,6 +48,8 @@ _MOST_PLANES = 7
 # A tile of rows with this many codes and scores stays in the processor's cache.
 _TILE_NUMBERS = 2**18
 _FEWEST_ROWS = 16
+# The bounds of a whole chunk of components cost as much as so many classes' duels with the null.
+_CLASSES_A_CHUNK = 6
 # A single duel takes rows together while their drops stay in the nearest cache.
 _DROPS_AT_ONCE = 2**12
 
@@ -146,29 +148,27 @@ class Scorer(ABC):
         scores = self.class_scores(rows.scores)
         budget = min(budget, self.blocks.changeable)
         if scores.ndim > 1:
-            fall, rise = self._score_moves(rows, budget)
-            low, high = rows.scores - fall, rows.scores + rise
-            return scores, self.class_scores(low), self.class_scores(high)
-        arguments = self._duel_arguments()
-
-        def lowest_lead(own: tuple[int, int], others: tuple[int, int]) -> Array:
-            out = np.empty(len(rows.codes))
-            worst_case.lowest_leads(
-                rows, self._any_lost(rows), own, others, budget, *arguments, out
-            )
-            return out
-
+            return scores, *self._class_bounds(rows, budget)
         first, second = pairwise(self.starts.tolist())
-        return scores, lowest_lead(second, first), -lowest_lead(first, second)
+        low = self._lowest_leads(rows, second, first, budget)
+        return scores, low, -self._lowest_leads(rows, first, second, budget)
 
-    def _score_moves(self, rows: Scored, budget: int) -> Array:
-        """How far `budget` changed blocks can lower each component's score, and raise it."""
+    def _lowest_leads(
+        self, rows: Scored, own: tuple[int, int], others: tuple[int, int], budget: int
+    ) -> Array:
+        out = np.empty(len(rows.codes))
+        arguments = self._duel_arguments()
+        worst_case.lowest_leads(rows, self._any_lost(rows), own, others, budget, *arguments, out)
+        return out
+
+    def _class_bounds(self, rows: Scored, budget: int) -> tuple[Array, Array]:
+        """The lowest and the highest that `budget` changed blocks can make each class's score."""
         extremes, move_type = self._extremes()
         moves = scratch(2, (len(self.blocks) + RUN) * CHUNK, move_type)
-        out = np.empty((2, *rows.scores.shape), np.int32)
+        fall, rise = out = np.empty((2, *rows.scores.shape), np.int32)
         model = (extremes, self.bins.layout, self.blocks.exposure)
         score_moves(rows, self._any_lost(rows), budget, *model, moves, out)
-        return out
+        return self.class_scores(rows.scores - fall), self.class_scores(rows.scores + rise)
 
     def forget_duels(self) -> None:
         """Empty the cache of pair bounds, which no longer hold once the components change."""
@@ -184,10 +184,10 @@ class Scorer(ABC):
     def _duel_arguments(self) -> tuple[object, ...]:
         """What the kernels need besides the rows."""
         if self._bound_cache is None:
-            count = len(self.owner)
-            planes = int(np.clip(_CACHED_BOUNDS // count**2, 1, _MOST_PLANES))
-            cached = min(count, _CACHED_BOUNDS // count)
-            self._bound_cache = np.zeros((planes, cached + 1, count + LANES), np.uint16)
+            with_null = len(self.owner) + 1
+            planes = int(np.clip(_CACHED_BOUNDS // with_null**2, 1, _MOST_PLANES))
+            cached = min(with_null, _CACHED_BOUNDS // with_null)
+            self._bound_cache = np.zeros((planes, cached + 1, with_null + LANES), np.uint16)
         model = (self.components, self.bins.layout, self.blocks.exposure)
         return *model, self._bound_cache, self.buffers()
 
@@ -206,7 +206,7 @@ class SummedScorer(Scorer):
             enough = min(bins.slot_count // _SLOTS_A_ROW, _MOST_SCORES // len(owner))
             self.rows_at_once = max(self.rows_at_once, min(enough, _ENOUGH_ROWS))
             self.least_rows = self.rows_at_once
-        self.tables = aligned_zeros((chunks * CHUNK, bins.slot_count), np.int16)
+        self.tables = aligned_zeros((chunks * CHUNK + 1, bins.slot_count), np.int16)
         self.by_slot = aligned_zeros((chunks, bins.slot_count, CHUNK), np.int16)
         self._padded_bias = np.zeros(chunks * CHUNK, np.int32)
         self.bias = self._padded_bias[: len(owner)]
@@ -256,6 +256,15 @@ class SummedScorer(Scorer):
         model = (self.components.tables, frozen(self._usual_levels), self.bins.layout)
         term_leads(rows.codes, p, q, *model, by_term)
         return self.blocks.total(by_term)
+
+    def _class_bounds(self, rows: Scored, budget: int) -> tuple[Array, Array]:
+        classes = list(pairwise(self.starts.tolist()))
+        if len(classes) >= _CLASSES_A_CHUNK * len(self.by_slot):
+            return super()._class_bounds(rows, budget)
+        null = (len(self.owner), len(self.owner) + 1)
+        low = [self._lowest_leads(rows, each, null, budget) for each in classes]
+        high = [-self._lowest_leads(rows, null, each, budget) for each in classes]
+        return np.column_stack(low), np.column_stack(high)
 
     def _extremes(self) -> tuple[Extremes, type]:
         if self._by_term is None:

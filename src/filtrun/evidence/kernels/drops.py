@@ -46,7 +46,7 @@ class Exposure(NamedTuple):
 
 
 class Components(NamedTuple):
-    """Components in class order."""
+    """Components in class order. After summed ones comes a *null* one, which always scores 0."""
 
     owner: Array  # each component's class
     starts: Array  # (classes + 1,): where each class's components start

@@ -157,19 +157,20 @@ def lowest_leads(
 ) -> None:
     """The least lead that `budget` changed blocks leave the best of `own` over all the `others`.
 
-    Both are ranges of components.
+    Both are ranges of components. In a summed model either may be just the null one.
     """
     block_drops = drops_of(components)
+    null = len(components.owner)
     for row in range(len(rows.codes)):
         scores = rows.scores[row]
-        p = best_in(scores, between(own[0], own[1]))
-        closest = best_in(scores, between(others[0], others[1]))
+        p = null if own[0] == null else best_in(scores, between(own[0], own[1]))
+        closest = null if others[0] == null else best_in(scores, between(others[0], others[1]))
         reach = _parts_in_reach(budget, _lost_terms(rows, row, any_lost), components)
         bounds = bound_cache[_bounds_of(bound_cache, p, reach)]
         lowest = np.iinfo(np.int64).max
         for step in range(others[0] - 1, others[1]):
             q = closest if step < others[0] else step  # The closest goes first, as in `verdicts`.
-            lead = scores[p] - scores[q]
+            lead = (0 if p == null else scores[p]) - (0 if q == null else scores[q])
             if step == closest or lead - reach * (components.span + 1 - bounds[q]) >= lowest:
                 continue
             top, lost_drop = block_drops(rows, row, p, q, components, layout, exposure, buffers)
