@@ -347,7 +347,10 @@ def recordings_table(X: Any, length: int | None) -> tuple[Table, int]:
             f"X is rows × channels × time, with {counted(time, 'step')} in time, and a window has "
             f"{length:,}. Cut the recordings to that, or give them as a log with runs."
         )
-    return as_table(recordings.transpose(0, 2, 1).reshape(rows * time, channels)), time
+    # The kernel takes doubles, and one copy can both widen and transpose.
+    dtype = np.float64 if recordings.dtype.kind == "f" else recordings.dtype
+    by_time = recordings.transpose(0, 2, 1).astype(dtype, order="C")
+    return as_table(by_time.reshape(rows * time, channels)), time
 
 
 def training_windows(
