@@ -65,7 +65,7 @@ def test_categories_are_learned_from_rows_that_repeat_by_chance(noise, coarser, 
     assert model.score(frame[6000:], y[6000:]) > 0.97 - noise
 
 
-@pytest.mark.filterwarnings("ignore:These rows cannot bear")  # One change flips any parity.
+@pytest.mark.usefixtures("recwarn")  # One change flips a parity, so a fit may lower its budget.
 def test_a_parity_of_a_few_flags_is_learned():
     X = np.random.default_rng(0).integers(2, size=(2000, 5))
     y = X[:, :3].sum(axis=1) % 2
