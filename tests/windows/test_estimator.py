@@ -446,3 +446,23 @@ def test_an_audit_breaks_raw_sensors_in_both_models():
 def test_a_bad_setting_gets_a_clear_error(model, runs, message):
     with pytest.raises((ValueError, TypeError), match=message):
         model.fit(*plant(), runs=runs)
+
+
+def faint_fault(rows, seed):
+    """So many rows of noise, and then as many with a small shift."""
+    y = np.repeat([0, 1], rows)
+    return np.random.default_rng(seed).normal(size=(2 * rows, 6)) + 0.15 * y[:, None], y
+
+
+def test_a_rate_of_false_alarms_holds_on_windows_that_overlap():
+    model = Windowed(EvidenceClassifier(1, false_alarms=0.05, components=1), length=30)
+    normal = np.random.default_rng(99).normal(size=(20_000, 6))
+    rates = [model.fit(*faint_fault(1600, seed)).predict(normal)[30:].mean() for seed in range(8)]
+    assert 0 < np.mean(rates) <= 0.05
+
+
+@pytest.mark.parametrize(("rate", "needed"), [(0.05, "5,000"), (0.5, "3,960")])
+def test_a_log_with_few_windows_apart_cannot_measure_a_rate(rate, needed):
+    model = Windowed(EvidenceClassifier(1, false_alarms=rate), length=100)
+    with pytest.raises(ValueError, match=f"needs at least {needed} .* a shorter window"):
+        model.fit(*faint_fault(3000, 0))

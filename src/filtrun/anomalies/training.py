@@ -16,7 +16,7 @@ from filtrun.arrays import Array
 from filtrun.data import limits
 from filtrun.data.schema import Schema
 from filtrun.data.tables import Table
-from filtrun.data.training_rows import stretch_folds
+from filtrun.data.training_rows import are_apart, stretch_folds
 from filtrun.suspects.detector import BlockLayout, Detector, Profiles
 from filtrun.suspects.training import ProfileSample, flag_limits, leeway, unlimited_scores
 from filtrun.threat.threat_model import Threat
@@ -198,9 +198,7 @@ class _Learner:
         fold = (stretch_folds(regime, count) - regime) % count
         for held_out in range(count):
             is_held = fold == held_out
-            held = self.places[is_held]
-            first = np.searchsorted(held, self.places - self.overlap)
-            is_apart = first == np.searchsorted(held, self.places + self.overlap, side="right")
+            is_apart = are_apart(self.places, self.places[is_held], self.overlap)
             yield is_held, is_apart & self.is_usable
 
     def _misfits(self, folds: list[tuple[Array, Array]]) -> Array:

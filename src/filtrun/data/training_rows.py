@@ -97,6 +97,18 @@ def stretch_folds(y: Array, count: int, stretches: int = 1) -> Array:
     return fold
 
 
+def are_apart(places: Array, held: Array, overlap: int) -> Array:
+    """The mask of the places that are more than `overlap` from each of the sorted places `held`.
+
+    Examples
+    --------
+    >>> are_apart(np.arange(6), np.array([3]), 1).tolist()
+    [True, True, False, False, False, True]
+    """
+    first = np.searchsorted(held, places - overlap)
+    return first == np.searchsorted(held, places + overlap, side="right")
+
+
 def kin_folds(y: Array, kin: Array, count: int, stretches: int = 1) -> Array:
     """`stretch_folds`, in which rows with the same value of `kin` share a fold.
 

@@ -146,6 +146,7 @@ class EvidenceClassifier(ScoreClassifier):
             seed=int(check_random_state(self.random_state).randint(2**31)),
             n_jobs=self.n_jobs,
             recipe=self._recipe,
+            overlap=self._overlap,
         )
         rng = np.random.default_rng(request.seed)
         rows = distinct_rows(TrainingRows.of(table, self.schema_, y, sample_weight), rng)

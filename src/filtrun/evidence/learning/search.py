@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from filtrun.arrays import Array
-from filtrun.data.training_rows import TrainingRows
+from filtrun.data.training_rows import TrainingRows, are_apart
 from filtrun.evidence.binning import Terms
 from filtrun.evidence.learning.problem import Binned, Problem, with_columns
 from filtrun.evidence.learning.recipe import Recipe
@@ -61,6 +61,7 @@ class Request:
     seed: int
     n_jobs: int | None
     recipe: Recipe
+    overlap: int = 0  # rows that are up to so many places apart share readings
 
 
 class Learned(NamedTuple):
@@ -78,9 +79,13 @@ def learn(rows: TrainingRows, request: Request) -> Learned:
     schema = rows.schema
     threat = request.threat
     set_aside = np.zeros(len(rows), bool)
+    fitted = np.arange(len(rows))
+    # A row and those of the sample that follow it with some of its readings tell as much as one.
+    sharing = 1 + request.overlap * len(rows) / len(rows.table)
     if request.false_alarms is not None:
-        set_aside = rows_for_threshold(rows.y, int(request.exposed.argmin()), request.false_alarms)
-    fitted = np.flatnonzero(~set_aside)
+        other = int(request.exposed.argmin())
+        set_aside = rows_for_threshold(rows.y, other, request.false_alarms, sharing)
+        fitted = _rows_apart_from(rows, set_aside, request.overlap)
     splits = held_out_splits(rows.y, fitted, request.recipe.searching)
     sample = draw_sample(rows, np.random.default_rng(request.seed))
     bin_count = request.bins or _usual_bins(len(rows), request)
@@ -125,7 +130,7 @@ def learn(rows: TrainingRows, request: Request) -> Learned:
     return Learned(
         arrays=trainer.arrays(),
         budget=budget_for(chosen),
-        threshold=_threshold(trainer, np.flatnonzero(set_aside)),
+        threshold=_threshold(trainer, np.flatnonzero(set_aside), sharing),
         temperature=temperature * request.recipe.searching.final_warmth,
         unlearned=unlearned | _is_unlearned(on_own_rows, 1),
     )
@@ -395,14 +400,23 @@ def _usual_bins(rows: int, request: Request) -> int:
     return min(max(most * binning.widest_columns // columns, binning.fewest), most)
 
 
-def _threshold(trainer: Trainer, set_aside: Array) -> float:
+def _rows_apart_from(rows: TrainingRows, set_aside: Array, overlap: int) -> Array:
+    """The rows that are not set aside, and share no readings with one of their class that is."""
+    is_kept = ~set_aside
+    if overlap:
+        is_apart = are_apart(rows.rows, np.sort(rows.rows[set_aside]), overlap)
+        is_kept &= is_apart | ~np.isin(rows.y, rows.y[set_aside])
+    return np.flatnonzero(is_kept)
+
+
+def _threshold(trainer: Trainer, set_aside: Array, sharing: float) -> float:
     problem = trainer.problem
     if problem.false_alarms is None:
         return 0.0
     margins = Outcome.of(replace(problem, budget=0), trainer, set_aside).scores
     weight = problem.training.weight[set_aside]
     protected = int(problem.exposed.argmax())
-    return float(alarm_threshold(margins, weight, problem.false_alarms, protected))
+    return float(alarm_threshold(margins, weight, problem.false_alarms, protected, sharing))
 
 
 def _is_unlearned(outcome: Outcome, fewest_rows: int) -> Array:

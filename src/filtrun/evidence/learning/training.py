@@ -249,28 +249,38 @@ class Trainer:
         return weights
 
 
-def rows_for_threshold(y: Array, other: int, rate: float) -> Array:
-    """The mask of the rows of the class `other` that training leaves out, to set the threshold."""
+def rows_for_threshold(y: Array, other: int, rate: float, sharing: float) -> Array:
+    """The mask of the rows of the class `other` that training leaves out, to set the threshold.
+
+    `sharing` rows tell as much as one, as windows do that have readings in common.
+    """
     count = np.count_nonzero(y == other)
-    needed = math.ceil(_PARTS / (_HELD_PARTS[1] * rate))
+    for_rate = sharing * _PARTS / (_HELD_PARTS[1] * rate)
+    for_gaps = (sharing - 1) * _PARTS * _STRETCHES  # A gap takes at most one stretch from training.
+    needed = math.ceil(max(for_rate, for_gaps))
     if count < needed:
+        remedies = "a higher rate, a shorter window" if sharing > 1 else "a higher rate"
         raise ValueError(
             f"false_alarms={rate:g} needs at least {needed:,} distinct rows outside the protected "
-            f"class to be estimated, and there are {count:,}. Use a higher rate, or more rows."
+            f"class to be estimated, and there are {count:,}. Use {remedies}, or more rows."
         )
-    held_parts = np.clip(math.ceil(_PARTS * _WANTED_ALARMS / (rate * count)), *_HELD_PARTS)
+    alarms = rate * count / sharing
+    held_parts = np.clip(math.ceil(_PARTS * _WANTED_ALARMS / alarms), *_HELD_PARTS)
     return (y == other) & (stretch_folds(y, _PARTS, _STRETCHES) < held_parts)
 
 
-def alarm_threshold(margins: Array, weight: Array, rate: float, protected: int) -> int:
+def alarm_threshold(
+    margins: Array, weight: Array, rate: float, protected: int, sharing: float = 1
+) -> int:
     """The threshold past which a new row like these falls with a chance of at most `rate`.
 
     The margins are those of the second class, for rows that are not of the protected one. The new
-    row is counted among them, as in conformal prediction.
+    row is counted among them, as in conformal prediction, and counts as `sharing` rows.
     """
     alarming = margins if protected else -margins
     order = np.argsort(-alarming, kind="stable")
-    allowed = rate * (weight.sum() + weight.mean()) - weight.mean()
+    new_row = sharing * weight.mean()
+    allowed = rate * (weight.sum() + new_row) - new_row
     first_quiet = min(np.searchsorted(np.cumsum(weight[order]), allowed, "right"), len(order) - 1)
     quiet = int(alarming[order[first_quiet]])
     # The second class is given above the threshold, and the first at or below it.
