@@ -139,6 +139,14 @@ def test_every_statistic_of_recordings_has_pythons_bits(flags, tmp_path, monkeyp
     check(model, log, tmp_path, *flags)
 
 
+def test_huge_readings_that_cancel_across_blocks_give_pythons_bits(tmp_path):
+    rng = np.random.default_rng(0)
+    y = np.arange(120) // 30 % 2
+    inner = EvidenceClassifier(1, components=1, bins=4, n_jobs=1)
+    model = Windowed(inner, 8).fit(rng.normal(size=(120, 5)) + 3 * y[:, None], y)
+    check(model, rng.choice([0, 0, 0, 1e308, -1e308, 5e307, -5e307, np.nan], (400, 5)), tmp_path)
+
+
 def test_a_model_without_windows_reads_its_files_missing_codes_too(tmp_path):
     log, level = plant(240, 0)
     model = EvidenceClassifier(1, components=1, bins=6, n_jobs=1).fit(log, level)

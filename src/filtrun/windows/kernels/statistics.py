@@ -183,9 +183,12 @@ def _joined(earlier: Summary, later: Summary) -> Summary:
     """The summary of some readings and those after them. Either may be of nothing but gaps."""
     count, oldest, last, low, high, total, squares, travel = earlier
     more, next_oldest, next_last, next_low, next_high, next_total, next_squares, next_travel = later
+    has_both = count * more > 0.0
     # The later distances grow by this when they are taken from the earlier oldest reading.
-    lift = v.where(count * more > 0.0, next_oldest - oldest, 0.0)
+    lift = v.where(has_both, next_oldest - oldest, 0.0)
     lifted = next_total + more * lift
+    # A lift of 0 times a sum that overflows would be NaN, where C copies the summary.
+    more_squares = v.where(has_both, lift * (next_total + lifted), 0.0)
     rise = next_oldest - last
     step = v.where(rise == rise, v.maximum(rise, last - next_oldest), 0.0)
     return (
@@ -195,7 +198,7 @@ def _joined(earlier: Summary, later: Summary) -> Summary:
         v.minimum(low, next_low),
         v.maximum(high, next_high),
         total + lifted,
-        squares + (next_squares + lift * (next_total + lifted)),
+        squares + (next_squares + more_squares),
         travel + (next_travel + step),
     )
 
