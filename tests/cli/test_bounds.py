@@ -88,3 +88,14 @@ def test_a_mistake_gets_its_way_out(tmp_path, capsys, arguments, message):
     data = table(tmp_path, 60, colour=pl.Series(["red", "green", "blue"] * 20))[0]
     assert run(["bounds", *(data if word == "DATA" else word for word in arguments.split())]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_full_covariance_that_shrinks_to_its_diagonal_is_explained(tmp_path, capsys):
+    y = np.arange(200) % 2
+    X = np.random.default_rng(0).normal(size=(200, 6)) + y[:, None]
+    pl.DataFrame(X).with_columns(y=y).write_csv(tmp_path / "rows.csv")
+    options = ["--target", "y", "--budget", "1", "--json", "--covariance", "full"]
+    assert run(["bounds", str(tmp_path / "rows.csv"), *options]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["covariance"] == "diagonal"
+    assert "no more correlated than chance" in str(found["remarks"])

@@ -195,6 +195,9 @@ def test_a_detector_tells_a_broken_sensor_from_a_sick_process(command):
     assert "Label: -1 (alarm)" in command("explain model new.csv --row 150")
     assert "are proved safe" in command("attack model normal.csv -o out.csv")
     assert "no probabilities" in command("predict model new.csv --probabilities", 1)
+    assert "anomaly detector, which cannot be exported" in command("export model -o model.c", 1)
+    with pytest.raises(TypeError, match="anomaly detector cannot be exported"):
+        filtrun.export_c(filtrun.load("model"), "model.c")
     assert "does not know which is normal" in command("audit model new.csv --target state", 1)
     assert "Every row is taken to be normal" in command("audit model normal.csv --max-rows 20")
 
@@ -203,6 +206,7 @@ def test_a_windowed_detector_is_measured_for_each_label_of_a_test_file(command):
     plant(1200, states=["ok"]).filter(machine="p1").write_csv("normal.csv")
     out = command("fit normal.csv --normal --target state --window 4 --test new.csv -o model")
     assert "within one value of machine" in out
+    assert "normal windows" in out
     held_out = filtrun.load("model").provenance_.held_out
     assert held_out["rows"] == 394
     assert answers(command)["status"].is_null().arg_true().to_list() == list(range(6))

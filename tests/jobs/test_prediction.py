@@ -225,10 +225,11 @@ def test_ten_times_the_rows_take_the_same_memory(tmp_path, model, monkeypatch):
     set_block_size(monkeypatch, 2**15)
     header, *rows = log_rows(100)
     peaks = []
-    for copies in (30, 30, 300):
+    for copies in (100, 100, 1000):
         path = saved(tmp_path, as_csv([header]) + as_csv(rows) * copies)
         tracemalloc.start()
         assert predict_file(model, path, tmp_path / "out.csv").rows == 100 * copies
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert np.divide(peaks[2], peaks[1]) < 1.3
+    # The threads hold two batches or three, by chance. Keeping the answers would take far more.
+    assert np.divide(peaks[2], peaks[1]) < 2

@@ -184,14 +184,16 @@ def fit_report(fit: Fit, table: TrainingTable, options: TrainingOptions) -> Repo
 def detector_report(fit: DetectorFit, table: TrainingTable) -> Report:
     """An anomaly detector, its held-out false alarms, and what it says of a test file."""
     model = fit.model
+    window = window_facts(model)
+    noun = "rows" if window is None else "windows"
     yield BLANK
     if not model.budget_:
         yield "This detector is built to withstand nothing: one broken column can raise its alarm."
     yield (
-        f"Fitted an anomaly detector on {model.provenance_.rows:,} normal rows. "
+        f"Fitted an anomaly detector on {model.provenance_.rows:,} normal {noun}. "
         f"Budget: {model.threat_.describe()}."
     )
-    lines = [*window_report(window_facts(model)), *alarm_report(alarm_facts(model), model.threat_)]
+    lines = [*window_report(window), *alarm_report(alarm_facts(model), model.threat_)]
     yield from (f"  {line}" for line in lines)
     yield from _units(model, model.threat_, table, can_split=False)
     if fit.figures is not None:

@@ -60,13 +60,18 @@ def export(
     from filtrun.export.c_files import write_c
     from filtrun.files.writing import check_output
     from filtrun.model_files import load_predictor
-    from filtrun.registry import name_of
+    from filtrun.registry import is_detector, name_of
 
     check_output(None, model)
     check_output(output, model)
     header = output.with_suffix(".h")
     check_output(header, model)
     fitted = load_predictor(model)
+    if is_detector(fitted):
+        raise ValueError(
+            f"{model} has an anomaly detector, which cannot be exported. To answer a live "
+            "pipe, give filtrun predict a dash for its data."
+        )
     kind = name_of(fitted)
     if kind != "evidence":
         raise ValueError(

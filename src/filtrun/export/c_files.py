@@ -20,6 +20,7 @@ from filtrun.export.tables import (
     WindowTables,
 )
 from filtrun.models.rule import RegressorRule, Rule
+from filtrun.registry import is_detector
 from filtrun.regression.ordinal_rule import OrdinalRule
 from filtrun.windows.predictor import WindowedPredictor
 
@@ -113,6 +114,8 @@ def _exportable_rule(model: Any) -> EvidenceRule | OrdinalRule:
     if isinstance(rule, EvidenceRule | OrdinalRule):
         return rule
     if isinstance(rule, Rule):
+        if is_detector(model):
+            raise TypeError("An anomaly detector cannot be exported to C. It runs only in Python.")
         kind = "EvidenceRegressor" if isinstance(rule, RegressorRule) else "EvidenceClassifier"
         raise TypeError(
             f"Only an evidence model can be exported to C. Fit {kind} to the same rows in Python, "

@@ -105,6 +105,10 @@ def table_bounds(
             "It keeps only the correlation that shared factors explain. "
             "--covariance full keeps all of it."
         )
+    elif mix.kind == "diagonal":
+        remarks.append(
+            "The columns are no more correlated than chance, so it takes them as independent."
+        )
     chance = _share_from_chance(mix, y)
     if chance > _NOISY:
         remarks.append(
