@@ -11,6 +11,7 @@ import argparse
 import sys
 from pathlib import Path
 
+import datasets
 import numpy as np
 from pointwise import fewest_changes
 
@@ -21,6 +22,7 @@ from filtrun.attacks.faults import FAULTS, Faults, Strikes
 from filtrun.data.tables import as_table
 from filtrun.registry import estimators
 
+SETS = [*datasets.TABLES, *datasets.IMAGES, "credit_g", "daily_sports", "hydraulic"]
 # The attacks take their values from this many training rows.
 DOMAIN_ROWS = 500
 
@@ -59,7 +61,7 @@ def check(model, X, train, queries):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folder", type=Path, help="of .npz data sets")
-    parser.add_argument("--only", nargs="+", help="names of data sets")
+    parser.add_argument("--only", nargs="+", default=SETS, help="names of data sets")
     parser.add_argument(
         "--models", nargs="+", choices=estimators("classify"), default=list(estimators("classify"))
     )
@@ -70,7 +72,7 @@ def main():
     violations = 0
     print("| Data | Model | Budget | Median radius | Moved within radius | Moved at radius + 1 |")
     print("|---" * 6 + "|")
-    for title in given.only or sorted(path.stem for path in given.folder.glob("*.npz")):
+    for title in (name for name in given.only if name in datasets.names(given.folder)):
         data = np.load(given.folder / f"{title}.npz")
         rng = np.random.default_rng(0)
         rows = rng.permutation(len(data["y_train"]))[: given.train_rows]
