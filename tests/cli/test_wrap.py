@@ -86,6 +86,7 @@ def lightgbm(rows, y):
 
 
 def xgboost(rows, y):
+    pytest.importorskip("xgboost", "3.1", reason="older models do not keep their categories")
     return XGBClassifier(n_estimators=5, enable_categorical=True, n_jobs=1).fit(rows, y)
 
 

@@ -95,6 +95,8 @@ class Watched:
 
 @pytest.mark.parametrize("name", FITS)
 def test_a_frozen_model_keeps_its_answers_and_no_cell_makes_it_raise(name, tmp_path):
+    if name == "polars":
+        pytest.importorskip("sklearn", "1.9", reason="an older ColumnTransformer fails on Polars 2")
     fit, rows, y = FITS[name]
     mine = fit(rows.clone() if name == "polars" else rows.copy(), y)
     said = getattr(mine, "predict", mine)(rows.copy() if name == "pca" else rows)
